@@ -1,0 +1,75 @@
+"""What the child process learns about a graph without running it."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class StateKey(Struct, frozen=True):
+    """One key of a graph's state."""
+
+    name: str
+    type: str  # as written, such as "list[str] | None"
+    json_types: tuple[str, ...] = ()  # of string, integer, number, boolean, list, object, null; empty when unknown
+    required: bool = False  # declared without NotRequired, total=False or a default, and has no reducer
+    reducer: str | None = None
+    channel: Literal["plain", "reducer", "delta", "ephemeral", "untracked", "managed"] = "plain"
+    in_input: bool = True  # False when a caller who sends it has it dropped
+    private: bool = False
+    builtin: bool = False  # declared by LangChain or LangGraph, not by the user
+
+
+class Schema(Struct, frozen=True):
+    """The graph itself, or one subgraph."""
+
+    path: str  # "" at the root, else node names joined by "|", as in a namespace without task ids
+    name: str  # the state class
+    nodes: tuple[str, ...]
+    keys: dict[str, StateKey]
+    edges: tuple[tuple[str, str], ...] = ()
+    context_type: str | None = None
+    context_keys: tuple[str, ...] = ()
+
+
+class Access(Struct, frozen=True):
+    """One use of a key in the user's code.
+
+    `read` raises when the key is absent, `default` falls back in silence, and `test` only asks
+    (`in`, or a read guarded by such a test). `write` is a returned update. `assign` sets the key on the
+    received state and never returns it, and `mutate` changes its value in place and never returns it.
+    """
+
+    scope: Literal["state", "context", "config", "store"]
+    key: str
+    mode: Literal["read", "default", "test", "write", "assign", "mutate"]
+    file: str
+    line: int
+    to_parent: bool = False  # written through Command(graph=Command.PARENT)
+
+
+class Code(Struct, frozen=True):
+    """One function of the user's that the graph calls, together with the helpers it passes state to."""
+
+    name: str  # a tool's name as the model calls it, a node's name, a router's function, or Class.hook
+    kind: Literal["node", "router", "tool", "middleware"]
+    path: str  # Schema.path of the graph whose state it receives
+    node: str  # the node whose task runs it
+    file: str
+    line: int
+    digest: str  # changes with its code, decorators, argument schema, and the project's helpers and constants it uses
+    accesses: tuple[Access, ...] = ()
+    unknown: tuple[str, ...] = ()  # what could not be read statically, a short phrase each
+    receives: tuple[str, ...] | None = None  # its state keys, when its own input schema narrows them
+    hides_runtime: str | None = None  # why the runtime or state it asks for will not be injected
+    hands_off: bool = False  # returns Command(goto=...)
+
+
+class GraphFacts(Struct, frozen=True):
+    """A compiled graph, described. `schemas[0]` is the root."""
+
+    file: str  # the file that was really imported
+    schemas: tuple[Schema, ...]
+    code: tuple[Code, ...]
+    has_checkpointer: bool
+    packages: dict[str, str]  # python, langgraph, langchain, langchain-core, and so on
+    remarks: tuple[str, ...] = ()  # whole sentences on the graph's shape, such as a schema that replaced AgentState
