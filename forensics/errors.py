@@ -21,5 +21,9 @@ class GraphError(ForensicsError):
     """The user's graph cannot be loaded or run."""
 
 
+class GraphTimeoutError(GraphError):
+    """The user's graph did not load or finish in the time allowed."""
+
+
 class CancelledError(ForensicsError):
     """The caller stopped the work."""
