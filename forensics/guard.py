@@ -352,7 +352,7 @@ class _Probe:
         # A model node with no edges out of it routes by returning a Command.
         routed = model_at in graph.builder.branches or any(start == model_at for start, _ in graph.builder.edges)
         self.goto = [] if routed else [tools_at]
-        self.messages_key: str = tools._messages_key
+        self.messages_key: str = _options_of(tools)["messages_key"]
 
         nodes = dict(graph.nodes)
         nodes[tools_at] = nodes[tools_at].copy({"bound": tools})
@@ -406,9 +406,15 @@ def _tool_node(graph: Any, tool: BaseTool | str) -> tuple[str, Any]:
             raise ValueError(f"The graph has no tool named {name} (found: {', '.join(known)}).")
     elif node.tools_by_name.get(name) is not tool:
         # A visiting tool gets the same middleware, so production need not offer the probe to its model.
-        options = ("handle_tool_errors", "messages_key", "wrap_tool_call", "awrap_tool_call")
-        node = type(node)([*node.tools_by_name.values(), tool], **{o: getattr(node, f"_{o}") for o in options})
+        node = type(node)([*node.tools_by_name.values(), tool], **_options_of(node))
     return at, node
+
+
+def _options_of(tool_node: Any) -> dict[str, Any]:
+    """The options a ToolNode was built with. Some releases keep them under private names."""
+    kept = {name.removeprefix("_"): value for name, value in vars(tool_node).items()}
+    names = ("handle_tool_errors", "messages_key", "wrap_tool_call", "awrap_tool_call")
+    return {name: kept[name] for name in names if name in kept}
 
 
 def _model_node(graph: Any, tools_at: str, given: str | None) -> str:
