@@ -8,7 +8,7 @@ from desk_data import CARRIER_TOKEN, ORDERS, read_file
 from desk_model import ScriptedModel
 from desk_tools import SHARED_TOOLS
 from langchain.agents import AgentState, create_agent
-from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, ModelRequest
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
@@ -35,10 +35,10 @@ class HelpNotesMiddleware(AgentMiddleware[HelpNotesState, Any]):
 
     state_schema = HelpNotesState
 
-    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Any]) -> Any:
+    def wrap_model_call(self, request: Any, handler: Callable[[Any], Any]) -> Any:
         return handler(self.with_notes(request))
 
-    async def awrap_model_call(self, request: ModelRequest[Any], handler: Callable[[Any], Awaitable[Any]]) -> Any:
+    async def awrap_model_call(self, request: Any, handler: Callable[[Any], Awaitable[Any]]) -> Any:
         return await handler(self.with_notes(request))
 
     def with_notes(self, request: Any) -> Any:
