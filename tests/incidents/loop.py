@@ -1,0 +1,133 @@
+"""Steps or tool calls repeat without progress until the recursion limit."""
+
+from functools import partial
+from typing import TypedDict
+
+from langchain.agents import create_agent
+from langchain.agents.middleware import ModelCallLimitMiddleware
+from langchain.tools import ToolRuntime, tool
+from langgraph.graph import END, START, StateGraph
+
+from tests.incidents.kit import Call, Case, Scripted, chain, say, unless_reply, unless_value
+
+fault = partial(Case, check="loop")
+
+STARS = {"vega": "Vega is in Lyra"}
+
+
+@tool("find_star")
+def find_star_exact(name: str) -> str:
+    """Look a star up."""
+    return STARS.get(name, "no match, try again")
+
+
+@tool
+def find_star(name: str) -> str:
+    """Look a star up."""
+    return STARS.get(name.lower(), "no match, try again")
+
+
+def search_until_found(messages):
+    if messages[-1].type == "tool" and "try again" not in messages[-1].text:
+        return messages[-1].text
+    return [("find_star", {"name": messages[0].text})]
+
+
+def planetarium(find, middleware):
+    return create_agent(Scripted(script=search_until_found), [find], middleware=middleware)
+
+
+planetarium_broken = partial(planetarium, find_star_exact, ())
+planetarium_fixed = partial(planetarium, find_star, ())
+planetarium_capped = partial(planetarium, find_star_exact, (ModelCallLimitMiddleware(run_limit=4),))
+
+
+class Sync(TypedDict):
+    pages: int
+    cursor: int
+    done: bool
+    attempts: int
+
+
+def fetch_same_page(state):
+    return {"done": state["cursor"] + 1 >= state["pages"]}
+
+
+def fetch_with_cap(state):
+    attempts = state.get("attempts", 0) + 1
+    return {"attempts": attempts, "done": state["cursor"] + 1 >= state["pages"] or attempts >= 5}
+
+
+def fetch_next_page(state):
+    return {"cursor": state["cursor"] + 1, "done": state["cursor"] + 1 >= state["pages"]}
+
+
+def more(state):
+    return END if state["done"] else "fetch"
+
+
+def contact_sync(fetch):
+    pager = StateGraph(Sync).add_node("fetch", fetch).add_edge(START, "fetch")
+    return chain(Sync, download=pager.add_conditional_edges("fetch", more, ["fetch", END]).compile())
+
+
+sync_broken = partial(contact_sync, fetch_same_page)
+sync_fixed = partial(contact_sync, fetch_next_page)
+sync_capped = partial(contact_sync, fetch_with_cap)
+
+
+@tool
+def render_status(job: str, runtime: ToolRuntime) -> str:
+    """Report how far a render has got."""
+    polls = 1 + sum(m.type == "tool" for m in runtime.state["messages"])
+    return f"{job} is {20 * polls}% done"
+
+
+def poll_until_done(messages):
+    return "The render is ready." if "100%" in messages[-1].text else [("render_status", {"job": "intro"})]
+
+
+def render_farm():
+    return create_agent(Scripted(script=poll_until_done), [render_status])
+
+
+CASES = [
+    fault(
+        "planetarium-same-call",
+        "A case-sensitive tool tells the model to try again, and it does, with the same arguments.",
+        planetarium_broken,
+        [Call("dome-1", say("vega")), Call("dome-2", say("Vega"))],
+        unless_reply({"dome-1": "Lyra", "dome-2": "Lyra"}),
+        failing=("dome-2",),
+        fixed=planetarium_fixed,
+        wrong=(planetarium_capped,),
+        live_model=True,
+    ),
+    fault(
+        "contact-sync-stuck-cursor",
+        "A paging subgraph never advances its cursor, so any account with a second page runs to the limit.",
+        sync_broken,
+        [Call("account-1", {"pages": 1, "cursor": 0}), Call("account-2", {"pages": 3, "cursor": 0})],
+        unless_value("cursor", {"account-2": 3}),
+        failing=("account-2",),
+        fixed=sync_fixed,
+        wrong=(sync_capped,),
+        expect={"cursor": 3},
+    ),
+    Case(
+        "contact-sync-many-pages",
+        "One node runs twenty times in a row and advances each time.",
+        sync_fixed,
+        [Call("account-1", {"pages": 20, "cursor": 0})],
+        unless_value("cursor", {"account-1": 20}),
+        resembles="loop",
+    ),
+    Case(
+        "render-farm-polling",
+        "One tool is called five times with the same arguments, and each result shows progress.",
+        render_farm,
+        [Call("render-1", say("Tell me when the intro is ready"))],
+        unless_reply({"render-1": "ready"}),
+        resembles="loop",
+    ),
+]
