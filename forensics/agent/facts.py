@@ -20,7 +20,7 @@ class StateKey(Struct, frozen=True):
 
 
 class Schema(Struct, frozen=True):
-    """The graph itself, or one subgraph."""
+    """The graph itself, or one subgraph. Subgraphs that one node invokes share a path, and are merged."""
 
     path: str  # "" at the root, else node names joined by "|", as in a namespace without task ids
     name: str  # the state class
@@ -29,6 +29,8 @@ class Schema(Struct, frozen=True):
     edges: tuple[tuple[str, str], ...] = ()
     context_type: str | None = None
     context_keys: tuple[str, ...] = ()
+    unused_schemas: dict[str, str] = {}  # a key it lacks -> a class of the user's that declares it and no graph uses
+    keyless: bool = False  # its state is one value, as in StateGraph(dict), so no key is declared or dropped
 
 
 class Access(Struct, frozen=True):
@@ -40,7 +42,7 @@ class Access(Struct, frozen=True):
     """
 
     scope: Literal["state", "context", "config", "store"]
-    key: str
+    key: str  # in the store, namespace and key joined by "/", with "*" for a computed part
     mode: Literal["read", "default", "test", "write", "assign", "mutate"]
     file: str
     line: int
@@ -62,6 +64,9 @@ class Code(Struct, frozen=True):
     receives: tuple[str, ...] | None = None  # its state keys, when its own input schema narrows them
     hides_runtime: str | None = None  # why the runtime or state it asks for will not be injected
     hands_off: bool = False  # returns Command(goto=...)
+    returns_state: bool = False  # returns the state it received, whole, so every key is written again
+    sent: tuple[str, ...] | None = None  # the literal keys of the Send payloads aimed at its node; else None
+    sent_unknown: bool = False  # a payload may hold more keys than `sent`
 
 
 class GraphFacts(Struct, frozen=True):

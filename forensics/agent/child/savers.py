@@ -108,7 +108,8 @@ def _disarm(kind: Any, base: Any, scratch: Any) -> None:
 
     is_async = kind.__name__.startswith("Async")
     kind.__init__ = create
-    kind.from_conn_string = classmethod(opened_async if is_async else opened)
+    opener: Any = opened_async if is_async else opened
+    kind.from_conn_string = classmethod(opener)
     for name in ("setup", "start_ttl_sweeper", "stop_ttl_sweeper", "sweep_ttl"):
         if hasattr(kind, name):
             setattr(kind, name, nothing_async if is_async else nothing)

@@ -1,20 +1,30 @@
-"""The job that describes a graph without running it."""
+"""The job that describes a graph without running it. Its result has the shape of `facts.GraphFacts`."""
 
 from typing import Any
 
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
+from . import agents
+from .survey import Survey
+
 
 class Session:
     def __init__(self, *, served: bool) -> None:
         self.saver = InMemorySaver()
         self.store = InMemoryStore()
-        self.served = served
+        self._served = served
 
     def run(self, graph: Any) -> dict[str, Any]:
-        return {"schemas": [], "code": [], "has_checkpointer": self.served or bool(graph.checkpointer)}
+        survey = Survey(graph)
+        return {
+            "schemas": list(survey.schemas.values()),
+            "code": list(survey.code.values()),
+            "has_checkpointer": self._served or bool(graph.checkpointer),
+            "remarks": list(dict.fromkeys(survey.remarks)),
+        }
 
 
 def prepare(job: dict[str, Any]) -> Session:
+    agents.watch()
     return Session(served=job["served"])
