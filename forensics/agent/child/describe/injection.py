@@ -48,9 +48,11 @@ def functions(tool: Any) -> list[Any]:
 
 
 def model_arguments(tool: Any) -> list[str]:
+    """The arguments that the model fills in. On older releases `tool.args` lists the injected ones too."""
     try:
-        return list(tool.args)
-    except Exception:  # a parameter type that has no JSON schema
+        schema = tool.tool_call_schema
+        return list(schema.get("properties", ()) if isinstance(schema, dict) else fields.model_fields(schema))
+    except Exception:  # a parameter type that Pydantic cannot describe
         return list(fields.model_fields(tool.args_schema)) if fields.is_model(tool.args_schema) else []
 
 

@@ -53,7 +53,7 @@ class Ledger:
         self.hands_off = False
         self.returns_state = False
         self.mutated: dict[str, Place] = {}
-        self.passed_on: set[str] = set()  # assigned for the benefit of the tool call that follows
+        self.passed_on: set[str] = set()  # assigned for the benefit of a tool call, chain or Send that follows
         self.present: Keys = frozenset()  # proved by the conditions around the current statement
         self.caught: frozenset[str] = frozenset()  # the exceptions swallowed around it
         self._unread_update = False
@@ -106,6 +106,10 @@ class Ledger:
             elif not (isinstance(option, Known) and option.value is None):
                 bag.rest = FROM_STATE if option is FROM_STATE else UNKNOWN
 
+    def pass_on(self, value: Value) -> None:
+        if isinstance(value, Bag) and value.scope == "state":
+            self.passed_on.update(value.entries)
+
     def mutate(self, value: Value, place: Place) -> None:
         if isinstance(value, Part) and value.shared and value.scope == "state":
             self.mutated.setdefault(value.key, place)
@@ -152,7 +156,7 @@ class Ledger:
                 if mode == "mutate" and self.returns_state:
                     self.record("state", key, "write", place)
                 elif key in self.passed_on:
-                    self.note(f"sets {key!r} for one tool call", place)
+                    self.note(f"sets {key!r} on a state that it passes on", place)
                 elif self._unread_update:
                     self.note(f"changes {key!r} in place, and may or may not return it", place)
                 else:

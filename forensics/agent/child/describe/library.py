@@ -104,6 +104,7 @@ class Library(Statements, ABC):
             return Update(arguments.named.get("update", UNKNOWN if arguments.incomplete else Known(None)), to_parent)
         if name == "Send":
             for payload in options(arguments.get(1, "arg") or UNKNOWN):
+                self.ledger.pass_on(payload)
                 bag = as_bag(payload, place) or Bag(rest=UNKNOWN)
                 keys = [*bag.entries, *(fields.hints(bag.kind) if bag.kind else ())]
                 self.ledger.sends.append(Sending(strings(arguments.get(0, "node")), keys, not (bag.rest or bag.scope)))

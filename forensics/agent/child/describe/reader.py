@@ -63,7 +63,7 @@ class Reader(Library):
             return self._enter(callee.node, frame, arguments, place, label)
         if isinstance(callee, Holder) and callee.role == "handler":
             if self._wraps_tool:
-                self.ledger.passed_on.update(self.ledger.state.entries)
+                self.ledger.pass_on(self.ledger.state)
             return UNKNOWN
         if isinstance(callee, Bag) and callee.kind:
             return self._method(callee, "__call__", arguments, place, label)
@@ -137,6 +137,7 @@ class Reader(Library):
 
     def invoke(self, runnable: Any, given: Value, place: Place, label: str = "a runnable") -> Value:
         """Pass a value through a LangChain runnable."""
+        self.ledger.pass_on(given)
         if is_a(runnable, "Pregel", "ToolNode", "_ToolNode"):
             self.ledger.invoked.append(Invocation(runnable))
             return FROM_STATE if carried(given) else UNKNOWN

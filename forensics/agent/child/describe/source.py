@@ -45,9 +45,20 @@ def definition(function: Any) -> Function | None:
 @functools.cache
 def _definition(file: str, code: types.CodeType) -> Function | None:
     found = [node for node in _functions(file).get(code.co_firstlineno, ()) if _name(node) == code.co_name]
-    # Several lambdas may share a line: take the one made of the same words.
+    if len(found) < 2:
+        return next(iter(found), None)
+    # Several lambdas share the line: take the one made of the same words, in the same order.
     words = {*code.co_names, *code.co_varnames, *code.co_freevars, *map(repr, _constants(code.co_consts))}
-    return min(found, key=lambda node: len(words ^ _words(node)), default=None)
+    return min(found, key=lambda node: (len(words ^ _words(node)), _outline(_compiled(node)) != _outline(code)))
+
+
+def _compiled(node: Any) -> types.CodeType:
+    outer = compile(ast.Expression(node), "<lambda>", "eval")
+    return [value for value in outer.co_consts if isinstance(value, types.CodeType)][-1]
+
+
+def _outline(code: types.CodeType) -> list[Any]:
+    return [value for value in code.co_consts if not isinstance(value, types.CodeType)]
 
 
 @functools.cache

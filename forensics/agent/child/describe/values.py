@@ -184,8 +184,9 @@ def element(value: Value) -> Value:
 
 def proof(value: Value) -> Proof:
     """What testing the value for truth shows."""
-    if isinstance(value, Part) and value.proves:
-        return Proof(frozenset({(value.scope, value.key)}))
+    parts = [part for part in options(value) if isinstance(part, Part) and part.proves]
+    if len(parts) == len(options(value)):  # several when the key is a loop variable
+        return Proof(frozenset((part.scope, part.key) for part in parts))
     if isinstance(value, Bag) and value.scope == "context":
         return Proof(frozenset({("context", "*")}))
     return value if isinstance(value, Proof) else Proof()
