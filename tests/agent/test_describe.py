@@ -158,6 +158,7 @@ def test_hidden_runtime_agrees_with_really_calling_the_tool(stack):
     script = [interpreter(stack), "-B", str(AGENTS / "tool_shapes.py")]
     works = json.loads(subprocess.run(script, capture_output=True, check=True).stdout)
     tools = described("tool_shapes", stack).code
+    assert described("tool_shapes", stack).schemas[0].unused_schemas == {}
     assert set(works.values()) == {True, False}
     assert {code.name: code.hides_runtime is None for code in tools} == works
     assert all(uses(code) == {"read tenant"} for code in tools)

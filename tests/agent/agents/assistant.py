@@ -18,7 +18,7 @@ from langchain_openai import ChatOpenAI
 from langgraph.types import Command
 from typing_extensions import TypedDict
 
-from forensics.guard import require_state
+from forensics.guard import StateGuardMiddleware, require_state
 
 model = ChatOpenAI(base_url="http://127.0.0.1:1")
 
@@ -120,7 +120,7 @@ helpers = [
 graph = create_agent(
     model,
     [guarded, hand_off, outer, *helpers],
-    middleware=[Counter(), check, prompt, audit, ModelCallLimitMiddleware(run_limit=5)],
+    middleware=[Counter(), check, prompt, audit, ModelCallLimitMiddleware(run_limit=5), StateGuardMiddleware()],
     state_schema=Desk,
     context_schema=Context,
 )

@@ -137,6 +137,8 @@ def unused_schemas(schema: Facts, used: list[Any]) -> dict[str, str]:
             is_dict = typing_extensions.is_typeddict(kind)
             if not (is_own_class(kind) and (is_dict or fields.is_record(kind))):
                 continue
+            if any(base.__name__ == "Serializable" for base in kind.__mro__):  # a chat model, tool or message
+                continue
             keys = fields.hints(kind)
             likeness = len(keys.keys() & schema["keys"].keys()) + ("state" in kind.__name__.lower())
             # Most models are arguments, replies or tools, so one must look like a state to count.

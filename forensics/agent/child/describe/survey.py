@@ -72,6 +72,8 @@ class Survey:
         """Read the functions given to a prebuilt agent, and return the nodes that this has covered."""
         made, covered = recipe(graph), set()
         for middleware in made.get("middleware") or ():
+            if type(middleware).__name__ == "StateGuardMiddleware":  # ours, even when copied into the project
+                continue
             for hook in (*_NODE_HOOKS, *_WRAP_HOOKS):
                 name = f"{middleware.name}.{hook}"
                 found = [_users_hook(peek(middleware, variant)) for variant in (hook, f"a{hook}")]
