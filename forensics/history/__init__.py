@@ -1,0 +1,77 @@
+"""Reads threads from a source: decoding, task names, delta values and status."""
+
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from typing import TypeVar
+
+from forensics.errors import NotFoundError, SourceError
+from forensics.history.build import build_history
+from forensics.model import History, ThreadSummary
+from forensics.sources.rows import Narrowing, Row, Source, SourceChangedError, Tip
+
+__all__ = ["build_history", "list_threads", "load_history", "load_rows", "read_again_if_changed", "unknown_thread"]
+
+T = TypeVar("T")
+
+
+def read_again_if_changed(read: Callable[[], T]) -> T:
+    try:
+        return read()
+    except SourceChangedError:  # the source now knows that it has a writer, and takes locks
+        return read()
+
+
+def load_history(source: Source, thread_id: str) -> History:
+    def build(rows: Iterable[Row]) -> History:
+        return build_history(thread_id, rows, complete=source.keeps_history)
+
+    history = _with_rows(source, thread_id, build)
+    if not history.checkpoints:
+        raise unknown_thread(source, thread_id)
+    return history
+
+
+def load_rows(source: Source, thread_id: str, keep: Callable[[Row], bool]) -> list[Row]:
+    """The thread's rows that `keep` accepts, still encoded."""
+    return _with_rows(source, thread_id, lambda rows: list(filter(keep, rows)))
+
+
+def _with_rows(source: Source, thread_id: str, use: Callable[[Iterable[Row]], T]) -> T:
+    (result,) = read_again_if_changed(lambda: [use(rows) for _, rows in source.read([thread_id])])
+    return result
+
+
+def unknown_thread(source: Source, thread_id: str) -> NotFoundError:
+    known = source.thread_ids()
+    wanted = thread_id.strip().strip("\"'").lower()
+    near = [thread for thread in known if wanted and wanted in thread.lower()][:3]
+    near = near or get_close_matches(thread_id, known, n=3, cutoff=0.6)
+    cure = f"Did you mean {', '.join(near)}?" if near else f"`forensics threads` lists the {len(known):,} that it has."
+    return NotFoundError(f"{source.label} has no thread {thread_id!r}. {cure}")
+
+
+def list_threads(source: Source, narrowing: Narrowing) -> list[ThreadSummary]:
+    return read_again_if_changed(lambda: [_summarise(source, tip) for tip in source.tips(narrowing)])
+
+
+def _summarise(source: Source, tip: Tip) -> ThreadSummary:
+    history = build_history(tip.thread_id, tip.rows, state=False, complete=False)
+    if not history.checkpoints or history.latest.problem:  # earlier writes can still tell what is due
+        try:
+            history = _with_rows(source, tip.thread_id, lambda rows: build_history(tip.thread_id, rows, state=False))
+        except SourceError as error:
+            return ThreadSummary(tip.thread_id, tip.checkpoints, "unfinished", None, None, (), None, {}, str(error))
+    if not history.checkpoints:
+        return ThreadSummary(tip.thread_id, tip.checkpoints, "unfinished", None, None, (), None, {}, "It has no rows.")
+    latest = history.latest
+    return ThreadSummary(
+        thread_id=tip.thread_id,
+        checkpoints=tip.checkpoints,
+        status=latest.status,
+        updated_at=latest.created_at,
+        step=latest.step,
+        next=latest.next,
+        error=next((task.error for task in latest.tasks if task.failed), None),
+        metadata=latest.metadata,
+        problem=latest.problem,
+    )

@@ -1,0 +1,201 @@
+"""Rows in, history out."""
+
+from collections import Counter
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from forensics.history import channels, delta, links
+from forensics.history.blobs import MALFORMED, Envelope, UnreadableError, slice_checkpoint
+from forensics.history.decoder import Decoder
+from forensics.history.objects import SNAPSHOT
+from forensics.history.tasks import Bookkeeping, StoredTask, Wiring, attach_tasks, build_task
+from forensics.model import START, Checkpoint, History
+from forensics.sources.rows import CheckpointRow, Row, ValueRow, WriteRow
+from forensics.values import TYPE, Typed
+
+_LIBRARY_METADATA = {"source", "step", "parents", "writes", "counters_since_delta_snapshot", "thread_id"}
+_LIBRARY_METADATA |= {"checkpoint_id", "checkpoint_ns", "checkpoint_map", "ls_integration"}
+_NO_EDGES = "This old format stores no edges, so a run that stopped before a plain edge looks finished."
+_UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
+
+
+def build_history(thread_id: str, rows: Iterable[Row], *, state: bool = True, complete: bool = True) -> History:
+    """Decode one thread. A bad row costs that row alone.
+
+    Without `state`, only what tells the status is decoded. `complete` is False when the rows are known to be
+    only the end of the thread, so that missing ones are no news.
+    """
+    builder = _Builder(state)
+    for row in rows:
+        if isinstance(row, WriteRow):
+            builder.add_write(row)
+        elif isinstance(row, CheckpointRow):
+            builder.add_checkpoint(row)
+        else:
+            builder.add_value(row)
+    return builder.finish(thread_id, complete)
+
+
+class _Builder:
+    def __init__(self, state: bool) -> None:
+        self.state = state
+        self.decoder = Decoder()
+        self.books: dict[Checkpoint, Bookkeeping] = {}
+        self.by_id: dict[tuple[str, str], Checkpoint] = {}
+        self.apart: dict[tuple[str, str, str | None], tuple[Any, int]] = {}
+        self.unsaved: dict[tuple[str, str], StoredTask] = {}
+        self.delta_keys: dict[str, set[str]] = {}
+        self.internal: dict[str, bool] = {}
+        self.disk: Counter[str] = Counter()
+        self.total = 0
+        self.notices: list[str] = []
+
+    def is_internal(self, channel: str) -> bool:
+        known = self.internal.get(channel)
+        if known is None:
+            known = self.internal[channel] = channels.is_internal(channel)
+        return known
+
+    def add_value(self, row: ValueRow) -> None:
+        self.total += len(row.data)
+        self.disk[row.channel] += len(row.data)
+        if row.type != "empty":
+            value = self.decoder.blob(row.type, row.data, row.channel)
+            self.apart[row.namespace, row.channel, row.version] = value, len(row.data)
+
+    def add_checkpoint(self, row: CheckpointRow) -> None:
+        self.total += len(row.data) + len(row.metadata)
+        metadata = self._metadata(row)
+        step, source = metadata.get("step"), metadata.get("source")
+        checkpoint = Checkpoint(
+            row.id,
+            row.parent_id,
+            row.namespace,
+            step if type(step) is int else None,
+            source if isinstance(source, str) else None,
+            None,
+            {},
+            {},
+            {k: v for k, v in metadata.items() if k not in _LIBRARY_METADATA and not k.startswith("langgraph_")},
+            {},
+        )
+        book = Bookkeeping(None, metadata, {}, [])
+        try:
+            kind, book.envelope = slice_checkpoint(row.type, row.data)
+        except UnreadableError as error:
+            checkpoint.problem = f"{error.value[TYPE]}: {error.value['reason']}"
+        else:
+            self._fill(checkpoint, book, kind, book.envelope)
+        checkpoint.created_at = _time_of(book.envelope.ts if book.envelope else "", row.id)
+        if isinstance(counters := metadata.get("counters_since_delta_snapshot"), dict):
+            self.delta_keys.setdefault(row.namespace, set()).update(counters)
+        self.books[checkpoint] = book
+        self.by_id[row.namespace, row.id] = checkpoint
+
+    def _metadata(self, row: CheckpointRow) -> dict[str, Any]:
+        if not row.metadata:
+            return {}
+        try:
+            # Short metadata cannot be nested deeply, and holds no objects.
+            metadata = msgspec.json.decode(row.metadata) if len(row.metadata) < 200 else None
+        except MALFORMED:
+            metadata = None
+        if metadata is None:
+            metadata = self.decoder.value("json", row.metadata)
+        if type(metadata) is dict:
+            return metadata
+        self.notices.append(f"The metadata of checkpoint {row.id} is undecodable, so its step is unknown.")
+        return {}
+
+    def _fill(self, checkpoint: Checkpoint, book: Bookkeeping, kind: str, envelope: Envelope) -> None:
+        values, sizes, decode = checkpoint.values, checkpoint.sizes, self.decoder.value
+        for channel, raw in envelope.channel_values.items():
+            if self.state or self.is_internal(channel) or (envelope.v < 3 and channel in envelope.versions_seen):
+                data = bytes(raw)
+                values[channel] = decode(kind, data, channel)
+                sizes[channel] = len(data)
+                self.disk[channel] += len(data)
+        if self.apart:
+            for channel, version in envelope.channel_versions.items():
+                found = self.apart.get((checkpoint.namespace, channel, str(version)))
+                if found := found or self.apart.get((checkpoint.namespace, channel, None)):
+                    values[channel], sizes[channel] = found
+        for channel, value in list(values.items()):
+            if self.is_internal(channel) or (envelope.v < 3 and value == channel):
+                book.triggers[channel] = values.pop(channel)
+                del sizes[channel]
+            elif type(value) is Typed and value[TYPE] == SNAPSHOT:
+                values[channel] = value["value"]
+                self.delta_keys.setdefault(checkpoint.namespace, set()).add(channel)
+        checkpoint.input = book.triggers.get(START)
+        checkpoint.versions = envelope.channel_versions
+        if envelope.pending_sends:
+            book.sends = channels.as_sends([decode(kind, bytes(raw)) for raw in envelope.pending_sends])
+        elif channels.SENDS in book.triggers:
+            book.sends = channels.as_sends(book.triggers[channels.SENDS])
+        # The slices keep the whole blob alive.
+        envelope.channel_values, envelope.pending_sends = {}, None
+
+    def add_write(self, row: WriteRow) -> None:
+        size = len(row.data)
+        self.total += size
+        self.disk[row.channel] += size
+        checkpoint = self.by_id.get((row.namespace, row.checkpoint_id))
+        if checkpoint is None:
+            stored = self.unsaved.setdefault((row.checkpoint_id, row.task_id), StoredTask(row.task_path))
+        else:
+            tasks = self.books[checkpoint].stored
+            stored = tasks.get(row.task_id) or tasks.setdefault(row.task_id, StoredTask(row.task_path))
+        stored.path = stored.path or row.task_path
+        wanted = row.type != "null" and (self.state or row.channel.startswith("__") or size < 100)
+        stored.writes.append((row.idx, row.channel, self.decoder.blob(row.type, row.data) if wanted else None, size))
+
+    def finish(self, thread_id: str, complete: bool) -> History:
+        ordered, link_notices = links.link_parents(self.by_id)
+        spaces: dict[str, list[Checkpoint]] = {}
+        for checkpoint in ordered:
+            spaces.setdefault(checkpoint.namespace, []).append(checkpoint)
+        node_channels: set[str] = set()
+        for namespace, checkpoints in spaces.items():
+            wiring = Wiring([self.books[checkpoint] for checkpoint in checkpoints])
+            node_channels |= wiring.node_channels
+            for checkpoint in checkpoints:
+                book = self.books[checkpoint]
+                if checkpoint.parent:
+                    links.link_writers(checkpoint, book, checkpoint.parent, self.books[checkpoint.parent])
+                attach_tasks(checkpoint, book, wiring)
+            if self.state and namespace in self.delta_keys:
+                self.notices += delta.rebuild(checkpoints, self.delta_keys[namespace], self.decoder.size)
+        if node_channels and ordered[-1].status == "finished":
+            self.notices.append(_NO_EDGES)
+        links.link_subgraphs(ordered, self.books, self.by_id)
+        disk = {key: n for key, n in self.disk.items() if not self.is_internal(key) and key not in node_channels}
+        disk[""] = self.total - sum(disk.values())
+        unsaved = [(lost, build_task(task_id, stored, [])) for (lost, task_id), stored in sorted(self.unsaved.items())]
+        problems = Counter(checkpoint.problem for checkpoint in ordered if checkpoint.problem)
+        notices = [f"{n} of {len(ordered)} checkpoints cannot be read ({why})" for why, n in problems.items()]
+        return History(
+            thread_id,
+            ordered,
+            unsaved,
+            complete,
+            frozenset().union(*self.delta_keys.values()),
+            tuple(dict.fromkeys([*notices, *(link_notices if complete else []), *self.notices])),
+            disk,
+        )
+
+
+def _time_of(stamp: str, checkpoint_id: str) -> datetime | None:
+    try:
+        time = datetime.fromisoformat(stamp)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        digits = checkpoint_id.replace("-", "")
+    try:  # the id is a UUIDv6, which holds the time too
+        ticks = int(digits[:12] + digits[13:16], 16)
+        return _UUID_EPOCH + timedelta(microseconds=ticks // 10) if digits[12:13] == "6" else None
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,76 @@
+"""LangGraph's bookkeeping channels: which they are, and which nodes they make due."""
+
+from typing import Any, NamedTuple
+
+from forensics.history.blobs import Envelope
+from forensics.model import START
+from forensics.values import Typed
+
+SENDS = "__pregel_tasks"
+GOTO = "branch:to:"
+NULL_TASK = "00000000-0000-0000-0000-000000000000"
+_TRIGGER_PREFIXES = ("branch:", "start:", "join:")
+_MARKERS = {START, "__error__", "__error_source_node__", "__interrupt__", "__resume__", "__no_writes__"}
+_MARKERS |= {"__return__", "__scheduled__"}
+_NOT_NODES = ("__input__", "__interrupt__", "__snapshot_bumps__")
+
+
+class Send(NamedTuple):
+    node: str
+    payload: Any
+
+
+def is_internal(channel: str) -> bool:
+    return channel.startswith((*_TRIGGER_PREFIXES, "__pregel_")) or channel in _MARKERS
+
+
+def nodes_seen(envelope: Envelope) -> list[str]:
+    return [name for name in envelope.versions_seen if name not in _NOT_NODES]
+
+
+def target_of(channel: str) -> str | None:
+    """The node that a trigger channel starts."""
+    if channel.startswith(GOTO):
+        return channel[len(GOTO) :]
+    return channel.rpartition(":")[2] if channel.startswith(_TRIGGER_PREFIXES) else None
+
+
+def as_sends(value: Any) -> list[Send]:
+    items = value if isinstance(value, list) else [value]
+    return [
+        Send(item["node"], item.get("arg", item.get("args")))  # JS calls it `args`
+        for item in items
+        if isinstance(item, dict) and isinstance(item.get("node"), str)
+    ]
+
+
+def due_nodes(envelope: Envelope, triggers: dict[str, Any], listeners: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The nodes that edges make due, each with the channels that fired.
+
+    `listeners` gives the nodes known to follow a channel whose name does not say: the input, and before
+    format 3 each node's own channel.
+    """
+    due: dict[str, list[str]] = {}
+    for channel, value in triggers.items():
+        if channel == SENDS or not _is_ready(channel, value):
+            continue
+        target = target_of(channel)
+        version = envelope.channel_versions.get(channel)
+        for node in [target] if target else listeners.get(channel, [START] if channel == START else []):
+            if version != envelope.versions_seen.get(node, {}).get(channel):
+                due.setdefault(node, []).append(channel)
+    return due
+
+
+def _is_ready(channel: str, value: Any) -> bool:
+    if value is None or channel == START:
+        return True
+    if isinstance(value, list) and len(value) == 2 and isinstance(value[1], bool):  # a deferred node
+        value, released = value
+        if not released:
+            return False
+    if not channel.startswith("join:"):
+        return True
+    arrived = value.get("value") if isinstance(value, Typed) else value
+    sources = channel[len("join:") :].rpartition(":")[0].split("+")
+    return isinstance(arrived, list) and all(source in arrived for source in sources)

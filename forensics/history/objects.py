@@ -1,0 +1,98 @@
+"""Turns a stored description of an object into a readable stand-in. Nothing it names is imported or called."""
+
+import datetime
+import posixpath
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from forensics.values import TYPE, Message, Typed, Unreadable
+
+SNAPSHOT = "DeltaSnapshot"
+_MESSAGE_TYPES = {
+    f"{name}Message{chunk}": kind
+    for name, kind in [("Human", "human"), ("AI", "ai"), ("Tool", "tool"), ("System", "system"), ("Remove", "remove")]
+    for chunk in ("", "Chunk")
+}
+# Only these fixed functions ever see stored arguments.
+_AS_TEXT: dict[str, Callable[..., object]] = {
+    "datetime.date": datetime.date,
+    "datetime.time": lambda hour=0, minute=0, second=0, microsecond=0, **_: datetime.time(
+        hour, minute, second, microsecond
+    ),
+    "datetime.timedelta": datetime.timedelta,
+    "uuid.UUID": uuid.UUID,
+}
+
+
+def from_extension(code: int, payload: Any) -> Any:
+    """One of LangGraph's msgpack extensions, given its decoded payload."""
+    if code in (2, 4, 5):
+        return _construct(payload[0], payload[1], [], payload[2])
+    if code in (0, 3):
+        return _construct(payload[0], payload[1], [payload[2]], {})
+    if code == 1:
+        return _construct(payload[0], payload[1], list(payload[2]), {})
+    if code == 6:
+        return Typed({TYPE: "numpy.ndarray", "dtype": payload[0], "shape": payload[1], "data": payload[3]})
+    if code == 7:
+        return Typed({TYPE: SNAPSHOT, "value": payload})
+    if code == 8:
+        return Unreadable.because("stored elsewhere", f"This points into transcript {payload[0]}, in a separate store.")
+    return Typed({TYPE: f"msgpack extension {code}", "value": payload})
+
+
+def from_envelope(item: dict[str, Any]) -> Any:
+    """A JSON object, which may be one of the `lc` envelopes of old Python releases and of JS."""
+    if item.get("lc") not in (1, 2):
+        return item
+    kind, path = item.get("type"), item.get("id")
+    if kind == "undefined":
+        return Typed({TYPE: "undefined"})
+    if kind == "delta_snapshot":
+        return Typed({TYPE: SNAPSHOT, "value": item.get("value")})
+    args, kwargs = item.get("args") or [], item.get("kwargs") or {}
+    if kind != "constructor" or not (isinstance(path, list) and path and all(isinstance(p, str) for p in path)):
+        return item
+    if not (isinstance(args, list) and isinstance(kwargs, dict)):
+        return item
+    try:
+        if item.get("method") == "fromhex":
+            return bytes.fromhex(args[0])
+        if path == ["Uint8Array"] and isinstance(args[0], list):
+            return bytes(args[0])
+    except (ValueError, TypeError, IndexError):
+        return item
+    return _construct(".".join(path[:-1]), path[-1], args, kwargs)
+
+
+def _construct(module: str, name: str, args: list[Any], fields: dict[str, Any]) -> Any:
+    if not (isinstance(module, str) and isinstance(name, str) and isinstance(fields, dict)):
+        raise ValueError("malformed object")
+    if (name in _MESSAGE_TYPES and module.startswith("langchain")) or _is_message_subclass(fields):
+        message = Message(fields)
+        message["type"] = _MESSAGE_TYPES.get(name) or fields["type"]
+        message.setdefault("content", "")
+        if not isinstance(message.get("id"), str):
+            message["id"] = None
+        return message
+    full_name = name if module in ("builtins", "") else f"{module}.{name}"
+    if full_name in _AS_TEXT:
+        try:
+            return Typed({TYPE: full_name, "value": str(_AS_TEXT[full_name](*args, **fields))})
+        except (TypeError, ValueError, OverflowError, AttributeError):
+            pass  # shown below as it was stored
+    if module.startswith("pathlib") and args and all(isinstance(part, str) for part in args):
+        return Typed({TYPE: full_name, "value": posixpath.join(*args)})
+    if name == "Send" and len(args) >= 2:
+        return Typed({TYPE: full_name, "node": args[0], "arg": args[1]})
+    stand_in = Typed({TYPE: full_name})
+    if args:
+        stand_in["value"] = args[0] if len(args) == 1 else args
+    stand_in.update(fields)
+    stand_in[TYPE] = full_name
+    return stand_in
+
+
+def _is_message_subclass(fields: dict[str, Any]) -> bool:
+    return "content" in fields and "additional_kwargs" in fields and isinstance(fields.get("type"), str)

@@ -1,0 +1,192 @@
+"""Builds the tasks of a checkpoint from its write rows, and names the node behind each."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from forensics.history import channels
+from forensics.history.blobs import Envelope
+from forensics.history.channels import GOTO, NULL_TASK, SENDS, Send
+from forensics.history.task_ids import TaskIds
+from forensics.model import START, UNKNOWN_NODE, Checkpoint, Task, Write
+from forensics.values import TYPE, Unreadable, compact
+
+_PULL_PATH = re.compile(r"(?:~~\d{10})?~__pregel_pull, (.*)", re.DOTALL)
+_SEND_PATH = re.compile(r"(?:~~\d{10})?~__pregel_push, (\d{10})(?:, 0{10})?$")
+
+
+@dataclass(slots=True)
+class StoredTask:
+    """The decoded write rows of one task id."""
+
+    path: str
+    writes: list[tuple[int, str, Any, int]] = field(default_factory=list)  # idx, channel, value, size
+
+
+@dataclass(slots=True)
+class Bookkeeping:
+    """What a checkpoint stores beside the user's state."""
+
+    envelope: Envelope | None  # None when the row is unreadable
+    metadata: dict[str, Any]
+    triggers: dict[str, Any]
+    sends: list[Send]
+    stored: dict[str, StoredTask] = field(default_factory=dict)
+    used: list[Task] = field(default_factory=list)  # tasks whose writes a child has taken
+
+
+class Wiring:
+    """What all the checkpoints of one namespace reveal about its graph."""
+
+    def __init__(self, books: list[Bookkeeping]) -> None:
+        envelopes = [book.envelope for book in books if book.envelope]
+        self.triggers: dict[str, list[str]] = {}
+        self.listeners: dict[str, list[str]] = {}
+        self.node_channels: set[str] = set()
+        self.from_js = bool(envelopes) and envelopes[-1].ts.endswith("Z")
+        known = {channel for envelope in envelopes for channel in envelope.channel_versions}
+        for channel in sorted(known):
+            if node := channels.target_of(channel):
+                self.triggers.setdefault(node, []).append(channel)
+        for envelope in envelopes if envelopes and envelopes[0].v < 3 else envelopes[-1:]:
+            for node in channels.nodes_seen(envelope):
+                if envelope.v < 3 and node != START:
+                    self.node_channels.add(node)
+                for channel in envelope.versions_seen[node]:
+                    if channel == START or (envelope.v < 3 and not channels.target_of(channel)):
+                        _add(self.listeners, channel, node)
+                        _add(self.triggers, node, channel)
+
+
+def _add(table: dict[str, list[str]], key: str, item: str) -> None:
+    if item not in table.setdefault(key, []):
+        table[key].append(item)
+
+
+def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> None:
+    """Set the checkpoint's `tasks`, in the order their writes apply, and its `next`."""
+    if book.envelope:
+        due = channels.due_nodes(book.envelope, book.triggers, wiring.listeners)
+    else:  # the writes that led here still tell what was due
+        due = {node: [GOTO + node] for task in checkpoint.writers for node in task.goto}
+    old_format = book.envelope is not None and book.envelope.v < 3
+    tasks = [build_task(task_id, stored, book.sends, old_format) for task_id, stored in book.stored.items()]
+    started = {(task.name, task.send_index) for task in tasks}
+    wanted: list[tuple[str, int | None]] = [(send.node, index) for index, send in enumerate(book.sends)]
+    wanted += [(node, None) for node in due]
+    if any(task.name == UNKNOWN_NODE for task in tasks) or not started.issuperset(wanted):
+        ids = TaskIds(checkpoint, book.envelope.v if book.envelope else 4, wiring.from_js)
+        _match_by_id(tasks, wanted, due, book, wiring, ids)
+    if len(tasks) > 1:
+        tasks.sort(key=lambda task: (_sort_path(task, book), task.id))
+    checkpoint.tasks = tasks
+    upcoming = [node for node, _ in wanted]
+    if old_format:  # plain edges are not stored, but a task that ran was certainly due
+        upcoming += [task.name for task in tasks if task.kind == "node" and task.name not in (*upcoming, UNKNOWN_NODE)]
+    checkpoint.next = tuple(upcoming)
+
+
+def _match_by_id(
+    tasks: list[Task],
+    wanted: list[tuple[str, int | None]],
+    due: dict[str, list[str]],
+    book: Bookkeeping,
+    wiring: Wiring,
+    ids: TaskIds,
+) -> None:
+    """Name the tasks that have no path, and add those that are due and have not started."""
+    unnamed = {task.id: task for task in tasks if not book.stored[task.id].path and task.kind == "node"}
+    if update := unnamed.pop(ids.of_update(), None):
+        update.name, update.kind = "update_state", "update"
+    named = {(task.name, task.send_index) for task in tasks if task.id not in unnamed}
+    absent = []
+    for node, index in wanted:
+        if (node, index) in named:
+            continue
+        if index is None:
+            candidates = list(ids.of_node(node, list(dict.fromkeys([*due[node], *wiring.triggers.get(node, [])]))))
+        else:
+            candidates = list(ids.of_send(node, index))
+        task = next((unnamed.pop(task_id) for task_id in candidates if task_id in unnamed), None)
+        task = task or next((unnamed.pop(t.id) for t in list(unnamed.values()) if t.name == node), None)
+        if task is None:
+            absent.append(task := Task(candidates[0], node))
+        _assign(task, node, index, book.sends)
+    left = [task for task in unnamed.values() if task.name == UNKNOWN_NODE]
+    if len(left) == 1 and len(absent) == 1:  # an id recipe that we do not know, but only one node it can be
+        _assign(left[0], absent[0].name, absent.pop().send_index, book.sends)
+    tasks += absent
+
+
+def _assign(task: Task, node: str, send_index: int | None, sends: list[Send]) -> None:
+    task.name = node
+    if send_index is not None:
+        task.kind, task.send_index, task.payload = "send", send_index, sends[send_index].payload
+
+
+def _sort_path(task: Task, book: Bookkeeping) -> str:
+    stored = book.stored.get(task.id)
+    if stored and stored.path:
+        return stored.path
+    if task.send_index is not None:
+        return f"~__pregel_push, {task.send_index:010}"
+    return f"~__pregel_pull, {task.name}" if task.kind == "node" and task.name != UNKNOWN_NODE else ""
+
+
+def build_task(task_id: str, stored: StoredTask, sends: list[Send], old_format: bool = False) -> Task:
+    task = Task(task_id, UNKNOWN_NODE)
+    _name_from_path(task, stored.path, sends)
+    stored.writes.sort(key=lambda write: write[0])
+    for _, channel, value, size in stored.writes:
+        if channel == "__error__":
+            task.error = _error_text(value)
+        elif channel == "__interrupt__":
+            items = value if isinstance(value, list) else [value]
+            task.interrupts = [item.get("value", item) if isinstance(item, dict) else item for item in items]
+            if task.name == UNKNOWN_NODE and items and isinstance(items[0], dict):
+                scope = items[0].get("ns")  # old releases name the node here, and nowhere else
+                if isinstance(scope, list) and scope and str(scope[-1]).endswith(f":{task_id}"):
+                    task.name = str(scope[-1]).partition(":")[0]
+        elif channel == "__resume__":
+            task.answers = list(value) if isinstance(value, list) and task.kind != "caller" else [value]
+        elif channel == "__error_source_node__":
+            task.recovered = True
+        elif channel != "__scheduled__":
+            task.finished = True
+            if old_format and value == channel:  # each node writes its name to a channel of that name
+                task.name = channel if task.name == UNKNOWN_NODE else task.name
+            elif not channels.is_internal(channel):
+                task.writes.append(Write(channel, value, size))
+            elif channel == "__return__":
+                task.name, task.kind = "@task", "call"
+                task.writes.append(Write(channel, value, size))
+            elif channel == SENDS:
+                task.goto += [send.node for send in channels.as_sends(value)]
+            elif not channel.startswith("join:") and (node := channels.target_of(channel)):
+                task.goto.append(node)
+    return task
+
+
+def _name_from_path(task: Task, path: str, sends: list[Send]) -> None:
+    if task.id == NULL_TASK:
+        task.name, task.kind = "caller", "caller"
+    elif "node_error_handler" in path:
+        task.name = "error handler"
+    elif pull := _PULL_PATH.match(path):
+        task.name = pull[1]
+    elif send := _SEND_PATH.match(path):
+        task.kind = "send"
+        if int(send[1]) < len(sends) and not path.startswith("~~"):
+            _assign(task, sends[int(send[1])].node, int(send[1]), sends)
+    elif path.startswith("~__interrupt__"):
+        task.name, task.kind = "update_state", "update"
+    elif path.startswith("~__pregel_push"):
+        task.name, task.kind = "@task", "call"
+
+
+def _error_text(value: Any) -> str:
+    if isinstance(value, Unreadable):
+        return f"<{value[TYPE]} error>"
+    if isinstance(value, dict) and "message" in value:  # JS
+        return f"{value.get('name', 'Error')}: {value['message']}"
+    return value if isinstance(value, str) else compact(value)

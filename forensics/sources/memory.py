@@ -1,0 +1,39 @@
+"""Rows that are already in memory, such as those of an incident packet."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import msgspec
+import xxhash
+
+from forensics.sources.rows import CheckpointRow, Narrowing, Row, Tip
+
+
+class MemorySource:
+    keeps_history = True
+
+    def __init__(self, label: str, identity: str, threads: dict[str, list[Row]], notices: tuple[str, ...] = ()) -> None:
+        self.label = label
+        self.identity = identity
+        self.notices = notices
+        self._threads = threads
+
+    def revision(self) -> str:
+        return " ".join(self.stamps(self.thread_ids()).values())
+
+    def thread_ids(self) -> list[str]:
+        return list(self._threads)
+
+    def tips(self, narrowing: Narrowing) -> Iterator[Tip]:
+        for thread, rows in self._threads.items():
+            yield Tip(thread, sum(isinstance(row, CheckpointRow) for row in rows), rows)
+
+    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        return {
+            thread: xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(rows)) for thread, rows in self.read(thread_ids)
+        }
+
+    def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
+        return ((thread, self._threads.get(thread, [])) for thread in thread_ids)
+
+    def encrypted_sample(self) -> list[tuple[str, bytes]]:
+        return []

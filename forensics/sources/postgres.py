@@ -1,0 +1,221 @@
+"""Postgres databases written by PostgresSaver or ShallowPostgresSaver, in Python or JS."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+
+from forensics.errors import SourceError
+from forensics.sources.postgres_url import PostgresAddress
+from forensics.sources.rows import CheckpointRow, Narrowing, Row, Tip, ValueRow, WriteRow
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+# Channels that tell what is due. Their blobs are small, but for the input and Sends.
+_TRIGGER = r"^(branch:|start:|join:|__start__$|__pregel_tasks$)"
+_TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+
+
+class PostgresSource:
+    def __init__(self, address: PostgresAddress, timeout_seconds: float) -> None:
+        self.address = address
+        self.label = address.label
+        self._timeout = timeout_seconds
+        with self._connect() as connection, self._snapshot(connection):
+            schema = self._find_schema(connection)
+            columns = set(
+                connection.execute(
+                    """SELECT c.relname::text, a.attname::text FROM pg_attribute a
+                       JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+                       WHERE n.nspname = %s AND c.relname = ANY(%s)""",
+                    (schema, list(_TABLES)),
+                )
+            )
+            quoted = psycopg.sql.Identifier(schema).as_string(connection).replace("%", "%%")
+        self.identity = f"{address.conninfo} {schema}"
+        self.keeps_history = ("checkpoints", "checkpoint_id") in columns
+        self.notices: tuple[str, ...] = ()
+        if not self.keeps_history:
+            self.notices = ("A shallow saver wrote this database, so each thread has only its latest checkpoint.",)
+        self._checkpoints, self._blobs, self._writes = (f"{quoted}.{table}" for table in _TABLES)
+        self._id = "c.checkpoint_id" if self.keeps_history else "c.checkpoint->>'id'"
+        self._parent = "c.parent_checkpoint_id" if self.keeps_history else "NULL::text"
+        self._version = "b.version" if ("checkpoint_blobs", "version") in columns else "NULL::text"
+        self._task_path = "w.task_path" if ("checkpoint_writes", "task_path") in columns else "''::text"
+
+    @contextmanager
+    def _connect(self) -> Iterator[Connection]:
+        try:
+            with psycopg.connect(
+                self.address.conninfo,
+                password=self.address.password,
+                autocommit=True,
+                connect_timeout=10,
+                application_name="checkpoint-forensics",
+                client_encoding="utf8",
+                prepare_threshold=None,  # poolers such as PgBouncer may not keep prepared statements
+            ) as connection:
+                connection.read_only = True
+                connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+                yield connection
+        except psycopg.Error as error:
+            raise self._explain(error) from None
+
+    @contextmanager
+    def _snapshot(self, connection: Connection) -> Iterator[None]:
+        # Settings are local to the transaction, because poolers refuse them as start-up options.
+        with connection.transaction():
+            limit = str(round(self._timeout * 1000))
+            connection.execute(
+                """SELECT set_config('statement_timeout', %s, true), set_config('jit', 'off', true),
+                          set_config('idle_in_transaction_session_timeout', %s, true)""",
+                (limit, limit),
+            )
+            yield
+
+    def _explain(self, error: psycopg.Error) -> SourceError:
+        said = " ".join(str(error).split()).rstrip(".")
+        if self.address.password:
+            said = said.replace(f'"{self.address.password}"', '"***"')
+        if isinstance(error, psycopg.errors.QueryCanceled):
+            cure = "Raise `statement_timeout_seconds` in the settings, or narrow the request."
+        elif isinstance(error, psycopg.errors.InsufficientPrivilege):
+            cure = f"The role needs USAGE on the schema and SELECT on {', '.join(_TABLES)}."
+        else:
+            cure = "Check the host, port, database and credentials, and that the server accepts connections from here."
+        return SourceError(f"Cannot read {self.label}: {said}. {cure}")
+
+    def _find_schema(self, connection: Connection) -> str:
+        tables = connection.execute(
+            """SELECT n.nspname::text, c.relname::text, pg_table_is_visible(c.oid)
+               FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+               WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^(pg_|information_schema$)' ORDER BY 1, 2"""
+        ).fetchall()
+        names = {(schema, table) for schema, table, _ in tables}
+        ours = {
+            schema: visible
+            for schema, table, visible in tables
+            if table == "checkpoints" and all((schema, other) in names for other in _TABLES)
+        }
+        if not ours:
+            found = ", ".join(f"{schema}.{table}" for schema, table, _ in tables[:20]) or "no tables"
+            raise SourceError(
+                f"{self.label} has no checkpoint tables (found: {found}). Pass the URL that your checkpointer uses."
+            )
+        if self.address.schema:
+            chosen = [schema for schema in ours if schema == self.address.schema]
+        else:
+            chosen = [schema for schema, visible in ours.items() if visible] or list(ours)
+        if len(chosen) != 1:
+            raise SourceError(
+                f"{self.label} has checkpoint tables in these schemas: {', '.join(ours)}. "
+                "Choose one by adding ?schema=NAME to the URL."
+            )
+        return chosen[0]
+
+    def _query(self, query: str, parameters: Any = None) -> Iterator[tuple[Any, ...]]:
+        with self._connect() as connection, self._snapshot(connection):
+            yield from _stream(connection, query, parameters)
+
+    def revision(self) -> str:
+        return list(self._query("SELECT txid_current_snapshot()::text || pg_postmaster_start_time()::text"))[0][0]  # noqa: RUF015
+
+    def thread_ids(self) -> list[str]:
+        return [thread for (thread,) in self._query(f"SELECT DISTINCT thread_id FROM {self._checkpoints} ORDER BY 1")]
+
+    def tips(self, narrowing: Narrowing) -> Iterator[Tip]:
+        same_version = "" if not self.keeps_history else "AND b.version = v.value"
+        # State stays in the server: only the channels that tell what is due, and error rows, come over.
+        query = f"""
+            WITH heads AS (
+                SELECT thread_id, count(*) AS n, max({self._id} COLLATE "C") FILTER (WHERE checkpoint_ns = '') AS latest
+                FROM {self._checkpoints} c WHERE strpos(lower(thread_id), lower(%(contains)s)) > 0 GROUP BY 1)
+            SELECT h.thread_id, h.n, {self._id}, {self._parent},
+                convert_to((c.checkpoint || jsonb_build_object('channel_values', (
+                    SELECT coalesce(jsonb_object_agg(key, value), '{{}}')
+                    FROM jsonb_each(CASE jsonb_typeof(c.checkpoint->'channel_values')
+                                    WHEN 'object' THEN c.checkpoint->'channel_values' END)
+                    WHERE key ~ %(trigger)s)))::text, 'UTF8'),
+                convert_to(c.metadata::text, 'UTF8'), due.*, written.*
+            FROM heads h
+            LEFT JOIN {self._checkpoints} c ON c.thread_id = h.thread_id AND c.checkpoint_ns = ''
+                AND {self._id} = h.latest COLLATE "default"
+            CROSS JOIN LATERAL (
+                SELECT array_agg(b.channel), array_agg({self._version}), array_agg(b.type),
+                       array_agg(coalesce(b.blob, ''))
+                FROM jsonb_each_text(CASE jsonb_typeof(c.checkpoint->'channel_versions')
+                                     WHEN 'object' THEN c.checkpoint->'channel_versions' END) v
+                JOIN {self._blobs} b ON b.thread_id = h.thread_id AND b.checkpoint_ns = '' AND b.channel = v.key
+                    {same_version}
+                WHERE v.key ~ %(trigger)s) due
+            CROSS JOIN LATERAL (
+                SELECT array_agg(w.checkpoint_id), array_agg(w.task_id), array_agg({self._task_path}),
+                       array_agg(w.idx), array_agg(w.channel),
+                       array_agg(CASE WHEN w.channel ~ '^__' THEN coalesce(w.type, '') ELSE 'null' END),
+                       array_agg(CASE WHEN w.channel ~ '^__' THEN w.blob ELSE '' END)
+                FROM {self._writes} w WHERE w.thread_id = h.thread_id AND w.checkpoint_ns = ''
+                    AND w.checkpoint_id = {self._id}) written
+            WHERE (%(since)s::text IS NULL OR c.checkpoint->>'ts' >= %(since)s COLLATE "C")
+              AND (%(until)s::text IS NULL OR left(c.checkpoint->>'ts', 19) <= %(until)s COLLATE "C")
+              AND NOT EXISTS (SELECT FROM unnest(%(keys)s::text[], %(values)s::text[]) AS wanted(key, value)
+                              WHERE c.metadata->>wanted.key IS DISTINCT FROM wanted.value)"""
+        parameters = {
+            "contains": narrowing.contains,
+            "trigger": _TRIGGER,
+            "since": narrowing.since and narrowing.since.strftime("%Y-%m-%dT%H:%M:%S"),
+            "until": narrowing.until and narrowing.until.strftime("%Y-%m-%dT%H:%M:%S"),
+            "keys": list(narrowing.metadata),
+            "values": list(narrowing.metadata.values()),
+        }
+        for thread, count, latest, parent, data, metadata, *arrays in self._query(query, parameters):
+            rows: list[Row] = []
+            if latest is not None and data is not None:
+                rows += (ValueRow("", *row) for row in zip(*(a or () for a in arrays[:4]), strict=True))
+                rows.append(CheckpointRow("", latest, parent, "json", data, metadata or b""))
+                rows += (WriteRow("", *row) for row in zip(*(a or () for a in arrays[4:]), strict=True))
+            yield Tip(thread, count, rows)
+
+    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str]:
+        # xmin is the transaction that last wrote a row, so it shows an update without reading the blob.
+        versions = " UNION ALL ".join(
+            f"SELECT thread_id, xmin::text::bigint AS x FROM {table} WHERE thread_id = ANY(%(threads)s)"
+            for table in (self._checkpoints, self._blobs, self._writes)
+        )
+        query = f"SELECT thread_id, count(*) || ':' || sum(x) FROM ({versions}) rows GROUP BY 1"
+        return dict(self._query(query, {"threads": list(thread_ids)}))
+
+    def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
+        with self._connect() as connection:
+            for thread in thread_ids:
+                yield thread, self._rows(connection, thread)
+
+    def _rows(self, connection: Connection, thread: str) -> Iterator[Row]:
+        values = f"""SELECT b.checkpoint_ns, b.channel, {self._version}, b.type, coalesce(b.blob, '')
+                     FROM {self._blobs} b WHERE thread_id = %s ORDER BY 1, 2, 3"""
+        checkpoints = f"""
+            SELECT c.checkpoint_ns, coalesce({self._id}, ''), {self._parent}, 'json'::text,
+                   convert_to(c.checkpoint::text, 'UTF8'), convert_to(coalesce(c.metadata, '{{}}')::text, 'UTF8')
+            FROM {self._checkpoints} c WHERE thread_id = %s ORDER BY c.checkpoint_ns, {self._id}"""
+        writes = f"""SELECT w.checkpoint_ns, w.checkpoint_id, w.task_id, {self._task_path}, w.idx, w.channel,
+                            coalesce(w.type, ''), coalesce(w.blob, '')
+                     FROM {self._writes} w WHERE thread_id = %s"""
+        if "\0" in thread:
+            return  # Postgres cannot hold such an id
+        try:
+            with self._snapshot(connection):
+                yield from map(ValueRow._make, _stream(connection, values, (thread,)))
+                yield from map(CheckpointRow._make, _stream(connection, checkpoints, (thread,)))
+                yield from map(WriteRow._make, _stream(connection, writes, (thread,)))
+        except psycopg.Error as error:
+            raise self._explain(error) from None
+
+    def encrypted_sample(self) -> list[tuple[str, bytes]]:
+        first = f"SELECT type, blob FROM {self._blobs} LIMIT 50"
+        return list(self._query(f"SELECT type, blob FROM ({first}) b WHERE strpos(type, '+') > 0 LIMIT 6"))
+
+
+def _stream(connection: Connection, query: str, parameters: Any) -> Iterator[tuple[Any, ...]]:
+    # Small chunks, because one row can be tens of megabytes.
+    size = 8 if psycopg.capabilities.has_stream_chunked() else 1
+    return connection.cursor(binary=True).stream(query, parameters, size=size)
