@@ -19,7 +19,9 @@ class Masker:
             text: f"{MASK_START} {secret.kind}{f' #{number}' if number > 1 else ''}]"
             for number, (text, secret) in enumerate(secrets.items(), 1)
         }
-        inside = [text for text in secrets if len(text) >= _SHORTEST_IN_TEXT and not (text.isalpha() and len(text) < 16)]
+        inside = [
+            text for text in secrets if len(text) >= _SHORTEST_IN_TEXT and not (text.isalpha() and len(text) < 16)
+        ]
         self._inside = re.compile("|".join(map(re.escape, sorted(inside, key=len, reverse=True)))) if inside else None
         self._done: dict[int, tuple[Any, Any]] = {}
 

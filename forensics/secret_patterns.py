@@ -59,8 +59,11 @@ _NOT_SECRET_NAME = re.compile(
     r"|request|trace|correlation|cancel|cancellation|change|lock|version|search|scroll|start|stop|end|last|first"
     r"|eos|bos|pad|unk|mask|sep|cls|per|max|min|public|publishable)_?token$|^(?:has|is|needs?|requires?|use|reset|forgot)_"
 )
-_PLACEHOLDER = re.compile(r"(?i:.*(?:redacted|\*\*\*|xxxx|\.\.\.|…)|your[_-]|[\[<${%]|(?:env|vault|arn|secrets?|ref|op):)")
-_VARIABLE_NAME = re.compile(r"[A-Z]+(?:_[A-Z]+)+")
+_PLACEHOLDER = re.compile(
+    r"(?i:.*(?:redacted|\*\*\*|xxxx|\.\.\.|…)|your[_-]|[\[<${%]|(?:env|vault|arn|secrets?|ref|op):)"
+)
+# The name of an environment variable, a file or an endpoint says where the secret is, and is not one.
+_POINTER = re.compile(r"[A-Z]+(?:_[A-Z]+)+|[~.]?(?:/[a-zA-Z_.][a-z\d_.-]*)+|https?://[^?@]*")
 _SCHEME = re.compile(r"(?i)(?:bearer|basic|token) +")
 
 
@@ -79,7 +82,7 @@ def _named(name: str, text: str) -> tuple[str, Secret] | None:
         return None
     if scheme := _SCHEME.match(text):
         text, kind = text[scheme.end() :], "bearer token" if scheme[0].lower().startswith("bearer") else kind
-    if not text or _PLACEHOLDER.match(text[:200]) or _VARIABLE_NAME.fullmatch(text):
+    if not text or _PLACEHOLDER.match(text[:200]) or _POINTER.fullmatch(text):
         return None
     if kind == "password":
         return text, Secret(kind, certain=len(text) >= 6 and " " not in text and not text.replace("_", "").isalpha())

@@ -47,7 +47,9 @@ class Settings:
         ("user_id", "userId", "user", "customer_id", "member_id", "session_id", "chat_id", "conversation_id"),
         "Metadata or state keys that identify a user, tried in order",
     )
-    context_window: int = _setting(128_000, "Tokens that the size review counts turns toward, for fields with no budget")
+    context_window: int = _setting(
+        128_000, "Tokens that the size review counts turns toward, for fields with no budget"
+    )
     statement_timeout_seconds: int = _setting(120, "Longest that one Postgres query may run")
     ignore: tuple[Ignore, ...] = _setting((), "`[[ignore]]` tables with `check`, `key`, `node`, `thread` and `reason`")
 

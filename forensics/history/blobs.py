@@ -97,7 +97,9 @@ def _decrypt(cipher: str, data: bytes) -> bytes:
     try:
         return AES.new(key, AES.MODE_EAX, nonce=data[:16]).decrypt_and_verify(data[32:], data[16:32])
     except ValueError:
-        raise UnreadableError("encrypted", f"It is damaged, or encrypted with another key than {KEY_VARIABLE}.") from None
+        raise UnreadableError(
+            "encrypted", f"It is damaged, or encrypted with another key than {KEY_VARIABLE}."
+        ) from None
 
 
 def check_key(label: str, sample: list[tuple[str, bytes]]) -> str | None:

@@ -39,7 +39,9 @@ def rebuild(checkpoints: list[Checkpoint], keys: set[str], size: Callable[[Any],
                 "Its inferred values are unreliable; the snapshots and the writes are exact."
             )
         if partial:
-            notices.append(f"Earlier writes to `{key}` are missing or unreadable, so its inferred values may lack items.")
+            notices.append(
+                f"Earlier writes to `{key}` are missing or unreadable, so its inferred values may lack items."
+            )
     return notices
 
 

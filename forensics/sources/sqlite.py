@@ -101,8 +101,11 @@ class SqliteSource:
         stamps = {}
         for thread, rows in self.read(thread_ids):
             digest = xxhash.xxh3_128()
-            for row in rows:
-                digest.update(msgspec.msgpack.encode(row))
+            try:
+                for row in rows:
+                    digest.update(msgspec.msgpack.encode(row))
+            except SourceError:
+                continue  # a damaged page; reading the thread will report it
             stamps[thread] = digest.hexdigest()
         return stamps
 

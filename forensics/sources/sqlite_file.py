@@ -29,7 +29,9 @@ class SqliteFile:
             with self.path.open("rb") as file:
                 return file.read(100)
         except OSError as error:
-            raise SourceError(f"Cannot read {self.path}: {error.strerror}. Check the path and its permissions.") from error
+            raise SourceError(
+                f"Cannot read {self.path}: {error.strerror}. Check the path and its permissions."
+            ) from error
 
     def _check_length(self) -> None:
         header = self._header()

@@ -28,6 +28,9 @@ class Blocked(OSError):
 on_blocked: list[Callable[[str], None]] = []
 """Each is called with a phrase such as "a connection to example.com:443". Clients rewrap or swallow the error."""
 
+exemptions: list[Callable[[], bool]] = []
+"""While any of these is true, connections are let through: a live model needs them, and tools still must not."""
+
 _offline = False
 _no_processes = False
 
@@ -58,6 +61,8 @@ def refuse_processes() -> None:
 
 
 def _watch_network(event: str, args: tuple[Any, ...]) -> None:
+    if (event in _SENDS or event in _LOOKUPS) and any(applies() for applies in exemptions):
+        return
     if event in _SENDS:
         # asyncio wakes itself through a socket pair, which Windows makes by connecting over loopback.
         if args[1] is not None and not sys._getframe(1).f_code.co_name.endswith("socketpair"):

@@ -1,0 +1,193 @@
+"""Watches what the user's code reads from state, context and config, and what it changes in place."""
+
+import copy
+import dataclasses
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from langgraph.types import Command
+
+from .log import Call, open_calls
+
+_LIBRARIES = ("langgraph", "langchain", "pydantic", "copy", "dataclasses", "typing", __name__.partition(".")[0])
+_WHOLE_OBJECT = ("model_dump", "model_copy", "model_dump_json", "dict", "__dict__")
+_watched: dict[int, tuple[Any, str]] = {}
+_hooked: set[type] = set()
+
+
+def _by_user(depth: int = 2) -> bool:
+    package = str(sys._getframe(depth).f_globals.get("__name__")).partition(".")[0]
+    return package not in _LIBRARIES and not package.startswith(("langchain_", "langgraph_", "pydantic_"))
+
+
+class Watched(dict[Any, Any]):
+    """A copy of a dict that reports each key that the user's code asks for."""
+
+    def __init__(self, source: Any = (), scope: str = "state", call: Call | None = None) -> None:
+        super().__init__(dict.items(source) if isinstance(source, dict) else source)
+        self._scope, self._call = scope, call
+        self._copying = 0
+
+    def _reader(self) -> Call | None:
+        return self._call or next(reversed(open_calls.get()), None)
+
+    def _note(self, key: Any) -> None:
+        call = self._reader()
+        if self._copying:
+            self._copying -= 1
+        elif call and isinstance(key, str):
+            found = dict.get(self, key) is not None
+            if _by_user(3):
+                call.note_read(self._scope, key, found)
+            elif found and key != "messages" and self._scope == "state":
+                call.copied = True  # a prompt template or a subgraph is reading it for them
+
+    def _note_copy(self) -> None:
+        if self._scope == "state" and (call := self._reader()):
+            call.copied = True
+
+    def __getitem__(self, key: Any) -> Any:
+        self._note(key)
+        return super().__getitem__(key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        self._note(key)
+        return super().get(key, default)
+
+    def __contains__(self, key: object) -> bool:
+        self._note(key)
+        return super().__contains__(key)
+
+    def setdefault(self, key: Any, default: Any = None) -> Any:
+        self._note(key)
+        return super().setdefault(key, default)
+
+    def pop(self, key: Any, *default: Any) -> Any:
+        self._note(key)
+        return super().pop(key, *default)
+
+    def __iter__(self) -> Iterator[Any]:
+        # Having this method makes dict(state) and {**state} call `keys`, and then fetch every item.
+        return super().__iter__()
+
+    def keys(self) -> Any:
+        self._note_copy()
+        frame = sys._getframe(1)
+        self._copying = 0 if "keys" in frame.f_code.co_names else len(self)
+        return super().keys()
+
+    def items(self) -> Any:
+        self._note_copy()
+        return super().items()
+
+    def copy(self) -> "Watched":
+        return Watched(self, self._scope, self._call)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        self._note_copy()
+        return dict, (list(dict.items(self)),)
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, dict):
+        return dict(dict.items(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return dict(vars(value)) if hasattr(type(value), "model_fields") else None
+
+
+def watch_object(value: Any, scope: str) -> None:
+    """Hook its class, not a subclass, so that the object keeps its type when it is checked or stored."""
+    kind = type(value)
+    if value is None or isinstance(value, dict) or kind.__module__.startswith(("lang", "builtins")):
+        return
+    _watched[id(value)] = value, scope
+    if kind in _hooked:
+        return
+    _hooked.add(kind)
+    original: Any = kind.__getattribute__
+
+    def getattribute(self: Any, name: str) -> Any:
+        calls = open_calls.get()
+        if id(self) not in _watched or not calls or (name.startswith("_") and name != "__dict__") or not _by_user():
+            return original(self, name)
+        calls[-1].copied |= name in _WHOLE_OBJECT
+        found = None
+        try:
+            found = original(self, name)
+            return found
+        finally:
+            if not callable(found) and name != "__dict__":
+                calls[-1].note_read(_watched[id(self)][1], name, found is not None)
+
+    kind.__getattribute__ = getattribute  # type: ignore[method-assign]
+
+
+class StateProbe:
+    """The state as one call receives it."""
+
+    def __init__(self, state: Any, call: Call) -> None:
+        self._original, self._call = state, call
+        fields = fields_of(state)
+        self.state = Watched(state, "state", call) if type(state) in (dict, Watched) else state
+        self._before = {key: _snapshot(value) for key, value in (fields or {}).items()}
+        if fields is not None:
+            call.state_keys = [str(key) for key, value in fields.items() if value is not None]
+            watch_object(state, "state")
+
+    def finish(self) -> None:
+        """Call once `call.returned` is known."""
+        after = fields_of(self.state) or {}
+        changed = [
+            key for key, value in after.items() if key not in self._before or not _same(self._before[key], value)
+        ]
+        self._call.lost += [str(key) for key in changed if key not in self._call.returned]
+        if self.state is not self._original:  # whoever shares the real dict must see the change, as they would have
+            dict.update(self._original, {key: after[key] for key in changed})
+
+
+def _snapshot(value: Any) -> Any:
+    """Containers are copied. Other objects, messages among them, are compared by identity."""
+    if isinstance(value, dict):
+        return {key: _snapshot(item) for key, item in dict.items(value)}
+    if isinstance(value, list):
+        return [_snapshot(item) for item in value]
+    if isinstance(value, set):
+        return copy.copy(value)
+    is_record = not type(value).__module__.startswith("langchain") and not isinstance(value, (str, int, float))
+    fields = fields_of(value) if is_record else None
+    return value if fields is None else _snapshot(fields)
+
+
+def _same(snapshot: Any, value: Any) -> bool:
+    try:
+        return bool(snapshot == _snapshot(value)) or snapshot is value
+    except Exception:  # an array, whose == is not a truth value
+        return True
+
+
+def note_result(call: Call, result: Any) -> Any:
+    """Note the keys that a node or tool returned. The result comes back free of our watchers."""
+    if isinstance(result, Watched):
+        result = fields_of(result)
+    for item in result if isinstance(result, (list, tuple)) else [result]:
+        is_command = isinstance(item, Command)
+        update = item.update if is_command else None if call.kind == "tool" else item
+        keys = [str(key) for key in fields_of(update) or ()]
+        call.returned += keys
+        if isinstance(update, dict) and not (is_command and item.graph):
+            call.dropped += keys
+    return result
+
+
+def watch_config(config: Any, call: Call) -> Any:
+    if not isinstance(config, dict) or not isinstance(config.get("configurable"), dict):
+        return config
+    return {**config, "configurable": Watched(config["configurable"], "config", call)}
+
+
+def note_context(call: Call, context: Any) -> None:
+    if context is not None:
+        call.context_type = "dict" if isinstance(context, dict) else type(context).__name__
+        watch_object(context, "context")

@@ -1,0 +1,153 @@
+"""The saver and store that a replay runs on. The saver really serializes, and keeps each row for the parent."""
+
+import base64
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from langgraph.checkpoint.base import WRITES_IDX_MAP, get_checkpoint_metadata
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.base import GetOp, PutOp, SearchOp
+from langgraph.store.memory import InMemoryStore
+
+from ..refusal import Refusal
+from .log import Log, open_calls
+
+START = "__start__"
+
+
+class ScratchSaver(InMemorySaver):
+    def __init__(self, log: Log, *, whole: bool) -> None:
+        """`whole` saves every channel at every step, as SQLite does, so that changes made in place last as they did."""
+        super().__init__()
+        self._log, self._whole = log, whole
+        self._thread: str | None = None
+        self._checkpoints: list[list[Any]] = []
+        self._writes: dict[tuple[Any, ...], list[Any]] = {}
+
+    @property
+    def steps(self) -> int:
+        return sum(not namespace for namespace, *_ in self._checkpoints)
+
+    def decode(self, blob: list[str]) -> Any:
+        try:
+            return self.serde.loads_typed((blob[0], base64.b64decode(blob[1])))
+        except Exception as error:
+            raise Refusal(
+                f"The agent's LangGraph cannot load a stored value ({type(error).__name__}). "
+                "Give --python an interpreter with the release that wrote the database, or a later one."
+            ) from None
+
+    def _encode(self, value: Any, parts: Iterable[tuple[str, Any]]) -> list[str]:
+        try:
+            kind, data = self.serde.dumps_typed(value)
+        except Exception as error:
+            self._log.stop(
+                "save", next((key for key, part in parts if not self._encodes(part)), "the state"), str(error)
+            )
+            raise
+        return [kind, base64.b64encode(data).decode()]
+
+    def _encodes(self, value: Any) -> bool:
+        try:
+            self.serde.dumps_typed(value)
+        except Exception:
+            return False
+        return True
+
+    def seed(self, job: dict[str, Any]) -> None:
+        """Store the start and the ancestors that it needs. The start's own writes are left out, so its tasks run again."""
+        self._thread = job["thread_id"]
+        self.delete_thread(job["thread_id"])
+        for row in job["seed"]:
+            values = {channel: self.decode(blob) for channel, blob in row["values"].items()}
+            checkpoint = {**row["header"], "channel_values": values}
+            if checkpoint["v"] < 4:
+                checkpoint["pending_sends"] = [self.decode(blob) for blob in row["sends"]]
+            if row is job["seed"][-1] and job["input"]:
+                self._supply(checkpoint, job["input"])
+            place = {"thread_id": self._thread, "checkpoint_ns": "", "checkpoint_id": row["parent_id"]}
+            saved = self.put({"configurable": place}, checkpoint, row["metadata"], checkpoint["channel_versions"])
+            for task in row["tasks"]:
+                writes = [(channel, self.decode(blob)) for channel, blob in task["writes"]]
+                self.put_writes(saved, writes, task["id"], task["path"])
+
+    def _supply(self, checkpoint: dict[str, Any], supplied: dict[str, Any]) -> None:
+        values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
+        if START in values:
+            sent = values[START]
+            sent = sent if isinstance(sent, dict) else {k: v for k, v in vars(sent).items() if v is not None}
+            # null takes a key out of the input.
+            values[START] = {k: v for k, v in {**sent, **supplied}.items() if v is not None or k not in supplied}
+            return
+        for key, value in supplied.items():  # no input was stored, so the values go into the state itself
+            values[key] = value
+            versions[key] = self.get_next_version(versions.get(key), None)
+            for send in values.get("__pregel_tasks") or ():  # 1.0 freezes a copy of the state into each tool call
+                if isinstance(send.arg, dict) and isinstance(send.arg.get("state"), dict):
+                    send.arg["state"][key] = value
+
+    def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
+        place = config["configurable"]
+        if place["thread_id"] == self._thread:
+            blob = self._encode(checkpoint, checkpoint["channel_values"].items())
+            described = json.dumps(get_checkpoint_metadata(config, metadata), default=repr).encode()
+            parent = place.get("checkpoint_id")
+            row = [
+                place.get("checkpoint_ns", ""),
+                checkpoint["id"],
+                parent,
+                *blob,
+                base64.b64encode(described).decode(),
+            ]
+            self._checkpoints.append(row)
+        kept = {name: v for name, v in checkpoint["channel_versions"].items() if name in checkpoint["channel_values"]}
+        return super().put(config, checkpoint, metadata, {**new_versions, **(kept if self._whole else {})})
+
+    def put_writes(self, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = "") -> None:
+        place = config["configurable"]
+        blobs = [self._encode(value, [(channel, value)]) for channel, value in writes]
+        for position, (channel, _) in enumerate(writes) if place["thread_id"] == self._thread else ():
+            idx = WRITES_IDX_MAP.get(channel, position)
+            key = (place.get("checkpoint_ns", ""), place["checkpoint_id"], task_id, idx)
+            if idx < 0 or key not in self._writes:
+                self._writes[key] = [*key[:3], task_path, idx, channel, *blobs[position]]
+        super().put_writes(config, writes, task_id, task_path)
+
+    def rows(self) -> dict[str, list[list[Any]]]:
+        return {"checkpoints": self._checkpoints, "writes": list(self._writes.values())}
+
+
+class ScratchStore(InMemoryStore):
+    """Starts empty, because a store is not checkpointed, and notes each look-up that found nothing."""
+
+    def __init__(self, log: Log) -> None:
+        super().__init__()
+        self._log = log
+        self._misses: dict[tuple[str, ...], dict[str, Any]] = {}
+        self._filled: set[tuple[str, ...]] = set()
+
+    def batch(self, ops: Iterable[Any]) -> list[Any]:
+        operations = list(ops)
+        return self._note(operations, super().batch(operations))
+
+    async def abatch(self, ops: Iterable[Any]) -> list[Any]:
+        operations = list(ops)
+        return self._note(operations, await super().abatch(operations))
+
+    def _note(self, operations: list[Any], results: list[Any]) -> list[Any]:
+        calls = open_calls.get()
+        for operation, result in zip(operations, results, strict=True):
+            if isinstance(operation, PutOp):
+                self._filled.add(operation.namespace)
+            elif isinstance(operation, (GetOp, SearchOp)) and not result and calls:
+                self._log.missed_store.add(calls[-1])
+                miss = {"kind": "store", "turn": self._log.turn, "subject": calls[-1].name}
+                self._misses.setdefault(tuple(operation[0]), miss)
+        return results
+
+    def misses(self) -> list[dict[str, Any]]:
+        """A namespace that the run goes on to fill is its own, and was empty for a new thread too."""
+        return [
+            miss for prefix, miss in self._misses.items() if not any(n[: len(prefix)] == prefix for n in self._filled)
+        ]

@@ -1,0 +1,79 @@
+"""Every check, and the two steps that run them: observe each thread, then judge all threads together."""
+
+from collections.abc import Collection
+
+from msgspec.structs import replace
+
+from forensics.agent.facts import GraphFacts
+from forensics.checks import (
+    contract_breach,
+    duplicated_items,
+    key_lost,
+    loop,
+    missing_key,
+    node_error,
+    orphan_tool_call,
+    oversized_value,
+    overwritten_list,
+    parallel_write,
+    schema_drift,
+    secret,
+    stuck_interrupt,
+    thread_churn,
+    unbounded_growth,
+    unserializable,
+)
+from forensics.checks.check import Check, Scene
+from forensics.checks.evidence import Evidence
+from forensics.checks.failures import find_failures
+from forensics.checks.finding import Occurrence
+from forensics.checks.graph_view import GraphView
+from forensics.checks.profile import Profile, profile_of
+from forensics.contract import Contract
+from forensics.model import History
+from forensics.redact import Masker
+from forensics.settings import Settings
+
+# The first check that explains an error keeps it, so causes come before their symptoms.
+_MODULES = (
+    schema_drift,
+    key_lost,
+    missing_key,
+    parallel_write,
+    duplicated_items,
+    overwritten_list,
+    loop,
+    stuck_interrupt,
+    orphan_tool_call,
+    thread_churn,
+    unbounded_growth,
+    oversized_value,
+    secret,
+    contract_breach,
+    unserializable,
+    node_error,
+)
+CHECKS: dict[str, Check] = {module.CHECK.name: module.CHECK for module in _MODULES}
+
+
+def observe(history: History, settings: Settings, budgeted: Collection[str] = ()) -> Profile:
+    """`budgeted` are the keys whose tokens must be counted."""
+    masker = Masker.for_history(history)
+    scene = Scene(history, settings, masker, find_failures(history, masker))
+    observed = tuple(found for check in CHECKS.values() for found in check.observe(scene))
+    return replace(profile_of(history, settings, budgeted), failures=tuple(scene.failures), observed=observed)
+
+
+def judge(
+    profiles: list[Profile], settings: Settings, facts: GraphFacts | None = None, contract: Contract | None = None
+) -> Evidence:
+    """The result's `found` has the occurrences of each thread, and under None those seen only in code."""
+    evidence = Evidence(profiles, settings, facts and GraphView(facts), contract)
+    observed: dict[str, list[Occurrence]] = {name: [] for name in CHECKS}
+    for profile in profiles:
+        for found in profile.observed:
+            observed[found.check].append(found)
+    for name, check in CHECKS.items():
+        for found in list(check.judge(evidence, observed[name])):
+            evidence.record(found)
+    return evidence

@@ -1,0 +1,93 @@
+"""The shape of a check."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from forensics.checks.evidence import Evidence
+from forensics.checks.failures import Failure
+from forensics.checks.finding import Occurrence, Place, Severity
+from forensics.checks.trial import Outcome, Trial, unknown
+from forensics.model import Checkpoint, History, Task
+from forensics.redact import Masker
+from forensics.settings import Settings
+from forensics.values import Message, as_message
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One thread, unmasked, as a check observes it."""
+
+    history: History
+    settings: Settings
+    masker: Masker
+    failures: list[Failure]
+
+    def occurrence(self, check: str, severity: Severity, at: Checkpoint, summary: str, **more: Any) -> Occurrence:
+        summary = self.masker.text(summary)
+        return Occurrence(
+            check=check,
+            severity=severity,
+            summary=summary,
+            thread_id=self.history.thread_id,
+            place=Place.of(at),
+            **more,
+        )
+
+
+def _nothing(scene: Scene) -> Iterable[Occurrence]:
+    return ()
+
+
+def _as_observed(evidence: Evidence, observed: list[Occurrence]) -> Iterable[Occurrence]:
+    return observed
+
+
+def _callers_to_fix(trial: Trial) -> Outcome:
+    return unknown(f"a replay sends what the caller sent, so it cannot show a fix for `{trial.fault.check}`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """The explanation here is the only one: the command, the dashboard and the manual all show it."""
+
+    name: str
+    detects: str
+    hurts: str
+    fix: str
+    example: str
+    observe: Callable[[Scene], Iterable[Occurrence]] = _nothing  # one thread; its results are indexed
+    judge: Callable[[Evidence, list[Occurrence]], Iterable[Occurrence]] = _as_observed  # all threads, and the graph
+    gone: Callable[[Trial], Outcome] = _callers_to_fix
+
+
+def author(checkpoint: Checkpoint, key: str) -> str | None:
+    """The tool, or else the node, that wrote a key into this checkpoint."""
+    return next((tool_or_node(task) for task in checkpoint.writers if any(w.key == key for w in task.writes)), None)
+
+
+def tool_or_node(task: Task) -> str:
+    results = [
+        item.get("name")
+        for write in task.writes
+        for item in (write.value if isinstance(write.value, list) else [write.value])[-3:]
+        if isinstance(item, Message) and item["type"] == "tool"
+    ]
+    is_tool_node = task.kind == "send" or "tool" in task.name.lower()
+    if is_tool_node and isinstance(task.payload, list) and len(task.payload) == 1:
+        results = [task.payload[0].get("name")] if isinstance(task.payload[0], dict) else results
+    return (
+        results[0] if is_tool_node and len(set(map(str, results))) == 1 and isinstance(results[0], str) else task.name
+    )
+
+
+def same_item(first: Any, second: Any) -> bool:
+    """Equal apart from message ids, which a message gets anew each time that it is sent."""
+    if first is second:
+        return True
+    if isinstance(first, Message) or isinstance(second, Message):
+        a, b = as_message(first), as_message(second)
+        if a is None or b is None or a["type"] != b["type"] or a["content"] != b["content"]:
+            return False
+        return bool(a["content"]) or a.get("tool_calls") == b.get("tool_calls")
+    return bool(first == second)

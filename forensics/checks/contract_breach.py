@@ -1,0 +1,101 @@
+"""A key of the wrong type, or over its budget."""
+
+from collections.abc import Iterator
+
+from forensics.checks.check import Check
+from forensics.checks.evidence import Evidence, Peers
+from forensics.checks.finding import Occurrence, Severity
+from forensics.checks.profile import Profile
+from forensics.checks.trial import Outcome, Trial, gone, present, unknown
+from forensics.checks.wording import size
+from forensics.contract import Contract, KeyRule
+from forensics.tokens import is_exact
+
+NAME = "contract"
+
+
+def binds(contract: Contract, peers: Peers) -> bool:
+    return not contract.nodes or not peers.nodes.isdisjoint(contract.nodes)
+
+
+def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    for peers in evidence.groups:
+        stated = evidence.contract.keys if evidence.contract and binds(evidence.contract, peers) else {}
+        declared = peers.graph.root.keys if peers.graph else {}
+        # A reducer may take one type and keep another, and LangGraph enforces no annotation, so those are notes.
+        hinted = {
+            name: KeyRule(type=key.json_types)
+            for name, key in declared.items()
+            if key.json_types and key.channel == "plain" and not key.builtin and name not in stated
+        }
+        for profile in peers.threads if stated or hinted else ():
+            for key, rule in stated.items():
+                yield from _breaches(profile, key, rule, "error", "the contract")
+            for key, rule in hinted.items():
+                yield from _breaches(profile, key, rule, "warning", "the state schema")
+
+
+def _breaches(profile: Profile, key: str, rule: KeyRule, severity: Severity, source: str) -> Iterator[Occurrence]:
+    use = profile.keys.get(key)
+    if use is None:
+        return
+    writer = use.writers[-1] if use.writers else None
+    for kind, place in use.kinds.items():
+        if not rule.allows(kind):
+            wanted = " or ".join(name for name in rule.type if name != "null")
+            loose = source != "the contract" and not (
+                {kind, *rule.type} >= {"string"} and {kind, *rule.type} & {"integer", "number", "boolean"}
+            )
+            yield Occurrence(
+                check=NAME,
+                severity="note" if loose else severity,
+                key=key,
+                cause="type",
+                thread_id=profile.thread_id,
+                place=place,
+                writer=writer,
+                summary=f"`{key}` held a value of type {kind}, and {source} says {wanted}.",
+                fix=f"Convert `{key}` where it is set, or correct {source}.",
+            )
+    over = []
+    if rule.max_tokens is not None and (use.peak_tokens or 0) > rule.max_tokens:
+        about = "" if is_exact() else "an estimated "
+        over.append(f"{about}{use.peak_tokens:,} tokens, over its budget of {rule.max_tokens:,}")
+    if rule.max_bytes is not None and use.peak_bytes > rule.max_bytes:
+        over.append(f"{size(use.peak_bytes)}, over its budget of {rule.max_bytes:,} bytes")
+    if over:
+        yield Occurrence(
+            check=NAME,
+            severity=severity,
+            key=key,
+            cause="budget",
+            thread_id=profile.thread_id,
+            place=use.peak,
+            writer=writer,
+            from_turn=1,
+            summary=f"`{key}` reached {' and '.join(over)}.",
+            fix=f"Cap or trim `{key}`, or raise its budget.",
+        )
+
+
+def is_gone(trial: Trial) -> Outcome:
+    run, key = trial.run, str(trial.fault.key)
+    if again := run.shows(NAME, key):
+        return present(again.summary.rstrip("."))
+    if not any(key in checkpoint.values and checkpoint.turn >= (trial.turn or 0) for checkpoint in run.new):
+        return unknown(f"`{key}` was not in the state at the turn in question", expectable=True)
+    if not run.ran_to_the_end:
+        return unknown("the run did not get as far as the recording")
+    return gone(f"`{key}` stayed within the contract")
+
+
+CHECK = Check(
+    name=NAME,
+    detects="A key held a value of another type than the contract or the state schema gives it, or passed its budget "
+    "of tokens or bytes. A required key that is absent is reported as `missing-key`.",
+    hurts="LangGraph does not check a TypedDict, so a wrong type travels until something trips on it.",
+    fix="Convert or cap the value where it is set.",
+    example='[keys.search_results]\ntype = "list"\nmax_tokens = 4000',
+    judge=judge,
+    gone=is_gone,
+)

@@ -1,0 +1,150 @@
+"""A reducer added items that the list already had."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from forensics.checks.check import Check, Scene, same_item, tool_or_node
+from forensics.checks.finding import Occurrence
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.wording import actor, count
+from forensics.model import START, Checkpoint, History, Task
+from forensics.values import Message, as_message, content_key
+
+NAME = "duplicated-items"
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    reported = set()
+    for checkpoint in scene.history.current:
+        for task in checkpoint.writers:
+            for write in task.writes:
+                if write.key in reported or not isinstance(write.value, list) or not write.value:
+                    continue
+                if found := _duplication(scene, checkpoint, task, write.key, write.value):
+                    reported.add(write.key)
+                    yield found
+
+
+def _duplication(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, written: list[Any]) -> Occurrence | None:
+    assert checkpoint.parent
+    old, new = checkpoint.parent.values.get(key) or [], checkpoint.values.get(key)
+    if not isinstance(old, list) or not isinstance(new, list) or len(new) <= len(old):
+        return None
+    total = sum(
+        len(w.value) if isinstance(w.value, list) else 1 for t in checkpoint.writers for w in t.writes if w.key == key
+    )
+    echoed = _echoed(old, written) if len(new) >= len(old) + total else 0
+    writer = tool_or_node(task)
+    growth = f"`{key}` went from {len(old):,} to {count(len(new), 'item')}"
+    if echoed and _is_no_coincidence(scene.history, checkpoint, task, key, echoed):
+        repeated = f"{count(echoed, 'item')} that `{key}` already held"
+        if task.name == START:
+            cause, summary = "resent", f"The caller sent {repeated}, and the reducer added them again: {growth}."
+            fix = "Send only what is new: the checkpointer already holds the rest."
+        elif _is_subgraph(scene.history, checkpoint, task):
+            cause = "subgraph"
+            summary = f"The subgraph `{task.name}` handed back {repeated}, and the reducer added them again: {growth}."
+            fix = f"Keep `{key}` out of the subgraph's input schema, or wrap it in a node that returns only new items."
+        else:
+            cause, summary = "echo", f"{actor(writer)} returned {repeated}, and the reducer added them again: {growth}."
+            fix = f"Return only the new items from {actor(writer)}; the reducer does the appending."
+    elif (
+        len(new) > len(old) + total
+        and _twice(new[len(old) :], written)
+        and checkpoint.step == (checkpoint.parent.step or 0) + 1
+    ):
+        cause = "in-place"
+        summary = f"The {count(len(written), 'item')} that {actor(writer)} wrote went in twice: {growth}."
+        fix = f"Do not change `{key}` in place, in the node or in its reducer; build a new list."
+    else:
+        return None
+    return scene.occurrence(
+        NAME, "error", checkpoint, summary, key=key, cause=cause, node=writer, writer=writer, fix=fix
+    )
+
+
+def _echoed(old: list[Any], written: list[Any]) -> int:
+    """How many leading items of the write repeat the list."""
+    if not old or not same_item(old[0], written[0]):
+        return 0
+    # A caller that resends a conversation often leaves out the tool traffic.
+    rest = iter(old)
+    echoed = next((n for n, item in enumerate(written) if not any(same_item(item, o) for o in rest)), len(written))
+    if echoed == len(old):
+        return echoed
+    kinds = {message["type"] for item in written[:echoed] if (message := as_message(item))}
+    return echoed if isinstance(old[0], Message) and kinds & {"ai", "system"} else 0
+
+
+def _is_no_coincidence(history: History, checkpoint: Checkpoint, task: Task, key: str, echoed: int) -> bool:
+    """People do order the same drink twice, and nodes do log the same line again."""
+    assert checkpoint.parent
+    old = checkpoint.parent.values[key]
+    written = next(write.value for write in task.writes if write.key == key)
+    first = as_message(written[0]) if isinstance(old[0], Message) else None
+    if _is_subgraph(history, checkpoint, task) or (first and (first["type"] == "system" or echoed > 1)):
+        return True
+    if first:
+        return first["id"] == old[0]["id"] and task.name != START
+    earlier = [t.name for c in checkpoint.parent.lineage() for t in c.writers if any(w.key == key for w in t.writes)]
+    if len(written) == echoed:  # nothing new in it: an echo only if someone else wrote those items
+        return task.name not in (START, *earlier) and (echoed > 1 or isinstance(old[0], dict) or len(task.writes) > 2)
+    varied = len({content_key(item) for item in written}) > 1
+    if echoed > 1 or task.name not in earlier:
+        return varied
+    # One item in common could be chance, unless the node does it again.
+    later = (c for c in history.current if c.id > checkpoint.id and c.parent and c.namespace == checkpoint.namespace)
+    return varied and task.name != START and (isinstance(old[0], dict) or any(_echoes(c, key) for c in later))
+
+
+def _echoes(checkpoint: Checkpoint, key: str) -> bool:
+    old = checkpoint.parent and checkpoint.parent.values.get(key)
+    lists = [w.value for t in checkpoint.writers for w in t.writes if w.key == key and isinstance(w.value, list)]
+    return isinstance(old, list) and any(written and _echoed(old, written) > 1 for written in lists)
+
+
+def _is_subgraph(history: History, checkpoint: Checkpoint, task: Task) -> bool:
+    return any(c.outer is checkpoint.parent and c.graph_path.rpartition("|")[2] == task.name for c in history.current)
+
+
+def _twice(added: list[Any], written: list[Any]) -> bool:
+    return len(added) == 2 * len(written) and all(map(same_item, added, written * 2))
+
+
+def is_gone(trial: Trial) -> Outcome:
+    fault, run, bad = trial.fault, trial.run, trial.first_bad
+    assert bad and bad.parent and fault.key
+    if again := run.shows(NAME, fault.key):
+        return present(again.summary.rstrip("."))
+    after = trial.after(fault.writer, bad.turn)
+    if not after:
+        return never_ran(fault.writer)
+    # The list should hold what it held before, and what was really new, each once.
+    old, recorded = bad.parent.values.get(fault.key) or [], bad.values[fault.key]
+    new = Counter(map(content_key, recorded)) - Counter(map(content_key, old))
+    written = [w.value for t in bad.writers for w in t.writes if w.key == fault.key and isinstance(w.value, list)]
+    repeats = [
+        item for items in written for item in items[: _echoed(old, items) or len(items) * (fault.cause == "in-place")]
+    ]
+    wanted = Counter(map(content_key, old)) + (new - Counter(map(content_key, repeats)))
+    if len(recorded) > len(old) + sum(map(len, written)) and fault.cause != "in-place":
+        wanted = Counter(map(content_key, written[0]))  # it appended in place, and then returned the whole list
+    lists = [c.values.get(fault.key) for c in run.new if c.id >= after[0].id and c.turn == bad.turn]
+    for items in (Counter(map(content_key, value)) for value in lists if isinstance(value, list)):
+        alike = items.total() == wanted.total() and len(items) == len(wanted)  # the same but for times or ids
+        if (items >= wanted and all(items[item] == n for item, n in wanted.items())) or alike:
+            return gone(f"`{fault.key}` holds each of its {count(wanted.total(), 'item')} once")
+    return present(f"`{fault.key}` no longer repeats itself, but it lacks items that it should hold", hidden=True)
+
+
+CHECK = Check(
+    name=NAME,
+    detects="A write to a list with a reducer began with the items that the list already held, or one write was "
+    "applied twice.",
+    hurts="Nothing fails. Totals are counted twice, and a conversation doubles in size and cost with every turn.",
+    fix="Return only the new items. Keep such a key out of a subgraph's input, since a subgraph returns its whole state.",
+    example='def add_fee(state):\n    return {"charges": [fee]}  # not state["charges"] + [fee]',
+    observe=observe,
+    gone=is_gone,
+)

@@ -1,0 +1,180 @@
+"""The errors that stand in a thread, each read for what it says about state. LangGraph stores only their repr."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from forensics.checks.finding import Place
+from forensics.model import START, Checkpoint, History, Task
+from forensics.redact import Masker
+from forensics.values import Message, is_conversation, leaves, message_text, shorten, tool_calls
+
+Symptom = Literal["key", "guard", "attribute", "field", "none", "runtime", "outside", "other"]
+
+_INJECTED = "runtime|tool_runtime|state|tool_call_id|config|store"
+_GUARD = re.compile(r"missing_runtime_state: ([\w.-]+(?:, [\w.-]+)*)")
+_KEY = re.compile(r"""KeyError(?:\(|: )\\?['"]([^'"\\\s]+)\\?['"]""")
+_ATTRIBUTE = re.compile(r"'(\w+)\\?' object has no attribute \\?'(\w+)")
+_FIELD = re.compile(r"validation errors? for .*?(?:\n|\\n)(\w+)(?:\n|\\n)\s+Field required", re.DOTALL)
+_ARGUMENT = re.compile(r"(\w+)\(\) missing \d+ required (?:positional|keyword-only) arguments?: \\?'(\w+)")
+_HIDDEN = re.compile(rf"missing_runtime: |\b(?:{_INJECTED})(?::|\n|\\n)\s+Field required|with error:\s+Please fix")
+_OUTSIDE = re.compile(r"Timeout|Connect|RateLimit|Overloaded|Unavailable|InternalServer|Cancelled|Authentication")
+_TOOL_ERROR = re.compile(r"(?:Error|Tool error|Exception)\b|missing_runtime")
+_RUNTIME_PARTS = ("state", "context", "tool_call_id", "store", "config", "stream_writer")
+_BUILT_IN = ("str", "list", "dict", "int", "float", "tuple", "set", "bool", "bytes")
+
+
+class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    place: Place
+    order: int  # the checkpoint's position among the thread's current ones
+    path: str  # of the graph or subgraph
+    node: str
+    error: str  # masked
+    symptom: Symptom
+    wanted: tuple[str, ...] = ()  # the keys or attribute that the error names
+    tools: tuple[str, ...] = ()  # the tools that the node was asked to run
+    tool: str | None = None  # the one that failed, where that is certain
+    call_ids: tuple[str, ...] = ()
+    swallowed: bool = False  # it became an error message for the model, and the run went on
+    is_data: bool = False  # what it names is a value or a nested key in this state, so not a state key
+    present: tuple[str, ...] = ()  # the keys that held a value
+    none: tuple[str, ...] = ()  # the keys that held None
+    outer: tuple[str, ...] = ()  # the keys of the enclosing graph
+    payload: tuple[str, ...] | None = None  # the keys of the Send that started the node
+
+    @property
+    def actor(self) -> str:
+        return self.tool or self.node
+
+    @property
+    def brief(self) -> str:
+        return shorten(self.error.replace("`", "'"), 160)
+
+    def mentions(self, key: str) -> bool:
+        return key in self.wanted or re.search(rf"(?<!\w){re.escape(key)}(?!\w)", self.error) is not None
+
+
+def find_failures(history: History, masker: Masker) -> list[Failure]:
+    failures = []
+    # A subgraph's error or message is stored again on the task that ran it. The innermost says most.
+    inner = {(c.outer, task.error) for c in history.current if c.outer for task in c.tasks if task.error}
+    seen: set[Any] = set()
+    for order, checkpoint in sorted(enumerate(history.current), key=lambda pair: -len(pair[1].namespace)):
+        for task in checkpoint.tasks:
+            if task.failed and (checkpoint, task.error) not in inner and not _is_bystander(task, checkpoint):
+                if not _retried_from_outside(checkpoint):
+                    failures.append(_failure(checkpoint, order, task, str(task.error), None, masker))
+            for message in _error_messages(task):
+                if (identity := (message.get("tool_call_id"), message_text(message))) not in seen:
+                    seen.add(identity)
+                    failures.append(_failure(checkpoint, order, task, identity[1], message, masker))
+    return sorted(failures, key=lambda failure: failure.order)
+
+
+def _is_bystander(task: Task, checkpoint: Checkpoint) -> bool:
+    """A handoff travels as an exception, and a sibling's failure cancels the tasks still running."""
+    error = task.error or ""
+    cancelled = error.startswith("CancelledError") and any(t.failed and t.error != error for t in checkpoint.tasks)
+    return cancelled or error.startswith(("ParentCommand(", "GraphInterrupt("))
+
+
+def _retried_from_outside(checkpoint: Checkpoint) -> bool:
+    outer = checkpoint.outer
+    if outer is None:
+        return False
+    return any(task.recovered and task.id in checkpoint.namespace for task in outer.tasks) or _retried_from_outside(
+        outer
+    )
+
+
+def _error_messages(task: Task) -> Iterator[Message]:
+    for write in task.writes if task.name != START else ():
+        items = write.value if isinstance(write.value, list) else [write.value]
+        for item in reversed(items):
+            if type(item) is Message and item["type"] == "tool":
+                if item.get("status") == "error" or _TOOL_ERROR.match(message_text(item)):
+                    yield item
+
+
+def _failure(
+    checkpoint: Checkpoint, order: int, task: Task, error: str, message: Message | None, masker: Masker
+) -> Failure:
+    calls = pending_calls(checkpoint, task)
+    if message is not None:
+        calls = [call for call in calls if call.get("id") == message.get("tool_call_id")]
+        calls = calls or [{"name": message.get("name"), "id": message.get("tool_call_id")}]
+    tools = tuple(dict.fromkeys(call["name"] for call in calls if isinstance(call.get("name"), str)))
+    runs_tools = message is not None or task.kind == "send" or "tool" in task.name.lower()
+    named = [tool for tool in tools if f"{tool}(" in error]
+    tool = named[0] if named else tools[0] if len(tools) == 1 and runs_tools else None
+    error = masker.text(error)[:2000]
+    symptom, wanted = read_error(error, in_tool=bool(tools) and (runs_tools or bool(named)))
+    sent = task.payload if task.kind == "send" and isinstance(task.payload, dict) and not calls else None
+    values = checkpoint.values
+    return Failure(
+        place=Place.of(checkpoint),
+        order=order,
+        path=checkpoint.graph_path,
+        node=task.name,
+        error=error,
+        symptom=symptom,
+        wanted=wanted,
+        tools=tools,
+        tool=tool,
+        call_ids=tuple(str(call.get("id")) for call in calls),
+        swallowed=message is not None,
+        is_data=symptom == "key" and _is_data(wanted[0], values, calls, sent),
+        present=tuple(key for key, value in values.items() if value is not None),
+        none=tuple(key for key, value in values.items() if value is None),
+        outer=tuple(checkpoint.outer.values) if checkpoint.outer else (),
+        payload=None if sent is None else tuple(map(str, sent)),
+    )
+
+
+def read_error(error: str, *, in_tool: bool) -> tuple[Symptom, tuple[str, ...]]:
+    if found := _GUARD.search(error):
+        return "guard", tuple(found[1].split(", "))
+    if found := _KEY.search(error):
+        return "key", (found[1],)
+    if in_tool and (_HIDDEN.search(error) or _ARGUMENT.search(error)):
+        argument = _ARGUMENT.search(error)
+        if argument is None or re.fullmatch(_INJECTED, argument[2]):
+            return "runtime", ()
+    if found := _ATTRIBUTE.search(error):
+        if found[1] == "NoneType":
+            return ("runtime", ()) if in_tool and found[2] in _RUNTIME_PARTS else ("none", (found[2],))
+        if found[1] not in _BUILT_IN:
+            return "attribute", (found[2],)
+    if "NoneType" in error:
+        return "none", ()
+    if found := _FIELD.search(error):
+        return "field", (found[1],)
+    return ("outside" if _OUTSIDE.search(error.partition("(")[0][:80]) else "other"), ()
+
+
+def pending_calls(checkpoint: Checkpoint, task: Task) -> list[dict[str, Any]]:
+    """The tool calls that a task was started to answer."""
+    payload = task.payload
+    if isinstance(payload, dict) and isinstance(payload.get("tool_call"), dict):
+        payload = payload["tool_call"]
+    sent = [call for call in (payload if isinstance(payload, list) else [payload]) if _is_call(call)]
+    if sent or task.kind == "send" or "." in task.name:  # middleware hooks are named Class.hook
+        return sent
+    for value in checkpoint.values.values():
+        if is_conversation(value) and value[-1]["type"] == "ai":
+            return tool_calls(value[-1])
+    return []
+
+
+def _is_call(item: Any) -> bool:
+    return isinstance(item, dict) and {"name", "args", "id"} <= item.keys()
+
+
+def _is_data(key: str, values: dict[str, Any], calls: list[dict[str, Any]], sent: Any) -> bool:
+    """`PRICES[sku]` raises the same error as `state["sku"]`, but then the error names something in the data."""
+    if not re.fullmatch(r"[a-z_][A-Za-z0-9_]*", key):
+        return True
+    parts = [[call.get("args") for call in calls], sent, *(v for v in values.values() if not is_conversation(v))]
+    return any(isinstance(leaf, str) and leaf.lower() == key.lower() for _, leaf in leaves(parts))

@@ -1,0 +1,177 @@
+"""A value that was there, and was wiped."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from forensics.checks.check import Check, Scene, author
+from forensics.checks.evidence import Evidence
+from forensics.checks.failures import Failure
+from forensics.checks.finding import Occurrence
+from forensics.checks.graph_view import READS
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.wording import actor, names
+from forensics.model import START, Checkpoint
+from forensics.values import Unreadable, compact, is_conversation, is_empty
+
+NAME = "key-lost"
+_MOST_PARTS = 20
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    for checkpoint in scene.history.current:
+        parent = checkpoint.parent
+        if parent is None or checkpoint.source == "input":
+            continue
+        for key, new in checkpoint.values.items():
+            old = parent.values.get(key)
+            if new is not old and not is_empty(old) and key not in scene.history.delta_keys:
+                if found := _loss(scene, checkpoint, key, old, new):
+                    yield found
+
+
+def _lost_parts(old: Any, new: Any, depth: int = 0) -> list[str]:
+    if not (isinstance(old, dict) and isinstance(new, dict)) or isinstance(new, Unreadable) or depth > 2:
+        return []
+    lost = [str(name) for name, value in old.items() if value is not None and new.get(name) is None]
+    changed = (name for name, value in old.items() if isinstance(value, dict) and new.get(name) is not value)
+    return lost + [f"{name}.{part}" for name in changed for part in _lost_parts(old[name], new.get(name), depth + 1)]
+
+
+def _loss(scene: Scene, checkpoint: Checkpoint, key: str, old: Any, new: Any) -> Occurrence | None:
+    if isinstance(new, list | str) and new:
+        return None
+    parts = [scene.masker.text(part) for part in _lost_parts(old, new)[:_MOST_PARTS]]
+    writer = author(checkpoint, key)
+    who = actor(writer, capital=True)
+    if new is None:
+        cause, summary = "none", f"{who} overwrote `{key}` with None"
+        fix = "Return only the keys that change; for a Pydantic model, use `model_dump(exclude_unset=True)`."
+    elif is_empty(new):
+        cause, summary, fix = "emptied", f"{who} emptied `{key}`", f"Leave `{key}` out of the update unless it changes."
+    elif parts:
+        cause, summary = "partial", f"{who} replaced `{key}` with a value that lacks {names(parts)}"
+        fix = f"Give `{key}` a reducer that merges, or return the whole value with the change applied."
+    else:
+        return None
+    if writer == START:
+        fix = f"Leave `{key}` out of later inputs: whatever the caller sends replaces the stored value."
+    return scene.occurrence(
+        NAME,
+        "note",
+        checkpoint,
+        summary,
+        key=key,
+        cause=cause,
+        node=writer,
+        writer=writer,
+        fix=fix,
+        related=tuple(parts),
+    )
+
+
+def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    by_thread: dict[str | None, list[Occurrence]] = {}
+    for found in observed:
+        by_thread.setdefault(found.thread_id, []).append(found)
+    for losses in by_thread.values():
+        blamed: dict[int, Occurrence | None] = {}  # None for a loss that another one's summary covers
+        for index, failure in evidence.unexplained(evidence.thread_of(losses[0])):
+            suspects, certain = _suspects(evidence, losses, failure)
+            if not suspects:
+                continue
+            first, *others = suspects
+            if earlier := blamed.get(id(first)):
+                blamed[id(first)] = replace(earlier, explains=(*earlier.explains, *[index] * certain))
+                continue
+            blamed = dict.fromkeys(map(id, others)) | blamed
+            also = f" (and {names(str(other.key) for other in others)})" if others else ""
+            blamed[id(first)] = replace(
+                first,
+                severity="error" if certain else "warning",
+                summary=f"{first.summary}{also}; `{failure.actor}` then failed with {failure.brief}.",
+                explains=(index,) if certain else (),
+                related=(*first.related, *(str(other.key) for other in others)),
+                reader=failure.actor,
+                failed=failure.place,
+            )
+        yield from filter(None, blamed.values())
+        # Emptying a list or a string is how code resets it, and is not worth a note.
+        harmless = (loss for loss in losses if id(loss) not in blamed and loss.cause != "emptied")
+        yield from (replace(loss, summary=f"{loss.summary}. Nothing failed because of it.") for loss in harmless)
+
+
+def _suspects(evidence: Evidence, losses: list[Occurrence], failure: Failure) -> tuple[list[Occurrence], bool]:
+    """The losses that could have caused a failure, and whether the error itself points to them."""
+    latest = {
+        loss.key: loss
+        for loss in losses
+        if loss.place
+        and loss.place.checkpoint_id <= failure.place.checkpoint_id
+        and (loss.cause != "none" or loss.key in failure.none)
+    }
+    standing = list(latest.values())
+    named = [
+        loss
+        for loss in standing
+        if failure.mentions(str(loss.key)) or any(part.rpartition(".")[2] in failure.wanted for part in loss.related)
+    ]
+    if named or failure.symptom not in ("none", "other"):
+        return named, True
+    graph = evidence.peers(evidence.thread_of(losses[0])).graph
+    code = graph.code_at(failure.path, failure.node, failure.tools) if graph else []
+    reads = {access.key for one in code for access in one.accesses if access.mode in READS}
+    if code and (reads & latest.keys() or not any(one.unknown for one in code)):
+        standing = [loss for loss in standing if loss.key in reads]
+    if "None" in failure.error:
+        return [loss for loss in standing if loss.cause != "emptied"], True
+    if failure.swallowed:
+        return [], False
+    recent = [loss for loss in standing if loss.place and loss.place.turn == failure.place.turn]
+    return recent, failure.error.startswith(("IndexError", "ZeroDivisionError"))
+
+
+def is_gone(trial: Trial) -> Outcome:
+    fault, run, bad = trial.fault, trial.run, trial.first_bad
+    assert bad and bad.parent and fault.key
+    keys = {fault.key, *(key for key in fault.related if key in bad.values and fault.cause != "partial")}
+    if trial.baseline and fault.reader:  # the old code shows which of them the failing node wanted
+        wanted = {read.key for call in trial.baseline.calls_of(fault.reader) for read in call.read(keys, found=False)}
+        keys = wanted or keys
+    readers = run.calls_of(fault.reader, trial.turn) if fault.reader else []
+    if failed := next((call for call in readers if call.error and not call.cut_short), None):
+        return present(f"`{failed.name}` raised {failed.error}")
+    tasks = {call.task_id for call in readers}
+    states = [checkpoint for checkpoint, task in run.tasks() if task.id in tasks][-1:]
+    states = states if fault.reader else trial.after(fault.writer, bad.turn)[-1:]
+    if not states:
+        return never_ran(fault.reader or fault.writer)
+    for key in sorted(keys):
+        old, now = bad.parent.values.get(key), states[0].values.get(key)
+        wiped = set(_lost_parts(old, now)) & set(fault.related) if fault.cause == "partial" else set()
+        if is_empty(now) or wiped:
+            return present(f"{names(sorted(wiped) or [key])} is still wiped by {actor(fault.writer)}", hidden=True)
+        # A default in its place is no rescue.
+        kept = [(old.get(p), now.get(p)) for p in fault.related if isinstance(old, dict) and isinstance(now, dict)]
+        for before, after in kept if fault.cause == "partial" else [(old, now)]:
+            if compact(before) != compact(after) and not (is_conversation(before) or key in trial.expected):
+                if (
+                    not (isinstance(before, list | dict) and len(after or ()) > len(before))
+                    and key not in trial.supplied
+                ):
+                    return present(f"`{key}` has a value again, but not the one that was lost", hidden=True)
+    return gone(f"{names(sorted(keys))} kept its value" + (f" and reached `{fault.reader}`" if fault.reader else ""))
+
+
+CHECK = Check(
+    name=NAME,
+    detects="A value was overwritten by None, or a dict was replaced by one that lacks some of its keys. It is a note "
+    "unless something then failed. Ephemeral and delta channels are exempt.",
+    hurts="The error comes steps later, in another node, and rarely names the key.",
+    fix="Return only the keys that change, and give a dict that is updated in parts a reducer that merges.",
+    example='def escalate(state: Ticket):\n    return {"priority": "urgent"}  # not Ticket(priority="urgent").model_dump()',
+    observe=observe,
+    judge=judge,
+    gone=is_gone,
+)

@@ -1,0 +1,48 @@
+"""Code or contract needed a key that was not there."""
+
+from collections.abc import Iterator
+
+from forensics.checks.check import Check
+from forensics.checks.evidence import Evidence
+from forensics.checks.finding import Occurrence
+from forensics.checks.missing_key import in_code, silent
+from forensics.checks.missing_key.causes import NAME
+from forensics.checks.missing_key.failed import diagnose
+from forensics.checks.missing_key.fixed import is_gone
+
+
+def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    faults = list(in_code.faults(evidence.graph)) if evidence.graph else []
+    shown: set[tuple[str | None, str | None]] = set()
+    for peers in evidence.groups:
+        expectations = silent.Expectations(peers, evidence.contract)
+        for profile in peers.threads:
+            found = [
+                occurrence
+                for index, failure in evidence.unexplained(profile)
+                for occurrence in diagnose(index, failure, profile, peers, faults)
+            ]
+            covered = {key for one in (*found, *evidence.found.get(profile.thread_id, ())) for key in _keys(one)}
+            found += expectations.unmet(profile, covered)
+            shown.update((one.cause, key) for one in found for key in (*_keys(one), one.reader))
+            yield from found
+    yield from (fault for fault in faults if (fault.cause, fault.key or fault.reader) not in shown)
+
+
+def _keys(occurrence: Occurrence) -> tuple[str | None, ...]:
+    return (occurrence.key, *occurrence.related) if occurrence.severity != "note" else ()
+
+
+CHECK = Check(
+    name=NAME,
+    detects="Code or contract needed a key that was not there. The cause is `schema` (sent or written, but not "
+    "declared, so dropped), `invocation` (the caller never supplied it), `wrapper` (the runtime never reached the "
+    "tool), `mutation` (assigned in place, never returned), `typo` (a near miss of a declared key), `unset` (read "
+    "before its writer ran) or `unknown`. A key that is merely absent is no fault.",
+    hurts="LangGraph drops an undeclared key without a word. The tool then raises, or worse, falls back to a default "
+    "and answers wrongly.",
+    fix="Declare the key, send it, and write it by returning it. `forensics.guard` makes the next lapse fail early.",
+    example="class DeskState(AgentState):\n    tenant_id: str\n\nagent = create_agent(model, tools, state_schema=DeskState)",
+    judge=judge,
+    gone=is_gone,
+)

@@ -1,0 +1,104 @@
+"""Missing keys that are certain from the code, whether or not a thread has met them yet."""
+
+from collections.abc import Iterator
+
+from forensics.agent.facts import Access, Code, Schema
+from forensics.checks.finding import Occurrence
+from forensics.checks.graph_view import READS, GraphView, runner, where
+from forensics.checks.missing_key import causes
+from forensics.checks.missing_key.causes import NAME, Cause
+from forensics.checks.wording import near_miss
+
+# LangChain adds these to some agents and not to others, so shared code asks for them politely.
+_SOMETIMES_THERE = {"structured_response", "jump_to", "remaining_steps", "is_last_step", "__interrupt__"}
+
+
+def faults(graph: GraphView) -> Iterator[Occurrence]:
+    seen = set()
+    # Writes come first: a read of the same key is only their symptom.
+    found = [*_bad_writes(graph), *_hidden_runtimes(graph), *_bad_reads(graph)]
+    for cause, code, reader in found:
+        if (identity := (cause.key, cause.cause, cause.writer or reader)) in seen or (
+            reader and (cause.key, cause.cause) in seen
+        ):
+            continue
+        seen |= {identity, *([(cause.key, cause.cause)] if cause.writer else [])}
+        yield Occurrence(
+            check=NAME,
+            severity="warning",
+            key=cause.key,
+            cause=cause.cause,
+            node=runner(code),
+            summary=f"{cause.story}.",
+            fix=cause.fix,
+            related=cause.related,
+            writer=cause.writer,
+            reader=reader,
+        )
+
+
+def _bad_writes(graph: GraphView) -> Iterator[tuple[Cause, Code, None]]:
+    for code in graph.facts.code:
+        for access in code.accesses:
+            if access.scope != "state":
+                continue
+            schema = graph.schema_written_by(code, access)
+            if access.mode in ("assign", "mutate"):
+                yield causes.mutation(code, access), code, None
+            elif access.mode == "write" and schema and access.key not in schema.keys:
+                # If the code also reads it under this name, the name is meant, and the declaration is missing.
+                meant = any(graph.uses(access.key, *READS))
+                declared = near_miss(access.key, graph.custom_keys(schema))
+                if declared and (not meant or not any(graph.uses(declared, "write", *READS))):
+                    yield causes.misspelt_write(code, access, declared), code, None
+                else:
+                    yield causes.undeclared_write(code, access, schema), code, None
+
+
+def _hidden_runtimes(graph: GraphView) -> Iterator[tuple[Cause, Code, str]]:
+    for code in graph.facts.code:
+        if code.hides_runtime:
+            yield causes.hidden_runtime(code.name, first_read(code), code.hides_runtime), code, code.name
+
+
+def first_read(code: Code) -> str | None:
+    keys = [a.key for a in code.accesses if a.mode in READS and a.scope in ("state", "context")]
+    return next((key for key in keys if key != "messages"), keys[0] if keys else None)
+
+
+def _bad_reads(graph: GraphView) -> Iterator[tuple[Cause, Code, str]]:
+    for code in graph.facts.code:
+        schema = graph.schema(code.path)
+        for access in code.accesses if schema else ():
+            if schema and access.scope == "state" and access.mode in READS:
+                if cause := unreachable(graph, schema, code, access):
+                    yield cause, code, runner(code)
+
+
+def unreachable(graph: GraphView, schema: Schema, code: Code, access: Access) -> Cause | None:
+    """Why this read can never find its key."""
+    key = access.key
+    if code.sent is not None or code.sent_unknown or key in _SOMETIMES_THERE:
+        return None  # a Send carries any keys that it likes
+    if key in schema.keys:
+        if code.receives is None or key in code.receives:
+            return None
+        story = f"`{code.name}` reads `{key}` ({where(access)}), which its own input schema leaves out"
+        return Cause("schema", key, story, f"Add `{key}` to the class that annotates the state of `{code.name}`.")
+    if any(other is code for other, _ in graph.uses(key, "assign")):
+        return None
+    elsewhere = (
+        graph.schema(other.path)
+        for other, a in graph.uses(key, *READS)
+        if (a.file, a.line) == (access.file, access.line)
+    )
+    if access.mode != "read" and any(other and key in other.keys for other in elsewhere):
+        return None  # shared code, and this graph does without
+    reads = {a.key for a in code.accesses if a.mode in READS}
+    parent = graph.parent_of(code.path)
+    declared = near_miss(key, [name for name in graph.custom_keys(schema) if name not in reads])
+    if declared and key not in schema.unused_schemas and not (parent and key in parent.keys):
+        return causes.misspelt_read(code.name, key, declared, f" ({where(access)})")
+    result = "so the read always fails" if access.mode == "read" else "so it always gets its default"
+    story = f"`{code.name}` reads `{key}` ({where(access)}), which the graph does not declare, {result}"
+    return Cause("schema", key, story, causes.declare(key, schema))

@@ -1,0 +1,148 @@
+"""A tool call that has no result, in a conversation that went on."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from forensics.checks.check import Check, Scene
+from forensics.checks.evidence import Evidence
+from forensics.checks.finding import Occurrence
+from forensics.checks.trial import Outcome, Trial, gone, present, unknown
+from forensics.model import Checkpoint
+from forensics.values import Message, is_conversation, tool_calls
+
+NAME = "orphan-tool-call"
+_REJECTION = re.compile(r"tool[ _-]?(call|use|result|message)|role \W*tool|INVALID_CHAT_HISTORY|\b400\b", re.IGNORECASE)
+
+
+def broken_pairs(messages: list[Any]) -> dict[str, tuple[str, str]]:
+    """By call id: the tool's name, and whether its `result` or its `call` is missing."""
+    broken: dict[str, tuple[str, str]] = {}
+    waiting: dict[str, str] = {}
+    called = set()
+    for message in messages:
+        if not isinstance(message, Message):
+            continue
+        if message["type"] == "tool":
+            call_id = str(message.get("tool_call_id"))
+            waiting.pop(call_id, None)
+            if call_id in called:
+                broken.pop(call_id, None)
+            else:
+                broken[call_id] = str(message.get("name") or "a tool"), "call"
+            continue
+        if waiting:
+            broken |= {call_id: (name, "result") for call_id, name in waiting.items()}
+        waiting = {str(call.get("id")): str(call.get("name")) for call in tool_calls(message)}
+        called.update(waiting)
+    return broken
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    history = scene.history
+    ends = {checkpoint.namespace: checkpoint for checkpoint in history.current if not checkpoint.problem}
+    seen: set[str] = set()
+    for end in sorted(ends.values(), key=lambda checkpoint: len(checkpoint.namespace)):
+        for key, messages in end.values.items():
+            broken = broken_pairs(messages) if is_conversation(messages) else {}
+            # A subagent is handed the call that started it, and its result comes only when it returns.
+            inherited = _call_ids(end.outer) if end.outer and broken else set()
+            for call_id, (tool, missing) in broken.items():
+                if call_id not in seen and call_id not in inherited:
+                    seen.add(call_id)
+                    if found := _occurrence(scene, end, key, call_id, tool, missing):
+                        yield found
+
+
+def _call_ids(checkpoint: Checkpoint) -> set[str]:
+    messages = (m for value in checkpoint.values.values() if is_conversation(value) for m in value)
+    return {str(call.get("id")) for m in messages if isinstance(m, Message) for call in tool_calls(m)}
+
+
+def _occurrence(scene: Scene, end: Checkpoint, key: str, call_id: str, tool: str, missing: str) -> Occurrence | None:
+    line = [c for c in end.lineage() if is_conversation(c.values.get(key))]
+    bad = next(c for c in line if call_id in broken_pairs(c.values[key]))
+    asked = next((c for c in line if call_id in _call_ids(c)), None)
+    if asked is None and key != "messages":
+        return None  # a list that only ever collects results
+    asked = asked or bad
+    cause = next((f for f in scene.failures if call_id in f.call_ids and not f.swallowed), None)
+    paused = any(task.waiting for c in line[line.index(asked) : line.index(bad)] for task in c.tasks)
+    trimmer = next(iter(bad.written_by(key)), None) if bad.source != "input" else None
+    fix = "Answer every tool call with a ToolMessage, even when the tool fails or is skipped."
+    if missing == "call":
+        how = f"A result of `{tool}` is in `{key}` without the call that asked for it"
+        fix = "Trim a conversation at a human message, so that a tool call and its result stay together."
+    elif cause:
+        how = f"`{tool}` failed with {cause.brief}, so its call in `{key}` has no result, and the conversation went on"
+        fix = "Catch the tool's error and return a ToolMessage for it, for example in `wrap_tool_call`."
+    elif paused:
+        how = f"A new message arrived while a call to `{tool}` was waiting for approval, so it has no result in `{key}`"
+        fix = "Answer the interrupt with `Command(resume=...)`, or close the open call before adding a message."
+    else:
+        how = f"A call to `{tool}` has no result in `{key}`, and the conversation went on"
+    return scene.occurrence(
+        NAME, "warning", bad, how, key=key, node=tool, reader=tool, writer=trimmer, fix=fix,
+        related=(call_id,), from_turn=asked.turn,
+    )  # fmt: skip
+
+
+def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    for found in observed:
+        assert found.place
+        open_failures = [(i, f) for i, f in evidence.unexplained(evidence.thread_of(found)) if not f.swallowed]
+        causes = [i for i, f in open_failures if found.related[0] in f.call_ids]
+        rejected = [
+            (i, f)
+            for i, f in open_failures
+            if f.place.checkpoint_id >= found.place.checkpoint_id and _REJECTION.search(f.error)
+        ]
+        ending = (
+            f"; `{rejected[0][1].node}` then failed on that history."
+            if rejected
+            else "; hosted models reject such a history."
+        )
+        yield replace(
+            found,
+            severity="error" if rejected else "warning",
+            summary=found.summary + ending,
+            explains=(*causes, *(index for index, _ in rejected)),
+            failed=rejected[0][1].place if rejected else None,
+        )
+
+
+def is_gone(trial: Trial) -> Outcome:
+    run, bad, key = trial.run, trial.first_bad, str(trial.fault.key)
+    assert bad
+    prompts = [prompt for prompt in run.prompts if prompt.turn >= bad.turn]
+    left = broken_pairs(run.history.latest.values.get(key) or [])
+    if any(prompt.broken_pairs for prompt in prompts) and (run.ran_to_the_end or trial.fault.related[0] in left):
+        return present("the model was sent a tool call without its result")
+    if not prompts:
+        if left and not run.stops:
+            return present(f"a tool call in `{key}` still has no result")
+        if left or run.history.latest.turn < bad.turn or not run.ran_to_the_end:
+            return unknown("the run never reached the step where the conversation went on")
+        return gone(f"every tool call in `{key}` has its result")
+    if any(prompt.broken_pairs for prompt in prompts):
+        return unknown("a tool call was left open because the run was cut short")
+    old = {prompt.turn: prompt.human_messages for prompt in (trial.baseline.prompts if trial.baseline else ())}
+    if any(prompt.human_messages < old.get(prompt.turn, 0) for prompt in prompts) and not trial.fault.writer:
+        return present("the history is valid only because earlier turns were thrown away", hidden=True)
+    return gone("every tool call that the model was sent had its result")
+
+
+CHECK = Check(
+    name=NAME,
+    detects="A tool call has no result and the conversation went on, or a result has lost its call.",
+    hurts="Hosted models reject such a history, so every later turn of the thread fails.",
+    fix="Answer every call, also when the tool raises. The fix protects new threads; it does not heal a broken one.",
+    example="@wrap_tool_call\ndef report_errors(request, handler):\n    try:\n        return handler(request)\n"
+    "    except TimeoutError as error:\n"
+    '        return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")',
+    observe=observe,
+    judge=judge,
+    gone=is_gone,
+)

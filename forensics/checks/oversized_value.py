@@ -1,0 +1,101 @@
+"""A document or raw response kept in state."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from forensics.checks.check import Check, Scene, author
+from forensics.checks.finding import Occurrence
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.wording import actor, count, size
+from forensics.model import START, Checkpoint
+from forensics.values import Message, compact, is_conversation, leaves, path_text
+
+NAME = "oversized-value"
+_BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{200}")
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    history, limit = scene.history, scene.settings.oversized_bytes
+    reported = set()
+    for checkpoint in history.current:
+        for key, stored in checkpoint.sizes.items():
+            if stored < limit or key in reported or not (added := _added_at_once(checkpoint, key, limit)):
+                continue
+            reported.add(key)
+            writer = author(checkpoint, key)
+            copies = sum(c.sizes.get(key, 0) >= limit and key not in c.inferred for c in history.checkpoints)
+            held = f", and {count(copies, 'checkpoint')} hold{'s' * (copies == 1)} it" if copies else ""
+            yield scene.occurrence(
+                NAME,
+                "warning",
+                checkpoint,
+                f"{actor(writer, capital=True)} put {size(added)} into `{key}` at once{_what(key, checkpoint.values[key])}{held}.",
+                key=key,
+                node=writer,
+                writer=writer,
+                fix="Keep the content in a store or bucket, and only its id or a short extract in state.",
+            )
+
+
+def _added_at_once(checkpoint: Checkpoint, key: str, limit: int) -> int:
+    """The bytes that one step added. A list that got large item by item is growth, not a large value."""
+    parent, value = checkpoint.parent, checkpoint.values[key]
+    if parent is None and checkpoint.outer:
+        return 0
+    one_step = parent is not None and not parent.problem and (checkpoint.step or 0) <= (parent.step or 0) + 1
+    if parent and one_step and not (checkpoint.outer and START in checkpoint.nodes) and not is_conversation(value):
+        added = checkpoint.sizes[key] - parent.sizes.get(key, 0)
+    elif checkpoint.outer and START in checkpoint.nodes:
+        return 0  # handed down by the enclosing graph, where it is judged
+    elif isinstance(value, list):
+        old = parent.values.get(key) if parent else None
+        if parent and checkpoint.sizes[key] - parent.sizes.get(key, 0) < limit:
+            return 0
+        known = set(map(id, old)) if isinstance(old, list) else set()
+        added = max((len(compact(item)) for item in value if id(item) not in known), default=0)
+    else:
+        added = checkpoint.sizes[key] - (parent.sizes.get(key, 0) if parent else 0)
+    return added if added >= limit else 0
+
+
+def _what(key: str, value: Any) -> str:
+    texts = [(path, leaf) for path, leaf in leaves(value) if isinstance(leaf, str | bytes)]
+    path, largest = max(texts, key=lambda pair: len(pair[1]), default=((), ""))
+    if 2 * len(largest) < sum(len(leaf) for _, leaf in texts) or not largest:
+        return ""
+    kind = "binary data" if isinstance(largest, bytes) else "base64" if _BASE64.match(largest) else "text"
+    if is_conversation(value) and isinstance(message := value[path[0]], Message):
+        return f" ({kind} in a {message['type']} message)"
+    return f" ({kind} at `{path_text((key, *path))}`)" if path else f" ({kind})"
+
+
+def is_gone(trial: Trial) -> Outcome:
+    run, fault = trial.run, trial.fault
+    known = {key for c in trial.recorded.current for key, n in c.sizes.items() if n >= trial.settings.oversized_bytes}
+    for again in run.observed:
+        if again.check == NAME and (again.key == fault.key or again.key not in known):
+            return present(again.summary.rstrip("."))
+    after = trial.after(fault.writer, trial.turn)
+    if not after:
+        return never_ran(fault.writer)
+    before = sum(after[0].parent.sizes.values()) if after[0].parent else 0
+    if sum(after[0].sizes.values()) - before >= trial.settings.oversized_bytes and len(known) < 2:
+        return present(f"{actor(fault.writer)} stores as much as before, spread over several keys", hidden=True)
+    key = str(fault.key)
+    starved = next((call for call in run.calls if call.read({key}, found=False) and call.name != fault.writer), None)
+    if starved and not any(call.read({key}, found=True) for call in run.calls):
+        return present(f"`{key}` is no longer stored, and `{starved.name}` goes without it", hidden=True)
+    return gone(f"the largest value after {actor(fault.writer)} is {size(max(after[-1].sizes.values(), default=0))}")
+
+
+CHECK = Check(
+    name=NAME,
+    detects="One step put a large value into state, such as a document, an image or a raw API response.",
+    hurts="SQLite stores it again in every later checkpoint, and each step loads and saves it. In a message it is "
+    "also billed on every model call.",
+    fix="Keep the content elsewhere, and a reference in state.",
+    example='runtime.store.put(("uploads",), upload_id, {"text": text})\nreturn {"upload_id": upload_id}',
+    observe=observe,
+    gone=is_gone,
+)

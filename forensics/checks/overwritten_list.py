@@ -1,0 +1,108 @@
+"""A list was replaced where it was meant to grow."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from forensics.checks.check import Check, Scene, same_item, tool_or_node
+from forensics.checks.finding import Occurrence, Severity
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.wording import actor, count
+from forensics.model import START, Checkpoint, Task
+from forensics.values import Message, as_message, compact, content_key
+
+NAME = "overwritten-list"
+_ON_PURPOSE = re.compile(r"summar|compact|condens|trim|prun|clear|reset|forget", re.IGNORECASE)
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    reported: dict[str, Severity] = {}
+    for checkpoint in scene.history.current:
+        for task in checkpoint.writers if checkpoint.source == "loop" and checkpoint.parent else ():
+            for write in task.writes:
+                assert checkpoint.parent
+                old, new = checkpoint.parent.values.get(write.key), checkpoint.values.get(write.key)
+                if not (isinstance(old, list) and old and isinstance(new, list) and new) or old[0] is new[0]:
+                    continue
+                # With no reducer the write is the new value. RemoveMessage and Overwrite are deliberate.
+                if new != write.value or write.key in scene.history.delta_keys or reported.get(write.key) == "warning":
+                    continue
+                severity = _how_sure(checkpoint, task, write.key, old, new)
+                if severity and severity != reported.get(write.key):
+                    reported[write.key] = severity
+                    yield _occurrence(scene, checkpoint, task, write.key, severity)
+
+
+def _is_chat(items: list[Any]) -> bool:
+    return isinstance(items[-1], Message) or (isinstance(items[-1], dict | list) and as_message(items[-1]) is not None)
+
+
+def _how_sure(checkpoint: Checkpoint, task: Task, key: str, old: list[Any], new: list[Any]) -> Severity | None:
+    """Replacing a list is often right, as with fresh search results, so this asks for signs that it was to grow."""
+    kept = set(map(content_key, new))
+    if _ON_PURPOSE.search(task.name) or any(content_key(item) in kept for item in old if not _is_system(item)):
+        return None
+    if _is_chat(old):
+        lone_question = len(old) == 1 and (as_message(old[0]) or {}).get("type") == "human"
+        return None if lone_question or "summary" in compact(new[0])[:300].lower() else "warning"
+    if len(new) > len(old):
+        return None
+    line = checkpoint.lineage()[:-1]
+    versions = [c.values[key] for c in line if c.written_by(key) and isinstance(c.values.get(key), list)]
+    grew = len(versions) > 1 and 0 < len(versions[-2]) < len(old) and all(map(same_item, versions[-2], old))
+    if grew and len(new) < len(old):
+        return "warning"
+    previous = next((c.written_by(key) for c in reversed(line) if c.written_by(key)), [])
+    return "note" if task.name != START and (len(new) == 1 or task.name not in previous) else None
+
+
+def _is_system(item: Any) -> bool:
+    return isinstance(item, dict) and "system" in (item.get("type"), item.get("role"))
+
+
+def _occurrence(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, severity: Severity) -> Occurrence:
+    assert checkpoint.parent
+    old, new, writer = checkpoint.parent.values[key], checkpoint.values[key], tool_or_node(task)
+    noun, reducer = ("message", "add_messages") if _is_chat(old) else ("item", "operator.add")
+    doubt = "" if severity == "warning" else " That is a fault only if the list is meant to accumulate."
+    return scene.occurrence(
+        NAME,
+        severity,
+        checkpoint,
+        f"{actor(writer, capital=True)} replaced the {count(len(old), noun)} in `{key}` with {count(len(new), f'new {noun}')}, "
+        f"because `{key}` has no reducer.{doubt}",
+        key=key,
+        node=writer,
+        writer=writer,
+        fix=f"Declare it as `Annotated[list, {reducer}]`, and return only new {noun}s from every node.",
+        from_turn=1,
+    )
+
+
+def is_gone(trial: Trial) -> Outcome:
+    fault, run, bad = trial.fault, trial.run, trial.first_bad
+    assert bad and bad.parent and fault.key
+    if again := run.shows(NAME, fault.key):
+        return present(again.summary.partition(", because")[0])
+    after = [c for c in trial.after(fault.writer, bad.turn) if c.parent and isinstance(c.values.get(fault.key), list)]
+    if not after:
+        return never_ran(fault.writer)
+    old, new = bad.parent.values[fault.key], bad.values[fault.key]
+    kept = after[-1].values[fault.key]
+    wanted = set(map(content_key, [*old, *new]))
+    # Live replies and times differ from the recording, so then only the count can be compared.
+    if wanted <= set(map(content_key, kept)) or len(set(map(content_key, kept))) >= len(wanted):
+        return gone(f"`{fault.key}` kept its {count(len(old), 'earlier item')} and gained the new")
+    return present(f"`{fault.key}` has {count(len(kept), 'item')} where it should have {len(wanted)}", hidden=True)
+
+
+CHECK = Check(
+    name=NAME,
+    detects="A list with no reducer was replaced by one that has none of its items. It is a warning for a "
+    "conversation or a list that had been growing, and otherwise a note.",
+    hurts="Nothing fails. The agent forgets everything before that step.",
+    fix="Give the list a reducer, and return only new items.",
+    example="class State(TypedDict):\n    messages: Annotated[list, add_messages]",
+    observe=observe,
+    gone=is_gone,
+)

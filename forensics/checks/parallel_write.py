@@ -1,0 +1,117 @@
+"""Several tasks wrote one plain key in the same step."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec.structs import replace
+
+from forensics.checks.check import Check, Scene, tool_or_node
+from forensics.checks.evidence import Evidence
+from forensics.checks.finding import Occurrence
+from forensics.checks.trial import Outcome, Trial, gone, present, unknown
+from forensics.checks.wording import count, names
+from forensics.model import Checkpoint
+from forensics.values import as_message, content_key, is_conversation, leaves
+
+NAME = "parallel-write"
+_REFUSED = re.compile(r"At key \\?'(.+?)\\?': Can receive only one value")
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    history = scene.history
+    for checkpoint in history.current:
+        tasks = [task for task in checkpoint.tasks if task.kind in ("node", "send")]
+        # LangGraph raises between steps and stores no error: every task finishes, and no checkpoint follows.
+        if not tasks or not all(task.finished and not task.error for task in tasks):
+            continue
+        if any(child.source == "loop" for child in history.children(checkpoint)):
+            continue
+        writers: dict[str, list[str]] = {}
+        for task in tasks:
+            for write in task.writes:
+                if write.key not in history.delta_keys and not _is_chat(write.key, write.value):
+                    writers.setdefault(write.key, []).append(tool_or_node(task))
+        for key, who in writers.items():
+            if len(who) > 1:
+                several = f"{names(who)} all" if len(set(who)) > 2 else f"{names(who)} both"
+                subject = several if len(set(who)) > 1 else f"{len(who)} parallel runs of {names(who)}"
+                yield scene.occurrence(
+                    NAME,
+                    "error",
+                    checkpoint,
+                    f"{subject} wrote `{key}` in one step, and it has no reducer, so the step was refused and never saved.",
+                    key=key,
+                    node=", ".join(sorted(set(who))),
+                    related=tuple(who),
+                    fix=f"Give `{key}` a reducer that keeps every value, such as `Annotated[list, operator.add]`, "
+                    "or let each branch write a key of its own.",
+                )
+
+
+def _is_chat(key: str, value: Any) -> bool:
+    return key == "messages" and (is_conversation(value) or as_message(value) is not None)
+
+
+def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    for found in observed:
+        assert found.place
+        profile = evidence.thread_of(found)
+        peers = evidence.peers(profile)
+        # The graph may be the fixed one, so it overrules the rows only where they show two candidates.
+        rivals = [other for other in observed if other.thread_id == found.thread_id and other.place == found.place]
+        declared = peers.graph and peers.graph.root.keys.get(str(found.key))
+        merges = found.key in peers.merged or (len(rivals) > 1 and bool(declared) and declared.channel != "plain")
+        errors = tuple(index for index, failure in evidence.unexplained(profile) if _REFUSED.search(failure.error))
+        if not merges or any(profile.failures[index].mentions(str(found.key)) for index in errors):
+            yield replace(found, explains=errors)
+
+
+def is_gone(trial: Trial) -> Outcome:
+    key, run, bad = str(trial.fault.key), trial.run, trial.first_bad
+    assert bad
+    if run.shows(NAME) or any(_REFUSED.search(turn.error or "") for turn in run.turns):
+        return present(f"parallel writes to `{(run.shows(NAME) or trial.fault).key}` are still refused")
+    recorded = [write.value for task in bad.tasks for write in task.writes if write.key == key]
+    nodes = {task.name for task in bad.tasks if any(write.key == key for write in task.writes)}
+    states = [c for c in run.new if c.turn == bad.turn]
+    tasks = [task for c in states for task in c.writers if task.name in nodes]
+    if len(tasks) < len(nodes) and not (run.ran_to_the_end and states and states[-1].status == "finished"):
+        return unknown(f"the run never got through the step in which {names(sorted(nodes))} write `{key}`")
+    # Values that differ from run to run, such as times, can only be compared within the candidate.
+    own = [write.value for task in tasks for write in task.writes if write.key == key]
+    for values in (recorded, own) if len(own) >= len(recorded) else (recorded,):
+        if any(_all_survive(values, state, key, bad) for state in states):
+            return gone(f"all {count(len(values), 'parallel value')} of `{key}` were kept")
+    if key in trial.expected:
+        return unknown(f"the step is saved, with fewer values of `{key}` than were written", expectable=True)
+    return present(f"the step is saved now, but one of the parallel values of `{key}` is lost", hidden=True)
+
+
+def _all_survive(values: list[Any], state: Checkpoint, key: str, before: Checkpoint) -> bool:
+    merged = state.values.get(key)
+    if all(type(value) in (int, float) for value in values) and type(merged) in (int, float):
+        old = before.values.get(key)
+        base = old if isinstance(old, int | float) else 0
+        totals = (sum(values), base + sum(values), base + sum(value - base for value in values))
+        if any(abs(merged - total) < 1e-9 for total in totals):
+            return True
+    changed = [v for name, v in state.values.items() if name == key or before.values.get(name) != v]
+    kept = [leaf for _, leaf in leaves([v for v in changed if v is merged or not is_conversation(v)])]
+    known = {content_key(leaf) for leaf in kept}
+    text = "\n".join(leaf for leaf in kept if isinstance(leaf, str))
+    wanted = (leaf for path, leaf in leaves(values) if leaf is not None and path[-1] != "id")
+    return all(content_key(leaf) in known or (isinstance(leaf, str) and leaf in text) for leaf in wanted)
+
+
+CHECK = Check(
+    name=NAME,
+    detects="Several tasks wrote one key that has no reducer, and the step was never saved.",
+    hurts="LangGraph raises between steps and stores no error, so the thread looks as if it were still running. "
+    "It often happens only on the rare input where both branches have something to say.",
+    fix="Give the key a reducer that keeps every value. One that keeps only the last hides the fault.",
+    example="class State(TypedDict):\n    warnings: Annotated[list[str], operator.add]",
+    observe=observe,
+    judge=judge,
+    gone=is_gone,
+)

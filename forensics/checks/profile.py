@@ -1,0 +1,147 @@
+"""What each thread looked like, in few enough bytes to compare thousands of them. It holds no state values."""
+
+from collections.abc import Collection
+from datetime import datetime
+
+import xxhash
+from msgspec import Struct
+
+from forensics.checks.failures import Failure
+from forensics.checks.finding import Occurrence, Place
+from forensics.model import START, UNKNOWN_NODE, History, Status
+from forensics.presence import Presence, dropped_on_entry, presence
+from forensics.settings import Settings
+from forensics.tokens import TokenCounter
+from forensics.values import Message, Unreadable, compact, is_conversation, kind_of, tool_calls
+
+_GRAPH_LABELS = ("graph_id", "lc_agent_name")
+
+
+class KeyUse(Struct, array_like=True, gc=False):
+    """One top-level key, along the thread's main line."""
+
+    latest: Presence = "absent"
+    sent: bool = False  # the caller supplied it, and the graph took it
+    writers: tuple[str, ...] = ()
+    kinds: dict[str, Place] = {}  # each JSON type that it had, and where first
+    merged: bool = False  # a reducer was seen at work on it
+    peak_bytes: int = 0
+    peak_tokens: int | None = None  # counted only for keys with a token budget
+    peak: Place | None = None
+
+
+class Dropped(Struct, frozen=True, array_like=True):
+    key: str
+    path: str
+    order: int
+    place: Place
+
+
+class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    thread_id: str
+    status: Status
+    checkpoints: int
+    first: Place
+    latest: Place
+    nodes: tuple[str, ...]  # of the top-level graph
+    ran: dict[str, tuple[int, int]]  # each node and tool, with the order and turn of its first run
+    keys: dict[str, KeyUse]
+    has_input: bool = True  # False when saved on exit or by a shallow saver, so what the caller sent is unknown
+    label: str = ""  # the graph's name, where the metadata gives one
+    pending: tuple[str, ...] = ()
+    config_keys: tuple[str, ...] = ()
+    user: tuple[str, str] | None = None  # the key that names the user, and a digest of its value
+    human_messages: int = 0
+    dropped: tuple[Dropped, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    observed: tuple[Occurrence, ...] = ()
+    unreadable: int = 0
+
+    @property
+    def updated_at(self) -> datetime | None:
+        return self.latest.at
+
+
+def profile_of(history: History, settings: Settings, budgeted: Collection[str]) -> Profile:
+    latest, line = history.latest, history.main_line
+    ran: dict[str, tuple[int, int]] = {}
+    nodes: set[str] = set()
+    dropped: list[Dropped] = []
+    for order, checkpoint in enumerate(history.current):
+        for task in checkpoint.tasks:
+            if task.kind in ("node", "send") and not checkpoint.namespace:
+                nodes.add(task.name)
+            if task.finished or task.error or task.interrupts:
+                ran.setdefault(task.name, (order, checkpoint.turn))
+            for write in task.writes:
+                last = write.value[-1] if type(write.value) is list and write.value else write.value
+                for call in tool_calls(last) if type(last) is Message else ():
+                    ran.setdefault(str(call.get("name")), (order + 1, checkpoint.turn))
+        if not checkpoint.namespace:
+            nodes.update(name for name in checkpoint.nodes if checkpoint.source == "loop")
+        if checkpoint.parent and (checkpoint.parent.input is not None or len(checkpoint.writers) > 1):
+            place = Place.of(checkpoint)
+            dropped += [Dropped(key, checkpoint.graph_path, order, place) for key in dropped_on_entry(checkpoint)]
+    chat = next(filter(is_conversation, latest.values.values()), [])
+    return Profile(
+        thread_id=history.thread_id,
+        status=latest.status,
+        checkpoints=len(history.checkpoints),
+        first=Place.of(line[0]),
+        latest=Place.of(latest),
+        nodes=tuple(sorted(nodes - {START, UNKNOWN_NODE})),
+        ran=ran,
+        keys=_key_uses(history, settings, budgeted),
+        has_input=line[0].source == "input",
+        label=next((str(latest.metadata[name]) for name in _GRAPH_LABELS if name in latest.metadata), ""),
+        pending=tuple(dict.fromkeys(latest.next)),
+        config_keys=tuple(latest.metadata),
+        user=_user(history, settings),
+        human_messages=sum(isinstance(item, Message) and item["type"] == "human" for item in chat),
+        dropped=tuple(dropped),
+        unreadable=sum(checkpoint.problem is not None for checkpoint in history.checkpoints),
+    )
+
+
+def _key_uses(history: History, settings: Settings, budgeted: Collection[str]) -> dict[str, KeyUse]:
+    uses: dict[str, KeyUse] = {}
+    peaks = {}
+    counter = TokenCounter(settings.tokenizer) if budgeted else None
+    before: dict[str, object] = {}
+    readable = [checkpoint for checkpoint in history.main_line if not checkpoint.problem]
+    for checkpoint in readable:
+        for key, value in checkpoint.values.items():
+            if key in before and before[key] is value:
+                continue
+            use = uses.get(key) or uses.setdefault(key, KeyUse())
+            if not isinstance(value, Unreadable) and (kind := kind_of(value)) not in use.kinds:
+                use.kinds[kind] = Place.of(checkpoint)
+            if checkpoint.sizes[key] > use.peak_bytes:
+                use.peak_bytes, peaks[key] = checkpoint.sizes[key], checkpoint
+            if counter and key in budgeted:
+                use.peak_tokens = max(use.peak_tokens or 0, counter.count(value))
+        for task in checkpoint.writers:
+            for write in task.writes:
+                if (use_ := uses.get(write.key)) is None or write.key not in checkpoint.values:
+                    continue
+                if task.name == START or task.kind == "caller":
+                    use_.sent |= write.value is not None
+                elif task.name not in use_.writers:
+                    use_.writers += (task.name,)
+                if not use_.merged and checkpoint.source == "loop":
+                    value = checkpoint.values[write.key]
+                    use_.merged = value is not write.value and value != write.value
+        before = checkpoint.values
+    for key, use in uses.items():
+        use.latest = presence(readable[-1], key)
+        use.peak = Place.of(peaks[key]) if key in peaks else None
+    return uses
+
+
+def _user(history: History, settings: Settings) -> tuple[str, str] | None:
+    latest = history.latest
+    for key in settings.user_keys:
+        value = latest.metadata.get(key, latest.values.get(key))
+        if value is not None and value != "":
+            return key, xxhash.xxh3_64_hexdigest(compact(value).encode(errors="replace"))
+    return None

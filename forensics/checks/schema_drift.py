@@ -1,0 +1,216 @@
+"""Stored threads that no longer fit the graph."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec.structs import replace
+
+from forensics.checks.check import Check, Scene
+from forensics.checks.evidence import Evidence
+from forensics.checks.failures import Failure
+from forensics.checks.finding import Occurrence, Severity
+from forensics.checks.graph_view import GraphView
+from forensics.checks.profile import Profile
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, unknown
+from forensics.checks.wording import names
+from forensics.history.channels import GOTO
+from forensics.model import START, Checkpoint
+from forensics.values import compact, leaves
+
+NAME = "schema-drift"
+_KEEP_KEY = "Keep `{}` in the state schema, and read it as a fallback, until the threads that hold it have finished."
+_KEEP_NODE = "Keep a node named `{}` in the graph, even one that only passes on, until no thread is waiting at it."
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    for checkpoint in scene.history.current:
+        parent = checkpoint.parent
+        if parent and not (parent.problem or checkpoint.problem):
+            if not checkpoint.values.keys() >= parent.values.keys():
+                yield from _vanished(scene, parent, checkpoint)
+            yield from _skipped(scene, parent, checkpoint)
+        if any(task.kind == "caller" and task.answers for task in checkpoint.tasks):
+            yield from _answered_in_vain(scene, checkpoint)
+
+
+def _vanished(scene: Scene, parent: Checkpoint, checkpoint: Checkpoint) -> Iterator[Occurrence]:
+    for key, value in parent.values.items():
+        # Clearing a channel gives it a new version. One that the graph no longer has just stops being saved.
+        unmoved = key in parent.versions and checkpoint.versions.get(key, parent.versions[key]) == parent.versions[key]
+        if key not in checkpoint.values and value is not None and unmoved and key not in scene.history.delta_keys:
+            yield scene.occurrence(
+                NAME,
+                "note",
+                checkpoint,
+                f"`{key}` vanished from the state with no write, as it does when a release removes or renames a key",
+                key=key,
+                cause="key",
+                fix=_KEEP_KEY.format(key),
+                from_checkpoint=parent.root.id,
+            )
+
+
+def _skipped(scene: Scene, parent: Checkpoint, checkpoint: Checkpoint) -> Iterator[Occurrence]:
+    """A node that was due, and whose trigger disappeared although nothing consumed it."""
+    for task in parent.tasks if checkpoint.source == "loop" else ():
+        version = parent.versions.get(GOTO + task.name) if not task.finished and task.kind == "node" else None
+        if version is not None and checkpoint.versions.get(GOTO + task.name, version) == version:
+            if task.name not in checkpoint.next:
+                yield _lost_node(scene, parent, task.name, "and the run went on without it")
+
+
+def _answered_in_vain(scene: Scene, checkpoint: Checkpoint) -> Iterator[Occurrence]:
+    asked = [task for task in checkpoint.tasks if task.interrupts]
+    subgraph_ran = any(inner.outer is checkpoint for inner in scene.history.checkpoints)
+    if asked and not subgraph_ran and not any(task.finished or task.answers or task.error for task in asked):
+        yield _lost_node(scene, checkpoint, asked[0].name, "and an answer was sent, but the node never took it")
+
+
+def _lost_node(scene: Scene, checkpoint: Checkpoint, node: str, how: str) -> Occurrence:
+    return scene.occurrence(
+        NAME,
+        "warning",
+        checkpoint,
+        f"The thread was paused at `{node}` {how}, as happens when a release removes or renames that node.",
+        cause="node",
+        node=node,
+        reader=node,
+        fix=_KEEP_NODE.format(node),
+        from_checkpoint=checkpoint.root.id,
+    )
+
+
+def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    seen = {(found.thread_id, found.key or found.node) for found in observed}
+    for found in observed:
+        profile = evidence.thread_of(found)
+        graph = evidence.peers(profile).graph
+        if found.cause == "key":
+            yield _with_consequence(found, profile)
+        elif graph and found.place and not found.place.namespace and found.node not in graph.root.nodes:
+            yield replace(found, summary=_no_such_node(str(found.node)) + " Its answer was lost.", severity="error")
+        else:
+            yield found
+    for peers in evidence.groups:
+        if peers.graph:
+            risks = (risk for profile in peers.threads for risk in at_risk(profile, peers.graph))
+            yield from (risk for risk in risks if (risk.thread_id, risk.key or risk.node) not in seen)
+
+
+def _with_consequence(found: Occurrence, profile: Profile) -> Occurrence:
+    assert found.place and found.key
+    harmed = [(i, f) for i, f in enumerate(profile.failures) if _follows_from(f, found, profile)]
+    if not harmed:
+        paused = profile.status in ("waiting", "unfinished")
+        ending = ", and the thread is still paused without it." if paused else "."
+        return replace(found, severity="warning" if paused else "note", summary=found.summary + ending)
+    failure = harmed[0][1]
+    missed = tuple(key for key in failure.wanted if failure.symptom != "none" and key != found.key)
+    how = f"reading {names(missed or [found.key])}" if failure.symptom != "none" else f"with {failure.brief}"
+    return replace(
+        found,
+        severity="error",
+        summary=f"{found.summary}; `{failure.actor}` then failed {how}.",
+        explains=tuple(index for index, _ in harmed),
+        related=missed,
+        node=failure.actor,
+        reader=failure.actor,
+        failed=failure.place,
+    )
+
+
+def _follows_from(failure: Failure, found: Occurrence, profile: Profile) -> bool:
+    assert found.place
+    if failure.place.checkpoint_id < found.place.checkpoint_id or failure.is_data:
+        return False
+    if failure.symptom == "none":
+        return not failure.none and failure.place.turn == found.place.turn
+    dropped = {drop.key for drop in profile.dropped if not drop.path}
+    missing = [key for key in failure.wanted if key not in failure.present and key not in dropped]
+    return bool(missing) and failure.symptom in ("key", "guard", "attribute", "field")
+
+
+def _no_such_node(node: str) -> str:
+    return f"The thread is paused at `{node}`, and the graph has no such node, so resuming it runs nothing."
+
+
+def at_risk(profile: Profile, graph: GraphView) -> Iterator[Occurrence]:
+    """What this thread would lose if the graph resumed it now."""
+    paused = profile.status in ("waiting", "unfinished")
+    here = profile.latest
+    occurrence = partial(
+        Occurrence, check=NAME, thread_id=profile.thread_id, place=here, from_checkpoint=here.checkpoint_id
+    )
+    for node in profile.pending:
+        if node != START and node not in graph.root.nodes:
+            summary, fix = _no_such_node(node), _KEEP_NODE.format(node)
+            yield occurrence(severity="warning", cause="node", node=node, reader=node, summary=summary, fix=fix)
+    for key, use in profile.keys.items() if graph.schema("") else ():
+        if use.latest == "value" and key not in graph.root.keys and not key.startswith("__"):
+            state = "A paused" if paused else f"A {profile.status}"
+            summary = (
+                f"{state} thread holds `{key}`, which the graph no longer declares, so its next run drops the value."
+            )
+            severity: Severity = "warning" if paused else "note"
+            yield occurrence(severity=severity, cause="key", key=key, summary=summary, fix=_KEEP_KEY.format(key))
+
+
+def is_gone(trial: Trial) -> Outcome:
+    fault, run = trial.fault, trial.run
+    if fault.cause == "node":
+        if any(stop.kind == "node" for stop in run.stops):
+            return present(f"the graph has no node `{fault.node}`, so the paused thread resumed into nothing")
+        return _node_resumed(trial)
+    keys = {str(fault.key), *fault.related}
+    readers = run.calls_of(fault.reader) if fault.reader else [c for c in run.calls if c.live]
+    if not readers or not run.new:
+        if fault.key not in run.facts.schemas[0].keys and not fault.reader:
+            return present(f"the graph does not declare `{fault.key}`, so the thread loses its value")
+        return never_ran(fault.reader)
+    if failed := next((call for call in readers if call.error and not call.cut_short), None):
+        return present(f"`{failed.name}` raised {failed.error}")
+    if run.shows(NAME, fault.key) and not any(call.read({str(fault.key)}, found=True) for call in run.calls):
+        return present(f"`{fault.key}` still vanishes on resume, so its stored value is never used", hidden=True)
+    if not fault.reader:
+        return gone(f"`{fault.key}` survived the resume")
+    if not any(call.read(keys, found=True) or call.copied for call in readers):
+        return present(f"`{fault.reader}` ran without the value of `{fault.key}`", hidden=True)
+    if not any(call.read({str(fault.key)}, found=True) or call.copied for call in run.calls) and not _carried(trial):
+        return present(f"nothing read the stored `{fault.key}`, so `{fault.reader}` used another value", hidden=True)
+    return gone(f"the stored `{fault.key}` survived the resume and reached `{fault.reader}`")
+
+
+def _carried(trial: Trial) -> bool:
+    start = trial.recorded.checkpoint(trial.run.start_id)
+    old = {compact(leaf) for _, leaf in leaves(start.values.get(str(trial.fault.key)))}
+    held = [c.values[key] for c in trial.run.new for key in trial.fault.related if key in c.values]
+    return old <= {compact(leaf) for _, leaf in leaves(held)}
+
+
+def _node_resumed(trial: Trial) -> Outcome:
+    node, run = trial.fault.node, trial.run
+    tasks = [task for _, task in run.tasks() if task.name == node]
+    if not run.calls_of(node) or not any(task.finished or task.interrupts for task in tasks):
+        return never_ran(node)
+    asked = trial.first_bad and any(task.interrupts for task in trial.first_bad.tasks)
+    if asked and not any(task.interrupts or task.answers for _, task in run.tasks()):
+        return present(f"`{node}` exists again but skips its question, so the answer is never used", hidden=True)
+    if not any(task.interrupts or task.writes or task.goto for task in tasks):
+        return unknown(f"`{node}` ran, but wrote nothing and led nowhere", expectable=True)
+    return gone(f"the paused thread resumed at `{node}`")
+
+
+CHECK = Check(
+    name=NAME,
+    detects="Stored threads hold keys or pending nodes that the graph no longer has. Without `--graph` it shows as a "
+    "value that vanishes with no write. It is an error if the thread then failed, a warning if it is paused, and "
+    "a note if it finished.",
+    hurts="LangGraph drops what the new graph does not declare, without a word. A paused thread resumes without its "
+    "data, or into nothing at all.",
+    fix="Keep the old key or node until the threads that use it have finished.",
+    example="class State(TypedDict, total=False):\n    shipping_address: str\n    address: str  # the old name\n\n"
+    'def ship(state):\n    address = state.get("shipping_address") or state["address"]',
+    observe=observe,
+    judge=judge,
+    gone=is_gone,
+)

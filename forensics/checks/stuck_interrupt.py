@@ -1,0 +1,60 @@
+"""A question that is asked again and again, because the answer arrives as new input."""
+
+from collections.abc import Iterator
+
+from forensics.checks.check import Check, Scene
+from forensics.checks.finding import Occurrence
+from forensics.checks.trial import Outcome, Trial, present, unknown
+from forensics.model import Checkpoint
+from forensics.values import compact, preview
+
+NAME = "stuck-interrupt"
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    unanswered: dict[str, list[tuple[Checkpoint, object]]] = {}
+    for checkpoint in scene.history.main_line:
+        for task in checkpoint.tasks:
+            if task.interrupts and (task.finished or task.answers or any(t.answers for t in checkpoint.tasks)):
+                unanswered.pop(task.name, None)
+            elif task.interrupts:
+                unanswered.setdefault(task.name, []).append((checkpoint, task.interrupts[0]))
+    for node, asks in unanswered.items():
+        # A different question may follow from a real change of mind, so it takes one more to be sure.
+        reworded = compact(asks[-1][1]) not in [compact(question) for _, question in asks[:-1]]
+        if len(asks) >= scene.settings.interrupt_repeats + reworded:
+            question = preview(scene.masker.value(asks[0][1]), 80)
+            yield scene.occurrence(
+                NAME,
+                "warning",
+                asks[1][0],
+                f"`{node}` asked {len(asks)} times ({question}) and was never resumed: each reply came as new input, "
+                "which starts the graph again.",
+                node=node,
+                reader=node,
+                fix="Send the reply as `Command(resume=reply)` on the same thread, not as a new message.",
+                from_turn=asks[0][0].turn,
+            )
+
+
+def is_gone(trial: Trial) -> Outcome:
+    node = trial.fault.node
+    if trial.run.shows(NAME):
+        return present(f"`{node}` still asks again; if the fix is in the caller, a replay cannot show it")
+    tasks = [task for _, task in trial.run.tasks() if task.name == node]
+    if not any(task.interrupts for task in tasks):
+        return unknown(f"`{node}` never asked its question")
+    if trial.run.history.latest.status != "finished":
+        return unknown("the thread did not finish")
+    return unknown(f"`{node}` asked once and the thread finished, but not through a resume", expectable=True)
+
+
+CHECK = Check(
+    name=NAME,
+    detects="A node interrupts on turn after turn, and is never resumed.",
+    hurts="The person answers, the graph starts again and asks once more, and the approval never happens.",
+    fix="Have the caller check for a pending interrupt, and send the reply as a resume.",
+    example='waiting = graph.get_state(config).interrupts\ngraph.invoke(Command(resume=text) if waiting else {"messages": [text]}, config)',
+    observe=observe,
+    gone=is_gone,
+)

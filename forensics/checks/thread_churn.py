@@ -1,0 +1,60 @@
+"""One user's messages each start a new thread."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from forensics.checks.check import Check
+from forensics.checks.evidence import Evidence
+from forensics.checks.finding import Occurrence
+from forensics.checks.profile import Profile
+
+NAME = "thread-churn"
+
+
+def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    gap = timedelta(minutes=evidence.settings.churn_minutes)
+    for peers in evidence.groups:
+        by_user: dict[tuple[str, str], list[Profile]] = {}
+        for profile in peers.threads:
+            if profile.user and profile.first.at:
+                by_user.setdefault(profile.user, []).append(profile)
+        for (key, _), threads in by_user.items():
+            for burst in _bursts(threads, gap):
+                if len(burst) >= evidence.settings.churn_threads:
+                    yield from (_occurrence(profile, key, len(burst)) for profile in burst)
+
+
+def _bursts(threads: list[Profile], gap: timedelta) -> Iterator[list[Profile]]:
+    burst: list[Profile] = []
+    for profile in sorted(threads, key=lambda profile: profile.first.checkpoint_id):
+        lone = profile.latest.turn == 1 and profile.human_messages == 1
+        start, previous = profile.first.at, burst[-1].latest.at if burst else None
+        if not lone or (start and previous and start - previous > gap):
+            yield burst
+            burst = []
+        if lone:
+            burst.append(profile)
+    yield burst
+
+
+def _occurrence(profile: Profile, key: str, length: int) -> Occurrence:
+    return Occurrence(
+        check=NAME,
+        severity="note",
+        thread_id=profile.thread_id,
+        place=profile.first,
+        summary=f"One `{key}` started {length} threads in a row with one message each, as happens when the caller "
+        "makes a new `thread_id` for every message, so that the agent remembers nothing.",
+        fix="Make the `thread_id` once for a conversation, and send it with every message.",
+    )
+
+
+CHECK = Check(
+    name=NAME,
+    detects="One user started several threads in quick succession, each with a single message. The evidence is "
+    "circumstantial, so it is a note. It needs a user id in the metadata or the state.",
+    hurts="The agent forgets everything between messages, although the checkpointer works.",
+    fix="Keep the thread id for the whole conversation.",
+    example='thread_id = session.setdefault("thread_id", str(uuid4()))',
+    judge=judge,
+)

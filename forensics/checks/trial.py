@@ -1,0 +1,192 @@
+"""A replay as checks see it: another history, plus what the probes observed."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from forensics.agent.facts import GraphFacts
+from forensics.checks.finding import Occurrence
+from forensics.contract import Contract
+from forensics.model import Checkpoint, History, Task
+from forensics.settings import Settings
+
+
+class Read(Struct, frozen=True):
+    scope: Literal["state", "context", "config"]
+    key: str
+    found: bool  # it was there, and was not None
+
+
+class Call(Struct, frozen=True, kw_only=True):
+    """One run of a node, router or tool."""
+
+    kind: Literal["node", "router", "tool"]
+    name: str
+    node: str
+    path: str
+    task_id: str
+    turn: int
+    live: bool = True  # False for a tool whose recorded result was served
+    state_keys: tuple[str, ...] | None = None  # None when no state reached it
+    context_type: str | None = None
+    reads: tuple[Read, ...] = ()
+    copied: bool = False  # it copied or walked the whole state, so later reads were not seen
+    returned: tuple[str, ...] = ()
+    lost: tuple[str, ...] = ()  # keys that it changed in place and did not return
+    dropped: tuple[str, ...] = ()  # keys that it returned and the graph did not take
+    lacks_runtime: bool = False
+    error: str | None = None
+    traceback: str | None = None
+    caught: tuple[str, ...] = ()  # errors like the recorded one that were raised inside it
+    cut_short: bool = False  # by us: a blocked connection, the end of the recording, or an interrupt
+
+    @property
+    def is_notable(self) -> bool:
+        """Whether a person reading the result should see it. A tool node only repeats what its tools did."""
+        if self.kind == "tool" or self.name == "tools":
+            return self.kind == "tool" and self.live
+        return bool(
+            self.lost or self.dropped or (self.error and not self.cut_short) or not all(r.found for r in self.reads)
+        )
+
+    def read(self, keys: set[str], *, found: bool) -> list[Read]:
+        return [read for read in self.reads if read.key in keys and read.found == found]
+
+
+class Prompt(Struct, frozen=True):
+    """One call to a chat model."""
+
+    node: str
+    turn: int
+    human_messages: int
+    broken_pairs: int  # tool calls without results, and results without calls
+    served: bool
+
+
+class Stop(Struct, frozen=True):
+    """A point where the run could not follow the recording."""
+
+    kind: Literal["end", "model", "tool", "blocked", "limit", "unanswered", "node", "save", "store"]
+    turn: int
+    subject: str  # the node, tool, address or key
+    detail: str = ""
+
+
+class TurnResult(Struct, frozen=True):
+    turn: int
+    error: str | None = None  # one that the user's code raised, not one of our stops
+    traceback: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One graph's replay. Its history begins with the recorded checkpoints that it started from."""
+
+    graph: str
+    facts: GraphFacts = field(repr=False)
+    history: History = field(repr=False)
+    start_id: str
+    seeded: frozenset[str] = field(repr=False)
+    calls: tuple[Call, ...] = field(repr=False)
+    prompts: tuple[Prompt, ...] = field(repr=False)
+    stops: tuple[Stop, ...]
+    turns: tuple[TurnResult, ...]
+    observed: tuple[Occurrence, ...] = field(repr=False)  # what the checks find in the new checkpoints
+
+    @cached_property
+    def new(self) -> list[Checkpoint]:
+        return [checkpoint for checkpoint in self.history.checkpoints if checkpoint.id not in self.seeded]
+
+    def tasks(self) -> Iterator[tuple[Checkpoint, Task]]:
+        """The tasks that this run executed."""
+        for checkpoint in self.history.checkpoints:
+            if checkpoint.id == self.start_id or checkpoint.id not in self.seeded:
+                yield from ((checkpoint, task) for task in checkpoint.tasks)
+
+    def calls_of(self, name: str | None, turn: int | None = None) -> list[Call]:
+        return [c for c in self.calls if name in (c.name, c.node) and turn in (None, c.turn)]
+
+    def saved_after(self, name: str | None, turn: int | None = None) -> list[Checkpoint]:
+        """The checkpoints that hold the effect of a node or tool."""
+        tasks = {call.task_id for call in self.calls_of(name, turn)}
+        return [
+            checkpoint
+            for checkpoint in self.new
+            if any(
+                task.id in tasks or (task.name == name and turn in (None, checkpoint.turn))
+                for task in checkpoint.writers
+            )
+        ]
+
+    def shows(self, check: str, key: str | None = None) -> Occurrence | None:
+        return next((found for found in self.observed if found.check == check and key in (None, found.key)), None)
+
+    def has(self, name: str) -> bool:
+        nodes = (node for schema in self.facts.schemas for node in schema.nodes)
+        return name in nodes or any(code.name == name for code in self.facts.code)
+
+    @property
+    def ran_to_the_end(self) -> bool:
+        """Whether it got as far as the recording did."""
+        return all(stop.kind in ("end", "store") for stop in self.stops)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Asks whether one fault shows in one run."""
+
+    fault: Occurrence
+    recorded: History
+    run: Run
+    baseline: Run | None  # when `run` is the candidate and there is old code to compare with
+    settings: Settings
+    contract: Contract | None
+    supplied: dict[str, Any]  # input that this run was given beyond the recording
+    context: Any
+    expected: frozenset[str]  # keys whose final value the user has stated
+
+    @property
+    def turn(self) -> int | None:
+        """The turn in which the fault did its harm."""
+        place = self.fault.failed or self.fault.place
+        return place.turn if place else None
+
+    @property
+    def first_bad(self) -> Checkpoint | None:
+        return self.recorded.checkpoint(self.fault.place.checkpoint_id) if self.fault.place else None
+
+    def after(self, name: str | None, turn: int | None = None) -> list[Checkpoint]:
+        """Where to look for a node's effect. If the fix removed or renamed it, that is the end of its turn."""
+        if name and (name == "__start__" or self.run.has(name)):
+            saved = self.run.saved_after(name, turn)
+            if saved or not self.run.ran_to_the_end or self.run.calls_of(name, turn):
+                return saved
+        ends = [c for c in self.run.new if not c.namespace and turn in (None, c.turn)][-1:]
+        return [end for end in ends if end.status == "finished" and self.run.calls]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    state: Literal["present", "gone", "unknown"]
+    reason: str  # a clause, to follow "the candidate:" or "the baseline:"
+    hidden: bool = False  # present, but as a silent fallback and no longer as the recorded failure
+    expectable: bool = False  # unknown, but a stated final value would settle it
+
+
+def present(reason: str, *, hidden: bool = False) -> Outcome:
+    return Outcome("present", reason, hidden=hidden)
+
+
+def gone(reason: str) -> Outcome:
+    return Outcome("gone", reason)
+
+
+def unknown(reason: str, *, expectable: bool = False) -> Outcome:
+    return Outcome("unknown", reason, expectable=expectable)
+
+
+def never_ran(name: str | None) -> Outcome:
+    return unknown(f"the run never got through `{name}`" if name else "the run never reached the step at fault")

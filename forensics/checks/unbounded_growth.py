@@ -1,0 +1,123 @@
+"""A field that grows every turn and never shrinks."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from forensics.checks.check import Check, Scene, author
+from forensics.checks.finding import Occurrence
+from forensics.checks.trial import Outcome, Trial, gone, present, unknown
+from forensics.checks.wording import actor, count, size
+from forensics.model import Checkpoint, History
+from forensics.values import is_conversation, leaves
+
+NAME = "unbounded-growth"
+
+
+def turn_ends(history: History) -> list[Checkpoint]:
+    """The state each time that the graph stopped to wait for someone."""
+    line = [checkpoint for checkpoint in history.main_line if not checkpoint.problem]
+    ends = [c for c, after in pairwise(line) if after.turn != c.turn or any(task.interrupts for task in c.tasks)]
+    return ends + line[-1:]
+
+
+def _extent(checkpoint: Checkpoint, key: str) -> int:
+    """Items where there are any, because the bytes of a capped list still wander."""
+    value: Any = checkpoint.values.get(key)
+    if isinstance(value, dict):
+        return sum(1 for _ in leaves(value))
+    return len(value) if isinstance(value, list | str | bytes) else 0
+
+
+def _growing_since(ends: list[Checkpoint], key: str) -> tuple[int, int]:
+    """The index since which the key has never shrunk, and on how many of those turns it grew."""
+    extents = [0, *(_extent(end, key) for end in ends)]
+    start = len(ends)
+    while start > 0 and extents[start - 1] <= extents[start]:
+        start -= 1
+    grew = [index for index in range(start, len(ends)) if extents[index + 1] > extents[index]]
+    if not grew:
+        return 0, 0
+    # It has levelled off if it was written since, and did not grow. A turn that leaves it alone says nothing.
+    later = ends[grew[-1] :]
+    rewritten = any(
+        a.values.get(key) != b.values.get(key) or a.versions.get(key) != b.versions.get(key) for a, b in pairwise(later)
+    )
+    mostly = 2 * len(grew) >= len(ends) - grew[0]
+    return grew[0], len(grew) if mostly and not rewritten else 0
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    history, settings = scene.history, scene.settings
+    ends = turn_ends(history)
+    for key, value in ends[-1].values.items() if len(ends) >= settings.growth_turns else ():
+        start, turns = _growing_since(ends, key)
+        final = ends[-1].sizes[key]
+        chat = key == "messages" or is_conversation(value)  # a conversation is meant to grow
+        if turns < settings.growth_turns or (chat and final < 5 * settings.oversized_bytes):
+            continue
+        steps = [c for c in history.main_line if c.parent and c.sizes.get(key, 0) > c.parent.sizes.get(key, 0)]
+        steps = [step for step in steps if step.turn >= ends[start].turn] or [ends[start]]
+        writer = author(steps[-1], key)
+        first = ends[start].sizes[key]
+        items = f" ({count(len(value), 'item')})" if isinstance(value, list | dict) else ""
+        yield scene.occurrence(
+            NAME,
+            "note" if chat or final < settings.growth_min_bytes else "warning",
+            steps[0],
+            f"`{key}` grew on {count(turns, 'turn')} and never shrank, from {size(first)} to {size(final)}{items}; "
+            f"{actor(writer)} adds about {size((final - first) / (turns - 1))} a turn.",
+            key=key,
+            node=writer,
+            writer=writer,
+            fix="Trim or summarise old messages."
+            if chat
+            else f"Cap `{key}` in its reducer, or keep it in a store and hold ids in state.",
+        )
+
+
+def is_gone(trial: Trial) -> Outcome:
+    run, key = trial.run, str(trial.fault.key)
+    if again := run.shows(NAME, key):
+        return present(again.summary.partition(";")[0])
+    ends = [end for end in turn_ends(run.history) if end.id not in run.seeded]
+    writer = trial.fault.writer
+    turns = len({c.turn for c in run.saved_after(writer)}) if writer and run.has(writer) else len(ends)
+    pauses = len(ends) - len({end.turn for end in ends})
+    if min(turns + pauses, len(ends)) < trial.settings.growth_turns:
+        return unknown(f"only {count(turns, 'turn')} wrote `{key}`, too few to tell whether it levels off")
+    extents = [_extent(end, key) for end in ends]
+    if not any(extents):
+        starved = next(
+            (call for call in reversed(run.calls) if call.name != writer and key in {r.key for r in call.reads}), None
+        )
+        if starved:
+            return present(f"`{key}` is never filled now, and `{starved.name}` still reads it", hidden=True)
+        return gone(f"`{key}` is no longer kept in state")
+    shrank = any(after < before for before, after in pairwise(extents))
+    if not shrank and _growing_since(ends, key)[1] and extents[-1] > extents[-3]:
+        return present(f"`{key}` was still growing on the last turn")
+    half = len(ends) // 2
+    if shrank and min(extents[half:]) > max(extents[:half]) and extents[-1] > 1.2 * max(extents[: half + 2]):
+        return present(f"`{key}` shrinks now and then, but still climbs", hidden=True)
+    sizes = [end.sizes.get(key, 0) for end in ends]
+    if (
+        sizes[-1] > 1.1 * sizes[-3] > 1.21 * sizes[-5 if len(sizes) > 4 else 0]
+        and not shrank
+        and extents[-1] == extents[-5]
+    ):
+        return present(f"`{key}` has a fixed number of items, but they keep getting larger", hidden=True)
+    return gone(f"`{key}` levelled off at {size(max(sizes))} over {count(len(ends), 'turn')}")
+
+
+CHECK = Check(
+    name=NAME,
+    detects="A custom field grew turn after turn and never shrank. A conversation is meant to grow, so it makes only "
+    "a note, and only when it is large.",
+    hurts="Every checkpoint stores the whole field again, so the database grows with the square of the thread's "
+    "length. If the field reaches a prompt, each turn also costs more than the last.",
+    fix="Cap the field in its reducer. Shorter items only lower the slope.",
+    example="def keep_recent(old, new):\n    return (old + new)[-20:]\n\nclass State(AgentState):\n    hits: Annotated[list, keep_recent]",
+    observe=observe,
+    gone=is_gone,
+)

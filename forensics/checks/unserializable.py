@@ -1,0 +1,124 @@
+"""A save that failed, or a value that needed pickle."""
+
+import re
+from collections.abc import Iterator
+
+from forensics.checks.check import Check, Scene, tool_or_node
+from forensics.checks.evidence import Evidence
+from forensics.checks.finding import Occurrence
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.wording import actor, names
+from forensics.model import START, Checkpoint
+from forensics.values import TYPE, Unreadable, is_empty, leaves
+
+NAME = "unserializable"
+_REFUSED = re.compile(r"not (?:msgpack |JSON )?serializable|cannot pickle|MsgpackEncodeError")
+_FIX = "Store plain data, a dataclass or a Pydantic model. Pass clients and handles in `context`."
+
+
+def observe(scene: Scene) -> Iterator[Occurrence]:
+    yield from _pickled(scene)
+    history = scene.history
+    for checkpoint in history.current if history.complete else ():
+        if checkpoint.status != "unfinished" or checkpoint.problem:
+            continue
+        if any(child.source != "input" for child in history.children(checkpoint)):
+            continue
+        stalled = [task for task in checkpoint.tasks if not task.finished]
+        node = tool_or_node((stalled or checkpoint.tasks)[0]) if checkpoint.tasks else None
+        # Writes can be committed for a checkpoint that never was. Older ones are what pruning leaves.
+        went_on = [task.name for lost, task in history.unsaved if lost > checkpoint.id]
+        if went_on:
+            summary = (
+                f"The step in which {actor(node)} ran was never saved, although the run went on to {names(went_on)}: "
+                "most likely it returned a value that the checkpointer cannot encode. A replay names the key."
+            )
+            yield scene.occurrence(NAME, "warning", checkpoint, summary, cause="save", node=node, writer=node, fix=_FIX)
+        elif stalled and not any(inner.outer is checkpoint for inner in history.current):
+            summary = (
+                f"The run stopped at {actor(node)} and stored no error. It is at a breakpoint or still running, "
+                "or its process ended, or the save failed."
+            )
+            fix = (
+                "If it should have finished, replay the thread: a failed save or validation shows there with its cause."
+            )
+            yield scene.occurrence(NAME, "note", checkpoint, summary, cause="stalled", node=node, writer=node, fix=fix)
+    for index, failure in enumerate(scene.failures):
+        if _REFUSED.search(failure.error):
+            at = history.checkpoint(failure.place.checkpoint_id)
+            summary = f"`{failure.actor}` produced a value that cannot be stored: {failure.brief}."
+            yield scene.occurrence(
+                NAME,
+                "error",
+                at,
+                summary,
+                cause="save",
+                node=failure.actor,
+                writer=failure.actor,
+                fix=_FIX,
+                explains=(index,),
+            )
+
+
+def _is_pickle(value: object) -> bool:
+    return isinstance(value, Unreadable) and value[TYPE] == "pickle"
+
+
+def _pickled(scene: Scene) -> Iterator[Occurrence]:
+    found: dict[str | None, tuple[Checkpoint, str | None]] = {}
+    for checkpoint in scene.history.current:
+        for task in checkpoint.tasks:
+            for write in task.writes:
+                if _is_pickle(write.value):
+                    found.setdefault(write.key, (checkpoint, tool_or_node(task)))
+        if not found and (checkpoint.problem or "").startswith("pickle") and not checkpoint.tasks:
+            found[None] = checkpoint, None
+    for key, (checkpoint, writer) in found.items():
+        what = f"{actor(writer, capital=True)} wrote a value to `{key}` that" if key else "A value in the state"
+        summary = f"{what} had to be stored with pickle, which breaks when its class changes and runs code when loaded."
+        yield scene.occurrence(
+            NAME, "warning", checkpoint, summary, key=key, cause="pickle", node=writer, writer=writer, fix=_FIX
+        )
+
+
+def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    for found in observed:
+        others = evidence.found.get(found.thread_id, ())
+        explained = any(other.check in ("loop", "schema-drift", "parallel-write", "missing-key") for other in others)
+        if found.cause != "stalled" or not explained:
+            yield found
+
+
+def is_gone(trial: Trial) -> Outcome:
+    run, fault = trial.run, trial.fault
+    if failed := next((stop for stop in run.stops if stop.kind == "save"), None):
+        return present(f"`{failed.subject}` cannot be saved: {failed.detail}")
+    if error := next((turn.error for turn in run.turns if turn.error and turn.turn == trial.turn), None):
+        return present(f"the turn raised {error}")
+    after = trial.after(fault.writer, trial.turn)
+    if not after:
+        return never_ran(fault.writer)
+    refused = [stop.subject for stop in trial.baseline.stops if stop.kind == "save"] if trial.baseline else []
+    for key in {*refused, *filter(None, [fault.key])}:
+        writes = [w.value for c in after for task in c.writers for w in task.writes if w.key == key]
+        if any(isinstance(leaf, str) and " object at 0x" in leaf for _, leaf in leaves(writes)):
+            return present(f"`{key}` is saved, but as an object's address and not its data", hidden=True)
+        if writes and all(map(is_empty, writes)):
+            return present(f"`{key}` is saved, but only because its content is thrown away", hidden=True)
+        later = [call for call in run.calls if call.read({key}, found=False) and not call.read({key}, found=True)]
+        if later and fault.writer not in (later[-1].name, START):
+            return present(f"`{key}` is no longer stored, and `{later[-1].name}` goes without it", hidden=True)
+    return gone(f"the step in which {actor(fault.writer)} ran was saved")
+
+
+CHECK = Check(
+    name=NAME,
+    detects="A step was never saved, or a value needed pickle. A failed save stores no error, so a run that merely "
+    "stopped without a trace is a note.",
+    hurts="The graph passes its tests without a checkpointer, and loses the step in production.",
+    fix=_FIX,
+    example='return {"rejects": [{"reason": fault.reason}]}  # not the fault object itself',
+    observe=observe,
+    judge=judge,
+    gone=is_gone,
+)

@@ -1,0 +1,57 @@
+"""The `forensics` command: parse, call, print, exit."""
+
+import gc
+import os
+import sys
+from typing import Any
+
+import click
+
+from forensics.cli import browse, diagnose, launch, replay
+from forensics.cli.output import warn
+from forensics.errors import ForensicsError
+from forensics.redact import mask
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use, not of the alphabet
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """The one place where errors are printed."""
+        try:
+            return super().invoke(ctx)
+        except ForensicsError as error:
+            warn(f"Error: {mask(str(error))}")
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except KeyboardInterrupt:
+            warn("Stopped.")
+        except Exception as error:
+            if os.environ.get("FORENSICS_DEBUG"):
+                raise
+            # Exit 1 would read as "found something" to a CI gate.
+            warn(f"Error: a fault of ours, {mask(repr(error))[:300]}. Set FORENSICS_DEBUG=1 for the traceback.")
+        ctx.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="checkpoint-forensics")
+def commands() -> None:
+    """Find what is wrong in a LangGraph checkpoint database, see why, and confirm the fix.
+
+    SOURCE is a SQLite path or URL, a Postgres URL, an incident packet, or env:NAME for a variable that holds one.
+    It is never written. Exit 0: done, clean or fixed. Exit 1: findings, or not fixed. Exit 2: could not run.
+    """
+
+
+for _module in (launch, browse, diagnose, replay):
+    for _command in _module.COMMANDS:
+        commands.add_command(_command)
+
+
+def main() -> None:
+    gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
+    commands(prog_name="forensics")

@@ -1,0 +1,278 @@
+"""threads, history, diff, growth and keys."""
+
+from dataclasses import replace
+from typing import Any, get_args
+
+import click
+
+from forensics.checks.wording import count, names, size
+from forensics.cli.options import format_option, on_source, pairs, reveal_option, scan_options
+from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, record, say, table, warn
+from forensics.diff import Change, text_edits
+from forensics.growth import Point
+from forensics.investigation import Investigation
+from forensics.model import Checkpoint, History, Status, Task
+from forensics.presence import dropped_on_entry, key_history, keys_along, presence
+from forensics.times import show_time
+from forensics.tokens import TOKENIZERS
+from forensics.values import path_text, preview, shorten, to_json
+
+
+@click.command(epilog="Example: forensics threads runs.db --status failed --since 6h")
+@on_source
+@click.option("--status", type=click.Choice(get_args(Status)), help="Only threads in this state.")
+@click.option(
+    "--since", metavar="TIME", help="Only threads updated since: 2026-03-09T14:30 (UTC), or an age such as 6h."
+)
+@click.option("--until", metavar="TIME", help="Only threads last updated before then.")
+@click.option("--id", "contains", metavar="TEXT", default="", help="Only threads whose id contains this.")
+@click.option("--metadata", metavar="KEY=VALUE", multiple=True, help="Only threads with this metadata.")
+@click.option("--key", help="Only threads that held, or were sent, this state key.")
+@click.option("--text", help="Only threads whose messages contain this.")
+@reveal_option
+@scan_options
+@format_option()
+def threads(investigation: Investigation, form: str, metadata: tuple[str, ...], **filters: Any) -> None:
+    """List threads with their status, latest first."""
+    with progress_line("Read") as progress:
+        found = investigation.threads(metadata=pairs(metadata, "--metadata"), progress=progress, **filters)
+    if unreadable := [thread for thread in found if thread.problem]:
+        warn(
+            f"Note: the latest checkpoint of {count(len(unreadable), 'thread')} is unreadable ({unreadable[0].problem})"
+        )
+    if form == "json":
+        print_json({"threads": [replace(t, metadata=to_json(t.metadata)) if t.metadata else t for t in found]})
+    elif not found:
+        say(f"{investigation.label} has no threads{' that match' if metadata or any(filters.values()) else ''}.")
+    else:
+        detail = [
+            shorten(t.error, 80) if t.error else f"next: {', '.join(dict.fromkeys(t.next))}" if t.next else ""
+            for t in found
+        ]
+        rows = (
+            (t.thread_id, t.status, show_time(t.updated_at), t.checkpoints, d)
+            for t, d in zip(found, detail, strict=True)
+        )
+        table(["THREAD", "STATUS", "UPDATED (UTC)", "CHECKPOINTS", ""], rows)
+
+
+@click.command(epilog="Example: forensics history runs.db ticket-1042 --values")
+@on_source
+@click.argument("thread")
+@click.option("--values", "with_values", is_flag=True, help="Include each checkpoint's state.")
+@reveal_option
+@format_option()
+def history(investigation: Investigation, thread: str, with_values: bool, form: str) -> None:
+    """List a thread's checkpoints, with the node behind each."""
+    found = investigation.history(thread)
+    warn(*(f"Note: {notice}" for notice in found.notices))
+    if form == "json":
+        checkpoints = (_checkpoint_json(checkpoint, with_values) for checkpoint in found.checkpoints)
+        print_json(
+            {"thread_id": thread, "status": found.latest.status, "notices": found.notices, "checkpoints": checkpoints}
+        )
+        return
+    current = set(found.current)
+    rows = [
+        (c.step, c.id, show_time(c.created_at), _title(c, c in current), "; ".join(_events(c)))
+        for c in found.checkpoints
+    ]
+    if not with_values:
+        table(["STEP", "CHECKPOINT", "TIME (UTC)", "AFTER", ""], rows)
+    for checkpoint, (step, _, time, title, events) in zip(found.checkpoints, rows, strict=True) if with_values else ():
+        say(f"step {step}  {title}  {checkpoint.id}  {time}  {events}".rstrip(), bold=True)
+        for key, value in checkpoint.values.items():
+            say(f"  {key}{' (inferred)' * (key in checkpoint.inferred)} = {preview(value, 160)}")
+    say(f"\nThe thread is {found.latest.status}." if found.latest.status != "failed" else "\nThe thread failed.")
+
+
+def _title(checkpoint: Checkpoint, is_current: bool) -> str:
+    inside = f"  {checkpoint.graph_path} › " if checkpoint.namespace else ""
+    return f"{inside}{checkpoint.label}{'' if is_current else ' (other branch)'}"
+
+
+def _events(checkpoint: Checkpoint) -> list[str]:
+    wrote = dict.fromkeys(write.key for task in checkpoint.writers for write in task.writes)
+    events = [checkpoint.problem] if checkpoint.problem else [f"wrote {', '.join(wrote)}"] if wrote else []
+    if not checkpoint.namespace:
+        events += [f"DROPPED {key}" for key in dropped_on_entry(checkpoint)]
+    for task in checkpoint.tasks:
+        if task.error:
+            events.append(f"then {task.name} raised {shorten(task.error, 100)}{', and recovered' * task.recovered}")
+        if task.interrupts:
+            answer = f", answered {preview(task.answers[-1], 40)}" if task.answers else ""
+            events.append(f"then {task.name} asked {preview(task.interrupts[0], 60)}{answer}")
+    return events
+
+
+def _task_json(task: Task) -> dict[str, Any]:
+    plain = {name: getattr(task, name) for name in ("id", "name", "kind", "error", "recovered", "finished")}
+    return {
+        **plain,
+        "writes": [w.key for w in task.writes],
+        "interrupts": to_json(task.interrupts),
+        "answers": to_json(task.answers),
+    }
+
+
+def _checkpoint_json(checkpoint: Checkpoint, with_values: bool) -> dict[str, Any]:
+    shared = ("parent_id", "namespace", "step", "source", "created_at", "turn", "nodes", "next", "problem")
+    answer = {"checkpoint_id": checkpoint.id, **{name: getattr(checkpoint, name) for name in shared}}
+    answer["tasks"] = [_task_json(task) for task in checkpoint.tasks]
+    answer["metadata"] = to_json(checkpoint.metadata)
+    if with_values:
+        answer |= {
+            "values": to_json(checkpoint.values),
+            "inferred": checkpoint.inferred,
+            "input": to_json(checkpoint.input),
+        }
+    return answer
+
+
+@click.command(epilog="Example: forensics diff runs.db ticket-1042 --to 5f3a9c")
+@on_source
+@click.argument("thread")
+@click.option(
+    "--from", "from_id", metavar="ID", help="A checkpoint id, or a unique start or end of one. [default: the parent]"
+)
+@click.option("--to", "to_id", metavar="ID", help="[default: the latest checkpoint]")
+@reveal_option
+@format_option()
+def diff(investigation: Investigation, thread: str, from_id: str | None, to_id: str | None, form: str) -> None:
+    """Show what changed between two checkpoints."""
+    found = investigation.diff(thread, from_id=from_id, to_id=to_id)
+    before, after = found.before, found.after
+    warn(*([f"Note: {found.notice}"] if found.notice else []))
+    if form == "json":
+        changes = [
+            replace(c, path=to_json(c.path), before=to_json(c.before), after=to_json(c.after)) for c in found.changes
+        ]
+        print_json({"from": before and before.id, "to": after.id, "notice": found.notice, "changes": changes})
+        return
+    say(f"From {f'step {before.step}' if before else 'nothing'} to step {after.step} ({after.label})", bold=True)
+    for change in found.changes:
+        _print_change(change)
+    if not found.changes and not found.notice:
+        say("No change.")
+
+
+def _print_change(change: Change) -> None:
+    mark = {"added": "+", "removed": "-", "changed": "~", "moved": "↕"}[change.kind]
+    by = f"  (by {', '.join(change.nodes)})" if change.nodes else "  (no stored write)"
+    say(f"{mark} {path_text(change.path)}{by}{' (inferred)' * change.inferred}", fg=COLOURS.get(change.kind, "yellow"))
+    old, new = change.before, change.after
+    if change.kind == "moved":
+        say(f"    from position {old} to {new}")
+    elif isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > 120:
+        edits = text_edits(old, new)
+        for edit in edits[:20]:
+            text = f"{edit.lead[-30:]}[-{shorten(edit.removed, 200)}-]{{+{shorten(edit.added, 200)}+}}{edit.trail[:30]}"
+            say(f"    at {edit.offset:,}: {shorten(text, 600)}")
+        if edits[20:]:
+            say(f"    and {count(len(edits) - 20, 'more edit')}")
+    else:
+        shown = {"added": [new], "removed": [old], "changed": [old, new]}[change.kind]
+        say("    " + "  →  ".join(preview(value, 200) for value in shown))
+
+
+@click.command(epilog="Example: forensics growth runs.db ticket-1030")
+@on_source
+@click.argument("thread")
+@click.option("--tokenizer", type=click.Choice(TOKENIZERS), help="[default: the settings', o200k_base]")
+@format_option()
+def growth(investigation: Investigation, thread: str, tokenizer: str | None, form: str) -> None:
+    """Show each field's tokens and bytes, step by step."""
+    found = investigation.growth(thread, tokenizer=tokenizer)
+    if form == "json":
+        print_json(record(found))
+        return
+    series: dict[str, list[Point]] = {}
+    for point in (point for point in found.points if not point.namespace):
+        series.setdefault(point.field, []).append(point)
+    rows = [
+        (field + " (inferred)" * any(p.inferred for p in points), points[0].tokens, points[-1].tokens,
+         max(p.tokens for p in points), size(points[-1].bytes), _sparkline([p.tokens for p in points]))
+        for field, points in sorted(series.items(), key=lambda item: -item[1][-1].tokens)
+    ]  # fmt: skip
+    table(["FIELD", "FIRST", "LAST", "PEAK", "LAST SIZE", "BY STEP"], rows)
+    paragraph(f"Tokens by {found.tokenizer}, in the top-level graph. --format json has every checkpoint.", "\n")
+    if found.billed:
+        follows = f" It follows the growth of {names(found.tracks_billing)}." if found.tracks_billing else ""
+        first, last = found.billed[0].input_tokens, found.billed[-1].input_tokens
+        paragraph(
+            f"Billed input went from {first:,} to {last:,} tokens over {count(len(found.billed), 'model call')}.{follows}"
+        )
+
+
+def _sparkline(values: list[int], width: int = 30) -> str:
+    picked = [values[n * (len(values) - 1) // (width - 1)] for n in range(width)] if len(values) > width else values
+    return "".join("▁▂▃▄▅▆▇█"[7 * value // (max(values) or 1)] for value in picked)
+
+
+_MARKS = {"value": "█", "empty": "○", "none": "∅", "absent": "·", "undecodable": "?"}
+
+
+@click.command(epilog="Example: forensics keys runs.db ticket-1038 --beside ticket-1039")
+@on_source
+@click.argument("thread", required=False)
+@click.option("--key", help="With THREAD: who set, changed or emptied this key.")
+@click.option(
+    "--beside", metavar="THREAD", help="With THREAD: show another thread's keys too, such as a healthy one's."
+)
+@reveal_option
+@scan_options
+@format_option()
+def keys(investigation: Investigation, thread: str | None, key: str | None, beside: str | None, form: str) -> None:
+    """Show where keys are present: across all threads, or along one."""
+    if thread is None:
+        with progress_line("Read") as progress:
+            found = [summary for summary in investigation.keys(progress=progress) if key in (None, summary.key)]
+        if form == "json":
+            print_json({"keys": found})
+        for graph in dict.fromkeys(summary.graph for summary in found) if form == "text" else ():
+            own = [summary for summary in found if summary.graph == graph]
+            say(f"{count(own[0].threads, 'thread')} of the graph with {graph}")
+            rows = (
+                (k.key, k.value, k.empty, k.none, len(k.absent_from), k.sent, k.dropped, ", ".join(k.writers))
+                for k in own
+            )
+            table(["KEY", "VALUE", "EMPTY", "NONE", "ABSENT", "SENT", "DROPPED", "WRITTEN BY"], rows)
+            say()
+        return
+    histories = [investigation.history(thread_id) for thread_id in filter(None, (thread, beside))]
+    shown = [key] if key else list(dict.fromkeys(name for one in histories for name in keys_along(one.main_line)))
+    if form == "json":
+        print_json({"threads": [_keys_json(one, shown) for one in histories]})
+        return
+    for one in histories:
+        line = one.main_line
+        rows = (
+            (name, "".join(_MARKS[presence(checkpoint, name)] for checkpoint in line), _last_event(one, name))
+            for name in shown
+        )
+        table([one.thread_id, f"STEPS {line[0].step} TO {line[-1].step}", "LAST"], rows)
+        for event in key_history(line, key) if key else ():
+            by = f" by {', '.join(event.nodes)}" if event.nodes and event.action != "dropped on entry" else ""
+            say(f"  step {event.checkpoint.step}: {event.action}{by}: {preview(event.value)}")
+        say()
+    say("  ".join(f"{mark} {meaning}" for meaning, mark in _MARKS.items()))
+
+
+def _last_event(history: History, key: str) -> str:
+    events = key_history(history.main_line, key)
+    by = f" ({', '.join(events[-1].nodes)})" if events and events[-1].nodes else ""
+    return f"{events[-1].action} at step {events[-1].checkpoint.step}{by}" if events else "never set"
+
+
+def _keys_json(history: History, shown: list[str]) -> dict[str, Any]:
+    line = history.main_line
+    events = [
+        {"key": key, "checkpoint_id": e.checkpoint.id, "step": e.checkpoint.step, "action": e.action, "nodes": e.nodes}
+        for key in shown
+        for e in key_history(line, key)
+    ]
+    marks = {key: [presence(checkpoint, key) for checkpoint in line] for key in shown}
+    return {"thread_id": history.thread_id, "checkpoints": [c.id for c in line], "presence": marks, "events": events}
+
+
+COMMANDS = [threads, history, diff, growth, keys]

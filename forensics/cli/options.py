@@ -1,0 +1,88 @@
+"""Arguments and options that several commands share."""
+
+import functools
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from forensics.cli.output import warn
+from forensics.contract import Contract
+from forensics.errors import ConfigError
+from forensics.investigation import Investigation
+from forensics.settings import Settings
+
+Command = Callable[..., None]
+
+
+def stack(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+
+
+def parse_json(text: str, flag: str) -> Any:
+    """JSON, or `@file` for a file that holds it."""
+    try:
+        return json.loads(Path(text[1:]).expanduser().read_bytes() if text.startswith("@") else text)
+    except OSError as error:
+        raise ConfigError(f"{flag} names {text[1:]}, which cannot be read: {error.strerror}.") from None
+    except ValueError as error:
+        # The text itself is left out, because it may hold a credential.
+        raise ConfigError(
+            f"{flag} is not valid JSON ({error}). Put text in double quotes and the whole in single quotes, or use @file."
+        ) from None
+
+
+def pairs(given: tuple[str, ...], flag: str) -> dict[str, str]:
+    if any("=" not in pair or pair.startswith("=") for pair in given):
+        raise ConfigError(f"{flag} takes KEY=VALUE.")
+    return dict(pair.split("=", 1) for pair in given)
+
+
+def format_option(*more: str) -> Callable[[Any], Any]:
+    choices = click.Choice(["text", "json", *more])
+    return click.option(
+        "--format", "form", type=choices, default="text", show_default=True, help="The form of the output."
+    )
+
+
+settings_option = click.option("--settings", metavar="FILE", help="Thresholds and ignores. [default: ./forensics.toml]")
+reveal_option = click.option("--reveal", is_flag=True, help="Show recognised secrets.")
+python_option = click.option("--python", metavar="PATH", help="The agent's interpreter, if not this one.")
+contract_option = click.option(
+    "--contract", metavar="FILE", callback=lambda _, __, path: path and Contract.load(path), help="A state contract."
+)
+scan_options = stack(
+    click.option(
+        "--workers", type=click.IntRange(1), help="Processes to scan with. [default: the cores, if it is large]"
+    ),
+    click.option("--scheduler", metavar="ADDRESS", help="Scan a Postgres source on this Dask cluster."),
+)
+
+
+def graph_option(*, required: bool = False) -> Callable[[Any], Any]:
+    return click.option(
+        "--graph", metavar="G", required=required, help="The graph: file.py:attr, module:attr or langgraph.json[:name]."
+    )
+
+
+def open_investigation(source: str, given: dict[str, Any]) -> Investigation:
+    """Takes the options that belong to the source out of `given`."""
+    how = {name: given.pop(name) for name in ("reveal", "workers", "scheduler") if name in given}
+    investigation = Investigation(source, settings=Settings.load(given.pop("settings", None)), **how)
+    warn(*(f"Note: {notice}" for notice in investigation.notices))
+    return investigation
+
+
+def on_source(command: Command) -> Command:
+    """Adds the SOURCE argument, and hands the command an open Investigation in its place."""
+
+    @click.argument("source")
+    @settings_option
+    @functools.wraps(command)
+    def opened(source: str, **given: Any) -> None:
+        investigation = open_investigation(source, given)
+        command(investigation, **given)
+
+    return opened

@@ -1,0 +1,271 @@
+"""The entry object. The command and the dashboard both ask their questions here."""
+
+import json
+import os
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from forensics import checks
+from forensics.agent import GraphRef, describe
+from forensics.agent.facts import GraphFacts
+from forensics.checks.finding import Finding, Occurrence
+from forensics.checks.profile import Profile
+from forensics.contract import Contract
+from forensics.diff import Diff, diff_checkpoints
+from forensics.errors import ConfigError
+from forensics.growth import Growth, measure_growth
+from forensics.history import list_threads, load_history, unknown_thread
+from forensics.history.blobs import check_key
+from forensics.model import History, Status, ThreadSummary
+from forensics.redact import Masker
+from forensics.replay import Replayer, ReplayResult
+from forensics.replay.options import ReplayOptions
+from forensics.replay.plan import Plan
+from forensics.scan import Job, Progress, Scan, scan
+from forensics.scan.findings import CheckResult, Observe, conclude
+from forensics.scan.inventory import Inventory, take_inventory
+from forensics.scan.keys import KeySummary, contract_from_threads, summarise_keys
+from forensics.scan.search import Mentions
+from forensics.settings import Settings
+from forensics.sources import open_source
+from forensics.sources.rows import Narrowing
+from forensics.times import parse_time
+from forensics.tokens import TokenCounter
+
+T = TypeVar("T")
+When = str | datetime | None
+_PEERS = 300  # recent threads that a chosen few are compared with, to tell what is usual
+_NEVER = datetime.min.replace(tzinfo=UTC)
+
+
+class Investigation:
+    """A read-only view of one source. It holds no connection, and each call reads the source as it is then.
+
+    `source` is a SQLite path or URL, a Postgres URL, an incident packet, or `env:NAME` for a variable that holds one.
+    Recognised secrets are masked unless `reveal` is set. `workers` and `scheduler` say where scans run.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        *,
+        reveal: bool = False,
+        settings: Settings | None = None,
+        workers: int | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        self.settings = settings or Settings.load()
+        self._source = open_source(source, timeout_seconds=self.settings.statement_timeout_seconds)
+        self._reveal, self._workers, self._scheduler = reveal, workers, scheduler
+        self.label = self._source.label
+        needs_key = check_key(self.label, self._source.encrypted_sample())
+        self.notices: tuple[str, ...] = (*filter(None, [needs_key]), *self._source.notices)
+
+    def __repr__(self) -> str:
+        return f"Investigation({self.label!r})"
+
+    def revision(self) -> str:
+        """A cheap mark that changes whenever the source may have."""
+        return self._source.revision()
+
+    def threads(
+        self,
+        *,
+        status: Status | None = None,
+        since: When = None,
+        until: When = None,
+        contains: str = "",
+        metadata: Mapping[str, str] | None = None,
+        key: str | None = None,
+        text: str | None = None,
+        progress: Progress | None = None,
+    ) -> list[ThreadSummary]:
+        """Threads, latest first. `contains` matches the id; `key` and `text` read whole histories, and so take longer."""
+        narrowing = Narrowing(contains, parse_time(since), parse_time(until), dict(metadata or {}))
+        found = list_threads(self._source, narrowing)
+        if not self._reveal:
+            found = _masked_summaries(found)
+        found = [thread for thread in found if status in (None, thread.status) and _within(thread, narrowing)]
+        if key:
+            profiles = self._scan(Observe(self.settings), [t.thread_id for t in found], progress).results
+            holders = {t for t, p in profiles.items() if key in p.keys or any(drop.key == key for drop in p.dropped)}
+            found = [thread for thread in found if thread.thread_id in holders]
+        if text:
+            hits = self._scan(Mentions(text, self._reveal), [t.thread_id for t in found], progress).results
+            found = [thread for thread in found if hits.get(thread.thread_id)]
+        return sorted(found, key=lambda thread: (thread.updated_at or _NEVER, thread.thread_id), reverse=True)
+
+    def history(self, thread_id: str) -> History:
+        history = load_history(self._source, thread_id)
+        return history if self._reveal else Masker.for_history(history).history(history)
+
+    def diff(self, thread_id: str, *, from_id: str | None = None, to_id: str | None = None) -> Diff:
+        """By default, the latest checkpoint against its parent."""
+        history = self.history(thread_id)
+        after = history.checkpoint(to_id) if to_id else history.latest
+        return diff_checkpoints(history.checkpoint(from_id) if from_id else after.parent, after)
+
+    def growth(self, thread_id: str, *, tokenizer: str | None = None) -> Growth:
+        """Sizes are those of the stored values, before any masking."""
+        return measure_growth(load_history(self._source, thread_id), TokenCounter(tokenizer or self.settings.tokenizer))
+
+    def check(
+        self,
+        *,
+        graph: str | None = None,
+        python: str | None = None,
+        contract: Contract | None = None,
+        since: When = None,
+        threads: Sequence[str] = (),
+        progress: Progress | None = None,
+    ) -> CheckResult:
+        """Run every check. `graph` is imported in a child process, and none of its steps run."""
+        facts = self._describe(graph, python) if graph else None
+        start, only = parse_time(since), list(threads) or None
+        if start:
+            only = [t.thread_id for t in self.threads(since=start) if only is None or t.thread_id in only]
+        scanned = self._profiles(only, contract, progress, must_exist=threads)
+        return conclude(self.label, scanned, self.settings, facts, contract, only, start)
+
+    def keys(self, *, progress: Progress | None = None) -> list[KeySummary]:
+        """For each key: who supplies it, and which threads lack it."""
+        return summarise_keys(self.check(progress=progress)._evidence)
+
+    def suggest_contract(self, *, progress: Progress | None = None) -> Contract:
+        """A starting contract, from what is usual among the threads."""
+        return contract_from_threads(self.check(progress=progress)._evidence)
+
+    def inventory(self, graph: str, *, python: str | None = None, progress: Progress | None = None) -> Inventory:
+        """What the graph's code reads and writes, and whether the threads now paused would survive it."""
+        facts = self._describe(graph, python)
+        profiles = list(self._profiles(None, None, progress).results.values())
+        return take_inventory(facts, checks.judge(profiles, self.settings, facts))
+
+    def plan(
+        self,
+        thread_id: str,
+        options: ReplayOptions,
+        *,
+        finding: Finding | None = None,
+        contract: Contract | None = None,
+    ) -> Plan:
+        """What `replay` would do. The graphs are imported, and none of their steps run."""
+        return self._prepare(thread_id, options, finding, contract, None)[2]
+
+    def replay(
+        self,
+        thread_id: str,
+        options: ReplayOptions,
+        *,
+        finding: Finding | None = None,
+        contract: Contract | None = None,
+        cancel: threading.Event | None = None,
+        on_plan: Callable[[Plan], None] | None = None,
+    ) -> ReplayResult:
+        """Re-run the thread on a scratch copy, and judge `finding`, or else the thread's root finding.
+
+        `on_plan` is called before any step runs.
+        """
+        replayer, history, plan, profiles = self._prepare(thread_id, options, finding, contract, cancel)
+        if on_plan:
+            on_plan(plan)
+        return replayer.run(history, plan, replayer.judged(profiles, None).found.get(thread_id, []))
+
+    def verify(
+        self,
+        finding: Finding,
+        options: ReplayOptions,
+        *,
+        healthy: int = 3,
+        limit: int | None = None,
+        contract: Contract | None = None,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+    ) -> list[ReplayResult]:
+        """Replay the finding's threads, or the latest `limit` of them, and some healthy ones to catch regressions."""
+        if not finding.threads:
+            raise ConfigError("This finding was seen only in code. Replay a thread that ran that code, with --key.")
+        if options.checkpoint:
+            raise ConfigError("A checkpoint belongs to one thread. Leave it out, or replay that thread alone.")
+        faults: dict[str, Occurrence | None] = dict(
+            list(zip(finding.threads, finding.occurrences, strict=True))[:limit]
+        )
+        result = conclude(self.label, self._profiles(list(faults), contract, None), self.settings, None, contract)
+        peers = [thread for thread in result.healthy_peers(finding.threads[0]) if thread not in finding.threads]
+        replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
+        return replayer.run_many(faults | dict.fromkeys(peers[:healthy]), result._evidence, progress)
+
+    def _prepare(
+        self,
+        thread_id: str,
+        options: ReplayOptions,
+        finding: Finding | None,
+        contract: Contract | None,
+        cancel: threading.Event | None,
+    ) -> tuple[Replayer, History, Plan, list[Profile]]:
+        history = load_history(self._source, thread_id)
+        others = self._profiles([thread_id], contract, None).results
+        # From this very history, in case a writer has added to the thread since.
+        profiles = list((others | {thread_id: Observe.under(self.settings, contract)(history)}).values())
+        fault = next((o for o in finding.occurrences if o.thread_id in (thread_id, None)), None) if finding else None
+        if finding and fault is None:
+            raise ConfigError(f"Finding {finding.id} does not occur in thread {thread_id}.")
+        replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
+        return replayer, history, replayer.plan(history, profiles, fault), profiles
+
+    def _describe(self, graph: str, python: str | None) -> GraphFacts:
+        path = getattr(self._source, "path", None)
+        return describe(GraphRef(graph, python), protect=path and os.fspath(path))
+
+    def _scan(self, job: Job[T], thread_ids: Sequence[str] | None, progress: Progress | None) -> Scan[T]:
+        return scan(
+            self._source,
+            job,
+            thread_ids=thread_ids,
+            progress=progress,
+            workers=self._workers,
+            scheduler=self._scheduler,
+        )
+
+    def _profiles(
+        self,
+        only: list[str] | None,
+        contract: Contract | None,
+        progress: Progress | None,
+        must_exist: Sequence[str] = (),
+    ) -> Scan[Profile]:
+        """Those of the threads in `only`, and enough others to judge them against."""
+        if only is not None:
+            known = self._source.thread_ids()
+            for thread_id in set(must_exist).difference(known):
+                raise unknown_thread(self._source, thread_id)
+            recent = known if len(known) <= _PEERS else [thread.thread_id for thread in self.threads()[:_PEERS]]
+            only = list({*only, *recent})
+        return self._scan(Observe.under(self.settings, contract), only, progress)
+
+
+def _masked_summaries(threads: list[ThreadSummary]) -> list[ThreadSummary]:
+    masker = Masker.for_values([thread.metadata, thread.error] for thread in threads)
+    if not masker.secrets:
+        return threads
+    # One masker for each thread, so that the numbers in its masks do not depend on the others.
+    maskers = (Masker.for_values([thread.metadata, thread.error]) for thread in threads)
+    return [
+        replace(t, metadata=m.value(t.metadata), error=m.value(t.error)) for t, m in zip(threads, maskers, strict=True)
+    ]
+
+
+def _within(thread: ThreadSummary, narrowing: Narrowing) -> bool:
+    when = thread.updated_at
+    if narrowing.since and (when is None or when < narrowing.since):
+        return False
+    if narrowing.until and (when is None or when > narrowing.until):
+        return False
+    for name, wanted in narrowing.metadata.items():
+        value = thread.metadata.get(name)
+        if value is None or wanted != (value if isinstance(value, str) else json.dumps(value, default=str)):
+            return False
+    return narrowing.contains.lower() in thread.thread_id.lower()

@@ -1,0 +1,191 @@
+"""Re-runs a thread through old code and new: plan, run, verdict."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import msgspec
+
+from forensics import checks
+from forensics.agent import GraphRef, describe
+from forensics.agent.facts import GraphFacts
+from forensics.checks.evidence import Evidence
+from forensics.checks.finding import Occurrence
+from forensics.checks.profile import Profile
+from forensics.checks.trial import Run
+from forensics.contract import Contract
+from forensics.errors import GraphTimeoutError, SourceError
+from forensics.history import load_history
+from forensics.model import History
+from forensics.redact import Masker
+from forensics.replay.fault import choose_fault, sharpen
+from forensics.replay.job import Rows, make_job
+from forensics.replay.options import ReplayOptions, baseline_ref, candidate_ref
+from forensics.replay.plan import Plan, make_plan
+from forensics.replay.run import run_graph
+from forensics.replay.verdict import Court, Verdict
+from forensics.scan import Progress
+from forensics.settings import Settings
+from forensics.sources.rows import Source
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ReplayResult:
+    thread_id: str
+    verdict: Verdict
+    reason: str
+    plan: Plan | None  # None, like the runs, when a thread of a batch could not be replayed
+    recorded: History | None = field(default=None, repr=False)
+    baseline: Run | None = field(default=None, repr=False)
+    candidate: Run | None = field(default=None, repr=False)
+    cause: str | None = None  # what the probes added to the finding
+    was_healthy: bool = False  # it was replayed only to catch a regression
+
+    @property
+    def ok(self) -> bool:
+        return self.verdict in ("confirmed", "passes")
+
+
+@dataclass
+class Replayer:
+    """Replays threads of one source with one set of options. It describes each graph only once."""
+
+    source: Source
+    options: ReplayOptions
+    settings: Settings
+    contract: Contract | None
+    reveal: bool
+    cancel: threading.Event | None
+
+    def _both(self, work: Callable[[GraphRef, bool], T]) -> tuple[T | None, T]:
+        """Do something for the baseline, if there is one, and for the candidate, side by side."""
+        old = baseline_ref(self.options)
+        with ThreadPoolExecutor(1) as pool:
+            baseline = pool.submit(work, old, False) if old else None
+            candidate = work(candidate_ref(self.options), True)
+            return baseline and baseline.result(), candidate
+
+    @property
+    def _protect(self) -> str | None:
+        path = getattr(self.source, "path", None)
+        return path and os.fspath(path)
+
+    @cached_property
+    def facts(self) -> tuple[GraphFacts | None, GraphFacts]:
+        timeout = self.options.timeout
+        return self._both(lambda ref, _: describe(ref, protect=self._protect, timeout=timeout, cancel=self.cancel))
+
+    def judged(self, profiles: list[Profile], facts: GraphFacts | None) -> Evidence:
+        return checks.judge(profiles, self.settings, facts, self.contract)
+
+    def plan(self, history: History, profiles: list[Profile], fault: Occurrence | None = None) -> Plan:
+        baseline, candidate = self.facts
+        if fault is None or self.options.key:
+            fault = choose_fault(
+                history.thread_id, lambda facts: self.judged(profiles, facts), baseline, candidate, self.options
+            )
+        return make_plan(history, fault, candidate, baseline, self.options)
+
+    def run(self, history: History, plan: Plan, known: list[Occurrence], *, was_healthy: bool = False) -> ReplayResult:
+        options, rows = self.options, Rows(self.source, history, plan._line)
+
+        def run_one(ref: GraphRef, is_candidate: bool) -> Run:
+            facts = self.facts[is_candidate]
+            assert facts
+            supplied = msgspec.to_builtins(options.input) if is_candidate and not was_healthy else {}
+            job = {**make_job(rows, history, plan, facts, options), "input": supplied}
+            return run_graph(
+                ref,
+                facts,
+                job,
+                options,
+                protect=self._protect,
+                settings=self.settings,
+                contract=self.contract,
+                cancel=self.cancel,
+            )
+
+        baseline, candidate = self._both(run_one)
+        sharper = None if was_healthy else sharpen(plan.fault, baseline or candidate)
+        fault = sharper if sharper and (plan.fault or not options.expect) else plan.fault
+        court = Court(fault, history, tuple(known), options, self.settings, self.contract)
+        verdict, reason = court.regression(baseline, candidate) if was_healthy else court.decide(baseline, candidate)
+        cause = sharper and sharper.summary
+        result = ReplayResult(
+            history.thread_id, verdict, reason, plan, history, baseline, candidate, cause, was_healthy
+        )
+        return result if self.reveal else _masked(result, options)
+
+    def run_many(
+        self, faults: dict[str, Occurrence | None], evidence: Evidence, progress: Progress | None
+    ) -> list[ReplayResult]:
+        """Replay each thread for its fault, or with None for a regression. One that cannot run costs only itself."""
+        baseline, candidate = self.facts
+
+        def one(thread_id: str) -> ReplayResult:
+            fault = faults[thread_id]
+            try:
+                history = load_history(self.source, thread_id)
+                suspect = fault or next(filter(None, faults.values()))
+                plan = make_plan(history, fault, candidate, baseline, self.options)
+                if fault is None:  # the tools under suspicion elsewhere are the ones that could break it
+                    elsewhere = msgspec.structs.replace(suspect, place=None, failed=None, from_checkpoint=None)
+                    plan = replace(make_plan(history, elsewhere, candidate, baseline, self.options), fault=None)
+                return self.run(history, plan, evidence.found.get(thread_id, []), was_healthy=fault is None)
+            except (SourceError, GraphTimeoutError) as error:
+                return ReplayResult(thread_id, "inconclusive", str(error), None, was_healthy=fault is None)
+
+        with ThreadPoolExecutor(max((os.cpu_count() or 2) // (2 if baseline else 1), 1)) as pool:
+            futures = [pool.submit(one, thread_id) for thread_id in faults]
+            try:
+                for done, future in enumerate(as_completed(futures), 1):
+                    future.result()
+                    if progress:
+                        progress(done, len(futures))
+            finally:
+                for future in futures:
+                    future.cancel()
+        return [future.result() for future in futures]
+
+
+def _masked(result: ReplayResult, options: ReplayOptions) -> ReplayResult:
+    histories = [
+        h for h in (result.recorded, *(run.history for run in (result.baseline, result.candidate) if run)) if h
+    ]
+    secrets = Masker.for_values([options.context, options.config, options.input, dict(os.environ)]).secrets
+    secrets = {text: secret for text, secret in secrets.items() if secret.certain}
+    for history in histories:
+        secrets = Masker.for_history(history).secrets | secrets
+    masker = Masker(secrets)
+
+    def texts(items: tuple[Any, ...], *fields: str) -> tuple[Any, ...]:
+        def clean(value: Any) -> Any:
+            return tuple(map(masker.text, value)) if isinstance(value, tuple) else value and masker.text(value)
+
+        return tuple(
+            msgspec.structs.replace(item, **{name: clean(getattr(item, name)) for name in fields}) for item in items
+        )
+
+    def run(one: Run | None) -> Run | None:
+        return one and replace(
+            one,
+            history=masker.history(one.history),
+            calls=texts(one.calls, "error", "traceback", "caught"),
+            turns=texts(one.turns, "error", "traceback"),
+            stops=texts(one.stops, "subject", "detail"),
+        )
+
+    return replace(
+        result,
+        reason=masker.text(result.reason),
+        cause=result.cause and masker.text(result.cause),
+        recorded=result.recorded and masker.history(result.recorded),
+        baseline=run(result.baseline),
+        candidate=run(result.candidate),
+    )

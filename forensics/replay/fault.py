@@ -1,0 +1,76 @@
+"""Chooses the fault that a replay is to judge."""
+
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from forensics.agent.facts import GraphFacts
+from forensics.checks import CHECKS
+from forensics.checks.evidence import Evidence
+from forensics.checks.finding import SEVERITIES, Occurrence
+from forensics.checks.missing_key.causes import NAME as MISSING_KEY
+from forensics.checks.trial import Run
+from forensics.checks.wording import near_miss
+from forensics.replay.options import ReplayOptions
+
+
+def choose_fault(
+    thread_id: str,
+    judged_with: Callable[[GraphFacts | None], Evidence],
+    baseline: GraphFacts | None,
+    candidate: GraphFacts,
+    options: ReplayOptions,
+) -> Occurrence | None:
+    """The thread's root finding, or the one about `options.key`."""
+    fault = _root(thread_id, judged_with(baseline), options)
+    if baseline is None and (fault is None or fault.severity == "note" or fault.check == "node-error"):
+        # The candidate may already hide the fault, so its code counts only where the rows say little.
+        second = _root(thread_id, judged_with(candidate), options)
+        fault = second if second and second.severity != "note" else fault or second
+    if fault is None and options.key:
+        summary = f"`{options.key}` should reach the code that reads it."
+        return Occurrence(check=MISSING_KEY, severity="warning", key=options.key, cause="unknown", summary=summary)
+    return fault
+
+
+def _root(thread_id: str, evidence: Evidence, options: ReplayOptions) -> Occurrence | None:
+    ran = evidence.profiles[thread_id].ran
+    in_code = [fault for fault in evidence.found.get(None, ()) if options.key or (fault.writer or fault.reader) in ran]
+    found = [*evidence.found.get(thread_id, ()), *in_code]
+    found = [
+        o for o in found if not any(r.matches(o.check, o.key, o.node, thread_id) for r in evidence.settings.ignore)
+    ]
+    if options.key:
+        found = [fault for fault in found if options.key == fault.key or options.key in fault.related]
+    if options.expect:  # a stated expectation says more than a note does
+        found = [fault for fault in found if fault.severity != "note"]
+
+    def rank(fault: Occurrence) -> tuple[int, bool, str, int]:
+        place = fault.place.checkpoint_id if fault.place else ""
+        return SEVERITIES.index(fault.severity), fault.place is None, place, list(CHECKS).index(fault.check)
+
+    return min(found, key=rank, default=None)
+
+
+def sharpen(fault: Occurrence | None, run: Run) -> Occurrence | None:
+    """What the probes saw that neither the rows nor the code could show. None if they add nothing."""
+    if fault and fault.check == "unserializable" and not fault.key:
+        stop = next((stop for stop in run.stops if stop.kind == "save"), None)
+        summary = stop and f"`{fault.node}` wrote a value to `{stop.subject}` that cannot be saved: {stop.detail}."
+        return replace(fault, key=stop.subject, cause="save", summary=summary) if stop and summary else None
+    if fault and (fault.check != MISSING_KEY or fault.writer or fault.cause not in ("unknown", "unset", "invocation")):
+        return None
+    missed = {read.key for call in run.calls for read in call.reads if not read.found and read.scope == "state"}
+    wanted = {fault.key} if fault and fault.key else missed
+    base = fault or Occurrence(check=MISSING_KEY, severity="warning", summary="")
+    for call in sorted(run.calls, key=lambda call: call.kind != "tool"):
+        for key in wanted.intersection(call.lost):
+            summary = f"`{call.name}` changes `{key}` in place and never returns it, so the change is not saved."
+            return replace(base, key=key, cause="mutation", writer=call.name, summary=summary)
+        for key in call.dropped:
+            if meant := key if key in wanted else near_miss(key, wanted):
+                why = "it is not declared" if key == meant else f"its key is `{meant}`"
+                summary = f"`{call.name}` returns `{key}`, which the graph drops because {why}."
+                cause = "schema" if key == meant else "typo"
+                return replace(base, key=meant, cause=cause, writer=call.name, related=(key,), summary=summary)
+    return None

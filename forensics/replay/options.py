@@ -1,0 +1,43 @@
+"""What the user asks of a replay."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from forensics.agent import GraphRef
+from forensics.errors import ConfigError
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayOptions:
+    graph: str  # the candidate: `file.py:attr`, `module:attr` or `langgraph.json[:name]`
+    baseline: str | None = None  # the old code, named in the same way
+    baseline_ref: str | None = None  # or `graph` as it was at this git ref
+    python: str | None = None  # the agent's interpreter
+    checkpoint: str | None = None  # start here, not where the planner would
+    key: str | None = None  # judge this key, not the thread's root finding
+    expect: dict[str, Any] = field(default_factory=dict)  # final values; a key may be a dotted path
+    input: dict[str, Any] = field(default_factory=dict)  # merged into the candidate's first input
+    context: dict[str, Any] | None = None  # for both runs
+    config: dict[str, Any] = field(default_factory=dict)  # over the stored metadata; None removes a key
+    live_tools: tuple[str, ...] = ()
+    live_model: bool = False
+    allow_network: bool = False
+    max_steps: int | None = None  # for each turn; by default its recorded steps plus 25
+    timeout: float = 120  # seconds for each process
+
+    def __post_init__(self) -> None:
+        if self.baseline and self.baseline_ref:
+            raise ConfigError("Give either --baseline or --baseline-ref, not both.")
+        for name in ("input", "context", "config", "expect"):
+            if not isinstance(getattr(self, name), dict) and (name != "context" or self.context is not None):
+                raise ConfigError(f'--{name} must be a JSON object, such as {{"tenant_id": "acme"}}.')
+
+
+def candidate_ref(options: ReplayOptions) -> GraphRef:
+    return GraphRef(options.graph, options.python)
+
+
+def baseline_ref(options: ReplayOptions) -> GraphRef | None:
+    if not (options.baseline or options.baseline_ref):
+        return None
+    return GraphRef(options.baseline or options.graph, options.python, options.baseline_ref)

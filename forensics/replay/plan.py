@@ -1,0 +1,233 @@
+"""Where a replay starts, and what will really run."""
+
+from dataclasses import dataclass, field
+from itertools import pairwise
+
+from forensics.agent.facts import Code, GraphFacts
+from forensics.checks.failures import pending_calls
+from forensics.checks.finding import Occurrence
+from forensics.checks.graph_view import GraphView
+from forensics.checks.wording import count, names
+from forensics.errors import GraphError, SourceError
+from forensics.model import START, UNKNOWN_NODE, Checkpoint, History
+from forensics.replay.options import ReplayOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    thread_id: str
+    fault: Occurrence | None
+    start_id: str
+    start_step: int | None
+    why: str  # why it starts there
+    turns: int
+    live_tools: dict[str, str]  # each with the reason that it really runs
+    recorded_tools: tuple[str, ...]
+    live_code: tuple[str, ...]  # nodes, routers and middleware, which always really run
+    live_model: bool
+    allow_network: bool
+    candidate_file: str
+    baseline_file: str | None
+    warnings: tuple[str, ...]
+    _line: list[Checkpoint] = field(repr=False, compare=False)
+
+    def sentences(self) -> list[str]:
+        """The plan in words, as both front ends show it."""
+        live = "; ".join(f"`{name}` ({why})" for name, why in self.live_tools.items())
+        return [
+            f"Start at step {self.start_step}, {self.why}, and replay {count(self.turns, 'turn')}.",
+            "Model calls are real, and may be billed." if self.live_model else "Model replies come from the recording.",
+            f"These tools really run: {live}." if live else "No tool really runs.",
+            *(
+                [f"These tools give their recorded results: {names(self.recorded_tools, 20)}."]
+                * bool(self.recorded_tools)
+            ),
+            f"The module is imported, and its nodes and middleware really run{': ' + names(self.live_code, 20) if self.live_code else ''}.",
+            "Outbound connections are allowed."
+            if self.allow_network
+            else "Other outbound connections are refused."
+            if self.live_model
+            else "Outbound connections are refused.",
+            "The source is not written. This is not a sandbox, so replay only code and data that you trust.",
+        ]
+
+
+def make_plan(
+    history: History,
+    fault: Occurrence | None,
+    candidate: GraphFacts,
+    baseline: GraphFacts | None,
+    options: ReplayOptions,
+) -> Plan:
+    ideal, why = _ideal_start(history, fault)
+    start, warnings = ideal, []
+    if options.checkpoint:
+        chosen = history.checkpoint(options.checkpoint)
+        start = chosen.root
+        why = "which you chose" if start is chosen else "where the subgraph of the checkpoint that you chose began"
+        if fault and ideal is not start and ideal in start.lineage():
+            warnings.append(
+                f"Step {start.step} is probably too late to show a fix: the fault began earlier, at step {ideal.step}."
+            )
+    if start.problem or start.namespace:
+        raise SourceError(
+            f"A replay cannot start at checkpoint {start.id} ({start.problem or 'its graph is not stored'})."
+        )
+    line = _line_from(history, start)
+    _check_graph(line, candidate, baseline, options)
+    warnings += _cautions(line, candidate, baseline, options)
+    live = _suspects(history, line, fault, candidate, baseline, options)
+    called = {
+        str(call.get("name"))
+        for c in history.current
+        if c.root in line
+        for t in c.tasks
+        for call in pending_calls(c, t)
+    }
+    return Plan(
+        thread_id=history.thread_id,
+        fault=fault,
+        start_id=start.id,
+        start_step=start.step,
+        why=why,
+        turns=len({checkpoint.turn for checkpoint in line}),
+        live_tools=live,
+        recorded_tools=() if "*" in live else tuple(sorted(called - live.keys())),
+        live_code=tuple(dict.fromkeys(code.name for code in candidate.code if code.kind != "tool")),
+        live_model=options.live_model,
+        allow_network=options.allow_network,
+        candidate_file=candidate.file,
+        baseline_file=baseline and baseline.file,
+        warnings=tuple(warnings),
+        _line=line,
+    )
+
+
+def _ideal_start(history: History, fault: Occurrence | None) -> tuple[Checkpoint, str]:
+    """The failing checkpoint is too late: the damage is already in its state."""
+    if fault and fault.from_checkpoint:
+        return history.checkpoint(
+            fault.from_checkpoint
+        ), "the last checkpoint that still holds what the old release stored"
+    bad = history.checkpoint(fault.place.checkpoint_id).root if fault and fault.place else history.latest
+    line = history.main_line if bad in history.main_line else bad.lineage()
+    whole = fault is None or fault.place is None
+    turn = 1 if whole or not fault else fault.from_turn or bad.turn
+    readable = [checkpoint for checkpoint in line[: line.index(bad) + 1] if not checkpoint.problem] or [bad]
+    inputs = [checkpoint for checkpoint in readable if checkpoint.source == "input"]
+    if not inputs or inputs[-1].turn < bad.turn:
+        return readable[-1], "since this thread stores no input to start from (it was saved on exit, or pruned)"
+    start = next((c for c in reversed(inputs) if c.turn <= turn), inputs[0])
+    if whole:
+        return start, "the thread's first input"
+    if fault and fault.cause == "schema" and not fault.writer:
+        return start, f"the input of turn {start.turn}, the only place where the dropped value survives"
+    return start, f"the input of turn {start.turn}, " + (
+        "where the fault began" if start.turn == bad.turn else "since an earlier turn set up the fault"
+    )
+
+
+def _line_from(history: History, start: Checkpoint) -> list[Checkpoint]:
+    """The start and what followed it, along one branch."""
+    if start in history.main_line:
+        return history.main_line[history.main_line.index(start) :]
+    line = [start]
+    while children := history.children(line[-1]):
+        line.append(children[0])
+    return line
+
+
+def _check_graph(
+    line: list[Checkpoint], candidate: GraphFacts, baseline: GraphFacts | None, options: ReplayOptions
+) -> None:
+    nodes = {task.name for c in line[-1].lineage() for task in c.tasks if task.kind in ("node", "send")} - {
+        START,
+        UNKNOWN_NODE,
+    }
+    for facts in filter(None, (candidate, baseline)):
+        root = GraphView(facts).root
+        if (
+            len(nodes) > 1
+            and nodes.isdisjoint(root.nodes)
+            and set(line[-1].values).isdisjoint(root.keys.keys() - {"messages"})
+        ):
+            raise GraphError(
+                f"{facts.file} is not the graph that ran this thread: it has {names(root.nodes)}, and the thread ran "
+                f"{names(sorted(nodes))}. Name the right one."
+            )
+    tools = {code.name for facts in filter(None, (candidate, baseline)) for code in facts.code if code.kind == "tool"}
+    tools |= {str(call.get("name")) for c in line for task in c.tasks for call in pending_calls(c, task)}
+    for name in options.live_tools:
+        if name != "*" and name not in tools and tools and not any(code.unknown for code in candidate.code):
+            raise GraphError(f"--live-tool {name} names no tool of this graph. It has {names(sorted(tools), 20)}.")
+
+
+def _cautions(
+    line: list[Checkpoint], candidate: GraphFacts, baseline: GraphFacts | None, options: ReplayOptions
+) -> list[str]:
+    cautions = []
+    wanted = [a.key for code in candidate.code for a in code.accesses if a.scope == "context"]
+    if wanted and options.context is None:
+        cautions.append(
+            f"The code reads {names(wanted)} from `context`, which is never stored. Pass it with --context."
+        )
+    if any(access.scope == "store" for code in candidate.code for access in code.accesses):
+        cautions.append("The code uses the store, which is not checkpointed and starts empty.")
+    if options.input and line[0].source != "input":
+        cautions.append("No input is stored at the start, so --input is put straight into its state.")
+    if any(after.source == "loop" and (after.step or 0) > (before.step or 0) + 1 for before, after in pairwise(line)):
+        cautions.append("Later runs were saved only on exit, so their inputs are not stored and cannot be replayed.")
+    if any(c.source == "update" and not c.writers for c in line[1:]):
+        cautions.append("An `update_state` left no writes, so it is replayed as the plain values that it changed.")
+    if baseline and baseline.file == candidate.file and options.baseline == options.graph and not options.input:
+        cautions.append("The baseline and the candidate are the same code.")
+    return cautions
+
+
+def _suspects(
+    history: History,
+    line: list[Checkpoint],
+    fault: Occurrence | None,
+    candidate: GraphFacts,
+    baseline: GraphFacts | None,
+    options: ReplayOptions,
+) -> dict[str, str]:
+    if "*" in options.live_tools:
+        return {"*": "you asked for all"}
+    old, new = (
+        {code.name: code for code in facts.code if code.kind == "tool"} if facts else {}
+        for facts in (baseline, candidate)
+    )
+    keys = {fault.key, *fault.related} if fault else {path.partition(".")[0] for path in options.expect}
+    keys -= {"messages", None}
+    failed = {
+        str(call.get("name"))
+        for checkpoint in history.checkpoints
+        if fault and fault.failed and checkpoint.id == fault.failed.checkpoint_id
+        for task in checkpoint.tasks
+        if task.error
+        for call in pending_calls(checkpoint, task)
+    }
+    # A plain tool node stores one error for all its calls. The code tells which of them it was, where it can.
+    if len(failed) > 1 and (
+        touching := {n for n in failed if (n in new and _touched(new[n], keys)) or (n in old and _touched(old[n], keys))}
+    ):
+        failed = touching
+    live = {}
+    for name in dict.fromkeys([*new, *old, *sorted(failed), *options.live_tools]):
+        touched = next((key for table in (new, old) if name in table and (key := _touched(table[name], keys))), None)
+        if name in options.live_tools:
+            live[name] = "you asked for it"
+        elif name in failed or (fault and name == fault.reader and fault.failed):
+            live[name] = "it failed"
+        elif touched:
+            live[name] = f"it touches `{touched}`"
+        elif fault and name in (fault.reader, fault.writer):
+            live[name] = "the finding names it"
+        elif baseline and name in new and (name not in old or old[name].digest != new[name].digest):
+            live[name] = "its code changed"
+    return live
+
+
+def _touched(code: Code, keys: set[str | None]) -> str | None:
+    return next((access.key for access in code.accesses if access.key in keys), None)

@@ -1,0 +1,156 @@
+"""What stands in for the outside world in a replay: model replies, tool results and interrupt answers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from forensics.agent.facts import GraphFacts
+from forensics.model import START, Checkpoint, History, Task
+from forensics.values import Message, Typed, is_conversation, to_json, tool_calls
+
+Blob = list[str]  # a serializer tag, and base64
+# Gives a task's stored writes to one channel, still encoded.
+Stored = Callable[[Checkpoint, Task, str], list[Blob]]
+
+
+def recorded_tasks(history: History, line: list[Checkpoint]) -> list[tuple[Checkpoint, Task]]:
+    """The tasks along the line and in its subgraphs, innermost first, since the enclosing graph repeats their writes."""
+    # What ran from a checkpoint that the line forks away from belongs to another branch.
+    left = {
+        after.parent
+        for after in line
+        if after.source == "fork" or (after.source == "update" and len(history.children(after.parent or after)) > 1)
+    }
+    roots = set(line) - left
+    checkpoints = sorted((c for c in history.checkpoints if c.root in roots), key=lambda c: -c.namespace.count(":"))
+    return [(c, task) for c in checkpoints for task in c.tasks if task.name != START and task.kind in ("node", "send")]
+
+
+def _new_messages(checkpoint: Checkpoint, task: Task, kind: str) -> Iterator[tuple[str, Message]]:
+    for write in task.writes:
+        old = checkpoint.values.get(write.key)
+        known = {
+            item["id"] or id(item) for item in (old if isinstance(old, list) else [old]) if isinstance(item, Message)
+        }
+        value = write.value.get("value") if isinstance(write.value, Typed) else write.value
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, Message) and item["type"] == kind and (item["id"] or id(item)) not in known:
+                yield write.key, item
+
+
+def _from_a_model(message: Message) -> bool:
+    return bool(message.get("usage_metadata") or message.get("response_metadata") or "run-" in (message["id"] or ""))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items() if key != "__type__"}
+    return [_plain(item) for item in value] if isinstance(value, list) else to_json(value)
+
+
+def replies(tasks: list[tuple[Checkpoint, Task]]) -> list[dict[str, Any]]:
+    found = []
+    seen: set[str | int] = set()
+    for checkpoint, task in tasks:
+        written = [message for _, message in _new_messages(checkpoint, task, "ai")]
+        chat = next(filter(is_conversation, checkpoint.values.values()), None)
+        # A node may write a message of its own beside the model's.
+        for message in list(filter(_from_a_model, written)) or written:
+            if (message["id"] or id(message)) not in seen:
+                seen.add(message["id"] or id(message))
+                found.append(
+                    {
+                        "turn": checkpoint.turn,
+                        "path": checkpoint.graph_path,
+                        "node": task.name,
+                        "send_index": task.send_index,
+                        "after": chat and _plain(chat[-1]["content"]),
+                        "message": _plain(message),
+                    }
+                )
+    return found
+
+
+def results(
+    tasks: list[tuple[Checkpoint, Task]], facts: GraphFacts, live: set[str], stored: Stored
+) -> list[dict[str, Any]]:
+    calls = {
+        (checkpoint.turn, call.get("id")): (call, checkpoint.namespace)
+        for checkpoint, task in reversed(tasks)
+        for messages in ([m for _, m in _new_messages(checkpoint, task, "ai")], _last_message(checkpoint))
+        for message in messages
+        for call in tool_calls(message)
+    }
+    tools = {code.name: code for code in facts.code if code.kind == "tool"}
+    written_by = {name: {a.key for a in code.accesses if a.mode == "write"} for name, code in tools.items()}
+    found = []
+    for checkpoint, task in tasks:
+        answers = [
+            (key, m)
+            for key, m in _new_messages(checkpoint, task, "tool")
+            if (checkpoint.turn, m.get("tool_call_id")) in calls
+        ]
+        names = [str(calls[checkpoint.turn, message["tool_call_id"]][0].get("name")) for _, message in answers]
+        others = list(dict.fromkeys(write.key for write in task.writes if write.key not in {key for key, _ in answers}))
+        for position, ((key, message), name) in enumerate(zip(answers, names, strict=True)):
+            call, asked_in = calls.pop((checkpoint.turn, message["tool_call_id"]), (None, ""))
+            if call is None:
+                continue
+            # A handoff leaves its subgraph without a row, and its result shows only in the enclosing graph.
+            to_parent = len(asked_in) > len(checkpoint.namespace)
+            writes = [
+                (other, blob)
+                for other in ([key] * to_parent + others)
+                for blob in _share(stored(checkpoint, task, other), other, position, names, written_by, live)
+            ]
+            hands_off = to_parent or (name in tools and tools[name].hands_off)
+            found.append(
+                {
+                    "turn": checkpoint.turn,
+                    "call_id": call.get("id"),
+                    "name": name,
+                    "args": _plain(call.get("args") or {}),
+                    "message": _plain(message),
+                    "messages_key": key,
+                    "writes": writes,
+                    "goto": task.goto if hands_off else [],
+                    "to_parent": to_parent,
+                }
+            )
+    return found
+
+
+def _last_message(checkpoint: Checkpoint) -> list[Message]:
+    """It has the arguments as the tool got them, after any edit by a reviewer."""
+    return [value[-1] for value in checkpoint.values.values() if is_conversation(value)]
+
+
+def _share(
+    blobs: list[Blob], key: str, position: int, names: list[str], written_by: dict[str, set[str]], live: set[str]
+) -> list[Blob]:
+    """One task can run several tools, and its writes do not say which made which. The code does, and so does order."""
+    authors = [n for n, name in enumerate(names) if key in written_by.get(name, ())]
+    authors = authors or [n for n, name in enumerate(names) if name not in live][-1:]
+    if position not in authors:
+        return []
+    return blobs[-1:] if len(names) == 1 else blobs[authors.index(position) :][:1]
+
+
+def answers(history: History, checkpoint: Checkpoint, stored: Stored) -> list[dict[str, Any]]:
+    """How each interrupted task of a top-level checkpoint was answered."""
+    caller = next((task for task in checkpoint.tasks if task.kind == "caller"), None)
+    found = []
+    for task in (task for task in checkpoint.tasks if task.interrupts):
+        inner = [c for c in history.checkpoints if c.outer and c.root is checkpoint and _runs_under(c, task)]
+        askers = [(c, t) for c in inner for t in c.tasks if t.answers and t.kind != "caller"] or [(checkpoint, task)]
+        lists = [blob for c, t in askers for blob in stored(c, t, "__resume__")]
+        last = stored(checkpoint, caller, "__resume__") if caller else []
+        if lists or last:
+            keys = dict.fromkeys(write.key for write in caller.writes) if caller else {}
+            writes = [(key, blob) for key in keys if caller for blob in stored(checkpoint, caller, key)]
+            found.append({"node": task.name, "lists": lists, "last": last, "writes": writes})
+    return found
+
+
+def _runs_under(inner: Checkpoint, task: Task) -> bool:
+    top = inner.namespace.partition("|")[0]
+    return top in (f"{task.name}:{task.id}", task.name)

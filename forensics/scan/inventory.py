@@ -1,0 +1,102 @@
+"""What a graph's code does with state, and whether the threads now paused would survive it."""
+
+from dataclasses import dataclass
+
+from forensics.agent.facts import GraphFacts
+from forensics.checks.evidence import Evidence
+from forensics.checks.finding import Finding, group
+from forensics.checks.graph_view import GraphView, where
+from forensics.checks.missing_key import in_code
+from forensics.checks.schema_drift import at_risk
+
+_MODES = {
+    "read": "reads",
+    "default": "reads, with a silent default",
+    "test": "tests for",
+    "write": "writes",
+    "assign": "assigns in place",
+    "mutate": "changes in place",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class DeclaredKey:
+    graph: str  # "" for the top-level graph
+    key: str
+    type: str
+    required: bool
+    reducer: str | None
+    channel: str
+    in_input: bool
+    private: bool
+
+
+@dataclass(frozen=True, slots=True)
+class KeyAccess:
+    code: str
+    kind: str
+    action: str
+    scope: str
+    key: str
+    where: str
+
+
+@dataclass(frozen=True, slots=True)
+class PausedThread:
+    thread_id: str
+    at: tuple[str, ...]
+    risks: tuple[str, ...]  # empty if the graph still has its pending nodes and stored keys
+
+
+@dataclass(frozen=True)
+class Inventory:
+    file: str
+    packages: dict[str, str]
+    keys: list[DeclaredKey]
+    accesses: list[KeyAccess]
+    faults: list[Finding]  # certain from the code alone
+    remarks: list[str]
+    unknown: list[str]  # what could not be read without running it
+    paused: list[PausedThread] | None  # None when no source was given
+
+
+def take_inventory(facts: GraphFacts, evidence: Evidence | None) -> Inventory:
+    graph = GraphView(facts)
+    remarks = list(facts.remarks)
+    if not facts.has_checkpointer:
+        remarks.append(
+            "The graph was compiled without a checkpointer, so it keeps no state unless its caller adds one."
+        )
+    paused = None
+    if evidence:
+        threads = (profile for peers in evidence.groups if peers.graph for profile in peers.threads)
+        paused = [
+            PausedThread(profile.thread_id, profile.pending, tuple(risk.summary for risk in at_risk(profile, graph)))
+            for profile in threads
+            if profile.status in ("waiting", "unfinished")
+        ]
+    return Inventory(
+        file=facts.file,
+        packages=facts.packages,
+        keys=[
+            DeclaredKey(
+                schema.path, key.name, key.type, key.required, key.reducer, key.channel, key.in_input, key.private
+            )
+            for schema in facts.schemas
+            for key in schema.keys.values()
+            if not key.builtin or key.name == "messages"
+        ],
+        accesses=list(
+            dict.fromkeys(
+                KeyAccess(code.name, code.kind, _MODES[access.mode], access.scope, access.key, where(access))
+                for code in facts.code
+                for access in code.accesses
+            )
+        ),
+        faults=group(in_code.faults(graph)),
+        remarks=remarks,
+        unknown=list(
+            dict.fromkeys(f"`{code.name}` ({where(code)}): {what}" for code in facts.code for what in code.unknown)
+        ),
+        paused=paused,
+    )

@@ -1,0 +1,33 @@
+"""Finds the threads whose messages hold a piece of text."""
+
+from dataclasses import dataclass
+
+from forensics.model import History
+from forensics.redact import Masker
+from forensics.values import as_message, compact, is_conversation, message_text, tool_calls
+
+
+@dataclass(frozen=True)
+class Mentions:
+    text: str
+    reveal: bool
+    name = None  # what people search for is not kept
+    result_type = bool
+
+    def __call__(self, history: History) -> bool:
+        wanted = self.text.casefold()
+        lists = [
+            value for _, _, key, _, value in history.stored_values() if key == "messages" or is_conversation(value)
+        ]
+        items = {id(item): item for value in lists for item in (value if isinstance(value, list) else [value])}
+        messages = filter(None, map(as_message, items.values()))
+        texts = (
+            " ".join([message_text(m), *(f"{c.get('name')} {compact(c.get('args'))}" for c in tool_calls(m))])
+            for m in messages
+        )
+        hits = [text for text in texts if wanted in text.casefold()]
+        if self.reveal or not hits:
+            return bool(hits)
+        # Otherwise a masked secret could be guessed a character at a time.
+        masker = Masker.for_history(history)
+        return any(wanted in masker.known(text).casefold() for text in hits)
