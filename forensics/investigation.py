@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from forensics import checks
 from forensics.agent import GraphRef, describe
@@ -19,11 +19,14 @@ from forensics.errors import ConfigError
 from forensics.growth import Growth, measure_growth
 from forensics.history import list_threads, load_history, unknown_thread
 from forensics.history.blobs import check_key
+from forensics.history.channels import is_internal
 from forensics.model import History, Status, ThreadSummary
 from forensics.redact import Masker
 from forensics.replay import Replayer, ReplayResult
+from forensics.replay.fault import root_finding
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import Plan
+from forensics.report.packet import Packet, make_packet
 from forensics.scan import Job, Progress, Scan, scan
 from forensics.scan.findings import CheckResult, Observe, conclude
 from forensics.scan.inventory import Inventory, take_inventory
@@ -31,9 +34,13 @@ from forensics.scan.keys import KeySummary, contract_from_threads, summarise_key
 from forensics.scan.search import Mentions
 from forensics.settings import Settings
 from forensics.sources import open_source
+from forensics.sources.packet import PacketSource
 from forensics.sources.rows import Narrowing
 from forensics.times import parse_time
 from forensics.tokens import TokenCounter
+
+if TYPE_CHECKING:
+    from forensics.report.review import Review
 
 T = TypeVar("T")
 When = str | datetime | None
@@ -90,7 +97,7 @@ class Investigation:
             found = _masked_summaries(found)
         found = [thread for thread in found if status in (None, thread.status) and _within(thread, narrowing)]
         if key:
-            profiles = self._scan(Observe(self.settings), [t.thread_id for t in found], progress).results
+            profiles = self._scan(self._observer(None), [t.thread_id for t in found], progress).results
             holders = {t for t, p in profiles.items() if key in p.keys or any(drop.key == key for drop in p.dropped)}
             found = [thread for thread in found if thread.thread_id in holders]
         if text:
@@ -198,6 +205,41 @@ class Investigation:
         replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
         return replayer.run_many(faults | dict.fromkeys(peers[:healthy]), result._evidence, progress)
 
+    def packet(
+        self, thread_id: str, *, finding: Finding | None = None, shapes_only: bool = False, options: ReplayOptions | None = None
+    ) -> Packet:
+        """The thread's incident, to share. It never holds a recognised secret, even with `reveal`.
+
+        From `options` it takes the shape of the context, the key in question, and the graph, which gives package
+        versions and a sharper cause.
+        """
+        options = options or ReplayOptions(graph="")
+        history, profiles = self._with_peers(thread_id, None)
+        replayer = Replayer(self._source, options, self.settings, None, False, None)
+        if options.graph:
+            fault, facts = replayer.fault(thread_id, profiles), replayer.facts[0] or replayer.facts[1]
+        else:
+            fault, facts = root_finding(thread_id, replayer.judged(profiles, None), options), None
+        return make_packet(self._source, history, _occurrence(finding, thread_id) or fault, facts, options.context, shapes_only)
+
+    def review(
+        self, *, since: When = None, until: When = None, contract: Contract | None = None, progress: Progress | None = None
+    ) -> "Review":
+        """What each field costs, across the threads last updated in that time."""
+        from forensics.report.measure import Measure
+        from forensics.report.review import build_review
+
+        only = [thread.thread_id for thread in self.threads(since=since, until=until)] if since or until else None
+        return build_review(self.label, self._scan(Measure(self.settings), only, progress), self.settings, contract)
+
+    def disk_usage(self) -> dict[str, int] | None:
+        """Stored bytes by field, with "" for bookkeeping, added up inside a Postgres server. None for a file."""
+        sizes = self._source.field_sizes()
+        if sizes is None:
+            return None
+        fields = {key: size for key, size in sizes.items() if key and not is_internal(key)}
+        return {**fields, "": sum(sizes.values()) - sum(fields.values())}
+
     def _prepare(
         self,
         thread_id: str,
@@ -206,19 +248,23 @@ class Investigation:
         contract: Contract | None,
         cancel: threading.Event | None,
     ) -> tuple[Replayer, History, Plan, list[Profile]]:
-        history = load_history(self._source, thread_id)
-        others = self._profiles([thread_id], contract, None).results
-        # From this very history, in case a writer has added to the thread since.
-        profiles = list((others | {thread_id: Observe.under(self.settings, contract)(history)}).values())
-        fault = next((o for o in finding.occurrences if o.thread_id in (thread_id, None)), None) if finding else None
-        if finding and fault is None:
-            raise ConfigError(f"Finding {finding.id} does not occur in thread {thread_id}.")
+        history, profiles = self._with_peers(thread_id, contract)
         replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
-        return replayer, history, replayer.plan(history, profiles, fault), profiles
+        return replayer, history, replayer.plan(history, profiles, _occurrence(finding, thread_id)), profiles
+
+    def _with_peers(self, thread_id: str, contract: Contract | None) -> tuple[History, list[Profile]]:
+        history = load_history(self._source, thread_id)
+        profiles = self._profiles([thread_id], contract, None).results
+        # From this very history, in case a writer has added to the thread since.
+        profiles[thread_id] = self._observer(contract)(history)
+        return history, list(profiles.values())
+
+    def _observer(self, contract: Contract | None) -> Observe:
+        carried = self._source.finding if isinstance(self._source, PacketSource) else None
+        return replace(Observe.under(self.settings, contract), carried=carried)
 
     def _describe(self, graph: str, python: str | None) -> GraphFacts:
-        path = getattr(self._source, "path", None)
-        return describe(GraphRef(graph, python), protect=path and os.fspath(path))
+        return describe(GraphRef(graph, python), protect=self._source.path and os.fspath(self._source.path))
 
     def _scan(self, job: Job[T], thread_ids: Sequence[str] | None, progress: Progress | None) -> Scan[T]:
         return scan(
@@ -244,7 +290,14 @@ class Investigation:
                 raise unknown_thread(self._source, thread_id)
             recent = known if len(known) <= _PEERS else [thread.thread_id for thread in self.threads()[:_PEERS]]
             only = list({*only, *recent})
-        return self._scan(Observe.under(self.settings, contract), only, progress)
+        return self._scan(self._observer(contract), only, progress)
+
+
+def _occurrence(finding: Finding | None, thread_id: str) -> Occurrence | None:
+    found = next((o for o in finding.occurrences if o.thread_id in (thread_id, None)), None) if finding else None
+    if finding and found is None:
+        raise ConfigError(f"Finding {finding.id} does not occur in thread {thread_id}.")
+    return found
 
 
 def _masked_summaries(threads: list[ThreadSummary]) -> list[ThreadSummary]:

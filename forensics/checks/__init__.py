@@ -71,6 +71,8 @@ def judge(
     evidence = Evidence(profiles, settings, facts and GraphView(facts), contract)
     observed: dict[str, list[Occurrence]] = {name: [] for name in CHECKS}
     for profile in profiles:
+        if profile.carried:
+            evidence.record(profile.carried)
         for found in profile.observed:
             observed[found.check].append(found)
     for name, check in CHECKS.items():

@@ -73,8 +73,7 @@ class Replayer:
 
     @property
     def _protect(self) -> str | None:
-        path = getattr(self.source, "path", None)
-        return path and os.fspath(path)
+        return self.source.path and os.fspath(self.source.path)
 
     @cached_property
     def facts(self) -> tuple[GraphFacts | None, GraphFacts]:
@@ -84,13 +83,13 @@ class Replayer:
     def judged(self, profiles: list[Profile], facts: GraphFacts | None) -> Evidence:
         return checks.judge(profiles, self.settings, facts, self.contract)
 
+    def fault(self, thread_id: str, profiles: list[Profile]) -> Occurrence | None:
+        return choose_fault(thread_id, lambda facts: self.judged(profiles, facts), *self.facts, self.options)
+
     def plan(self, history: History, profiles: list[Profile], fault: Occurrence | None = None) -> Plan:
-        baseline, candidate = self.facts
         if fault is None or self.options.key:
-            fault = choose_fault(
-                history.thread_id, lambda facts: self.judged(profiles, facts), baseline, candidate, self.options
-            )
-        return make_plan(history, fault, candidate, baseline, self.options)
+            fault = self.fault(history.thread_id, profiles)
+        return make_plan(history, fault, self.facts[1], self.facts[0], self.options)
 
     def run(self, history: History, plan: Plan, known: list[Occurrence], *, was_healthy: bool = False) -> ReplayResult:
         options, rows = self.options, Rows(self.source, history, plan._line)

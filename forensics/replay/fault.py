@@ -22,10 +22,10 @@ def choose_fault(
     options: ReplayOptions,
 ) -> Occurrence | None:
     """The thread's root finding, or the one about `options.key`."""
-    fault = _root(thread_id, judged_with(baseline), options)
+    fault = root_finding(thread_id, judged_with(baseline), options)
     if baseline is None and (fault is None or fault.severity == "note" or fault.check == "node-error"):
         # The candidate may already hide the fault, so its code counts only where the rows say little.
-        second = _root(thread_id, judged_with(candidate), options)
+        second = root_finding(thread_id, judged_with(candidate), options)
         fault = second if second and second.severity != "note" else fault or second
     if fault is None and options.key:
         summary = f"`{options.key}` should reach the code that reads it."
@@ -33,7 +33,7 @@ def choose_fault(
     return fault
 
 
-def _root(thread_id: str, evidence: Evidence, options: ReplayOptions) -> Occurrence | None:
+def root_finding(thread_id: str, evidence: Evidence, options: ReplayOptions) -> Occurrence | None:
     ran = evidence.profiles[thread_id].ran
     in_code = [fault for fault in evidence.found.get(None, ()) if options.key or (fault.writer or fault.reader) in ran]
     found = [*evidence.found.get(thread_id, ()), *in_code]

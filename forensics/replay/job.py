@@ -13,7 +13,7 @@ from forensics.history.blobs import UnreadableError, slice_checkpoint, unwrap
 from forensics.model import START, Checkpoint, History, Task
 from forensics.replay import recording
 from forensics.replay.options import ReplayOptions
-from forensics.replay.plan import Plan
+from forensics.replay.plan import Plan, with_needed_ancestors
 from forensics.replay.recording import Blob
 from forensics.sources.rows import CheckpointRow, Row, Source, ValueRow, WriteRow
 from forensics.values import TYPE
@@ -36,12 +36,7 @@ class Rows:
     """The stored form of what a replay needs, so that the agent's own serializer rebuilds the agent's own classes."""
 
     def __init__(self, source: Source, history: History, line: list[Checkpoint]) -> None:
-        # A delta channel is rebuilt from its ancestors' writes, and would silently start empty without them.
-        self.seed = [line[0]]
-        unstored = set(line[0].inferred)
-        while unstored and (parent := self.seed[0].parent):
-            self.seed.insert(0, parent)
-            unstored &= set(parent.inferred)
+        self.seed = with_needed_ancestors(line[0])
         whole = {c.id for c in (*self.seed, *line) if c in self.seed or c.source in ("input", "update")}
         versions = {(name, str(v)) for c in (*self.seed, *line) if c.id in whole for name, v in c.versions.items()}
         roots = {*self.seed, *line}

@@ -59,7 +59,7 @@ def make_plan(
     baseline: GraphFacts | None,
     options: ReplayOptions,
 ) -> Plan:
-    ideal, why = _ideal_start(history, fault)
+    ideal, why = ideal_start(history, fault)
     start, warnings = ideal, []
     if options.checkpoint:
         chosen = history.checkpoint(options.checkpoint)
@@ -73,7 +73,7 @@ def make_plan(
         raise SourceError(
             f"A replay cannot start at checkpoint {start.id} ({start.problem or 'its graph is not stored'})."
         )
-    line = _line_from(history, start)
+    line = line_from(history, start)
     _check_graph(line, candidate, baseline, options)
     warnings += _cautions(line, candidate, baseline, options)
     live = _suspects(history, line, fault, candidate, baseline, options)
@@ -103,7 +103,7 @@ def make_plan(
     )
 
 
-def _ideal_start(history: History, fault: Occurrence | None) -> tuple[Checkpoint, str]:
+def ideal_start(history: History, fault: Occurrence | None) -> tuple[Checkpoint, str]:
     """The failing checkpoint is too late: the damage is already in its state."""
     if fault and fault.from_checkpoint:
         return history.checkpoint(
@@ -127,7 +127,7 @@ def _ideal_start(history: History, fault: Occurrence | None) -> tuple[Checkpoint
     )
 
 
-def _line_from(history: History, start: Checkpoint) -> list[Checkpoint]:
+def line_from(history: History, start: Checkpoint) -> list[Checkpoint]:
     """The start and what followed it, along one branch."""
     if start in history.main_line:
         return history.main_line[history.main_line.index(start) :]
@@ -135,6 +135,15 @@ def _line_from(history: History, start: Checkpoint) -> list[Checkpoint]:
     while children := history.children(line[-1]):
         line.append(children[0])
     return line
+
+
+def with_needed_ancestors(start: Checkpoint) -> list[Checkpoint]:
+    """A delta channel is rebuilt from its ancestors' writes, and would silently start empty without them."""
+    needed, unstored = [start], set(start.inferred)
+    while unstored and (parent := needed[-1].parent):
+        needed.append(parent)
+        unstored &= set(parent.inferred)
+    return needed[::-1]
 
 
 def _check_graph(

@@ -14,13 +14,16 @@ from forensics.contract import Contract
 from forensics.errors import NotFoundError, SourceError
 from forensics.model import History
 from forensics.scan import Scan
+from forensics.scan.carried import with_carried
 from forensics.settings import Settings
+from forensics.sources.packet import PacketFinding
 
 
 @dataclass(frozen=True)
 class Observe:
     settings: Settings
     budgeted: tuple[str, ...] = ()
+    carried: PacketFinding | None = None
     name = "checks"
     result_type = Profile
 
@@ -30,7 +33,8 @@ class Observe:
         return cls(settings, tuple(sorted(key for key, rule in rules if rule.max_tokens is not None)))
 
     def __call__(self, history: History) -> Profile:
-        return checks.observe(history, self.settings, self.budgeted)
+        profile = checks.observe(history, self.settings, self.budgeted)
+        return with_carried(profile, history, self.carried) if self.carried else profile
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from forensics.errors import SourceError
+from forensics.sources.packet import PacketSource, looks_like_json
 from forensics.sources.postgres_url import is_postgres, parse_address
 from forensics.sources.rows import Source
 from forensics.sources.sqlite import SqliteSource
@@ -15,7 +16,7 @@ _QUOTES = ("''", '""', "‘’", "“”", "``")
 
 
 def open_source(location: str | os.PathLike[str], *, timeout_seconds: float = 120) -> Source:
-    """Open a SQLite path or URL, a folder with one database, a Postgres URL, or `env:NAME` holding any of them."""
+    """Open a SQLite path or URL, a folder with one database, a Postgres URL, a packet, or `env:NAME` holding any of them."""
     text = _tidy(os.fspath(location))
     if not text:
         raise SourceError("No source was given. Pass a SQLite file, a Postgres URL or an incident packet.")
@@ -28,7 +29,7 @@ def open_source(location: str | os.PathLike[str], *, timeout_seconds: float = 12
     path = _path_of(text)
     if path.is_dir():
         path = _only_database(path)
-    return SqliteSource(path)
+    return PacketSource(path) if looks_like_json(path) else SqliteSource(path)
 
 
 def databases_in(folder: Path) -> list[Path]:

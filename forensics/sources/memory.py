@@ -1,6 +1,7 @@
 """Rows that are already in memory, such as those of an incident packet."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 import xxhash
@@ -10,6 +11,7 @@ from forensics.sources.rows import CheckpointRow, Narrowing, Row, Tip
 
 class MemorySource:
     keeps_history = True
+    path: Path | None = None
 
     def __init__(self, label: str, identity: str, threads: dict[str, list[Row]], notices: tuple[str, ...] = ()) -> None:
         self.label = label
@@ -34,6 +36,9 @@ class MemorySource:
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
         return ((thread, self._threads.get(thread, [])) for thread in thread_ids)
+
+    def field_sizes(self) -> dict[str, int] | None:
+        return None
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         return []

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import psycopg
@@ -18,6 +19,8 @@ _TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 
 
 class PostgresSource:
+    path: Path | None = None
+
     def __init__(self, address: PostgresAddress, timeout_seconds: float) -> None:
         self.address = address
         self.label = address.label
@@ -209,6 +212,22 @@ class PostgresSource:
                 yield from map(WriteRow._make, _stream(connection, writes, (thread,)))
         except psycopg.Error as error:
             raise self._explain(error) from None
+
+    def field_sizes(self) -> dict[str, int] | None:
+        # octet_length reads a blob's header alone. Inline values must be unpacked, but never leave the server.
+        query = f"""
+            WITH inline AS (
+                SELECT key, sum(octet_length(value::text)) AS bytes FROM {self._checkpoints} c,
+                    jsonb_each(CASE jsonb_typeof(c.checkpoint->'channel_values')
+                               WHEN 'object' THEN c.checkpoint->'channel_values' END) GROUP BY 1)
+            SELECT key, coalesce(sum(bytes), 0)::bigint FROM (
+                SELECT * FROM inline
+                UNION ALL SELECT channel, octet_length(blob) FROM {self._blobs}
+                UNION ALL SELECT channel, octet_length(blob) FROM {self._writes}
+                UNION ALL SELECT '', octet_length(checkpoint::text) + octet_length(metadata::text)
+                    FROM {self._checkpoints}
+                UNION ALL SELECT '', -bytes FROM inline) parts GROUP BY 1"""
+        return dict(self._query(query, ()))
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         first = f"SELECT type, blob FROM {self._blobs} LIMIT 50"

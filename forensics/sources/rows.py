@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from forensics.errors import SourceError
@@ -70,6 +71,7 @@ class Source(Protocol):
     identity: str  # tells sources apart; never holds a password
     notices: tuple[str, ...]
     keeps_history: bool
+    path: Path | None  # the file, which the user's code must be kept away from
 
     def revision(self) -> str:
         """A cheap mark that changes whenever any row may have."""
@@ -83,6 +85,9 @@ class Source(Protocol):
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
         """Stream each thread's rows from one snapshot: values first, then checkpoints by id, then writes."""
+
+    def field_sizes(self) -> dict[str, int] | None:
+        """Stored bytes by channel, with "" for the rest, if the source can add them up without reading them out."""
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         """A few encrypted blobs, to try the key on."""

@@ -21,7 +21,7 @@ class SqliteSource:
     keeps_history = True
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path: Path | None = path
         self.label = path.name
         self.identity = str(path)
         self._file = SqliteFile(path)
@@ -126,6 +126,9 @@ class SqliteSource:
             raise self._file.explain(error) from error
         finally:
             connection.rollback()
+
+    def field_sizes(self) -> dict[str, int] | None:
+        return None
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         if not self._tagged:

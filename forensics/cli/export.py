@@ -1,0 +1,97 @@
+"""packet."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from forensics.cli.options import format_option, graph_option, on_source
+from forensics.cli.output import print_json, say, warn
+from forensics.cli.replay import read_options, replay_options
+from forensics.errors import ConfigError
+from forensics.investigation import Investigation
+from forensics.replay.options import ReplayOptions
+from forensics.report.regression import identifier
+
+_MARK = 40  # every packet, and every test, starts with the same so many bytes
+
+
+@click.command(epilog="Example: forensics packet runs.db ticket-1042 --test --graph agent.py:graph --baseline-ref HEAD")
+@on_source
+@click.argument("thread")
+@click.option("--output", "-o", type=click.Path(path_type=Path), help="[default: THREAD.packet.json]")
+@click.option("--force", is_flag=True, help="Replace an earlier packet or test of that name.")
+@click.option("--shapes-only", is_flag=True, help="Names, types and sizes, with no values. It cannot be replayed.")
+@click.option("--test", "with_test", is_flag=True, help="Also write a pytest file beside it, and try it. Needs --graph.")
+@graph_option()
+@replay_options
+@format_option("markdown")
+def packet(
+    investigation: Investigation, thread: str, output: Path | None, force: bool, shapes_only: bool, with_test: bool, form: str, **given: Any
+) -> None:
+    """Write one thread's incident to a small file that opens as a SOURCE.
+
+    With --format markdown it prints a summary for a ticket, and writes a file only if --output or --test asks for one.
+    """
+    if with_test and not given["graph"]:
+        raise ConfigError("--test needs --graph, to name the code that the test will run.")
+    options = read_options(given)
+    made = investigation.packet(thread, shapes_only=shapes_only, options=options)
+    files = {}
+    path = output or Path(f"{identifier(thread).replace('_', '-')}.packet.json")
+    if form != "markdown" or output or with_test:
+        files[path] = made.to_json()
+    test = path.with_name(f"test_{identifier(path.name.partition('.')[0])}.py") if with_test else None
+    if test:
+        files[test] = made.regression_test(options, path.name)
+    _write(files, force)
+    verdicts = _try_test(path, thread, options, investigation) if test else {}
+    if form == "json":
+        print_json({"packet": str(path), "test": test and str(test), "notice": made.notice, "verdicts": verdicts})
+    elif form == "markdown":
+        say(made.to_markdown(), nl=False)
+    else:
+        say(f"Wrote {' and '.join(map(str, files))}. {made.notice}")
+        for which, verdict in verdicts.items():
+            say(f"The test {'passes' if verdict in ('passes', 'not-reproduced') else 'fails'} on the {which} ({verdict}).")
+    sound = verdicts.get("candidate", "passes") == "passes" and verdicts.get("baseline") not in ("passes", "not-reproduced")
+    if not sound:
+        warn("Warning: the test should fail on the old code and pass on the new. `forensics replay` on the packet says why not.")
+    click.get_current_context().exit(0 if sound else 1)
+
+
+def _write(files: dict[Path, str], force: bool) -> None:
+    for path in filter(os.path.lexists, files):
+        ours = path.is_file() and _start_of(path) == files[path].encode()[:_MARK]
+        # Even --force replaces only what we wrote, so that a slip cannot cost a database.
+        if not (force and ours):
+            raise ConfigError(f"{path} already exists. Name another with --output{', or pass --force' * ours}.")
+    for path, text in files.items():
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise ConfigError(f"Cannot write {path}: {error.strerror}. Name another place with --output.") from None
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(2 * _MARK).replace(b"\r", b"")[:_MARK]
+
+
+def _try_test(path: Path, thread: str, options: ReplayOptions, origin: Investigation) -> dict[str, str]:
+    """What the test does, on each graph alone."""
+    packed = Investigation(path, settings=origin.settings)
+    alone = replace(options, baseline=None, baseline_ref=None)
+    verdicts: dict[str, str] = {}
+    if options.baseline:
+        verdicts["baseline"] = packed.replay(thread, replace(alone, graph=options.baseline)).verdict
+    elif options.baseline_ref:  # a git ref can only be a baseline, so ask whether it reproduces the fault
+        compared = packed.replay(thread, options).verdict
+        verdicts["baseline"] = "still-failing" if compared == "confirmed" else compared
+    return {**verdicts, "candidate": packed.replay(thread, alone).verdict}
+
+
+COMMANDS = [packet]

@@ -1,0 +1,59 @@
+"""Starts the product's child process from one that has already imported LangGraph.
+
+Nearly all of a replay's time is that import, and the incident tests run hundreds. Each still gets a process of its
+own, running the real start script. Tests of the launch itself do not use this.
+"""
+
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+import threading
+from unittest import mock
+
+from forensics.agent import launcher
+
+_PRELOAD = ["langgraph.graph", "langgraph.prebuilt", "langchain.agents", "langchain.agents.middleware", "tests.warm"]
+_STARTING = threading.Lock()
+
+
+def _child(stdin, folder, result, log):
+    os.setsid()
+    os.chdir(folder)
+    os.dup2(stdin.fileno(), 0)
+    output = os.open(log, os.O_WRONLY | os.O_APPEND)
+    os.dup2(output, 1)
+    os.dup2(output, 2)
+    sys.stdin = os.fdopen(0)
+    sys.argv = [str(launcher.CHILD / "start.py"), result]
+    sys.path.insert(0, str(launcher.CHILD))
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+class _Process:
+    """As much of Popen as the launcher uses."""
+
+    def __init__(self, python, folder, result, output):
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(_PRELOAD)
+        reader, writer = context.Pipe(duplex=False)
+        self._process = context.Process(target=_child, args=(reader, folder, str(result), output.name))
+        with _STARTING, mock.patch.dict(os.environ, LANGGRAPH_STRICT_MSGPACK="true"):  # read as LangGraph is imported
+            self._process.start()
+        self.pid, self.kill = self._process.pid, self._process.kill
+        self.stdin = os.fdopen(os.dup(writer.fileno()), "wb")
+        reader.close()
+        writer.close()
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self._process.exitcode is None:
+            raise subprocess.TimeoutExpired("child", timeout)
+        return self._process.exitcode
+
+
+def warm_children():
+    """A context manager. Where there is no fork server, children start in the usual way."""
+    available = "forkserver" in multiprocessing.get_all_start_methods()
+    return mock.patch.object(launcher, "_start", _Process if available else launcher._start)
