@@ -1,0 +1,194 @@
+"""report."""
+
+import io
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from dataclasses import replace
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from forensics.checks.wording import count
+from forensics.cli.options import contract_option, format_option, open_investigation, scan_options, settings_option
+from forensics.cli.output import paragraph, print_json, progress_line, record, say, table, warn
+from forensics.contract import Contract
+from forensics.errors import ConfigError
+from forensics.investigation import Investigation
+from forensics.sources.sqlite_file import MAGIC
+from forensics.times import parse_time, show_time
+
+if TYPE_CHECKING:
+    from forensics.report.compare import Comparison
+    from forensics.report.disk import DiskUsage
+    from forensics.report.review import Review
+    from forensics.report.tables import Table
+
+_SUFFIXES = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
+_SIDE_FILES = ("-wal", "-shm", "-journal")
+
+
+@click.command(epilog="Example: forensics report runs.db --contract contract.toml --output review.html")
+@click.argument("source")
+@click.option("--output", "-o", type=click.Path(path_type=Path), help="Write here. Its suffix picks the format.")
+@click.option("--since", metavar="TIME", help="Only threads last updated since: 2026-03-09T14:30 (UTC), or 6h.")
+@click.option("--until", metavar="TIME", help="Only threads last updated by then.")
+@click.option("--against", metavar="OTHER_SOURCE", help="Compare with this earlier source.")
+@click.option("--split", metavar="TIME", help="Compare the threads last updated before this time with the rest.")
+@click.option("--disk-only", is_flag=True, help="Only bytes by field, which Postgres adds up without sending values.")
+@contract_option
+@settings_option
+@scan_options
+@format_option("csv", "html")
+def report(
+    source: str, output: Path | None, against: str | None, disk_only: bool, contract: Contract | None, **given: Any
+) -> None:
+    """Show what each field costs, and what would cost less. Exits 1 if a field passes its budget in --contract."""
+    form = given.pop("form")
+    if output and click.get_current_context().get_parameter_source("form") is click.core.ParameterSource.DEFAULT:
+        form = _SUFFIXES.get(output.suffix.lower(), form)
+    since, until, split = (parse_time(given.pop(name)) for name in ("since", "until", "split"))
+    if against and split:
+        raise ConfigError("Give either --against or --split: a comparison has two sides.")
+    if disk_only and (against or split or since or until or contract):
+        raise ConfigError("--disk-only adds up the whole source. Leave it out to select, compare or test budgets.")
+    if (times := [time for time in (since, split, until) if time]) != sorted(times):
+        raise ConfigError("The times are out of order: --since comes first, then --split, then --until.")
+    investigation = open_investigation(source, dict(given))
+    other = open_investigation(against, dict(given)) if against else None
+    if output:
+        _protect(output, [investigation, *filter(None, [other])])
+
+    result: Review | Comparison | DiskUsage
+    review = None
+    if disk_only:
+        result = _disk_usage(investigation)
+    else:
+        result = review = _review(investigation, split or since, until, contract)
+        if other or split:
+            # Both bounds are inclusive, and no thread may be on both sides.
+            end = split - timedelta(microseconds=1) if split else until
+            result = _compare(_review(other or investigation, since, end, None), review, split)
+        if contract and not review.threads:
+            raise ConfigError(f"There are no threads in {review.label} to test the contract on.")
+    _deliver(result, review, form, output)
+    click.get_current_context().exit(int(bool(review and review.breaches)))
+
+
+def _review(of: Investigation, since: datetime | None, until: datetime | None, contract: Contract | None) -> "Review":
+    with progress_line("Measured") as progress:
+        review = of.review(since=since, until=until, contract=contract, progress=progress)
+    bounds = [f"{word} {show_time(time)}" for word, time in (("from", since), ("to", until)) if time]
+    return replace(review, label=f"{review.label} ({' '.join(bounds)} UTC)") if bounds else review
+
+
+def _compare(before: "Review", after: "Review", split: datetime | None) -> "Comparison":
+    from forensics.report.compare import compare
+
+    for side in (before, after):
+        if not side.threads:
+            raise ConfigError(
+                f"There are no threads in {side.label} to compare. `forensics threads` shows their times."
+            )
+    comparison = compare(before, after)
+    straddling = "A thread that began before the split and went on after it counts wholly as after."
+    return replace(comparison, notices=(*comparison.notices, straddling)) if split else comparison
+
+
+def _disk_usage(investigation: Investigation) -> "DiskUsage":
+    from forensics.report.disk import DiskUsage
+
+    if (usage := investigation.disk_usage()) is not None:
+        return DiskUsage.from_server(investigation.label, usage)
+    warn("Note: a file keeps its fields inside each checkpoint, so every thread is read.")
+    return DiskUsage.from_review(_review(investigation, None, None, None))
+
+
+def _protect(output: Path, sources: Sequence[Investigation]) -> None:
+    """Runs before the scan, so that a slip costs neither a database nor the wait."""
+    paths = [path for one in sources if (path := getattr(one._source, "path", None))]
+    theirs = [Path(f"{path}{suffix}") for path in paths for suffix in ("", *_SIDE_FILES)]
+    try:
+        target = Path(os.path.realpath(output))
+        if any(target == path or (target.exists() and path.exists() and target.samefile(path)) for path in theirs):
+            raise ConfigError(f"{output} is the source or part of it, which is never written. Choose another --output.")
+        if target.is_dir() or not target.parent.is_dir():
+            raise ConfigError(f"Cannot write {output}: --output must name a file in a folder that exists.")
+        if target.is_file():
+            with target.open("rb") as file:
+                if file.read(len(MAGIC)) == MAGIC:
+                    raise ConfigError(f"{output} is a SQLite database. Choose another --output.")
+    except OSError as error:
+        raise ConfigError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
+
+
+def _deliver(
+    result: "Review | Comparison | DiskUsage", review: "Review | None", form: str, output: Path | None
+) -> None:
+    from forensics.report.tables import notices_of
+
+    if output is None:
+        _print(result, review, form)
+    else:
+        with redirect_stdout(io.StringIO()) as text:
+            _print(result, review, form)
+        try:
+            output.write_text(text.getvalue(), encoding="utf-8", errors="backslashreplace", newline="")
+        except OSError as error:
+            raise ConfigError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
+        warn(f"Wrote {output}.")
+    if output or form != "text":  # whoever reads the log of a failed job must see why
+        warn(*(f"Note: {notice}" for notice in notices_of(result)))
+        warn(*(f"Over budget: {breach.summary}" for breach in (review.breaches if review else ())))
+
+
+def _print(result: "Review | Comparison | DiskUsage", review: "Review | None", form: str) -> None:
+    if form == "json":
+        print_json(record(result))
+    elif form == "text":
+        _print_text(result, review)
+    else:
+        if form == "csv":
+            from forensics.report.spreadsheet import render_csv as render
+        else:
+            from forensics.report.page import render_html as render
+        # These are files, whatever the terminal's encoding and line ends.
+        getattr(sys.stdout, "reconfigure", lambda **_: None)(encoding="utf-8", errors="backslashreplace", newline="")
+        sys.stdout.write(render(result))
+
+
+def _print_text(result: "Review | Comparison | DiskUsage", review: "Review | None") -> None:
+    from forensics.report.tables import headline, notices_of, tables_of
+
+    paragraph(headline(result), bold=True)
+    for notice in notices_of(result):
+        paragraph(notice, "Note: ")
+    for one in tables_of(result):
+        _print_table(one)
+    if review is None:
+        return
+    if review is result:
+        for caveat in dict.fromkeys(f"{advice.kind.capitalize()}: {advice.caveat}" for advice in review.advice):
+            paragraph(caveat, dim=True)
+    if review.budgets:
+        say()
+        for breach in review.breaches:
+            paragraph(breach.summary, "Over budget: ", fg="red", bold=True)
+        say(f"{count(review.budgets, 'budget')} tested, {len(review.breaches) or 'none'} exceeded.", bold=True)
+
+
+def _print_table(one: "Table") -> None:
+    say()
+    say(one.title, bold=True, underline=True)
+    if one.rows:
+        lines = [[name.upper() for name in one.header], *one.rows]
+        widths = [max(len(line[n]) for line in lines) if side == ">" else 0 for n, side in enumerate(one.align)]
+        header, *rows = ([cell.rjust(width) for cell, width in zip(line, widths, strict=True)] for line in lines)
+        table(header, rows)
+    paragraph(one.note, dim=True)
+
+
+COMMANDS = [report]

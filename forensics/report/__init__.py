@@ -1,0 +1,1 @@
+"""What is handed to other people: the size review and incident packets."""
