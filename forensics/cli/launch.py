@@ -1,14 +1,87 @@
 """ui and samples."""
 
+import ipaddress
 import shutil
+import socket
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
-from forensics.bundled import SAMPLE_DATABASE, SAMPLES
-from forensics.cli.options import format_option
-from forensics.cli.output import print_json, say
+from forensics.bundled import DASHBOARD, SAMPLE_DATABASE, SAMPLES
+from forensics.cli.options import format_option, graph_option, python_option, settings_option
+from forensics.cli.output import print_json, say, warn
+from forensics.contract import Contract
 from forensics.errors import ConfigError
+from forensics.settings import Settings
+from forensics.sources import SeveralDatabasesError, open_source
+
+_LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
+
+
+def is_loopback(address: str | None) -> bool:
+    """No address means every interface. A name other than localhost may lead anywhere."""
+    try:
+        return address == "localhost" or ipaddress.ip_address(address or "").is_loopback
+    except ValueError:
+        return False
+
+
+@click.command(epilog="Example: forensics ui runs.db --graph agent.py:graph --baseline-ref HEAD")
+@click.argument("sources", metavar="[SOURCE]...", nargs=-1)
+@graph_option()
+@click.option("--baseline", metavar="G", help="The old code, for Verify fix.")
+@click.option("--baseline-ref", metavar="GITREF", help="Take the old code from git: --graph as it was at this ref.")
+@python_option
+@click.option("--contract", metavar="FILE", help="A state contract.")
+@settings_option
+@click.option("--port", type=click.IntRange(1, 65535), help="[default: 8501, or the next free one]")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any address beyond loopback implies --shared.")
+@click.option("--allowed-host", "names", metavar="NAME", multiple=True, help="A name that visitors reach it by.")
+@click.option("--shared", is_flag=True, help="Open only these sources, with replay and reveal off. Use behind a proxy.")
+@click.option("--allow-replay", is_flag=True, help="When shared, let visitors run replays, which run code here.")
+@click.option("--allow-reveal", is_flag=True, help="When shared, let visitors reveal secrets.")
+@click.option("--no-browser", is_flag=True, help="Do not open a browser.")
+def ui(
+    sources: tuple[str, ...],
+    port: int | None,
+    host: str,
+    names: tuple[str, ...],
+    no_browser: bool,
+    **choices: str | bool | None,
+) -> None:
+    """Open the dashboard. With no SOURCE, it shows the samples."""
+    _check_before_serving(sources, choices)
+    if not is_loopback(host):
+        choices["shared"] = True
+        warn("Note: the dashboard has no login of its own. Anyone who can reach this address can read the sources.")
+    if names:  # only a proxy or a network brings other names, and with them other people
+        choices["shared"] = True
+    server = [f"--server.address={host}", *([f"--server.port={port}"] if port else [])]
+    server += ["--server.headless=true"] if no_browser or choices["shared"] else []
+    own = () if is_loopback(host) else (socket.gethostname(),)
+    server += [f"--server.allowedHosts={name}" for name in dict.fromkeys([*_LOOPBACK_NAMES, host, *own, *names])]
+    if own:  # without this, Streamlit asks a web service for the machine's public address
+        server.append(f"--browser.serverAddress={(*names, *own)[0]}")
+    flags = {f"--{name.replace('_', '-')}": value for name, value in choices.items() if value}
+    script = [flag if value is True else f"{flag}={value}" for flag, value in flags.items()]
+
+    from streamlit.web.cli import main as streamlit
+
+    # In this process, so that a password in SOURCE is never put on another command line.
+    streamlit(["run", str(DASHBOARD), *server, "--", *script, *sources], prog_name="streamlit", standalone_mode=False)
+
+
+def _check_before_serving(sources: tuple[str, ...], choices: dict[str, str | bool | None]) -> None:
+    """A mistyped path is better reported in the terminal where it was typed."""
+    if choices["baseline"] and choices["baseline_ref"]:
+        raise ConfigError("Give either --baseline or --baseline-ref, not both.")
+    Settings.load(str(choices["settings"] or ""))
+    if choices["contract"]:
+        Contract.load(str(choices["contract"]))
+    for source in sources:
+        with suppress(SeveralDatabasesError):  # the dashboard offers them
+            open_source(source)
 
 
 @click.command(epilog="Example: forensics samples demo")
@@ -26,4 +99,4 @@ def samples(folder: Path, form: str) -> None:
     print_json({"database": str(database)}) if form == "json" else say(f"Copied. Try: forensics check {database}")
 
 
-COMMANDS = [samples]
+COMMANDS = [ui, samples]

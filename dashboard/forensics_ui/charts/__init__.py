@@ -1,0 +1,1 @@
+"""Figures, built from frames and histories."""

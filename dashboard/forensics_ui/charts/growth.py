@@ -1,0 +1,56 @@
+"""Each field's size by step, with the billed input over it."""
+
+import pandas as pd
+import plotly.graph_objects as go
+
+from forensics_ui.charts.colours import colour_of
+from forensics_ui.charts.labels import label
+
+MOST_FIELDS = 10
+_NEUTRAL = "#8a8f9c"
+
+
+def growth_figure(sizes: pd.DataFrame, billed: pd.DataFrame, unit: str, selected_step: int | None) -> go.Figure:
+    """Every point carries its checkpoint's id, for clicks."""
+    figure = go.Figure()
+    for field in sizes.groupby("field")[unit].max().nlargest(MOST_FIELDS).index:
+        rows = sizes[sizes["field"] == field]
+        inferred = bool(rows["inferred"].any())
+        name = label(field) + " (inferred)" * inferred
+        few = len(rows) <= 150
+        figure.add_scatter(
+            x=rows["step"].tolist(),
+            y=rows[unit].tolist(),
+            customdata=rows["checkpoint"].tolist(),
+            name=name,
+            # A line with no markers still takes clicks, and a thousand markers are slow to draw.
+            mode="lines+markers" if few else "lines",
+            marker={"size": 5},
+            line={"color": colour_of(field), "width": 2, "shape": "hv", "dash": "dash" if inferred else "solid"},
+            hovertemplate=f"{name}: %{{y:,}} {unit} at step %{{x}}<extra></extra>",
+            unselected={"marker": {"opacity": 1}},
+        )
+    if unit == "tokens" and len(billed):
+        figure.add_scatter(
+            x=billed["step"].tolist(),
+            y=billed["tokens"].tolist(),
+            customdata=billed["checkpoint"].tolist(),
+            name="billed input",
+            mode="lines+markers" if len(billed) <= 150 else "lines",
+            marker={"symbol": "diamond", "size": 7},
+            line={"color": _NEUTRAL, "width": 1.5, "dash": "dot"},
+            hovertemplate="billed input: %{y:,} tokens at step %{x}<extra></extra>",
+        )
+    if selected_step is not None:
+        line = {"color": _NEUTRAL, "width": 1}
+        figure.add_shape(type="line", x0=selected_step, x1=selected_step, y0=0, y1=1, yref="paper", line=line)
+    figure.update_layout(
+        height=320,
+        margin={"l": 0, "r": 0, "t": 10, "b": 0},
+        xaxis={"title": "step"},
+        yaxis={"title": unit, "rangemode": "tozero"},
+        legend={"orientation": "h", "y": 1.02, "yanchor": "bottom"},
+        showlegend=True,
+        hoverdistance=60,
+    )
+    return figure

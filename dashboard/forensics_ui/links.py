@@ -1,0 +1,105 @@
+"""The address is the state of a view. It names a source by a short name, and never holds a location or a graph."""
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, urlencode
+
+import streamlit as st
+
+from forensics.errors import NotFoundError
+from forensics.redact import mask
+
+HOME = "findings"
+PAGES = {
+    "findings": ("Findings", ":material/crisis_alert:"),
+    "threads": ("Threads", ":material/list:"),
+    "thread": ("Thread", ":material/timeline:"),
+    "fields": ("Fields", ":material/data_usage:"),
+    "verify": ("Verify fix", ":material/verified:"),
+}
+
+
+def script(page: str) -> Path:
+    return Path(__file__).parent / "views" / f"{page}.py"
+
+
+def param(name: str) -> str | None:
+    return st.query_params.get(name) or None
+
+
+def choice(name: str, allowed: Collection[str]) -> str | None:
+    """A parameter with a fixed set of values. An unknown one is reported, and never swapped for a default."""
+    value = param(name)
+    if value is not None and value not in allowed:
+        raise NotFoundError(f"There is no {name} {value!r}. It can be: {', '.join(allowed)}.")
+    return value
+
+
+def current_page() -> str:
+    return st.session_state.get("page", HOME)
+
+
+def to(page: str, **params: str | None) -> str:
+    """A relative link to a page, on the same source unless another is named."""
+    query = {name: value for name, value in {"source": param("source") or _default_source(), **params}.items() if value}
+    return f"{'./' if page == HOME else page}?{urlencode(query)}"
+
+
+def here(**changes: str | None) -> str:
+    """A link to this view with some parameters changed. None removes one."""
+    return to(current_page(), **{**st.query_params.to_dict(), **changes})
+
+
+def absolute(link: str) -> str:
+    base = (st.context.url or "").rstrip("/").removesuffix(f"/{current_page()}")
+    return f"{base}/{link.removeprefix('./')}"
+
+
+def split(link: str) -> tuple[str, dict[str, str]]:
+    path, _, query = link.partition("?")
+    return path if path in PAGES else HOME, dict(parse_qsl(query))
+
+
+def follow(link: str) -> None:
+    """Go to a link without reloading, which would end the session. For use in callbacks."""
+    page, params = split(link)
+    if page == current_page():
+        st.query_params.from_dict(params)
+    else:
+        st.session_state["leaving_for"] = link
+
+
+def arrive(page: str) -> None:
+    """Note which page runs, unless a callback has asked for another."""
+    if link := st.session_state.pop("leaving_for", None):
+        target, params = split(link)
+        st.switch_page(script(target), query_params=params)
+    st.session_state["page"] = page
+
+
+def name_default_source(name: str) -> None:
+    """Links name their source even when the address does not, so they stay right if the default changes."""
+    st.session_state["default_source"] = name
+
+
+def _default_source() -> str | None:
+    return st.session_state.get("default_source")
+
+
+def bound(name: str, default: Any, *, allowed: Collection[str] | None = None) -> dict[str, Any]:
+    """The `key` and `on_change` that tie a widget to a parameter.
+
+    Streamlit's own binding swaps an unknown value for the default in silence, and would put a typed secret in the URL.
+    """
+    key, seen = f"{current_page()}-{name}", f"{current_page()}-{name}-in-address"
+    value = param(name) if allowed is None else choice(name, allowed)
+    if key not in st.session_state or st.session_state.get(seen) != value:
+        st.session_state[key], st.session_state[seen] = value or default, value
+
+    def write() -> None:
+        chosen = st.session_state[key]
+        st.session_state[seen] = chosen if chosen and chosen != default and mask(chosen) == chosen else None
+        follow(here(**{name: st.session_state[seen]}))
+
+    return {"key": key, "on_change": write}

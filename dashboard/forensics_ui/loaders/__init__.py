@@ -1,0 +1,1 @@
+"""Asks the library, and keeps the answers between reruns."""

@@ -1,0 +1,74 @@
+"""Slow work on a background thread, so that pages stay usable and a rerun does not start it again."""
+
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import streamlit as st
+
+from forensics.errors import CancelledError
+
+T = TypeVar("T")
+_MOST_KEPT = 24
+
+
+class Job(Generic[T]):
+    """`work` is given the job, for its `report` and `cancel`. It must not call Streamlit."""
+
+    def __init__(self, work: "Callable[[Job[T]], T]") -> None:
+        self.cancel = threading.Event()
+        self.done, self.total = 0, 0
+        self.value: T | None = None
+        self.error: Exception | None = None
+        self._finished = threading.Event()
+        threading.Thread(target=self._run, args=(work,), daemon=True).start()
+
+    def _run(self, work: "Callable[[Job[T]], T]") -> None:
+        try:
+            self.value = work(self)
+        except Exception as error:
+            self.error = error
+        finally:
+            self._finished.set()
+
+    def report(self, done: int, total: int) -> None:
+        if self.cancel.is_set():
+            raise CancelledError("Cancelled.")
+        self.done, self.total = done, total
+
+    @property
+    def running(self) -> bool:
+        return not self._finished.is_set()
+
+    def result(self, wait: float = 0) -> T | None:
+        """None while it runs. Raises what the work raised."""
+        if self._finished.wait(wait) and self.error:
+            raise self.error
+        return self.value
+
+
+class Jobs:
+    """Jobs that every session shares, so that two people on one source cause one scan."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[Hashable, Job[Any]] = {}
+        self._lock = threading.Lock()
+
+    def start(self, key: Hashable, work: Callable[[Job[T]], T]) -> Job[T]:
+        with self._lock:
+            job = self._jobs[key] = self._jobs.pop(key, None) or Job(work)
+            for old in [old for old, one in self._jobs.items() if not one.running][:-_MOST_KEPT]:
+                del self._jobs[old]
+            return job
+
+    def find(self, key: Hashable) -> Job[Any] | None:
+        return self._jobs.get(key)
+
+    def forget(self, unwanted: Callable[[Any, Job[Any]], bool]) -> None:
+        with self._lock:
+            self._jobs = {key: job for key, job in self._jobs.items() if job.running or not unwanted(key, job)}
+
+
+@st.cache_resource(show_spinner=False)
+def jobs() -> Jobs:
+    return Jobs()

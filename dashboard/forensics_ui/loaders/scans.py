@@ -1,0 +1,129 @@
+"""Questions about a whole source. Each is a background job, keyed on the revision that it was asked of."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar
+
+import streamlit as st
+
+from forensics.checks.finding import Finding, Occurrence
+from forensics.contract import Contract, KeyRule
+from forensics.model import ThreadSummary
+from forensics.scan.findings import CheckResult
+from forensics.scan.inventory import Inventory
+from forensics.scan.keys import KeySummary
+from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.jobs import Job, jobs
+from forensics_ui.loaders.snapshot import Snapshot
+
+T = TypeVar("T")
+
+
+class Question(NamedTuple):
+    source: str
+    revision: str
+    what: Hashable
+    reads_code: bool = False
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What the threads are checked against, besides one another."""
+
+    graph: str | None = None
+    python: str | None = None
+    contract_file: str | None = None
+    required: tuple[str, ...] = ()
+
+    def contract(self) -> Contract | None:
+        if not self.contract_file:
+            return Contract.requiring(self.required) if self.required else None
+        loaded = Contract.load(self.contract_file)
+        typed = {key: replace(loaded.keys.get(key, KeyRule()), required=True) for key in self.required}
+        return replace(loaded, keys=loaded.keys | typed)
+
+
+def standard(source: Snapshot) -> Standard:
+    """The old code wrote the threads, so it is the one that explains them."""
+    start = catalogue().start
+    given = Standard(start.baseline or start.graph, start.python, start.contract)
+    if catalogue().holds_samples(source.name) and start.sources and source.name != catalogue().names[0]:
+        given = Standard()  # the operator's graph is about their own sources
+    return st.session_state.get("standards", {}).get(source.name, given)
+
+
+def set_standard(source: Snapshot, chosen: Standard) -> None:
+    st.session_state.setdefault("standards", {})[source.name] = chosen
+    jobs().forget(lambda key, _: key.source == source.name and key.reads_code)
+
+
+def ask(source: Snapshot, what: Hashable, work: Callable[[Job[T]], T], *, reads_code: bool = False) -> Job[T]:
+    job = jobs().start(Question(source.name, source.revision, what, reads_code), work)
+    st.session_state["asked"] = [one for one in st.session_state.get("asked", []) if one.running and one is not job]
+    st.session_state["asked"].append(job)
+    return job
+
+
+def is_busy() -> bool:
+    """Whether this session still waits for an answer. Following a source meanwhile would never let one arrive."""
+    return any(job.running for job in st.session_state.get("asked", []))
+
+
+def checks(source: Snapshot, thread_id: str | None = None) -> Job[CheckResult]:
+    """For one thread, the whole scan serves if it is done. Otherwise that thread is checked alone, which is quick."""
+    against, investigation = standard(source), source.masked
+    reads_code = bool(against.graph or against.contract_file)
+    whole = jobs().find(Question(source.name, source.revision, ("checks", against, None), reads_code))
+    if whole and whole.value:
+        thread_id = None
+
+    def work(job: Job[CheckResult]) -> CheckResult:
+        return investigation.check(
+            graph=against.graph,
+            python=against.python,
+            contract=against.contract(),
+            threads=[thread_id] if thread_id else (),
+            progress=job.report,
+        )
+
+    return ask(source, ("checks", against, thread_id), work, reads_code=reads_code)
+
+
+def latest(source: Snapshot, what: Hashable, job: Job[T], wait: float) -> T | None:
+    """The job's answer, or while it runs the one from the revision before, so that a followed page does not blink."""
+    earlier: dict[Hashable, Any] = st.session_state.setdefault("earlier_answers", {})
+    key = (source.name, standard(source), what)
+    answer = job.result(0.05 if key in earlier else wait)
+    if answer is not None:
+        earlier.pop(key, None)
+        earlier[key] = answer
+        for old in list(earlier)[:-6]:
+            del earlier[old]
+    return earlier.get(key)
+
+
+def findings_in(result: CheckResult, thread_id: str) -> list[tuple[Finding, Occurrence]]:
+    """Worst first, and of equals the earliest."""
+    found = [(f, f.occurrences[f.threads.index(thread_id)]) for f in result.findings if thread_id in f.threads]
+    ranks = list(dict.fromkeys(finding.severity for finding, _ in found))
+    return sorted(found, key=lambda pair: (ranks.index(pair[0].severity), getattr(pair[1].place, "checkpoint_id", "")))
+
+
+def inventory(source: Snapshot, graph: str, python: str | None) -> Job[Inventory]:
+    investigation = source.masked
+    return ask(
+        source,
+        ("inventory", graph, python),
+        lambda job: investigation.inventory(graph, python=python, progress=job.report),
+        reads_code=True,
+    )
+
+
+def keys(source: Snapshot) -> Job[list[KeySummary]]:
+    investigation = source.masked
+    return ask(source, "keys", lambda job: investigation.keys(progress=job.report))
+
+
+def search(source: Snapshot, **filters: Any) -> Job[list[ThreadSummary]]:
+    what = ("search", source.reveal, repr(filters))
+    return ask(source, what, lambda job: source.investigation.threads(progress=job.report, **filters))

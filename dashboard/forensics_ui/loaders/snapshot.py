@@ -1,0 +1,83 @@
+"""One source as this session last read it. The revision moves only on Refresh or Follow, so a page holds still."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+
+import streamlit as st
+
+from forensics.growth import Growth
+from forensics.investigation import Investigation
+from forensics.model import History, ThreadSummary
+from forensics_ui import links
+from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.jobs import jobs
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    name: str
+    revision: str
+    reveal: bool
+    read_at: datetime = field(compare=False)
+    investigation: Investigation = field(compare=False)
+
+    @property
+    def masked(self) -> Investigation:
+        """For what is shared between sessions or leaves as a file, whatever this session reveals."""
+        return catalogue().open(self.name, reveal=False)
+
+    def threads(self) -> list[ThreadSummary]:
+        return _threads(self.name, self.revision, self.reveal, self.investigation)
+
+    def history(self, thread_id: str) -> History:
+        return _history(self.name, self.revision, self.reveal, thread_id, self.investigation)
+
+    def growth(self, thread_id: str, tokenizer: str) -> Growth:
+        return _growth(self.name, self.revision, thread_id, tokenizer, self.investigation)
+
+    def is_behind(self) -> bool:
+        return self.investigation.revision() != self.revision
+
+
+def source_name() -> str:
+    default = catalogue().names[0]
+    links.name_default_source(default)
+    return links.param("source") or default
+
+
+def snapshot() -> Snapshot:
+    name, listed = source_name(), catalogue()
+    reveal = listed.start.may_reveal and bool(st.session_state.get("reveal"))
+    investigation = listed.open(name, reveal=reveal)
+    pinned = st.session_state.setdefault("revisions", {})
+    if name not in pinned:
+        pinned[name] = investigation.revision(), datetime.now(UTC)
+    revision, read_at = pinned[name]
+    return Snapshot(name, revision, reveal, read_at, investigation)
+
+
+def catch_up(name: str) -> None:
+    st.session_state.get("revisions", {}).pop(name, None)
+
+
+def refresh(name: str) -> None:
+    """Also redo what failed, and what was worked out from code, which may have been edited since."""
+    catch_up(name)
+    catalogue().close(name)
+    jobs().forget(lambda key, job: key.source == name and (job.error is not None or key.reads_code))
+
+
+@st.cache_resource(max_entries=4, show_spinner="Listing threads…")
+def _threads(name: str, revision: str, reveal: bool, _investigation: Investigation) -> list[ThreadSummary]:
+    return _investigation.threads()
+
+
+# A history can be hundreds of megabytes, so few are kept, and none for long.
+@st.cache_resource(max_entries=6, ttl="30m", show_spinner="Reading the thread…")
+def _history(name: str, revision: str, reveal: bool, thread_id: str, _investigation: Investigation) -> History:
+    return _investigation.history(thread_id)
+
+
+@st.cache_resource(max_entries=8, show_spinner="Counting tokens…")
+def _growth(name: str, revision: str, thread_id: str, tokenizer: str, _investigation: Investigation) -> Growth:
+    return _investigation.growth(thread_id, tokenizer=tokenizer)

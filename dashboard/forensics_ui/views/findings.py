@@ -1,0 +1,111 @@
+"""Findings: what is wrong, how widely, and since when."""
+
+from collections import Counter
+
+import streamlit as st
+
+from forensics.checks import CHECKS
+from forensics.checks.finding import SEVERITIES
+from forensics.checks.wording import count
+from forensics.scan.findings import CheckResult
+from forensics_ui import links
+from forensics_ui.loaders import scans
+from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.snapshot import Snapshot, snapshot
+from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, notices, table
+from forensics_ui.widgets.downloads import download_table
+from forensics_ui.widgets.errors import errors_shown, problem
+from forensics_ui.widgets.finding import finding_card
+from forensics_ui.widgets.inventory import inventory_view
+from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.standard import standard_picker
+from forensics_ui.widgets.surface import show
+from forensics_ui.widgets.thread_list import thread_table
+
+_PAGE = 30
+_TABS = ("Findings", "Graph inventory")
+
+
+def headline(source: Snapshot, result: CheckResult) -> Child:
+    harmed = {thread for finding in result.findings if finding.severity != "note" for thread in finding.threads}
+    if harmed:
+        title = f"{len(harmed):,} of {count(result.threads, 'thread')} need{'s' * (len(harmed) == 1)} attention"
+    elif result.clean:
+        title = f"No faults found in {count(result.threads, 'thread')}"
+    else:
+        title = "The code has faults that no thread shows yet"
+    tally = Counter(finding.severity for finding in result.findings)
+    found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
+    hidden = f" The settings hide {count(result.ignored, 'occurrence')}." if result.ignored else ""
+    advice = " Click one to open its first bad step." if found else ""
+    return heading(title, f"{found or 'No findings'} in {source.investigation.label}.{hidden}{advice}")
+
+
+def findings_list(result: CheckResult) -> None:
+    unread = [[link(links.to("thread", thread=thread), thread), why] for thread, why in result.skipped.items()]
+    skipped = folded("Threads that were skipped", table(["Thread", "Why"], unread[:200])) if unread else None
+    pages = -(-len(result.findings) // _PAGE)
+    first = (min(st.session_state.get("findings_page", 1), max(pages, 1)) - 1) * _PAGE
+    cards: Child = [finding_card(finding) for finding in result.findings[first : first + _PAGE]]
+    if not result.findings:
+        browse = link(links.to("threads"), "Browse the threads")
+        cards = empty_state(f"All {len(CHECKS)} checks passed", browse, ", or add your graph to check its code too.")
+    show("findings", notices(result.notices), skipped, cards)
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if pages > 1:
+            st.pagination(pages, key="findings_page")
+        columns = ("id", "severity", "check", "cause", "key", "node", "summary", "fix", "first_seen", "last_seen")
+        if result.findings:
+            download_table(
+                "findings",
+                [*columns, "threads"],
+                lambda: ([*(getattr(f, name) for name in columns), " ".join(f.threads)] for f in result.findings),
+            )
+
+
+def graph_inventory(source: Snapshot, against: scans.Standard) -> None:
+    start = catalogue().start
+    # Given old and new code at start-up, it is the new that paused threads must survive.
+    graph = start.graph if start.graph and against.graph == start.baseline else against.graph
+    job = scans.inventory(source, str(graph), against.python)
+    found = job.result(0.2)
+    watch(job, "Reading the graph", waiting=found is None)
+    if found:
+        inventory_view(found)
+
+
+def findings_page() -> None:
+    source = snapshot()
+    threads = source.threads()  # before the scan starts, which would compete with it
+    job, against = scans.checks(source), scans.standard(source)
+    failure, result = None, None
+    try:
+        result = scans.latest(source, "checks", job, wait=1.5 if len(threads) < 500 else 0)
+    except Exception as error:
+        failure = problem(error)
+    title, picker = st.columns([3, 1])
+    with title:
+        plain = heading(count(len(threads), "thread"), f"In {source.investigation.label}.")
+        show("heading", headline(source, result) if result and threads else plain)
+    with picker, st.container(horizontal_alignment="right"):
+        standard_picker(source)
+    if catalogue().holds_samples(source.name):
+        own = "" if catalogue().start.shared else " To open your own database, type its path or URL in the sidebar."
+        show("samples", el(".small", notice(f"These are the samples: a support desk with planted faults.{own}")))
+    if not threads:
+        show("findings", empty_state("No checkpoints yet", "Run your agent, then press Refresh or turn on Follow."))
+        return
+    watch(job, "Checking", waiting=result is None and failure is None)
+    if result is None:
+        troubled = sorted(threads, key=lambda thread: thread.status != "failed")[:12]
+        everything = link(links.to("threads"), "All threads")
+        show("meanwhile", failure, el("h2", "Failed and latest threads"), thread_table(troubled, {}), everything)
+    elif against.graph:
+        listed, inventory = st.tabs(_TABS, **links.bound("tab", _TABS[0], allowed=_TABS))
+        with inventory if inventory.open else listed, errors_shown("tab"):
+            graph_inventory(source, against) if inventory.open else findings_list(result)
+    else:
+        findings_list(result)
+
+
+findings_page()

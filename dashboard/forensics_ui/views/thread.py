@@ -1,0 +1,184 @@
+"""Thread: its finding, then its timeline beside what one step changed and held."""
+
+import streamlit as st
+
+from forensics.checks.finding import Finding, Occurrence
+from forensics.checks.wording import count
+from forensics.errors import ForensicsError, NotFoundError
+from forensics.model import Checkpoint, History
+from forensics.scan.findings import CheckResult
+from forensics.times import show_time
+from forensics.values import shorten
+from forensics_ui import links
+from forensics_ui.charts.path import path_diagram
+from forensics_ui.loaders import scans
+from forensics_ui.loaders.lines import line_through, step_name
+from forensics_ui.loaders.snapshot import Snapshot, snapshot
+from forensics_ui.markup import Child, el, heading, link, muted, notice, notices, pill, printable
+from forensics_ui.widgets.errors import errors_shown, problem
+from forensics_ui.widgets.finding import finding_banner
+from forensics_ui.widgets.keys import keys_tab
+from forensics_ui.widgets.messages import conversations, messages_view
+from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.share import share_menu
+from forensics_ui.widgets.state import changes_tab, state_tab
+from forensics_ui.widgets.surface import show
+from forensics_ui.widgets.thread_list import thread_table
+from forensics_ui.widgets.timeline import step_link, step_title, timeline
+
+_TABS = ("Changes", "State", "Messages", "Growth", "Keys", "Path")
+
+
+def choose_thread(source: Snapshot) -> None:
+    troubled = sorted(source.threads(), key=lambda thread: thread.status != "failed")[:12]
+    advice = "Paste its id into the box in the sidebar, or take one of these."
+    show(
+        "heading",
+        heading("Which thread?", advice),
+        thread_table(troubled, {}),
+        link(links.to("threads"), "All threads"),
+    )
+
+
+def not_found(source: Snapshot, thread_id: str, error: NotFoundError) -> None:
+    near = [thread for thread in source.threads() if thread_id.lower() in thread.thread_id.lower()][:10]
+    show(
+        "heading",
+        problem(error, link(links.to("threads"), "Search all threads")),
+        thread_table(near, {}) if near else None,
+    )
+
+
+def leading(result: CheckResult | None, thread_id: str) -> list[tuple[Finding, Occurrence]]:
+    """The thread's findings, with the one that the link names first."""
+    found, wanted = scans.findings_in(result, thread_id) if result else [], links.param("finding")
+    return sorted(found, key=lambda pair: pair[0].id != wanted)
+
+
+def summary(result: CheckResult | None, found: list[tuple[Finding, Occurrence]]) -> Child:
+    if result is None:
+        return None
+    wanted, missing = links.param("finding"), None
+    if wanted and not (found and found[0][0].id == wanted):
+        missing = notice(f"Finding {wanted} was not found in this thread. It may need its graph or contract.", "orange")
+    lead = finding_banner(*found[0], found[1:]) if found else notice("No check found a fault in this thread.", "green")
+    return [missing, lead, notices(result.notices)]
+
+
+def selected(history: History, first_bad: str | None) -> Checkpoint:
+    if wanted := links.param("checkpoint"):
+        return history.checkpoint(wanted)
+    # A scan can be newer than the history in hand, so its step may not be here yet.
+    return next((checkpoint for checkpoint in history.checkpoints if checkpoint.id == first_bad), history.latest)
+
+
+def stepper(history: History, checkpoint: Checkpoint) -> None:
+    def move(by: int) -> None:
+        # From the address, so that presses that come faster than redraws all count.
+        now = history.checkpoints.index(history.checkpoint(links.param("checkpoint") or checkpoint.id))
+        links.follow(step_link(history.checkpoints[min(max(now + by, 0), len(history.checkpoints) - 1)]))
+
+    position = history.checkpoints.index(checkpoint)
+    with st.container(horizontal=True, gap="xsmall", wrap=False):
+        for label, by, shortcut in (("Previous", -1, "K"), ("Next", 1, "J")):
+            at_end = not 0 <= position + by < len(history.checkpoints)
+            st.button(
+                label, on_click=move, args=(by,), shortcut=shortcut, disabled=at_end, size="small", width="stretch"
+            )
+        last = step_link(history.latest)
+        st.button("Latest", on_click=links.follow, args=(last,), disabled=checkpoint is history.latest, size="small")
+
+
+def messages_tab(checkpoint: Checkpoint) -> None:
+    keys = sorted(conversations(checkpoint), key=lambda key: key != "messages")
+    key = st.selectbox("Key", keys, format_func=printable, width=260) if len(keys) > 1 else next(iter(keys), None)
+    show("messages", messages_view(checkpoint, key))
+
+
+def path_tab(history: History, checkpoint: Checkpoint) -> None:
+    st.graphviz_chart(path_diagram(line_through(history, checkpoint), checkpoint), alt="The path that the run took")
+    st.caption("What ran after what on this branch, and how often. Blue made the selected step.")
+
+
+def panels(source: Snapshot, history: History, checkpoint: Checkpoint, key: str | None, peers: list[str]) -> None:
+    place = el("h3", f"{step_name(checkpoint)[0].upper()}{step_name(checkpoint)[1:]}: {step_title(checkpoint)}")
+    when = f"turn {checkpoint.turn}, {show_time(checkpoint.created_at)} UTC"
+    show("step", el(".row", place, el("span.end.muted.small", when)))
+    tabs = st.tabs(_TABS, **links.bound("tab", _TABS[0], allowed=_TABS))
+    name, tab = next((name, tab) for name, tab in zip(_TABS, tabs, strict=True) if tab.open)
+    with tab, errors_shown("tab"):
+        if name == "Changes":
+            changes_tab(history, checkpoint)
+        elif name == "State":
+            state_tab(history, checkpoint)
+        elif name == "Messages":
+            messages_tab(checkpoint)
+        elif name == "Growth":
+            from forensics_ui.widgets.growth import growth_tab  # pandas and Plotly take a second to import
+
+            growth_tab(source, history, checkpoint)
+        elif name == "Keys":
+            keys_tab(source, history, checkpoint, key, peers)
+        else:
+            path_tab(history, checkpoint)
+
+
+def thread_page(source: Snapshot, history: History) -> None:
+    thread_id = history.thread_id
+    job, result, unchecked = scans.checks(source, thread_id), None, None
+    try:
+        first_look = st.session_state.get("waited_for") is not job
+        st.session_state["waited_for"] = job
+        result = scans.latest(source, ("checks", thread_id), job, wait=1.5 * first_look)
+    except ForensicsError as error:
+        unchecked = el(".small", problem(error))
+    found = leading(result, thread_id)
+    finding, occurrence = found[0] if found else (None, None)
+    first_bad = occurrence.place.checkpoint_id if occurrence and occurrence.place else None
+    try:
+        checkpoint = selected(history, first_bad)
+    except NotFoundError as error:
+        show("heading", problem(error, link(links.to("thread", thread=thread_id), "Open the thread")))
+        return
+
+    title, actions = st.columns([2, 1], vertical_alignment="center")
+    with title:
+        facts = f"{count(history.latest.turn, 'turn')}, {count(len(history.checkpoints), 'checkpoint')}"
+        show("heading", el(".row", el("h1", shorten(thread_id, 100)), pill(history.latest.status), muted(facts)))
+    with actions, st.container(horizontal=True, horizontal_alignment="right"):
+        share_menu(source, thread_id, finding, links.here(checkpoint=checkpoint.id))
+        # `step` only offers this checkpoint as a start. The planner's own choice stays the default.
+        verify = links.to("verify", thread=thread_id, finding=finding and finding.id, step=checkpoint.id)
+        st.button("Verify fix", icon=":material/verified:", type="primary", on_click=links.follow, args=(verify,))
+    with st.container():
+        watch(job, "Checking this thread", waiting=result is None and unchecked is None)
+        show("summary", summary(result, found), unchecked, notices(history.notices))
+
+    left, right = st.columns([32, 68])
+    with left:
+        stepper(history, checkpoint)
+        show("timeline", timeline(history, checkpoint, first_bad))
+    with right, st.container(gap="xxsmall"):
+        panels(
+            source,
+            history,
+            checkpoint,
+            occurrence and occurrence.key,
+            result.healthy_peers(thread_id) if result else [],
+        )
+
+
+def open_page() -> None:
+    source, thread_id = snapshot(), links.param("thread")
+    if thread_id is None:
+        choose_thread(source)
+        return
+    try:
+        history = source.history(thread_id)
+    except NotFoundError as error:
+        not_found(source, thread_id, error)
+    else:
+        thread_page(source, history)
+
+
+open_page()

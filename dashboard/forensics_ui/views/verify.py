@@ -1,0 +1,170 @@
+"""Verify fix: the plan, then recorded, baseline and candidate side by side."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from forensics.checks.finding import Finding
+from forensics.checks.wording import count
+from forensics.errors import ConfigError, NotFoundError
+from forensics.replay.plan import Plan
+from forensics.values import shorten
+from forensics_ui import links
+from forensics_ui.loaders import replays, scans
+from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.lines import step_name
+from forensics_ui.loaders.replays import Replay, Request
+from forensics_ui.loaders.snapshot import Snapshot, snapshot
+from forensics_ui.markup import el, empty_state, heading, link, notice, pill, prose, table
+from forensics_ui.widgets.downloads import download_table
+from forensics_ui.widgets.errors import errors_shown
+from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.replay_form import replay_form
+from forensics_ui.widgets.share import share_menu
+from forensics_ui.widgets.surface import show
+from forensics_ui.widgets.verdict import batch_view, plan_view, result_view
+
+_SCOPES = ("thread", "all")
+
+
+def choose_finding(source: Snapshot) -> None:
+    show("heading", heading("Which fault did you fix?", "Take a finding, or open a thread and press Verify fix."))
+    job = scans.checks(source)
+    result = job.result(1)
+    watch(job, "Checking", waiting=result is None)
+    if result is None:
+        return
+    rows = [
+        [
+            link(links.to("verify", thread=finding.threads[0], finding=finding.id), prose(finding.summary)),
+            pill(finding.severity),
+            f"{len(finding.threads):,}",
+        ]
+        for finding in result.findings
+        if finding.threads
+    ]
+    nothing = empty_state("No thread has a finding", "You can still replay any thread, and say what you expect of it.")
+    show("choices", table(["Finding", "Severity", "Threads"], rows[:100], numeric=(2,)) if rows else nothing)
+
+
+def scope_controls(source: Snapshot, request: Request) -> Request:
+    finding = request.finding
+    if finding:
+        titles = {"thread": "This thread", "all": f"Whole finding ({count(len(finding.threads), 'thread')})"}
+        scope = st.segmented_control(
+            "Replay",
+            _SCOPES,
+            required=True,
+            format_func=titles.__getitem__,
+            label_visibility="collapsed",
+            **links.bound("scope", "thread", allowed=_SCOPES),
+        )
+        if scope == "all":
+            most = len(finding.threads)
+            limit = st.number_input("Latest threads", 1, most, min(most, 20), width=130) if most > 1 else 1
+            healthy = st.number_input("Healthy threads", 0, 50, 3, width=130)
+            return replace(request, thread_id=finding.threads[0], whole_finding=True, limit=limit, healthy=healthy)
+    if step := links.param("step"):
+        checkpoint = source.history(request.thread_id).checkpoint(step)
+        # The label is Markdown, so it names the step by number alone.
+        if st.toggle(f"Start at {step_name(checkpoint.root) if not checkpoint.root.namespace else 'that step'}"):
+            return replace(request, options=replace(request.options, checkpoint=checkpoint.id))
+    return request
+
+
+def outcome(replay: Replay, request: Request) -> None:
+    results = replay.job.result()
+    if results is None:
+        return
+    if replay.request != request:
+        show(
+            "outdated",
+            notice("This verdict is for the options as they were before. Run again for the new ones.", "orange"),
+        )
+    if not (replay.request.whole_finding and replay.request.finding):
+        result_view(results[0])
+        return
+    batch_view(results, len(replay.request.finding.threads))
+    download_table(
+        "verdicts",
+        ["thread_id", "was_healthy", "verdict", "reason"],
+        lambda: ([one.thread_id, one.was_healthy, one.verdict, one.reason] for one in results),
+    )
+    for result in results:
+        if result.thread_id == links.param("result"):
+            result_view(result)
+
+
+def plan_and_run(source: Snapshot, request: Request) -> None:
+    controls = st.container(horizontal=True, vertical_alignment="bottom")
+    button = controls.container(width="content")
+    with controls:
+        request = scope_controls(source, request)
+    replay, planning = replays.last(source, request), replays.plan(source, request)
+    running = replay is not None and replay.job.running
+    plan: Plan | None = None
+    with st.container(), errors_shown("plan"):
+        plan = planning.result(0.1)
+        watch(planning, "Importing the code to make a plan. No step runs yet", waiting=plan is None)
+        if plan:
+            has_verdict = replay is not None and replay.request == request and replay.job.value is not None
+            show("plan", plan_view(plan, is_folded=has_verdict))
+    if replay and running:
+        button.button("Cancel", icon=":material/stop:", on_click=replay.job.cancel.set)
+        watch(replay.job, "Replaying", waiting=True)
+    elif planning.error:
+        button.button("Plan again", icon=":material/refresh:", on_click=replays.plan_again, args=(planning,))
+    elif button.button("Run", icon=":material/play_arrow:", type="primary", disabled=plan is None) and plan:
+        replays.start(source, request, plan)
+        st.rerun()
+    if replay and not running:
+        with errors_shown("replay"):
+            outcome(replay, request)
+
+
+def fault_of(source: Snapshot, thread_id: str) -> tuple[bool, Finding | None]:
+    """Whether the checks are in, and the finding to judge."""
+    job, wanted = scans.checks(source, None if links.param("scope") == "all" else thread_id), links.param("finding")
+    result = job.result(1)
+    watch(job, "Checking", waiting=result is None)
+    if result is None:
+        return False, None
+    found = [finding for finding, _ in scans.findings_in(result, thread_id)]
+    if wanted and all(finding.id != wanted for finding in found):
+        raise NotFoundError(f"Thread {thread_id} has no finding {wanted!r}. It may need its graph or contract.")
+    return True, next((f for f in found if f.id == wanted or (not wanted and f.severity != "note")), None)
+
+
+def verify_page(source: Snapshot, thread_id: str) -> None:
+    source.history(thread_id)  # to say so if there is none
+    ready, finding = fault_of(source, thread_id)
+    if not ready:
+        return
+    title, actions = st.columns([5, 1], vertical_alignment="top")
+    back = link(links.to("thread", thread=thread_id, finding=finding and finding.id), shorten(thread_id, 60))
+    fault = finding.occurrences[finding.threads.index(thread_id)].summary if finding else ""
+    with title:
+        unknown = "No finding is chosen, so the plan picks the fault. You can also say what you expect."
+        show("heading", el("header", el("h1", "Is ", back, " fixed?"), el("p", prose(fault or unknown))))
+    options = None
+    try:
+        if not catalogue().start.may_replay:
+            raise ConfigError(
+                "Replay is off on this shared server, because it runs code. Download the incident packet under Share "
+                "and replay it on your own machine, or ask the operator to start the server with --allow-replay."
+            )
+        options = replay_form(source, thread_id)
+    finally:
+        with actions, st.container(horizontal_alignment="right"):
+            share_menu(source, thread_id, finding, links.here(), options)
+    if options:
+        plan_and_run(source, Request(thread_id, finding, options))
+    else:
+        advice = "It is imported in a separate process. You see what would really run before anything does."
+        show("plan", empty_state("Name the graph that has your fix", advice))
+
+
+if chosen := links.param("thread"):
+    verify_page(snapshot(), chosen)
+else:
+    choose_finding(snapshot())

@@ -1,0 +1,106 @@
+"""The diff widget. Recorded steps and replayed runs are both shown with it."""
+
+from typing import Any
+
+from forensics.checks.wording import count
+from forensics.diff import Change, Diff, text_edits
+from forensics.model import START, Checkpoint
+from forensics.values import path_text, shorten
+from forensics_ui.charts.colours import colour_of
+from forensics_ui.markup import Child, Element, el, muted, notice, pill
+from forensics_ui.widgets.values import Budget, text_view, value_view
+
+_LONG_TEXT = 120
+_MOST_EDITS = 12
+INFERRED = "Not stored in this checkpoint. It was rebuilt from the writes before it."
+
+
+def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60) -> list[Child]:
+    """`dropped` is what the caller sent in vain. It is no change, and is often the point."""
+    total = Budget(characters=120_000)
+    parts: list[Child] = [notice(diff.notice, "orange") if diff.notice else None]
+    for key, value in list(dropped.items())[:most]:
+        head = _head(key, key, "dropped on entry", muted("sent by the caller, and never stored"))
+        parts.append(el(".change", head, el(".side.red", el("", value_view(value, Budget(3000))))))
+    for change in _fair_share(diff.changes, most):
+        budget = Budget(characters=min(total.characters, 14_000))
+        allowed = budget.characters
+        parts.append(_change(change, budget))
+        total.characters -= allowed - budget.characters
+    if len(diff.changes) > most:
+        parts.append(muted(f"{count(len(diff.changes) - most, 'more change')} not shown."))
+    if not diff.changes and not diff.notice:
+        parts.append(el("p.muted", "No change to the state."))
+    return parts
+
+
+def _fair_share(changes: list[Change], most: int) -> list[Change]:
+    """Custom keys come before the conversation, and one busy field does not crowd out the others."""
+    seen: dict[Any, int] = {}
+    ranks = []
+    for position, change in enumerate(changes):
+        seen[change.path[0]] = seen.get(change.path[0], 0) + 1
+        ranks.append((seen[change.path[0]], position))
+    kept = [changes[position] for position in sorted(position for _, position in sorted(ranks)[:most])]
+    return sorted(kept, key=lambda change: change.path[0] == "messages")
+
+
+def _head(key: str, path: str, kind: str, *more: Child) -> Element:
+    name = el("strong.mono", el("span.dot", style=f"background: {colour_of(key)}"), shorten(path, 160))
+    return el(".row", name, pill(kind), el("span.end.small", *more))
+
+
+def _change(change: Change, budget: Budget) -> Element:
+    authors = ", ".join("the caller" if node == START else node for node in change.nodes)
+    head = _head(
+        str(change.path[0]),
+        path_text(change.path),
+        change.kind,
+        [pill("inferred", "violet", INFERRED), " "] if change.inferred else None,
+        muted(f"by {shorten(authors, 120)}" if authors else "no stored write"),
+    )
+    old, new = change.before, change.after
+    body: list[Child]
+    if change.kind == "moved":
+        body = [el(".plain", f"From position {old} to {new}.")]
+    elif isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > _LONG_TEXT:
+        body = _edits(old, new)
+    else:
+        sides = {"added": [("green", new)], "removed": [("red", old)], "changed": [("red", old), ("green", new)]}
+        body = [el(f".side.{tone}", el("", value_view(value, budget))) for tone, value in sides[change.kind]]
+    return el(".change", head, body)
+
+
+def _edits(old: str, new: str) -> list[Child]:
+    edits = text_edits(old, new)
+    rows: list[Child] = [
+        el(
+            ".plain",
+            el("span.muted.small", f"at {edit.offset:,}  "),
+            "…" * (edit.offset > len(edit.lead)) + edit.lead,
+            el("del.red", shorten(edit.removed, 400)) if edit.removed else None,
+            el("ins.green", shorten(edit.added, 400)) if edit.added else None,
+            edit.trail + "…" * (edit.offset + len(edit.removed) + len(edit.trail) < len(old)),
+        )
+        for edit in edits[:_MOST_EDITS]
+    ]
+    more = f"{count(len(edits) - _MOST_EDITS, 'more edit')} not shown. " if edits[_MOST_EDITS:] else ""
+    return [*rows, el(".plain.muted.small", f"{more}From {len(old):,} to {len(new):,} characters.")]
+
+
+def events_view(checkpoint: Checkpoint) -> list[Child]:
+    """What happened to the tasks that started from a checkpoint: errors, questions and answers."""
+    parts: list[Child] = []
+    eventful = [task for task in checkpoint.tasks if task.error or task.interrupts]
+    for task in eventful[:10]:
+        name = el("code", shorten(task.name, 80))
+        if task.error:
+            title = el("", "Then ", name, " raised this, and recovered" if task.recovered else " failed")
+            error = el(".mono", text_view(task.error, Budget(text=600)))
+            parts.append(el(f".banner.{'orange' if task.recovered else 'red'}", title, error))
+        if task.interrupts:
+            asked = [value_view(question, Budget(4000)) for question in task.interrupts[:3]]
+            answers = [el("", "Answered: ", value_view(answer, Budget(2000))) for answer in task.answers[-3:]]
+            title = el("", "Then ", name, " asked, and is waiting" if task.waiting else " asked")
+            parts.append(el(f".banner.{'orange' if task.waiting else 'gray'}", title, asked, answers))
+    return [*parts, muted(f"And {count(len(eventful) - 10, 'more task')}.") if eventful[10:] else None]

@@ -1,0 +1,65 @@
+"""What a graph's code does with state, and whether the paused threads would survive it."""
+
+from pathlib import Path
+
+from forensics.checks.wording import count
+from forensics.scan.inventory import DeclaredKey, Inventory
+from forensics_ui import links
+from forensics_ui.markup import Child, el, folded, link, notice, notices, pill, prose, table
+from forensics_ui.widgets.downloads import download_table
+from forensics_ui.widgets.surface import show
+from forensics_ui.widgets.values import field_name
+
+_MOST_ROWS = 200
+
+
+def inventory_view(found: Inventory) -> None:
+    keys = (
+        [field_name(key.key), key.graph or "top level", el("span.mono", key.type), _traits(key)] for key in found.keys
+    )
+    header = ["Code", "Kind", "What it does", "Key", "Scope", "Where"]
+    accesses = [[a.code, a.kind, a.action, a.key, a.scope, a.where] for a in found.accesses]
+    unknown = el("ul", (el("li", prose(line)) for line in found.unknown[:_MOST_ROWS]))
+    show(
+        "inventory",
+        el("h2", "Will paused threads survive ", el("code", Path(found.file).name), "?"),
+        _survival(found),
+        notices(found.remarks, "blue"),
+        el("h2", "Declared keys"),
+        table(["Key", "Graph", "Type", ""], keys),
+        el("h2", "Who reads and writes them"),
+        table(header, accesses[:_MOST_ROWS]),
+        el("p.muted", f"The CSV has all {len(accesses):,}.") if accesses[_MOST_ROWS:] else None,
+        folded(f"{len(found.unknown):,} could not be read without running the code", unknown)
+        if found.unknown
+        else None,
+    )
+    download_table("inventory", header, lambda: accesses)
+
+
+def _survival(found: Inventory) -> Child:
+    paused = found.paused or []
+    harmed = [thread for thread in paused if thread.risks]
+    if not paused:
+        return notice("No thread of this graph is paused.", "green")
+    if not harmed:
+        return notice(
+            f"Yes. It has every top-level node and key that the {count(len(paused), 'paused thread')} need.", "green"
+        )
+    rows = (
+        [link(links.to("thread", thread=one.thread_id), one.thread_id), ", ".join(one.at), prose(" ".join(one.risks))]
+        for one in harmed[:_MOST_ROWS]
+    )
+    verdict = notice(f"No. {len(harmed):,} of {count(len(paused), 'paused thread')} would not survive it.", "red")
+    return [verdict, table(["Thread", "Paused at", "Why"], rows)]
+
+
+def _traits(key: DeclaredKey) -> Child:
+    traits = {
+        "required": key.required,
+        f"reducer {key.reducer}": bool(key.reducer),
+        "private": key.private,
+        key.channel: key.channel not in ("plain", "reducer"),
+        "not in the input": not key.in_input,
+    }
+    return el(".row", (pill(trait) for trait, holds in traits.items() if holds))

@@ -1,0 +1,93 @@
+"""A conversation that reads like one. Each tool call is shown with its result."""
+
+from typing import Any
+
+from forensics.checks.wording import count
+from forensics.model import Checkpoint
+from forensics.values import Message, as_message, is_conversation, message_text, shorten, tool_calls
+from forensics_ui import links
+from forensics_ui.markup import Child, Element, el, empty_state, folded, muted, pill
+from forensics_ui.widgets.changes import INFERRED
+from forensics_ui.widgets.values import Budget, call_text, text_view, value_view
+
+_PAGE = 30
+_MOST_CALLS = 20
+_SPEAKERS = {"human": "User", "ai": "Assistant", "system": "System", "tool": "Tool result with no call"}
+
+
+def conversations(checkpoint: Checkpoint) -> list[str]:
+    """The keys that hold messages. Without `add_messages`, a list keeps the role dicts that it was given."""
+    return [
+        key
+        for key, value in checkpoint.values.items()
+        if is_conversation(value)
+        or (isinstance(value, list) and value and isinstance(value[-1], dict | list) and as_message(value[-1]))
+    ]
+
+
+def messages_view(checkpoint: Checkpoint, key: str | None) -> list[Child]:
+    if key is None:
+        why = checkpoint.problem or "No key holds messages at this step. The State tab has what it does hold."
+        return [empty_state("No conversation here", why)]
+    items: list[Any] = checkpoint.values[key]
+    messages = [as_message(item) for item in items]
+    results = {str(m.get("tool_call_id")): m for m in messages if m and m["type"] == "tool"}
+    called = {str(call.get("id")) for m in messages if m for call in tool_calls(m)}
+    earlier = checkpoint.parent.values.get(key) if checkpoint.parent else None
+    known = {id(item) for item in earlier} if isinstance(earlier, list) else set()
+    upto = links.param("upto") or ""
+    end = min(int(upto), len(items)) if upto.isdecimal() else len(items)
+    first = max(end - _PAGE, 0)
+    parts: list[Child] = (
+        [el("", pill("inferred", "violet"), " ", muted(INFERRED))] if key in checkpoint.inferred else []
+    )
+    if first:
+        parts.append(el("a.more", f"↑ {count(first, 'earlier message')}", href=links.here(upto=str(first))))
+    for item, message in zip(items[first:end], messages[first:end], strict=True):
+        if message is None:
+            parts.append(el(".bubble", value_view(item, Budget(3000))))
+        elif message["type"] != "tool" or str(message.get("tool_call_id")) not in called:
+            parts.append(_bubble(message, results, is_new=id(item) not in known))
+    if end < len(items):
+        later = f"↓ {count(len(items) - end, 'later message')}"
+        parts.append(el("a.more", later, href=links.here(upto=str(end + _PAGE))))
+    return parts
+
+
+def _bubble(message: Message, results: dict[str, Message], *, is_new: bool) -> Element:
+    budget, calls, usage = Budget(8000, text=900), tool_calls(message), message.get("usage_metadata")
+    billed = usage.get("input_tokens") if isinstance(usage, dict) else None
+    head = el(
+        ".row.small",
+        el("strong", _SPEAKERS.get(str(message["type"]), shorten(str(message["type"]), 40))),
+        muted(f"{billed:,} tokens in") if isinstance(billed, int) else None,
+        pill("new at this step", "green") if is_new else None,
+    )
+    return el(
+        ".bubble" + ".human" * (message["type"] == "human"),
+        head,
+        _content(message, budget),
+        (_call(call, results.get(str(call.get("id"))), budget) for call in calls[:_MOST_CALLS]),
+        muted(f"and {count(len(calls) - _MOST_CALLS, 'more call')}") if calls[_MOST_CALLS:] else None,
+    )
+
+
+def _content(message: Message, budget: Budget) -> Child:
+    """Images and other parts are described, and never loaded."""
+    text, content = message_text(message), message["content"]
+    parts = [part for part in content if isinstance(part, dict)] if isinstance(content, list) else []
+    others = [part for part in parts if part.get("type") not in ("text", "tool_use", "tool_call")][:10]
+    return [
+        el("", text_view(text, budget)) if text else None,
+        (folded(f"{shorten(str(part.get('type')), 40)} part", value_view(part, Budget(1500))) for part in others),
+    ]
+
+
+def _call(call: dict[str, Any], result: Message | None, budget: Budget) -> Element:
+    budget.text = 400
+    if result is None:
+        outcome: Child = pill("no result", "orange")
+    else:
+        failed = [pill("error"), " "] if result.get("status") == "error" else None
+        outcome = [failed, _content(result, budget) if result["content"] else muted("empty result")]
+    return el(".call", el(".mono", call_text(call, 500)), el(".result", outcome))

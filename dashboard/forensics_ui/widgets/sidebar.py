@@ -1,0 +1,118 @@
+"""What is at hand on every page: the thread box, the menu and the source."""
+
+import streamlit as st
+
+from forensics.errors import ForensicsError
+from forensics_ui import links
+from forensics_ui.loaders import scans
+from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.snapshot import catch_up, refresh, snapshot, source_name
+from forensics_ui.markup import el, notice, notices
+from forensics_ui.widgets.errors import problem
+from forensics_ui.widgets.surface import show
+
+_POLL_SECONDS = 4
+
+
+def draw() -> None:
+    """Raises if the source cannot be opened, once the controls for choosing another are drawn."""
+    name, start = source_name(), catalogue().start
+    st.session_state["full_runs"] = st.session_state.get("full_runs", 0) + 1
+    with st.sidebar:
+        st.subheader("Checkpoint Forensics", anchor=False)
+        st.text_input(
+            "Thread id",
+            key="thread_box",
+            placeholder="Paste a thread id",
+            icon=":material/search:",
+            label_visibility="collapsed",
+            autocomplete="off",
+            on_change=_open_thread,
+        )
+        _menu(name)
+        _source_picker(name)
+        with st.container(horizontal=True, vertical_alignment="center"):
+            st.button("Refresh", icon=":material/refresh:", size="small", on_click=refresh, args=(name,))
+            st.toggle("Follow", key="follow")
+        source = snapshot()
+        _freshness()
+        if start.may_reveal:
+            st.toggle("Reveal secrets", key="reveal")
+        if start.shared:
+            off = [what for what, on in (("Replay", start.may_replay), ("Reveal", start.may_reveal)) if not on]
+            st.caption(" ".join(["Shared server.", *(f"{what} is off." for what in off)]))
+    revealed = notice("Secrets are revealed on this screen, and in downloaded state.", "red") if source.reveal else None
+    show("source-notices", revealed, notices(source.investigation.notices))
+
+
+def _open_thread() -> None:
+    typed, st.session_state["thread_box"] = st.session_state["thread_box"].strip(), ""
+    if len(typed) > 2 and typed[0] == typed[-1] and typed[0] in "\"'`":  # as an alert quotes it
+        typed = typed[1:-1]
+    if typed:
+        links.follow(links.to("thread", thread=typed))
+
+
+def _menu(name: str) -> None:
+    """Thread and Verify fix lead back to the thread last seen."""
+    last = st.session_state.setdefault("last_thread", {})
+    if links.param("thread"):
+        last[name] = {"thread": links.param("thread"), "finding": links.param("finding")}
+    with st.container(gap=None):
+        for page, (title, icon) in links.PAGES.items():
+            params = links.split(links.to(page, **last.get(name, {}) if page in ("thread", "verify") else {}))[1]
+            st.page_link(links.script(page), label=title, icon=icon, query_params=params, width="stretch")
+
+
+def _source_picker(name: str) -> None:
+    listed = catalogue()
+    st.session_state["source_picker"] = name if name in listed.names else None
+    st.selectbox(
+        "Source",
+        listed.names,
+        key="source_picker",
+        on_change=lambda: links.follow(links.to(links.HOME, source=st.session_state["source_picker"])),
+    )
+    if listed.start.shared:
+        return
+    st.text_input(
+        "Open another source",
+        key="source_box",
+        placeholder="Open a path or URL",
+        icon=":material/database:",
+        label_visibility="collapsed",
+        autocomplete="off",
+        on_change=_open_source,
+    )
+    if error := st.session_state.pop("source_error", None):
+        show("source-error", el(".small", problem(error)))
+
+
+def _open_source() -> None:
+    # The box is emptied at once, because a URL may hold a password.
+    typed, st.session_state["source_box"] = st.session_state["source_box"].strip(), ""
+    if typed:
+        try:
+            links.follow(links.to(links.HOME, source=catalogue().add_typed(typed)))
+        except ForensicsError as error:
+            st.session_state["source_error"] = error
+
+
+@st.fragment(run_every=_POLL_SECONDS)
+def _freshness() -> None:
+    try:
+        source = snapshot()
+        # A full run is the reader's own click, and must not wait on the source or move the page under them.
+        polled = st.session_state.get("freshness_drawn_by") == st.session_state.get("full_runs")
+        st.session_state["freshness_drawn_by"] = st.session_state.get("full_runs")
+        if polled and source.is_behind():
+            st.session_state["behind"] = source.name, source.revision
+    except ForensicsError:
+        st.caption(":red[The source cannot be reached now. This is what was read before.]")
+        return
+    behind = st.session_state.get("behind") == (source.name, source.revision)
+    if behind and polled and st.session_state.get("follow") and not scans.is_busy():
+        catch_up(source.name)
+        st.rerun()
+    read = f"Read at {source.read_at:%H:%M:%S} UTC."
+    st.caption(f":orange[{read} The source has been written to since.]" if behind else f"{read} Read-only.")

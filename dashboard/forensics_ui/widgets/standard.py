@@ -1,0 +1,35 @@
+"""Asks what to check the threads against: a graph, a contract file or typed keys."""
+
+import streamlit as st
+
+from forensics.bundled import SAMPLES
+from forensics_ui.loaders import scans
+from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.snapshot import Snapshot
+
+
+def standard_picker(source: Snapshot) -> None:
+    start, now = catalogue().start, scans.standard(source)
+    label = "Graph and contract" if now != scans.Standard() else "Add your graph"
+    with st.popover(label, icon=":material/account_tree:"), st.form(f"standard-{source.name}", border=False, width=420):
+        st.caption(
+            "The code shows typos and in-place changes that a database cannot. It is imported, and no step runs."
+        )
+        graph, python, contract_file = now.graph, now.python, now.contract_file
+        if start.may_name_code:
+            graph = st.text_input("Graph", graph or "", placeholder="agent.py:graph, module:graph or langgraph.json")
+            if not start.shared:
+                python = st.text_input("The agent's Python", python or "", placeholder="This one")
+        if not start.shared:  # a visitor must not make the server read a file of their choosing
+            contract_file = st.text_input("Contract file", contract_file or "", placeholder="contract.toml")
+        required = st.text_input("Required keys", ", ".join(now.required), placeholder="tenant_id, user_id")
+        with st.container(horizontal=True):
+            apply = st.form_submit_button("Check again", type="primary")
+            offers_sample = start.may_name_code and catalogue().holds_samples(source.name)
+            if offers_sample and st.form_submit_button("Use the sample agent"):
+                apply, graph = True, f"{SAMPLES / 'broken.py'}:graph"
+    if apply:
+        graph, python, contract_file = ((text or "").strip() or None for text in (graph, python, contract_file))
+        keys = tuple(filter(None, map(str.strip, required.split(","))))
+        scans.set_standard(source, scans.Standard(graph, python, contract_file, keys))
+        st.rerun()

@@ -1,0 +1,121 @@
+"""The Changes and State tabs."""
+
+import streamlit as st
+
+from forensics.checks.wording import count, size
+from forensics.diff import diff_checkpoints
+from forensics.model import Checkpoint, History
+from forensics.presence import dropped_on_entry, keys_along, presence
+from forensics.values import shorten
+from forensics_ui import links
+from forensics_ui.loaders.lines import line_through, step_name
+from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, printable
+from forensics_ui.widgets.changes import INFERRED, changes_view, events_view
+from forensics_ui.widgets.downloads import download_json
+from forensics_ui.widgets.surface import show
+from forensics_ui.widgets.timeline import step_title
+from forensics_ui.widgets.values import Budget, field_name, value_view
+
+_MOST_KEYS = 100
+
+
+def changes_tab(history: History, checkpoint: Checkpoint) -> None:
+    against = links.param("against")
+    before = history.checkpoint(against) if against else checkpoint.parent
+    diff = diff_checkpoints(before, checkpoint)
+    dropped = dropped_on_entry(checkpoint) if before is checkpoint.parent and not checkpoint.namespace else {}
+    sent = None
+    if checkpoint.input is not None:
+        sent = el(".change", el(".row", el("strong", "Input")), el(".plain", value_view(checkpoint.input, Budget())))
+    compared = (
+        notice(f"Compared with {step_name(before)}, after `{step_title(before)}`.") if against and before else None
+    )
+    show("changes", compared, events_view(checkpoint), sent, changes_view(diff, dropped), _unsaved(history, checkpoint))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        _compare_with(history, before if against else None)
+        fields = ("path", "kind", "before", "after", "nodes", "inferred")
+        download_json(
+            "Changes",
+            (history.thread_id, "changes", checkpoint.step),
+            lambda: [{name: getattr(change, name) for name in fields} for change in diff.changes],
+        )
+
+
+def _unsaved(history: History, checkpoint: Checkpoint) -> Child:
+    """Writes that no checkpoint took in, as when a sibling task failed or two of them clashed."""
+    if history.children(checkpoint):
+        return None
+    writes = [(task, write) for task in checkpoint.tasks for write in task.writes if checkpoint.source != "input"]
+    return [
+        el(
+            ".change",
+            el(".row", field_name(write.key), pill("pending write", "orange"), el("span.end.muted", f"by {task.name}")),
+            el(".plain", value_view(write.value, Budget(4000))),
+        )
+        for task, write in writes[:20]
+    ]
+
+
+def _compare_with(history: History, chosen: Checkpoint | None) -> None:
+    # A long thread's list of checkpoints is too heavy to send on every step, so it is sent when asked for.
+    panel = st.popover("Compare with…", icon=":material/difference:", size="small", key="compare", on_change="rerun")
+    if not panel.open:
+        return
+    titles = {c.id: printable(f"{step_name(c)} · {step_title(c)} · {c.id[-6:]}") for c in history.checkpoints}
+    st.session_state["against"] = chosen.id if chosen else ""
+
+    def compare() -> None:
+        st.session_state["compare"] = False
+        links.follow(links.here(against=st.session_state["against"]))
+
+    panel.selectbox(
+        "Checkpoint",
+        ["", *titles],
+        format_func=lambda one: titles.get(one, "its parent"),
+        key="against",
+        on_change=compare,
+        width=380,
+    )
+
+
+def state_tab(history: History, checkpoint: Checkpoint) -> None:
+    known = list(dict.fromkeys([*checkpoint.values, *keys_along(line_through(history, checkpoint))]))
+    known.sort(key=lambda key: key == "messages")
+    # A link may name a key of another graph in this thread, which is then rightly shown as absent.
+    only = links.param("key")
+    if only and only not in known:
+        links.choice("key", keys_along(history.checkpoints))
+    with st.container(horizontal=True, vertical_alignment="center"):
+        download_json("Whole state", (history.thread_id, "state", checkpoint.step), lambda: checkpoint.values)
+        if only and only in checkpoint.values:
+            download_json("This value", (history.thread_id, only, checkpoint.step), lambda: checkpoint.values[only])
+    parts: list[Child] = [notice(checkpoint.problem, "violet") if checkpoint.problem else None]
+    if only:
+        parts += [link(links.here(key=None), "← All keys"), _key(checkpoint, only, Budget(150_000, 200, 4000))]
+    else:
+        each = max(100_000 // max(len(known), 8), 1000)
+        parts += [_key(checkpoint, key, Budget(each, items=6)) for key in known[:_MOST_KEYS]]
+        parts.append(
+            muted(f"{count(len(known) - _MOST_KEYS, 'more key')} in the download.") if known[_MOST_KEYS:] else None
+        )
+    if not known and not checkpoint.problem:
+        parts.append(el("p.muted", "This thread stores no state keys."))
+    about = {"checkpoint": checkpoint.id, "namespace": checkpoint.namespace, "next": list(checkpoint.next)}
+    show("state", parts, folded("Metadata and ids", value_view(about | checkpoint.metadata, Budget(items=30))))
+
+
+def _key(checkpoint: Checkpoint, key: str, budget: Budget) -> Child:
+    if key not in checkpoint.values:
+        state = presence(checkpoint, key)
+        why = "The checkpoint cannot be read." if state == "undecodable" else "Not in this checkpoint."
+        return el(".change", el(".row", field_name(key), pill(state), el("span.muted.small", why)))
+    value = checkpoint.values[key]
+    items = f"{count(len(value), 'item')}, " if isinstance(value, list) else ""
+    head = el(
+        ".row",
+        el("strong", field_name(key)),
+        pill("inferred", "violet", INFERRED) if key in checkpoint.inferred else None,
+        el("span.end.muted.small", items + size(checkpoint.sizes.get(key, 0))),
+        el("a.small", "Open", href=links.here(key=key), title=f"See more of {shorten(key, 60)}, or download it"),
+    )
+    return el(".change", head, el(".plain", value_view(value, budget)))

@@ -1,0 +1,39 @@
+"""Threads as a table whose rows open them."""
+
+from collections.abc import Sequence
+
+from forensics.checks.finding import Finding
+from forensics.model import ThreadSummary
+from forensics.scan.findings import CheckResult
+from forensics.times import show_time
+from forensics.values import shorten
+from forensics_ui import links
+from forensics_ui.markup import Child, Element, el, link, muted, pill, table, tone_of
+
+
+def worst_findings(result: CheckResult | None) -> dict[str, Finding]:
+    return {thread: finding for finding in reversed(result.findings if result else []) for thread in finding.threads}
+
+
+def thread_table(threads: Sequence[ThreadSummary], findings: dict[str, Finding], only: str | None = None) -> Element:
+    """`only` is the finding that the list was narrowed to, which each thread then leads with."""
+    rows = (
+        [
+            link(links.to("thread", thread=thread.thread_id, finding=only), shorten(thread.thread_id, 60)),
+            pill(thread.status),
+            el("span.nowrap", show_time(thread.updated_at)),
+            f"{thread.checkpoints:,}",
+            _remark(thread, findings.get(thread.thread_id)),
+        ]
+        for thread in threads
+    )
+    return table(["Thread", "Status", "Updated (UTC)", "Checkpoints", "What to know"], rows, numeric=(3,))
+
+
+def _remark(thread: ThreadSummary, finding: Finding | None) -> Child:
+    if finding:
+        subject = finding.key or finding.node
+        return [pill(finding.check, tone_of(finding.severity)), " ", el("span.mono", shorten(subject or "", 60))]
+    if thread.error or thread.problem:
+        return el("span.mono", shorten(thread.error or thread.problem or "", 100))
+    return muted(shorten(f"next: {', '.join(dict.fromkeys(thread.next))}", 100)) if thread.next else None

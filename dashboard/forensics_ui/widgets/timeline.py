@@ -1,0 +1,78 @@
+"""A thread's checkpoints in order, with its turns, forks and subgraphs."""
+
+from forensics.checks.wording import count
+from forensics.model import START, Checkpoint, History
+from forensics.presence import dropped_on_entry
+from forensics.times import show_time
+from forensics.values import as_message, message_text, shorten
+from forensics_ui import links
+from forensics_ui.markup import Child, Element, el, muted, pill
+
+_PAGE = 60  # rows are drawn a page at a time, with half a page on either side
+
+
+def step_link(checkpoint: Checkpoint, **more: str | None) -> str:
+    return links.here(checkpoint=checkpoint.id, against=None, upto=None, **more)
+
+
+def step_title(checkpoint: Checkpoint) -> str:
+    return "input applied" if checkpoint.label == START else shorten(checkpoint.label, 120)
+
+
+def timeline(history: History, selected: Checkpoint, first_bad: str | None) -> Element:
+    everything, current = history.checkpoints, set(history.current)
+    page = everything.index(selected) // _PAGE
+    first, end = max(page * _PAGE - _PAGE // 2, 0), (page + 1) * _PAGE + _PAGE // 2
+    rows: list[Child] = []
+    if first:
+        rows.append(el("a.more", f"↑ {count(first, 'earlier checkpoint')}", href=step_link(everything[first - 1])))
+    before: Checkpoint | None = None
+    for checkpoint in everything[first:end]:
+        if not checkpoint.namespace:
+            forks = checkpoint.parent is not None and len(history.children(checkpoint.parent)) > 1
+            if before is None or forks or checkpoint.turn != before.turn:
+                rows.append(_turn(checkpoint, forks, checkpoint in current))
+            before = checkpoint
+        rows.append(_row(checkpoint, checkpoint is selected, checkpoint in current, checkpoint.id == first_bad))
+    if later := everything[end:]:
+        rows.append(el("a.more", f"↓ {count(len(later), 'later checkpoint')}", href=step_link(later[0])))
+    return el("nav.scroll", rows, aria_label="Timeline")
+
+
+def _turn(checkpoint: Checkpoint, forks: bool, is_current: bool) -> Element:
+    fork = None
+    if forks and checkpoint.parent:
+        fork = pill(f"{'fork' if is_current else 'abandoned fork'} from step {checkpoint.parent.step}", "violet")
+    said = _said(checkpoint)
+    return el(".turn.clip", el("strong", f"Turn {checkpoint.turn} "), fork, " ", muted(said), title=said or None)
+
+
+def _said(checkpoint: Checkpoint) -> str:
+    sent = checkpoint.input.get("messages") if isinstance(checkpoint.input, dict) else None
+    message = as_message(sent[-1] if isinstance(sent, list) and sent else sent)
+    return shorten(message_text(message), 200) if message else ""
+
+
+def _row(checkpoint: Checkpoint, is_selected: bool, is_current: bool, is_first_bad: bool) -> Element:
+    marks = [pill("first bad step", "red")] if is_first_bad else []
+    if checkpoint.problem:
+        marks.append(pill("unreadable", "violet"))
+    if not checkpoint.namespace:
+        marks += [pill(f"dropped {shorten(key, 24)}", "red") for key in list(dropped_on_entry(checkpoint))[:3]]
+    for task in [task for task in checkpoint.tasks if task.error or task.interrupts][:3]:
+        name = shorten(task.name, 20)
+        if task.error:
+            marks.append(pill(f"then {name} failed", "red") if task.failed else pill(f"{name} recovered", "orange"))
+        else:
+            marks.append(pill("waiting for an answer", "orange") if task.waiting else pill("asked, and went on"))
+    wrote = ", ".join(dict.fromkeys(write.key for task in checkpoint.writers for write in task.writes))
+    inside = muted(shorten(checkpoint.graph_path.replace("|", " › "), 60), " › ") if checkpoint.namespace else None
+    return el(
+        "a.step" + ".inner" * bool(checkpoint.namespace) + ".aside" * (not is_current),
+        el("span.number", "?" if checkpoint.step is None else str(checkpoint.step)),
+        el(".clip", inside, step_title(checkpoint), el("span.muted.small", "  ", shorten(wrote, 120))),
+        el(".row", marks) if marks else None,
+        href=step_link(checkpoint),
+        title=f"{step_title(checkpoint)}, {show_time(checkpoint.created_at)} UTC",
+        aria_current="step" if is_selected else None,
+    )

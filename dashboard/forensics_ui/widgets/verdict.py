@@ -1,0 +1,152 @@
+"""A replay's plan and result: the verdict, then recorded, baseline and candidate side by side."""
+
+from collections import Counter
+from pathlib import Path
+
+from forensics.checks.trial import Call, Run
+from forensics.checks.wording import count, names
+from forensics.diff import diff_checkpoints
+from forensics.model import Checkpoint, History
+from forensics.presence import dropped_on_entry
+from forensics.redact import mask
+from forensics.replay import ReplayResult
+from forensics.replay.plan import Plan
+from forensics.values import shorten
+from forensics_ui import links
+from forensics_ui.loaders.lines import line_through
+from forensics_ui.markup import Child, Element, el, folded, link, muted, notices, pill, prose, table, tone_of
+from forensics_ui.widgets.changes import changes_view, events_view
+from forensics_ui.widgets.surface import show
+
+_MEANINGS = {
+    "confirmed": "The baseline reproduces the fault, and the candidate does not.",
+    "passes": "The candidate does not show the fault. Add a baseline to prove that the old code does.",
+    "still-failing": "The fault is still there, hidden behind a default, or replaced by a new one.",
+    "not-reproduced": "The baseline does not show the fault, so this run proves nothing.",
+    "inconclusive": "The run ended before there was evidence either way.",
+}
+_MOST_PROBES = 8
+
+
+def plan_view(plan: Plan, *, is_folded: bool) -> Child:
+    steps = el("ul", (el("li", prose(mask(sentence))) for sentence in plan.sentences()))
+    body = folded("The plan", steps) if is_folded else el(".box", el("h3", "The plan"), steps)
+    return [body, notices(map(mask, plan.warnings))]
+
+
+def result_view(result: ReplayResult) -> None:
+    banner = el(
+        f".banner.{tone_of(result.verdict)}",
+        el(
+            ".row", el("span.verdict", result.verdict), None if result.was_healthy else muted(_MEANINGS[result.verdict])
+        ),
+        el("p", prose(result.reason)),
+        el("p", el("strong", "Cause: "), prose(result.cause)) if result.cause else None,
+        role="status",
+    )
+    columns = []
+    if result.recorded and result.plan:
+        columns.append(_column("Recorded", result.thread_id, result.recorded, result.plan.start_id, None))
+    for title, run in (("Baseline", result.baseline), ("Candidate", result.candidate)):
+        if run:
+            columns.append(_column(title, run.graph or Path(run.facts.file).name, run.history, run.start_id, run))
+    show("verdict", banner, el(".columns", columns))
+
+
+def batch_view(results: list[ReplayResult], affected_in_all: int) -> None:
+    affected = [result for result in results if not result.was_healthy]
+    fixed, healthy = sum(result.ok for result in affected), len(results) - len(affected)
+    broke = sum(result.was_healthy and result.verdict == "still-failing" for result in results)
+    failing = any(result.verdict == "still-failing" for result in results)
+    tone = "red" if failing else "green" if fixed == len(affected) else "orange"
+    left_out = (
+        f" {affected_in_all - len(affected):,} more were not replayed." if affected_in_all > len(affected) else ""
+    )
+    rows = (
+        [
+            link(links.here(result=result.thread_id), shorten(result.thread_id, 60)),
+            el("span.nowrap", "healthy" if result.was_healthy else "affected"),
+            pill(result.verdict),
+            prose(result.reason),
+        ]
+        for result in results
+    )
+    banner = el(
+        f".banner.{tone}",
+        el("span.verdict", f"Fixed in {fixed:,} of {count(len(affected), 'affected thread')}"),
+        el("p", f"{broke} of {count(healthy, 'healthy thread')} broke.{left_out} Click a row to see its runs."),
+        role="status",
+    )
+    show("verdicts", banner, table(["Thread", "Was", "Verdict", "Why"], rows))
+
+
+def _column(title: str, name: str, history: History, start_id: str, run: Run | None) -> Element:
+    start = history.checkpoint(start_id)
+    line = line_through(history, start)
+    line, end = line[line.index(start) :], line[-1]
+    dropped = {key: value for checkpoint in line[1:] for key, value in dropped_on_entry(checkpoint).items()}
+    # Where we ended a run, the error that it stores is our own stop and not the agent's failure.
+    stopped = run is not None and bool(run.stops) and not any(turn.error for turn in run.turns[-1:])
+    stopped = stopped and end.status in ("failed", "unfinished")
+    return el(
+        "section.stack",
+        el(".row", el("h2", title), el("span.muted.small", shorten(name, 40)), _ending(end, stopped)),
+        None if stopped else events_view(end),
+        _probes(run) if run else None,
+        el("h3", f"Changes since step {start.step}"),
+        changes_view(diff_checkpoints(start, end), dropped, most=14),
+        aria_label=title,
+    )
+
+
+def _ending(end: Checkpoint, stopped: bool) -> Element:
+    return el("span.end", pill("stopped by the replay") if stopped else pill(end.status))
+
+
+_STOPS = {
+    "end": "The recording ends at",
+    "model": "The recording has no reply for",
+    "tool": "The recording has no result for",
+    "blocked": "A connection was refused:",
+    "limit": "It hit the step limit at",
+    "unanswered": "The recording has no answer for",
+    "node": "The graph lacks",
+    "save": "It could not save",
+    "store": "It read the empty store:",
+}
+
+
+def _probes(run: Run) -> Child:
+    seen = Counter(line for call in run.calls if call.is_notable and (line := _probe(call)))
+    lines = [line + (f" (×{times})" if times > 1 else "") for line, times in seen.items()]
+    lines += dict.fromkeys(
+        f"{_STOPS.get(stop.kind, stop.kind)} `{stop.subject}`" + (f" ({stop.detail})" if stop.detail else "") + "."
+        for stop in run.stops
+    )
+    raised = [call.traceback for call in run.calls if call.traceback and not call.cut_short]
+    traces = list(dict.fromkeys([turn.traceback for turn in run.turns if turn.traceback] or raised))
+    items = [el("li", prose(shorten(line, 600))) for line in lines[:100]]
+    return el(
+        ".box.small",
+        el("h3", "What the probes saw"),
+        el("ul", items[:_MOST_PROBES]) if items else muted("No missed read, lost change or dropped write."),
+        folded(f"{len(items) - _MOST_PROBES} more", el("ul", items[_MOST_PROBES:])) if items[_MOST_PROBES:] else None,
+        (folded("Traceback", el("pre", trace)) for trace in traces[:3]),
+    )
+
+
+def _probe(call: Call) -> str:
+    parts = []
+    if call.kind == "tool":
+        context = f"context `{call.context_type}`" if call.context_type else "no context"
+        parts.append(f"got {names(call.state_keys, 12) if call.state_keys else 'no state'}, with {context}")
+    facts = {
+        "read": [read.key for read in call.reads if read.found and call.kind == "tool"],
+        "did not find": [read.key for read in call.reads if not read.found],
+        "changed in place": list(call.lost),
+        "returned in vain": list(call.dropped),
+    }
+    parts += [f"{what} {names(keys)}" for what, keys in facts.items() if keys]
+    if call.error and not call.cut_short:
+        parts.append(f"raised {call.error}")
+    return f"Turn {call.turn}, `{call.name}` {'; '.join(parts)}." if parts else ""
