@@ -17,7 +17,7 @@ def growth_figure(sizes: pd.DataFrame, billed: pd.DataFrame, unit: str, selected
         rows = sizes[sizes["field"] == field]
         inferred = bool(rows["inferred"].any())
         name = label(field) + " (inferred)" * inferred
-        few = len(rows) <= 150
+        few = len(rows) <= 60
         figure.add_scatter(
             x=rows["step"].tolist(),
             y=rows[unit].tolist(),

@@ -56,7 +56,7 @@ class Jobs:
 
     def start(self, key: Hashable, work: Callable[[Job[T]], T]) -> Job[T]:
         with self._lock:
-            job = self._jobs[key] = self._jobs.pop(key, None) or Job(work)
+            job = self._jobs[key] = self._jobs.pop(key) if key in self._jobs else Job(work)
             for old in [old for old, one in self._jobs.items() if not one.running][:-_MOST_KEPT]:
                 del self._jobs[old]
             return job

@@ -26,7 +26,7 @@ class Request:
 
     @property
     def subject(self) -> tuple[str | None, str | None]:
-        return None if self.whole_finding else self.thread_id, self.finding and self.finding.id
+        return None if self.whole_finding else self.thread_id, self.finding.id if self.finding else None
 
 
 @dataclass(frozen=True)

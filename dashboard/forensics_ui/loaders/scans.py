@@ -9,6 +9,9 @@ import streamlit as st
 from forensics.checks.finding import Finding, Occurrence
 from forensics.contract import Contract, KeyRule
 from forensics.model import ThreadSummary
+from forensics.replay.options import ReplayOptions
+from forensics.report.packet import Packet
+from forensics.report.review import Review
 from forensics.scan.findings import CheckResult
 from forensics.scan.inventory import Inventory
 from forensics.scan.keys import KeySummary
@@ -122,6 +125,29 @@ def inventory(source: Snapshot, graph: str, python: str | None) -> Job[Inventory
 def keys(source: Snapshot) -> Job[list[KeySummary]]:
     investigation = source.masked
     return ask(source, "keys", lambda job: investigation.keys(progress=job.report))
+
+
+def review(source: Snapshot, *, since: str | None = None, until: str | None = None) -> Job[Review]:
+    against, investigation = standard(source), source.masked
+
+    def work(job: Job[Review]) -> Review:
+        # Only a file can set budgets, and the review would remark on a contract that has none.
+        contract = against.contract() if against.contract_file else None
+        return investigation.review(since=since, until=until, contract=contract, progress=job.report)
+
+    return ask(source, ("review", since, until, against.contract_file), work, reads_code=bool(against.contract_file))
+
+
+def packet(
+    source: Snapshot, thread_id: str, finding: Finding | None, shapes_only: bool, options: ReplayOptions | None
+) -> Job[Packet]:
+    investigation = source.masked
+    return ask(
+        source,
+        ("packet", thread_id, finding.id if finding else None, shapes_only, repr(options)),
+        lambda _: investigation.packet(thread_id, finding=finding, shapes_only=shapes_only, options=options),
+        reads_code=options is not None,
+    )
 
 
 def search(source: Snapshot, **filters: Any) -> Job[list[ThreadSummary]]:

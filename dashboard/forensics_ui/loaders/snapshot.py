@@ -45,8 +45,9 @@ def source_name() -> str:
     return links.param("source") or default
 
 
-def snapshot() -> Snapshot:
-    name, listed = source_name(), catalogue()
+def snapshot(name: str | None = None) -> Snapshot:
+    """By default, of the source that the address names."""
+    name, listed = name or source_name(), catalogue()
     reveal = listed.start.may_reveal and bool(st.session_state.get("reveal"))
     investigation = listed.open(name, reveal=reveal)
     pinned = st.session_state.setdefault("revisions", {})

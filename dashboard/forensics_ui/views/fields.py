@@ -1,1 +1,146 @@
-"""Fields."""
+"""Fields: what each key costs, who writes it, and where it is absent."""
+
+from itertools import groupby
+
+import streamlit as st
+
+from forensics.checks.wording import count, size
+from forensics.errors import NotFoundError
+from forensics.report import tables
+from forensics.report.compare import compare
+from forensics.report.review import Review
+from forensics.scan.keys import KeySummary
+from forensics.values import shorten
+from forensics_ui import links
+from forensics_ui.loaders import scans
+from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.snapshot import Snapshot, snapshot
+from forensics_ui.markup import Child, el, empty_state, folded, heading, link, muted, notices, pill, table
+from forensics_ui.widgets.downloads import download_table
+from forensics_ui.widgets.errors import errors_shown
+from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.review import breaches_view, field_view, library_table, review_downloads, size_view
+from forensics_ui.widgets.surface import show
+from forensics_ui.widgets.values import field_name
+
+_TABS = ("Size", "Presence", "Compare")
+_MOST_KEYS, _MOST_ABSENT = 300, 20
+
+
+def headline(review: Review | None) -> Child:
+    if not (review and review.fields):
+        return heading("Fields", "What each key costs, who writes it, and where it is absent.")
+    top = review.fields[0]
+    return heading(
+        [el("code", shorten(top.name, 60)), f" is {top.share:.0%} of {size(review.bytes)}"], tables.headline(review)
+    )
+
+
+def size_tab(source: Snapshot) -> Review | None:
+    job = scans.review(source)
+    review = scans.latest(source, "review", job, wait=1.5)
+    watch(job, "Measuring", waiting=review is None)
+    if review is None:
+        return None
+    name = links.param("field")
+    field = review.field(name) if name else None
+    if name and field is None:
+        raise NotFoundError(f"No thread of {review.label} holds a field {name!r}.")
+    body = field_view(review, field) if field else size_view(review) if review.fields else None
+    show("review", breaches_view(review), body, el(".stack.small", notices(review.notices, "gray")))
+    review_downloads(review)
+    return review
+
+
+def absences(key: KeySummary) -> Child:
+    if not key.absent_from:
+        return muted("none")
+    listed = (
+        el("", link(links.to("thread", thread=one, tab="Keys", key=key.key), one))
+        for one in key.absent_from[:_MOST_ABSENT]
+    )
+    more = muted("The CSV has the rest.") if key.absent_from[_MOST_ABSENT:] else None
+    return folded(count(len(key.absent_from), "thread"), listed, more)
+
+
+def presence_tab(source: Snapshot) -> None:
+    job = scans.keys(source)
+    keys = scans.latest(source, "keys", job, wait=1.5)
+    watch(job, "Reading keys", waiting=keys is None)
+    if keys is None:
+        return
+    header = ["Key", "Has a value", "Empty", "None", "Undecodable", "Absent from", "Sent by callers", "Written by"]
+    parts: list[Child] = [el("p.muted", "As each thread's latest checkpoint has it. An absent key is often no fault.")]
+    for (graph, threads), own in groupby(keys[:_MOST_KEYS], lambda key: (key.graph, key.threads)):
+        rows = [
+            [
+                field_name(key.key),
+                *(f"{n:,}" if n else muted("0") for n in (key.value, key.empty, key.none, key.undecodable)),
+                absences(key),
+                [f"{key.sent:,} ", pill(f"{key.dropped:,} dropped", "red") if key.dropped else None],
+                shorten(", ".join(key.writers), 120),
+            ]
+            for key in own
+        ]
+        parts += [
+            el("h3", f"{count(threads, 'thread')} ", muted(shorten(graph, 120))),
+            table(header, rows, numeric=(1, 2, 3, 4)),
+        ]
+    show("presence", parts, muted(f"The CSV has all {len(keys):,} keys.") if keys[_MOST_KEYS:] else None)
+    plain = ("graph", "key", "threads", "value", "empty", "none", "undecodable", "sent", "dropped")
+    download_table(
+        "presence",
+        [*plain, "writers", "absent_from"],
+        lambda: ([*(getattr(k, name) for name in plain), " ".join(k.writers), " ".join(k.absent_from)] for k in keys),
+    )
+
+
+def compare_tab(source: Snapshot) -> None:
+    others = [name for name in catalogue().names if name != source.name]
+    with st.container(horizontal=True):
+        split = st.text_input(
+            "Before and after this time", placeholder="2026-03-11T09:00, or 2d", **links.bound("split", "")
+        )
+        other = st.selectbox(
+            "Or take “before” from another source",
+            others,
+            index=None,
+            placeholder="A source that is open",
+            **links.bound("before", None, allowed=others),
+        )
+    if not (split or other):
+        advice = "Give the time of the release, or another source. Figures are per turn, so traffic does not count."
+        show("comparison", empty_state("Did a release make state heavier?", advice))
+        return
+    before = scans.review(snapshot(other)) if other else scans.review(source, until=split)
+    earlier = before.result(1.5)
+    watch(before, "Measuring the earlier threads", waiting=earlier is None)
+    if earlier is None:
+        return
+    after = scans.review(source, since=split or None)
+    later = after.result(1.5)
+    watch(after, "Measuring the later threads", waiting=later is None)
+    if later is None:
+        return
+    both = compare(earlier, later)
+    said = el(".stack.small", notices(tables.notices_of(both), "gray"))
+    show("comparison", el("p", tables.headline(both)), map(library_table, tables.comparison_tables(both)), said)
+    review_downloads(both)
+
+
+def fields_page(source: Snapshot) -> None:
+    top, review = st.container(), None
+    tabs = st.tabs(_TABS, **links.bound("tab", _TABS[0], allowed=_TABS))
+    name, tab = next((name, tab) for name, tab in zip(_TABS, tabs, strict=True) if tab.open)
+    with tab, errors_shown("tab"):
+        if name == "Size":
+            review = size_tab(source)
+        elif name == "Presence":
+            presence_tab(source)
+        else:
+            compare_tab(source)
+    with top:
+        show("heading", headline(review))
+
+
+fields_page(snapshot())

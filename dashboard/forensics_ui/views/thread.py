@@ -148,8 +148,9 @@ def thread_page(source: Snapshot, history: History) -> None:
     with actions, st.container(horizontal=True, horizontal_alignment="right"):
         share_menu(source, thread_id, finding, links.here(checkpoint=checkpoint.id))
         # `step` only offers this checkpoint as a start. The planner's own choice stays the default.
-        verify = links.to("verify", thread=thread_id, finding=finding and finding.id, step=checkpoint.id)
-        st.button("Verify fix", icon=":material/verified:", type="primary", on_click=links.follow, args=(verify,))
+        verify = links.to("verify", thread=thread_id, finding=finding.id if finding else None, step=checkpoint.id)
+        with st.container(width=112):
+            show("verify", el("a.button", "Verify fix →", href=verify))
     with st.container():
         watch(job, "Checking this thread", waiting=result is None and unchecked is None)
         show("summary", summary(result, found), unchecked, notices(history.notices))
@@ -163,7 +164,7 @@ def thread_page(source: Snapshot, history: History) -> None:
             source,
             history,
             checkpoint,
-            occurrence and occurrence.key,
+            occurrence.key if occurrence else None,
             result.healthy_peers(thread_id) if result else [],
         )
 

@@ -12,7 +12,6 @@ from forensics.values import shorten
 from forensics_ui import links
 from forensics_ui.loaders import replays, scans
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.lines import step_name
 from forensics_ui.loaders.replays import Replay, Request
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import el, empty_state, heading, link, notice, pill, prose, table
@@ -67,7 +66,7 @@ def scope_controls(source: Snapshot, request: Request) -> Request:
     if step := links.param("step"):
         checkpoint = source.history(request.thread_id).checkpoint(step)
         # The label is Markdown, so it names the step by number alone.
-        if st.toggle(f"Start at {step_name(checkpoint.root) if not checkpoint.root.namespace else 'that step'}"):
+        if st.toggle(f"Start at step {int(checkpoint.root.step or 0)} instead, where you were"):
             return replace(request, options=replace(request.options, checkpoint=checkpoint.id))
     return request
 
@@ -96,7 +95,7 @@ def outcome(replay: Replay, request: Request) -> None:
 
 
 def plan_and_run(source: Snapshot, request: Request) -> None:
-    controls = st.container(horizontal=True, vertical_alignment="bottom")
+    controls = st.container(horizontal=True, vertical_alignment="center")
     button = controls.container(width="content")
     with controls:
         request = scope_controls(source, request)
@@ -108,7 +107,8 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
         watch(planning, "Importing the code to make a plan. No step runs yet", waiting=plan is None)
         if plan:
             has_verdict = replay is not None and replay.request == request and replay.job.value is not None
-            show("plan", plan_view(plan, is_folded=has_verdict))
+            title = "The plan for the latest thread; each has its own" if request.whole_finding else "The plan"
+            show("plan", plan_view(plan, title, is_folded=has_verdict))
     if replay and running:
         button.button("Cancel", icon=":material/stop:", on_click=replay.job.cancel.set)
         watch(replay.job, "Replaying", waiting=True)
@@ -141,7 +141,7 @@ def verify_page(source: Snapshot, thread_id: str) -> None:
     if not ready:
         return
     title, actions = st.columns([5, 1], vertical_alignment="top")
-    back = link(links.to("thread", thread=thread_id, finding=finding and finding.id), shorten(thread_id, 60))
+    back = link(links.to("thread", thread=thread_id, finding=finding.id if finding else None), shorten(thread_id, 60))
     fault = finding.occurrences[finding.threads.index(thread_id)].summary if finding else ""
     with title:
         unknown = "No finding is chosen, so the plan picks the fault. You can also say what you expect."

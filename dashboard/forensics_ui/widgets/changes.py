@@ -15,14 +15,17 @@ _MOST_EDITS = 12
 INFERRED = "Not stored in this checkpoint. It was rebuilt from the writes before it."
 
 
-def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60) -> list[Child]:
-    """`dropped` is what the caller sent in vain. It is no change, and is often the point."""
+def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, first: str | None = None) -> list[Child]:
+    """`dropped` is what the caller sent in vain. It is no change, and is often the point.
+
+    Changes to the key `first` lead.
+    """
     total = Budget(characters=120_000)
     parts: list[Child] = [notice(diff.notice, "orange") if diff.notice else None]
     for key, value in list(dropped.items())[:most]:
-        head = _head(key, key, "dropped on entry", muted("sent by the caller, and never stored"))
+        head = _head(key, key, "dropped on entry", muted("by the graph"))
         parts.append(el(".change", head, el(".side.red", el("", value_view(value, Budget(3000))))))
-    for change in _fair_share(diff.changes, most):
+    for change in _fair_share(diff.changes, most, first):
         budget = Budget(characters=min(total.characters, 14_000))
         allowed = budget.characters
         parts.append(_change(change, budget))
@@ -34,7 +37,7 @@ def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60) -> list
     return parts
 
 
-def _fair_share(changes: list[Change], most: int) -> list[Change]:
+def _fair_share(changes: list[Change], most: int, first: str | None) -> list[Change]:
     """Custom keys come before the conversation, and one busy field does not crowd out the others."""
     seen: dict[Any, int] = {}
     ranks = []
@@ -42,7 +45,7 @@ def _fair_share(changes: list[Change], most: int) -> list[Change]:
         seen[change.path[0]] = seen.get(change.path[0], 0) + 1
         ranks.append((seen[change.path[0]], position))
     kept = [changes[position] for position in sorted(position for _, position in sorted(ranks)[:most])]
-    return sorted(kept, key=lambda change: change.path[0] == "messages")
+    return sorted(kept, key=lambda change: (change.path[0] != first, change.path[0] == "messages"))
 
 
 def _head(key: str, path: str, kind: str, *more: Child) -> Element:

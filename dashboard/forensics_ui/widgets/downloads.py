@@ -1,7 +1,5 @@
 """Download buttons. Each file is made when its button is clicked, and not on every rerun."""
 
-import csv
-import io
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -9,6 +7,7 @@ from typing import Any
 
 import streamlit as st
 
+from forensics.report.spreadsheet import to_csv
 from forensics.values import to_json
 
 _TYPES = {"csv": "text/csv", "json": "application/json"}
@@ -42,14 +41,4 @@ def download_json(label: str, name: Sequence[object], value: Callable[[], Any]) 
 
 
 def download_table(name: str, header: Sequence[str], rows: Callable[[], Iterable[Sequence[Any]]]) -> None:
-    download("CSV", file_name(name, suffix="csv"), lambda: csv_text(header, rows()), key=f"csv-{name}")
-
-
-def csv_text(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    out = io.StringIO()
-    csv.writer(out).writerows([header, *([_cell(cell) for cell in row] for row in rows)])
-    return out.getvalue()
-
-
-def _cell(cell: Any) -> Any:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip()[:1] in tuple("=+-@") else cell
+    download("CSV", file_name(name, suffix="csv"), lambda: to_csv(header, rows()), key=f"csv-{name}")

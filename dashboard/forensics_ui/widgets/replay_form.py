@@ -49,24 +49,28 @@ def replay_form(source: Snapshot, thread_id: str) -> ReplayOptions | None:
         left, middle, right = st.columns(3)
         with left:
             # One thread's input must not leak into the verdict on another.
-            given = text("Add to the candidate's input", "input", placeholder='{"tenant_id": "acme"}', per_thread=True)
-            expect = text("Expect in the final state", "expect", placeholder='{"order.paid": true}', per_thread=True)
-            key = text("Judge this key instead", "key", placeholder="The thread's finding", per_thread=True)
+            given = text(
+                "Add to the candidate's input `--input`", "input", placeholder='{"tenant_id": "acme"}', per_thread=True
+            )
+            expect = text(
+                "Expect in the final state `--expect`", "expect", placeholder='{"order.paid": true}', per_thread=True
+            )
+            key = text("Judge this key instead `--key`", "key", placeholder="The thread's finding", per_thread=True)
         with middle:
-            context = text("Context, for both runs", "context", placeholder='{"user_id": "u1"}')
-            config = text("Config, over the stored metadata", "config", placeholder='{"region": "eu"}')
+            context = text("Context, for both runs `--context`", "context", placeholder='{"user_id": "u1"}')
+            config = text("Config, over stored metadata `--config`", "config", placeholder='{"region": "eu"}')
             python = (
                 start.python
                 if start.shared
                 else text("The agent's Python", "python", scans.standard(source).python or "")
             )
         with right:
-            tools = text("Tools that really run", "tools", placeholder="Names, or * for all")
+            tools = text("Tools that really run `--live-tool`", "tools", placeholder="Names, or * for all")
             with st.container(horizontal=True):
                 steps = st.number_input("Steps a turn", 1, value=None, placeholder="Auto", key="replay-steps")
                 timeout = st.number_input("Seconds a run", 1, value=120, key="replay-timeout")
-            live_model = st.toggle("Call the real model", key="replay-live-model")
-            allow_network = st.toggle("Allow network access", key="replay-network")
+            live_model = st.toggle("Call the real model `--live-model`", key="replay-live-model")
+            allow_network = st.toggle("Allow network `--allow-network`", key="replay-network")
     if not graph:
         return None
     at_ref = baseline.startswith(_AT_REF)

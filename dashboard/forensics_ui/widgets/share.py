@@ -1,15 +1,45 @@
-"""Ways to hand an incident to someone else."""
+"""Ways to hand an incident to someone else: a link, a packet, a ticket's text and a regression test."""
 
 import streamlit as st
 
 from forensics.checks.finding import Finding
 from forensics.replay.options import ReplayOptions
 from forensics_ui import links
+from forensics_ui.loaders import scans
 from forensics_ui.loaders.snapshot import Snapshot
+from forensics_ui.markup import el, notice
+from forensics_ui.widgets.downloads import download, file_name
+from forensics_ui.widgets.errors import errors_shown
+from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.surface import show
 
 
 def share_menu(
     source: Snapshot, thread_id: str, finding: Finding | None, link: str, options: ReplayOptions | None = None
 ) -> None:
-    with st.popover("Share", icon=":material/share:"):
-        st.code(links.absolute(link), language=None, wrap_lines=True, width=420)
+    menu = st.popover("Share", icon=":material/share:", key=f"share-{links.current_page()}", on_change="rerun")
+    if not menu.open:
+        return
+    with menu, st.container(width=440), errors_shown("share"):
+        st.caption("A link to this view")
+        st.code(links.absolute(link), language=None, wrap_lines=True)
+        st.caption("An incident packet, which a teammate opens as a source, without the database")
+        shapes_only = st.toggle("Shapes only, with no values")
+        job = scans.packet(source, thread_id, finding, shapes_only, options)
+        packet = job.result(1)
+        watch(job, "Making the packet", waiting=packet is None)
+        if packet is None:
+            return
+        show("packet-notice", el(".small", notice(packet.notice, "blue" if shapes_only else "orange")))
+        stem = "incident-shapes" if shapes_only else thread_id  # an id can be personal too
+        name = file_name(stem, suffix="packet.json")
+        with st.container(horizontal=True):
+            download("Packet", name, packet.to_json)
+            download("Ticket summary", file_name(stem, suffix="md"), packet.to_markdown)
+            if options and not shapes_only:
+                test = packet.regression_test(options, name)
+                download("Regression test", file_name(f"test_{stem}", suffix="py").replace("-", "_"), lambda: test)
+        if not shapes_only:
+            st.caption(
+                "Save the test beside the packet." if options else "Verify fix adds a regression test for your graph."
+            )

@@ -58,7 +58,7 @@ def _menu(name: str) -> None:
     last = st.session_state.setdefault("last_thread", {})
     if links.param("thread"):
         last[name] = {"thread": links.param("thread"), "finding": links.param("finding")}
-    with st.container(gap=None):
+    with st.container(gap="xsmall"):
         for page, (title, icon) in links.PAGES.items():
             params = links.split(links.to(page, **last.get(name, {}) if page in ("thread", "verify") else {}))[1]
             st.page_link(links.script(page), label=title, icon=icon, query_params=params, width="stretch")

@@ -17,7 +17,9 @@ def standard_picker(source: Snapshot) -> None:
         )
         graph, python, contract_file = now.graph, now.python, now.contract_file
         if start.may_name_code:
-            graph = st.text_input("Graph", graph or "", placeholder="agent.py:graph, module:graph or langgraph.json")
+            graph = st.text_input(
+                "Graph `--graph`", graph or "", placeholder="agent.py:graph, module:graph or langgraph.json"
+            )
             if not start.shared:
                 python = st.text_input("The agent's Python", python or "", placeholder="This one")
         if not start.shared:  # a visitor must not make the server read a file of their choosing

@@ -17,7 +17,7 @@ function keepInView(list, scrolled) {
   if (top < 30 || top + row.offsetHeight > list.clientHeight - 30) list.scrollTop = row.offsetTop - list.clientHeight / 2;
 }
 
-export default function ({ data, parentElement, setTriggerValue }) {
+export default function ({ data, parentElement }) {
   let root = parentElement.querySelector(".surface");
   if (!root) {
     root = parentElement.appendChild(document.createElement("div"));
@@ -30,7 +30,11 @@ export default function ({ data, parentElement, setTriggerValue }) {
     const link = event.target.closest("a") ?? (selecting ? null : event.target.closest("tr, .card")?.querySelector("a"));
     if (!link) return;
     event.preventDefault();
-    setTriggerValue("go", link.getAttribute("href"));
+    // Streamlit reruns on popstate. A plain link would reload the page, and so end the session.
+    const leaving = link.pathname !== location.pathname;
+    history.pushState(null, "", link.href);
+    window.dispatchEvent(new PopStateEvent("popstate"));
+    if (leaving) document.querySelector(".stMain")?.scrollTo(0, 0);
   };
 
   // An unchanged tree is left alone, so that what the reader unfolded stays open.

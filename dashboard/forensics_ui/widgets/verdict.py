@@ -1,7 +1,7 @@
 """A replay's plan and result: the verdict, then recorded, baseline and candidate side by side."""
 
 from collections import Counter
-from pathlib import Path
+from typing import NamedTuple
 
 from forensics.checks.trial import Call, Run
 from forensics.checks.wording import count, names
@@ -14,7 +14,7 @@ from forensics.replay.plan import Plan
 from forensics.values import shorten
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
-from forensics_ui.markup import Child, Element, el, folded, link, muted, notices, pill, prose, table, tone_of
+from forensics_ui.markup import Child, Element, el, flatten, folded, link, muted, notices, pill, prose, table, tone_of
 from forensics_ui.widgets.changes import changes_view, events_view
 from forensics_ui.widgets.surface import show
 
@@ -25,12 +25,30 @@ _MEANINGS = {
     "not-reproduced": "The baseline does not show the fault, so this run proves nothing.",
     "inconclusive": "The run ended before there was evidence either way.",
 }
-_MOST_PROBES = 8
+_STOPS = {
+    "end": "The recording ends at",
+    "model": "The recording has no reply for",
+    "tool": "The recording has no result for",
+    "blocked": "A connection was refused:",
+    "limit": "It hit the step limit at",
+    "unanswered": "The recording has no answer for",
+    "node": "The graph lacks",
+    "save": "It could not save",
+    "store": "It read the empty store:",
+}
+_MOST_PROBES, _CHANGES_OPEN = 8, 3
 
 
-def plan_view(plan: Plan, *, is_folded: bool) -> Child:
+class _Side(NamedTuple):
+    title: str
+    name: str
+    line: list[Checkpoint]  # from where the replay starts
+    run: Run | None
+
+
+def plan_view(plan: Plan, title: str, *, is_folded: bool) -> Child:
     steps = el("ul", (el("li", prose(mask(sentence))) for sentence in plan.sentences()))
-    body = folded("The plan", steps) if is_folded else el(".box", el("h3", "The plan"), steps)
+    body = folded(title, steps) if is_folded else el(".box", el("h3", title), steps)
     return [body, notices(map(mask, plan.warnings))]
 
 
@@ -44,13 +62,16 @@ def result_view(result: ReplayResult) -> None:
         el("p", el("strong", "Cause: "), prose(result.cause)) if result.cause else None,
         role="status",
     )
-    columns = []
+    sides: list[_Side] = []
     if result.recorded and result.plan:
-        columns.append(_column("Recorded", result.thread_id, result.recorded, result.plan.start_id, None))
+        sides.append(_side("Recorded", result.thread_id, result.recorded, result.plan.start_id, None))
     for title, run in (("Baseline", result.baseline), ("Candidate", result.candidate)):
         if run:
-            columns.append(_column(title, run.graph or Path(run.facts.file).name, run.history, run.start_id, run))
-    show("verdict", banner, el(".columns", columns))
+            sides.append(_side(title, run.graph, run.history, run.start_id, run))
+    key = result.plan.fault.key if result.plan and result.plan.fault else None
+    # A row for each part, so that like stands beside like.
+    rows = (map(_ending, sides), (_changes(side, key) for side in sides), map(_probes, sides))
+    show("verdict", banner, (el(".columns", row) for row in rows if sides))
 
 
 def batch_view(results: list[ReplayResult], affected_in_all: int) -> None:
@@ -80,49 +101,45 @@ def batch_view(results: list[ReplayResult], affected_in_all: int) -> None:
     show("verdicts", banner, table(["Thread", "Was", "Verdict", "Why"], rows))
 
 
-def _column(title: str, name: str, history: History, start_id: str, run: Run | None) -> Element:
+def _side(title: str, name: str, history: History, start_id: str, run: Run | None) -> _Side:
     start = history.checkpoint(start_id)
     line = line_through(history, start)
-    line, end = line[line.index(start) :], line[-1]
-    dropped = {key: value for checkpoint in line[1:] for key, value in dropped_on_entry(checkpoint).items()}
+    return _Side(title, name, line[line.index(start) :], run)
+
+
+def _ending(side: _Side) -> Element:
+    end, run = side.line[-1], side.run
     # Where we ended a run, the error that it stores is our own stop and not the agent's failure.
     stopped = run is not None and bool(run.stops) and not any(turn.error for turn in run.turns[-1:])
     stopped = stopped and end.status in ("failed", "unfinished")
+    stops = dict.fromkeys(
+        f"{_STOPS.get(stop.kind, stop.kind)} `{stop.subject}`" + (f" ({stop.detail})" if stop.detail else "") + "."
+        for stop in (run.stops if run else ())
+    )
+    status = el("span.end", pill("stopped" if stopped else end.status))
     return el(
         "section.stack",
-        el(".row", el("h2", title), el("span.muted.small", shorten(name, 40)), _ending(end, stopped)),
+        el(".row", el("h2", side.title), el("span.muted.small", shorten(side.name, 40)), status),
         None if stopped else events_view(end),
-        _probes(run) if run else None,
-        el("h3", f"Changes since step {start.step}"),
-        changes_view(diff_checkpoints(start, end), dropped, most=14),
-        aria_label=title,
+        notices(list(stops)[:3], "gray"),
+        aria_label=side.title,
     )
 
 
-def _ending(end: Checkpoint, stopped: bool) -> Element:
-    return el("span.end", pill("stopped by the replay") if stopped else pill(end.status))
+def _changes(side: _Side, key: str | None) -> Element:
+    dropped = {name: value for checkpoint in side.line[1:] for name, value in dropped_on_entry(checkpoint).items()}
+    diff = diff_checkpoints(side.line[0], side.line[-1])
+    changes = flatten(changes_view(diff, dropped, most=30, first=key))
+    rest = folded("The other changes", el(".stack", changes[_CHANGES_OPEN:])) if changes[_CHANGES_OPEN:] else None
+    return el("section.stack", changes[:_CHANGES_OPEN], rest, aria_label=f"{side.title} changes")
 
 
-_STOPS = {
-    "end": "The recording ends at",
-    "model": "The recording has no reply for",
-    "tool": "The recording has no result for",
-    "blocked": "A connection was refused:",
-    "limit": "It hit the step limit at",
-    "unanswered": "The recording has no answer for",
-    "node": "The graph lacks",
-    "save": "It could not save",
-    "store": "It read the empty store:",
-}
-
-
-def _probes(run: Run) -> Child:
+def _probes(side: _Side) -> Element:
+    run = side.run
+    if run is None:
+        return el(".box.small.muted", f"Changes are since step {side.line[0].step}. A database stores no tracebacks.")
     seen = Counter(line for call in run.calls if call.is_notable and (line := _probe(call)))
     lines = [line + (f" (×{times})" if times > 1 else "") for line, times in seen.items()]
-    lines += dict.fromkeys(
-        f"{_STOPS.get(stop.kind, stop.kind)} `{stop.subject}`" + (f" ({stop.detail})" if stop.detail else "") + "."
-        for stop in run.stops
-    )
     raised = [call.traceback for call in run.calls if call.traceback and not call.cut_short]
     traces = list(dict.fromkeys([turn.traceback for turn in run.turns if turn.traceback] or raised))
     items = [el("li", prose(shorten(line, 600))) for line in lines[:100]]
