@@ -201,7 +201,7 @@ def _shared_length(first: str, second: str) -> int:
     while at < len(first) and first[at : at + block] == second[at : at + block]:
         at += block
     at = min(at, len(first))
-    return at + len(commonprefix([first[at : at + block], second[at : at + block]]))
+    return at + len(commonprefix([first[at : at + block], second[at : at + block]]))  # noqa: RUF071
 
 
 def _changed_spans(old: list[str], new: list[str]) -> list[tuple[int, int, str]]:

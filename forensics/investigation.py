@@ -90,7 +90,7 @@ class Investigation:
         text: str | None = None,
         progress: Progress | None = None,
     ) -> list[ThreadSummary]:
-        """Threads, latest first. `contains` matches the id; `key` and `text` read whole histories, and so take longer."""
+        """Threads, latest first. `contains` matches the id. `key` and `text` read whole histories, so take longer."""
         narrowing = Narrowing(contains, parse_time(since), parse_time(until), dict(metadata or {}))
         found = list_threads(self._source, narrowing)
         if not self._reveal:
@@ -206,7 +206,12 @@ class Investigation:
         return replayer.run_many(faults | dict.fromkeys(peers[:healthy]), result._evidence, progress)
 
     def packet(
-        self, thread_id: str, *, finding: Finding | None = None, shapes_only: bool = False, options: ReplayOptions | None = None
+        self,
+        thread_id: str,
+        *,
+        finding: Finding | None = None,
+        shapes_only: bool = False,
+        options: ReplayOptions | None = None,
     ) -> Packet:
         """The thread's incident, to share. It never holds a recognised secret, even with `reveal`.
 
@@ -220,10 +225,17 @@ class Investigation:
             fault, facts = replayer.fault(thread_id, profiles), replayer.facts[0] or replayer.facts[1]
         else:
             fault, facts = root_finding(thread_id, replayer.judged(profiles, None), options), None
-        return make_packet(self._source, history, _occurrence(finding, thread_id) or fault, facts, options.context, shapes_only)
+        return make_packet(
+            self._source, history, _occurrence(finding, thread_id) or fault, facts, options.context, shapes_only
+        )
 
     def review(
-        self, *, since: When = None, until: When = None, contract: Contract | None = None, progress: Progress | None = None
+        self,
+        *,
+        since: When = None,
+        until: When = None,
+        contract: Contract | None = None,
+        progress: Progress | None = None,
     ) -> "Review":
         """What each field costs, across the threads last updated in that time."""
         from forensics.report.measure import Measure
@@ -264,7 +276,7 @@ class Investigation:
         return replace(Observe.under(self.settings, contract), carried=carried)
 
     def _describe(self, graph: str, python: str | None) -> GraphFacts:
-        return describe(GraphRef(graph, python), protect=self._source.path and os.fspath(self._source.path))
+        return describe(GraphRef(graph, python), protect=self._source.path)
 
     def _scan(self, job: Job[T], thread_ids: Sequence[str] | None, progress: Progress | None) -> Scan[T]:
         return scan(

@@ -134,6 +134,7 @@ class History:
     delta_keys: frozenset[str] = frozenset()
     notices: tuple[str, ...] = ()  # what is missing or doubtful, in whole sentences
     disk: dict[str, int] = field(default_factory=dict, repr=False)  # stored bytes by key; "" is everything else
+    doubtful_keys: frozenset[str] = frozenset()  # delta keys whose inferred values are known to be unreliable
 
     @cached_property
     def latest(self) -> Checkpoint:

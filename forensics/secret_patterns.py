@@ -25,23 +25,34 @@ _START = r"(?<![A-Za-z0-9_-])"
 _QUOTE = r"""\\{0,3}["']"""  # also inside JSON that is itself inside a string
 _NAMES = r"(?:pass(?:word|wd|phrase)|secret(?:[_-]?(?:access[_-]?)?key)?|api[_-]?key|token|signature|sig|accountkey)"
 PATTERNS = (
-    Pattern("private key", ("private key",), r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----[^-]{8,}(?:-----END[A-Z ]*-----)?"),
+    Pattern(
+        "private key",
+        ("private key",),
+        r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:[^-]|-(?!----)){8,}+(?:-----END[A-Z ]*-----)?",
+    ),
     Pattern("Anthropic key", ("sk-ant-",), _START + r"sk-ant-[\w-]{16,}"),
-    Pattern("API key", ("sk-",), _START + r"sk-(?:(?:proj|svcacct|admin|or|live|test|lf)-[\w-]{16,}|(?=[\w-]*[A-Z\d])[\w-]{20,})"),
+    Pattern("API key", ("sk-",), _START + r"sk-(?:proj|svcacct|admin|or|live|test|lf)-[\w-]{16,}"),
+    Pattern("API key", ("sk-",), _START + r"sk-(?=[\w-]*[A-Z\d])[\w-]{20,}"),
     Pattern("Stripe key", ("k_live_", "k_test_", "whsec_"), _START + r"(?:[sr]k_(?:live|test)|whsec)_[\w-]{10,}"),
     Pattern("LangSmith key", ("lsv2_",), _START + r"lsv2_(?:pt|sk)_[\w-]{16,}"),
     Pattern("API key", ("gsk_", "hf_", "r8_", "npm_"), _START + r"(?:gsk|hf|r8|npm)_[A-Za-z0-9]{30,}"),
-    Pattern("API key", ("xai-", "pplx-", "tvly-", "nvapi-"), _START + r"(?:xai|pplx|tvly|nvapi)-(?=[\w-]*[A-Z\d])[\w-]{24,}"),
+    Pattern("API key", ("xai-", "pplx-", "tvly-"), _START + r"(?:xai|pplx|tvly)-(?=[\w-]*[A-Z\d])[\w-]{24,}"),
     Pattern("Google key", ("aiza", "ya29."), _START + r"(?:AIza[\w-]{35}(?![\w+/-])|ya29\.[\w-]{20,})"),
     Pattern("AWS key", ("akia", "asia"), r"(?<![\w+/])A[KS]IA[A-Z0-9]{16}(?![\w+/])"),
-    Pattern("GitHub token", ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), _START + r"(?:gh[pousr]|github_pat)_[\w-]{20,}"),
+    Pattern("GitHub token", ("ghp_", "gho_", "ghu_", "ghs_", "ghr_"), _START + r"gh[pousr]_[\w-]{20,}"),
+    Pattern("GitHub token", ("github_pat_",), _START + r"github_pat_[\w-]{20,}"),
     Pattern("GitLab token", ("glpat-",), _START + r"glpat-[\w-]{16,}"),
-    Pattern("Slack token", ("xox", "hooks.slack"), _START + r"xox[abeprs]-[\w-]{10,}|hooks\.slack\.com/services/([\w/-]{20,})"),
+    Pattern("Slack token", ("xox",), _START + r"xox[abeprs]-[\w-]{10,}"),
+    Pattern("Slack webhook", ("hooks.slack",), r"hooks\.slack\.com/services/([\w/-]{20,})"),
     Pattern("JWT", ("eyj",), _START + r"eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]{4,}"),
-    Pattern("bearer token", ("bearer ",), r"(?i:\bbearer) +((?=[\w.~+/-]*[\d_-])[\w.~+/-]{11,}[\w=]=*)"),
-    Pattern("basic credentials", ("authorization",), rf"(?i)authorization(?:{_QUOTE})?[:= ]+(?:{_QUOTE})?(?:basic|token) +([\w+/=-]{{8,}})"),
+    Pattern("bearer token", ("bearer ",), r"(?i:\bbearer) +((?=[\w.~+/-]*(?:\d|[_-]\w+[_-]))[\w.~+/-]{11,}[\w=]=*)"),
+    Pattern(
+        "basic credentials",
+        ("authorization",),
+        rf"(?i)authorization(?:{_QUOTE})?[:= ]+(?:{_QUOTE})?(?:basic|token) +([\w+/=-]{{8,}})",
+    ),
     Pattern("password in a URL", ("://",), r"://[^\s:/@\"']*:([^\s/\"']{3,200})@[\w\[]"),
-)  # fmt: skip
+)
 # `password=...` or `"api_key": "..."` inside text. The name is then judged like any dict key.
 _ASSIGNMENT = re.compile(rf"{_NAMES}(?:{_QUOTE})? ?(?:=|:) ?(?:{_QUOTE})?([^\s\"'\\&,;<>(){{}}\[\]]{{6,}})")
 _NAME_BEFORE = re.compile(r"[\w-]*\Z")
@@ -50,7 +61,8 @@ _COMPILED = [(pattern, re.compile(pattern.expression)) for pattern in PATTERNS]
 
 _SECRET_NAME = re.compile(
     r"(?:^|_)(?:(?P<password>pass(?:word|wd|phrase)|pwd)"
-    r"|(?P<key>(?:api|access|secret|private|signing|encryption|license|subscription|account|service|master)_?key)"
+    r"|(?P<key>(?:api|access|secret|private|signing|encryption|license|subscription|account|service|master"
+    r"|admin|app|auth|client|consumer|developer|gateway|partner|vendor|webhook|anthropic|openai|stripe)_?key)"
     r"|(?P<token>token|jwt|bearer)"
     r"|(?P<credential>secret|credentials?|authorization|auth|auth_header|cookie|sig|amz_signature))$"
 )
@@ -60,7 +72,7 @@ _NOT_SECRET_NAME = re.compile(
     r"|eos|bos|pad|unk|mask|sep|cls|per|max|min|public|publishable)_?token$|^(?:has|is|needs?|requires?|use|reset|forgot)_"
 )
 _PLACEHOLDER = re.compile(
-    r"(?i:.*(?:redacted|\*\*\*|xxxx|\.\.\.|…)|your[_-]|[\[<${%]|(?:env|vault|arn|secrets?|ref|op):)"
+    r"(?i).*redacted|.{0,12}(?:\*{3,}|x{4,}|\.\.\.|…).{0,4}$|your[_-]|[\[<${%]|(?:env|vault|arn|secrets?|ref|op):"
 )
 # The name of an environment variable, a file or an endpoint says where the secret is, and is not one.
 _POINTER = re.compile(r"[A-Z]+(?:_[A-Z]+)+|[~.]?(?:/[a-zA-Z_.][a-z\d_.-]*)+|https?://[^?@]*")
@@ -142,8 +154,8 @@ def secrets_in_text(text: str) -> dict[str, Secret]:
         lower = text.encode("ascii", "replace").decode().lower()
     for pattern, expression in _COMPILED:
         if any(hint in lower for hint in pattern.hints):
-            for match in expression.finditer(text):
-                secret = match[match.lastindex or 0]
+            for hit in expression.finditer(text):
+                secret = hit[hit.lastindex or 0]
                 if not _PLACEHOLDER.match(secret[:200]):
                     found.setdefault(secret, Secret(pattern.kind))
     for word in ("pass", "secret", "api", "token", "sig", "accountkey"):

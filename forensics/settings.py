@@ -45,7 +45,7 @@ class Settings:
     churn_minutes: int = _setting(10, "Longest gap between those threads")
     user_keys: tuple[str, ...] = _setting(
         ("user_id", "userId", "user", "customer_id", "member_id", "session_id", "chat_id", "conversation_id"),
-        "Metadata or state keys that identify a user, tried in order",
+        "Metadata or state keys that identify a user, tried in order, and before other metadata keys that end in `_id`",
     )
     context_window: int = _setting(
         128_000, "Tokens that the size review counts turns toward, for fields with no budget"

@@ -26,6 +26,10 @@ def _child(stdin, folder, result, log):
     os.dup2(output, 1)
     os.dup2(output, 2)
     sys.stdin = os.fdopen(0)
+    # The child wraps this function before anything imports it, and here the package already has.
+    agents = sys.modules["langchain.agents"]
+    del agents.create_agent
+    agents.__getattr__ = lambda name: getattr(agents.factory, name)
     sys.argv = [str(launcher.CHILD / "start.py"), result]
     sys.path.insert(0, str(launcher.CHILD))
     runpy.run_path(sys.argv[0], run_name="__main__")

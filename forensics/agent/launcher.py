@@ -26,7 +26,7 @@ CHILD = Path(__file__).resolve().parent / "child"
 
 
 def describe(
-    ref: GraphRef, *, protect: str | None = None, timeout: float = 120, cancel: threading.Event | None = None
+    ref: GraphRef, *, protect: str | Path | None = None, timeout: float = 120, cancel: threading.Event | None = None
 ) -> GraphFacts:
     """Import the graph and read its schemas and code. No step of it is run."""
     result = run_job(ref, {"kind": "describe"}, protect=protect, timeout=timeout, cancel=cancel)
@@ -37,7 +37,7 @@ def run_job(
     ref: GraphRef,
     job: dict[str, Any],
     *,
-    protect: str | None,
+    protect: str | Path | None,
     allow_network: bool = False,
     keep_keys: bool = False,
     timeout: float,

@@ -68,7 +68,7 @@ def judge(
     profiles: list[Profile], settings: Settings, facts: GraphFacts | None = None, contract: Contract | None = None
 ) -> Evidence:
     """The result's `found` has the occurrences of each thread, and under None those seen only in code."""
-    evidence = Evidence(profiles, settings, facts and GraphView(facts), contract)
+    evidence = Evidence(profiles, settings, GraphView(facts) if facts else None, contract)
     observed: dict[str, list[Occurrence]] = {name: [] for name in CHECKS}
     for profile in profiles:
         if profile.carried:

@@ -143,7 +143,8 @@ CHECK = Check(
     detects="A write to a list with a reducer began with the items that the list already held, or one write was "
     "applied twice.",
     hurts="Nothing fails. Totals are counted twice, and a conversation doubles in size and cost with every turn.",
-    fix="Return only the new items. Keep such a key out of a subgraph's input, since a subgraph returns its whole state.",
+    fix="Return only the new items. Keep such a key out of a subgraph's input, since a subgraph "
+    "returns its whole state.",
     example='def add_fee(state):\n    return {"charges": [fee]}  # not state["charges"] + [fee]',
     observe=observe,
     gone=is_gone,

@@ -19,7 +19,8 @@ _KEY = re.compile(r"""KeyError(?:\(|: )\\?['"]([^'"\\\s]+)\\?['"]""")
 _ATTRIBUTE = re.compile(r"'(\w+)\\?' object has no attribute \\?'(\w+)")
 _FIELD = re.compile(r"validation errors? for .*?(?:\n|\\n)(\w+)(?:\n|\\n)\s+Field required", re.DOTALL)
 _ARGUMENT = re.compile(r"(\w+)\(\) missing \d+ required (?:positional|keyword-only) arguments?: \\?'(\w+)")
-_HIDDEN = re.compile(rf"missing_runtime: |\b(?:{_INJECTED})(?::|\n|\\n)\s+Field required|with error:\s+Please fix")
+_NO_RUNTIME = re.compile(r"missing_runtime: |unexpected keyword argument \W+runtime|\bruntime\s+Field required")
+_HIDDEN = re.compile(rf"\b(?:{_INJECTED})(?::|\n|\\n)\s+Field required|with error:\s+Please fix")
 _OUTSIDE = re.compile(r"Timeout|Connect|RateLimit|Overloaded|Unavailable|InternalServer|Cancelled|Authentication")
 _TOOL_ERROR = re.compile(r"(?:Error|Tool error|Exception)\b|missing_runtime")
 _RUNTIME_PARTS = ("state", "context", "tool_call_id", "store", "config", "stream_writer")
@@ -110,7 +111,7 @@ def _failure(
     named = [tool for tool in tools if f"{tool}(" in error]
     tool = named[0] if named else tools[0] if len(tools) == 1 and runs_tools else None
     error = masker.text(error)[:2000]
-    symptom, wanted = read_error(error, in_tool=bool(tools) and (runs_tools or bool(named)))
+    symptom, wanted = read_error(error, tools)
     sent = task.payload if task.kind == "send" and isinstance(task.payload, dict) and not calls else None
     values = checkpoint.values
     return Failure(
@@ -133,18 +134,23 @@ def _failure(
     )
 
 
-def read_error(error: str, *, in_tool: bool) -> tuple[Symptom, tuple[str, ...]]:
+def _lacks_runtime(error: str, tools: tuple[str, ...]) -> bool:
+    if found := _ARGUMENT.search(error):
+        # The model's own arguments are validated first, so one that a tool still lacks was to be injected.
+        return "runtime" in found[2] or found[1] in tools or bool(tools and re.fullmatch(_INJECTED, found[2]))
+    return bool(_NO_RUNTIME.search(error) or (tools and _HIDDEN.search(error)))
+
+
+def read_error(error: str, tools: tuple[str, ...]) -> tuple[Symptom, tuple[str, ...]]:
     if found := _GUARD.search(error):
         return "guard", tuple(found[1].split(", "))
     if found := _KEY.search(error):
         return "key", (found[1],)
-    if in_tool and (_HIDDEN.search(error) or _ARGUMENT.search(error)):
-        argument = _ARGUMENT.search(error)
-        if argument is None or re.fullmatch(_INJECTED, argument[2]):
-            return "runtime", ()
+    if _lacks_runtime(error, tools):
+        return "runtime", ()
     if found := _ATTRIBUTE.search(error):
         if found[1] == "NoneType":
-            return ("runtime", ()) if in_tool and found[2] in _RUNTIME_PARTS else ("none", (found[2],))
+            return ("runtime", ()) if tools and found[2] in _RUNTIME_PARTS else ("none", (found[2],))
         if found[1] not in _BUILT_IN:
             return "attribute", (found[2],)
     if "NoneType" in error:

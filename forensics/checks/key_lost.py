@@ -170,7 +170,8 @@ CHECK = Check(
     "unless something then failed. Ephemeral and delta channels are exempt.",
     hurts="The error comes steps later, in another node, and rarely names the key.",
     fix="Return only the keys that change, and give a dict that is updated in parts a reducer that merges.",
-    example='def escalate(state: Ticket):\n    return {"priority": "urgent"}  # not Ticket(priority="urgent").model_dump()',
+    example='def escalate(state: Ticket):\n    return {"priority": "urgent"}  # not '
+    'Ticket(priority="urgent").model_dump()',
     observe=observe,
     judge=judge,
     gone=is_gone,

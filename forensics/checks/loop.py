@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any
 
@@ -16,7 +17,9 @@ from forensics.model import Checkpoint, History
 from forensics.values import Message, compact, content_key, is_conversation, preview, tool_calls
 
 NAME = "loop"
-_LONG_RUN = 24  # steps; LangGraph's limit was long 25 by default
+_LONG_RUN = 20  # steps; a shorter run that is still due may only be at a breakpoint
+_SURELY_STOPPED = timedelta(hours=1)
+_MAY_BE_RUNNING = ", or it is still running"
 
 
 def _runs(history: History) -> Iterator[list[Checkpoint]]:
@@ -74,11 +77,13 @@ def _repeated_call(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
             NAME,
             "error" if cut_off else "warning",
             answers[1][0],
-            f"The model called `{tool}` {rounds} times in one turn with {preview(scene.masker.value(arguments), 80)}{same}{ending}.",
+            f"The model called `{tool}` {rounds} times in one turn with "
+            f"{preview(scene.masker.value(arguments), 80)}{same}{ending}.",
             cause="tool",
             node=tool,
             reader=tool,
-            fix=f"Make the result of `{tool}` tell the model what to do next, and cap calls with `ToolCallLimitMiddleware`.",
+            fix=f"Make the result of `{tool}` tell the model what to do next, and cap calls with "
+            "`ToolCallLimitMiddleware`.",
         )
     return None
 
@@ -107,7 +112,8 @@ def _repeated_steps(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
     elif cut_off and len(run) >= _LONG_RUN:
         severity, cycle, start, period = "note", run[-4:], 0, 1
         ending = (
-            f"kept running for {count(len(run), 'step')} and never finished: the run hit its limit, or is still going"
+            f"kept running for {count(len(run), 'step')} and never finished: most likely it hit the recursion "
+            f"limit{_MAY_BE_RUNNING}"
         )
     else:
         return None
@@ -140,13 +146,25 @@ def _stuck_key(cycle: list[Checkpoint], end: Checkpoint) -> str | None:
 def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
     for found in observed:
         failures = evidence.unexplained(evidence.thread_of(found))
-        yield replace(found, explains=tuple(i for i, failure in failures if "RecursionError" in failure.error))
+        found = replace(found, explains=tuple(i for i, failure in failures if "RecursionError" in failure.error))
+        last = evidence.thread_of(found).updated_at
+        if found.severity == "note" and (found.explains or (last and datetime.now(UTC) - last > _SURELY_STOPPED)):
+            found = replace(found, severity="warning", summary=found.summary.replace(_MAY_BE_RUNNING, ""))
+        yield found
 
 
 def is_gone(trial: Trial) -> Outcome:
     run, bad = trial.run, trial.first_bad
     assert bad
     if again := run.shows(NAME):
+        if (
+            again.cause == "tool"
+            and any(p.served for p in run.prompts)
+            and _results(run.history) - _results(trial.recorded)
+        ):
+            return unknown(
+                f"`{again.node}` answers differently now, but recorded replies cannot react to that; use --live-model"
+            )
         return present(again.summary.rstrip("."))
     if any(stop.kind == "limit" for stop in run.stops):
         return present("it was still repeating steps at the step limit")
@@ -168,6 +186,11 @@ def is_gone(trial: Trial) -> Outcome:
     return gone(f"the turn came to an end after {count(len(steps), 'step')}")
 
 
+def _results(history: History) -> set[str]:
+    chats = filter(is_conversation, history.latest.values.values())
+    return {content_key(m) for chat in chats for m in chat if isinstance(m, Message) and m["type"] == "tool"}
+
+
 def _as_set(value: Any) -> Any:
     plain = _without_counters(value) if value is not None else None
     return set(plain) if isinstance(plain, list) else plain
@@ -177,7 +200,8 @@ CHECK = Check(
     name=NAME,
     detects="Steps repeat with the same output until the run is cut off, or the model calls one tool with the same "
     "arguments again and again. Polling that ends with a new answer is not a loop.",
-    hurts="Each round is billed, and the recursion limit leaves no error row, so the thread looks as if it were running.",
+    hurts="Each round is billed, and the recursion limit leaves no error row, so the thread looks "
+    "as if it were running.",
     fix="Make the step change what the router tests. A cap stops the cost, and leaves the cause.",
     example='def review(state):\n    return {"issues": Overwrite([])}  # [] alone adds nothing, and clears nothing',
     observe=observe,

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from forensics.checks.check import Check
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, unknown
+from forensics.checks.trial import Call, Outcome, Trial, gone, never_ran, present, unknown
+from forensics.checks.wording import names
 
 NAME = "node-error"
 
@@ -39,23 +40,30 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
 
 
 def is_gone(trial: Trial) -> Outcome:
-    name = trial.fault.reader
-    calls = trial.run.calls_of(name, trial.turn)
-    after = trial.run.saved_after(name, trial.turn)
-    last = [call for call in calls if call.name == name][-1:] or calls[-1:]
-    if last and last[0].error and not last[0].cut_short:
-        if not after:
-            return present(f"`{name}` raised {last[0].error}")
-        return unknown(f"`{name}` still raises {last[0].error}, which is now handled", expectable=True)
-    if not after or not last:
+    name, run = trial.fault.reader, trial.run
+    calls = run.calls_of(name, trial.turn)
+    last = next(reversed([call for call in calls if call.name == name] or calls), None)
+    if last is None:
         return never_ran(name)
-    if last[0].caught:
-        return unknown(f"{last[0].caught[0]} is still raised inside `{name}`, and now caught", expectable=True)
-    if not any(task.writes or task.goto for checkpoint in after for task in checkpoint.writers):
+    saved = [task for checkpoint in run.new for task in checkpoint.writers if task.id == last.task_id]
+    if last.error and not last.cut_short:
+        if not saved:
+            return present(f"`{name}` raised {last.error}")
+        return unknown(f"`{name}` still raises {last.error}, which is now handled", expectable=True)
+    if not saved:
+        return never_ran(name)
+    if last.caught:
+        return unknown(f"{last.caught[0]} is still raised inside `{name}`, and now caught", expectable=True)
+    if missed := _missed([last]) & _missed(trial.baseline.calls_of(name, trial.turn) if trial.baseline else []):
+        return unknown(f"`{name}` no longer raises, but still runs without {names(sorted(missed))}", expectable=True)
+    if not any(task.writes for task in saved):
         return unknown(f"`{name}` no longer raises, but it produced nothing", expectable=True)
-    if trial.expected or trial.baseline is None or len(calls) > 1:
-        return gone(f"`{name}` ran on the same input, and its result was saved")
-    return gone(f"`{name}` ran on the same input, and its result was saved; add --expect to check that result too")
+    unchecked = "" if trial.expected else " (add --expect to check that it is the right result)"
+    return gone(f"`{name}` ran on the same input, and its result was saved{unchecked}")
+
+
+def _missed(calls: list[Call]) -> set[str]:
+    return {read.key for call in calls for read in call.reads if not read.found}
 
 
 CHECK = Check(

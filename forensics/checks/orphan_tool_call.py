@@ -17,11 +17,14 @@ NAME = "orphan-tool-call"
 _REJECTION = re.compile(r"tool[ _-]?(call|use|result|message)|role \W*tool|INVALID_CHAT_HISTORY|\b400\b", re.IGNORECASE)
 
 
-def broken_pairs(messages: list[Any]) -> dict[str, tuple[str, str]]:
-    """By call id: the tool's name, and whether its `result` or its `call` is missing."""
+def broken_pairs(messages: list[Any], *, sent: bool = False) -> dict[str, tuple[str, str]]:
+    """By call id: the tool's name, and whether its `result` or its `call` is missing.
+
+    Calls at the very end are merely pending, unless the list was `sent` to a model as it is.
+    """
     broken: dict[str, tuple[str, str]] = {}
     waiting: dict[str, str] = {}
-    called = set()
+    called: set[str] = set()
     for message in messages:
         if not isinstance(message, Message):
             continue
@@ -37,7 +40,7 @@ def broken_pairs(messages: list[Any]) -> dict[str, tuple[str, str]]:
             broken |= {call_id: (name, "result") for call_id, name in waiting.items()}
         waiting = {str(call.get("id")): str(call.get("name")) for call in tool_calls(message)}
         called.update(waiting)
-    return broken
+    return broken | {call_id: (name, "result") for call_id, name in waiting.items() if sent}
 
 
 def observe(scene: Scene) -> Iterator[Occurrence]:
@@ -46,7 +49,7 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
     seen: set[str] = set()
     for end in sorted(ends.values(), key=lambda checkpoint: len(checkpoint.namespace)):
         for key, messages in end.values.items():
-            broken = broken_pairs(messages) if is_conversation(messages) else {}
+            broken = broken_pairs(messages, sent=_was_rejected(end)) if is_conversation(messages) else {}
             # A subagent is handed the call that started it, and its result comes only when it returns.
             inherited = _call_ids(end.outer) if end.outer and broken else set()
             for call_id, (tool, missing) in broken.items():
@@ -56,6 +59,10 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                         yield found
 
 
+def _was_rejected(checkpoint: Checkpoint) -> bool:
+    return any(t.failed and _REJECTION.search(t.error or "") and "tool" not in t.name.lower() for t in checkpoint.tasks)
+
+
 def _call_ids(checkpoint: Checkpoint) -> set[str]:
     messages = (m for value in checkpoint.values.values() if is_conversation(value) for m in value)
     return {str(call.get("id")) for m in messages if isinstance(m, Message) for call in tool_calls(m)}
@@ -63,7 +70,7 @@ def _call_ids(checkpoint: Checkpoint) -> set[str]:
 
 def _occurrence(scene: Scene, end: Checkpoint, key: str, call_id: str, tool: str, missing: str) -> Occurrence | None:
     line = [c for c in end.lineage() if is_conversation(c.values.get(key))]
-    bad = next(c for c in line if call_id in broken_pairs(c.values[key]))
+    bad = next(c for c in line if call_id in broken_pairs(c.values[key], sent=_was_rejected(c)))
     asked = next((c for c in line if call_id in _call_ids(c)), None)
     if asked is None and key != "messages":
         return None  # a list that only ever collects results

@@ -30,7 +30,8 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                 NAME,
                 "warning",
                 checkpoint,
-                f"{actor(writer, capital=True)} put {size(added)} into `{key}` at once{_what(key, checkpoint.values[key])}{held}.",
+                f"{actor(writer, capital=True)} put {size(added)} into `{key}` at "
+                f"once{_what(key, checkpoint.values[key])}{held}.",
                 key=key,
                 node=writer,
                 writer=writer,

@@ -43,7 +43,7 @@ def _how_sure(checkpoint: Checkpoint, task: Task, key: str, old: list[Any], new:
     if _ON_PURPOSE.search(task.name) or any(content_key(item) in kept for item in old if not _is_system(item)):
         return None
     if _is_chat(old):
-        lone_question = len(old) == 1 and (as_message(old[0]) or {}).get("type") == "human"
+        lone_question = len(old) == 1 and (first := as_message(old[0])) is not None and first["type"] == "human"
         return None if lone_question or "summary" in compact(new[0])[:300].lower() else "warning"
     if len(new) > len(old):
         return None
@@ -69,7 +69,8 @@ def _occurrence(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, seve
         NAME,
         severity,
         checkpoint,
-        f"{actor(writer, capital=True)} replaced the {count(len(old), noun)} in `{key}` with {count(len(new), f'new {noun}')}, "
+        f"{actor(writer, capital=True)} replaced the {count(len(old), noun)} in `{key}` with "
+        f"{count(len(new), f'new {noun}')}, "
         f"because `{key}` has no reducer.{doubt}",
         key=key,
         node=writer,

@@ -40,7 +40,8 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                     NAME,
                     "error",
                     checkpoint,
-                    f"{subject} wrote `{key}` in one step, and it has no reducer, so the step was refused and never saved.",
+                    f"{subject} wrote `{key}` in one step, and it has no reducer, so the step was "
+                    "refused and never saved.",
                     key=key,
                     node=", ".join(sorted(set(who))),
                     related=tuple(who),
@@ -60,8 +61,8 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
         peers = evidence.peers(profile)
         # The graph may be the fixed one, so it overrules the rows only where they show two candidates.
         rivals = [other for other in observed if other.thread_id == found.thread_id and other.place == found.place]
-        declared = peers.graph and peers.graph.root.keys.get(str(found.key))
-        merges = found.key in peers.merged or (len(rivals) > 1 and bool(declared) and declared.channel != "plain")
+        declared = peers.graph.root.keys.get(str(found.key)) if peers.graph else None
+        merges = found.key in peers.merged or (len(rivals) > 1 and declared is not None and declared.channel != "plain")
         errors = tuple(index for index, failure in evidence.unexplained(profile) if _REFUSED.search(failure.error))
         if not merges or any(profile.failures[index].mentions(str(found.key)) for index in errors):
             yield replace(found, explains=errors)
@@ -90,7 +91,7 @@ def is_gone(trial: Trial) -> Outcome:
 
 def _all_survive(values: list[Any], state: Checkpoint, key: str, before: Checkpoint) -> bool:
     merged = state.values.get(key)
-    if all(type(value) in (int, float) for value in values) and type(merged) in (int, float):
+    if all(type(value) in (int, float) for value in values) and isinstance(merged, int | float):
         old = before.values.get(key)
         base = old if isinstance(old, int | float) else 0
         totals = (sum(values), base + sum(values), base + sum(value - base for value in values))

@@ -1,5 +1,6 @@
 """What each thread looked like, in few enough bytes to compare thousands of them. It holds no state values."""
 
+import re
 from collections.abc import Collection
 from datetime import datetime
 
@@ -15,6 +16,10 @@ from forensics.tokens import TokenCounter
 from forensics.values import Message, Unreadable, compact, is_conversation, kind_of, tool_calls
 
 _GRAPH_LABELS = ("graph_id", "lc_agent_name")
+_NAMES_SOMEONE = re.compile(r"(?:_id|Id|user|username|email|phone)$")
+_NAMES_NOBODY = re.compile(
+    r"tenant|org|team|work|project|run|request|trace|message|assistant|graph|agent|model|app|rev"
+)
 
 
 class KeyUse(Struct, array_like=True, gc=False):
@@ -83,7 +88,7 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str]) 
         if checkpoint.parent and (checkpoint.parent.input is not None or len(checkpoint.writers) > 1):
             place = Place.of(checkpoint)
             dropped += [Dropped(key, checkpoint.graph_path, order, place) for key in dropped_on_entry(checkpoint)]
-    chat = next(filter(is_conversation, latest.values.values()), [])
+    chat: list[object] = next(filter(is_conversation, latest.values.values()), [])
     return Profile(
         thread_id=history.thread_id,
         status=latest.status,
@@ -141,7 +146,8 @@ def _key_uses(history: History, settings: Settings, budgeted: Collection[str]) -
 
 def _user(history: History, settings: Settings) -> tuple[str, str] | None:
     latest = history.latest
-    for key in settings.user_keys:
+    others = (key for key in latest.metadata if _NAMES_SOMEONE.search(key) and not _NAMES_NOBODY.search(key))
+    for key in (*settings.user_keys, *others):
         value = latest.metadata.get(key, latest.values.get(key))
         if value is not None and value != "":
             return key, xxhash.xxh3_64_hexdigest(compact(value).encode(errors="replace"))

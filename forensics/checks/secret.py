@@ -53,7 +53,10 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
         )
         kind = f"{'an' if secret.kind[0] in 'AEIOUaeiou' else 'a'} {secret.kind}"
         if place == "metadata":
-            summary = f"The caller passed {kind} as `{key}` in the config, and LangGraph copied it into the metadata of every checkpoint."
+            summary = (
+                f"The caller passed {kind} as `{key}` in the config, and LangGraph copied it into the metadata "
+                "of every checkpoint."
+            )
             fix = "Rotate it, and pass it in `context`. Config keys that start with `__` are not stored either."
         elif key is None:
             summary = f"The {place} stored for {actor(writer)} holds {kind}."
@@ -129,7 +132,8 @@ CHECK = Check(
     hurts="Checkpoints are kept for good, and are copied into backups and tickets. LangGraph also stores every "
     "plain value of `configurable`, keys included.",
     fix=_FIX,
-    example='graph.invoke(inputs, config, context={"api_key": key})\n\ndef push(state, runtime):\n    send(runtime.context["api_key"])',
+    example='graph.invoke(inputs, config, context={"api_key": key})\n\ndef push(state, runtime):\n    '
+    'send(runtime.context["api_key"])',
     observe=observe,
     gone=is_gone,
 )

@@ -54,7 +54,8 @@ CHECK = Check(
     detects="A node interrupts on turn after turn, and is never resumed.",
     hurts="The person answers, the graph starts again and asks once more, and the approval never happens.",
     fix="Have the caller check for a pending interrupt, and send the reply as a resume.",
-    example='waiting = graph.get_state(config).interrupts\ngraph.invoke(Command(resume=text) if waiting else {"messages": [text]}, config)',
+    example="waiting = graph.get_state(config).interrupts\ngraph.invoke(Command(resume=text) if waiting else "
+    '{"messages": [text]}, config)',
     observe=observe,
     gone=is_gone,
 )

@@ -38,11 +38,10 @@ def _growing_since(ends: list[Checkpoint], key: str) -> tuple[int, int]:
     grew = [index for index in range(start, len(ends)) if extents[index + 1] > extents[index]]
     if not grew:
         return 0, 0
-    # It has levelled off if it was written since, and did not grow. A turn that leaves it alone says nothing.
-    later = ends[grew[-1] :]
-    rewritten = any(
-        a.values.get(key) != b.values.get(key) or a.versions.get(key) != b.versions.get(key) for a, b in pairwise(later)
-    )
+    # It has levelled off if it changed since without growing, or was written in vain several times.
+    later = list(pairwise(ends[grew[-1] :]))
+    writes = sum(a.versions.get(key) != b.versions.get(key) for a, b in later)
+    rewritten = writes > 2 or any(a.values.get(key) != b.values.get(key) for a, b in later)
     mostly = 2 * len(grew) >= len(ends) - grew[0]
     return grew[0], len(grew) if mostly and not rewritten else 0
 
@@ -54,19 +53,24 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
         start, turns = _growing_since(ends, key)
         final = ends[-1].sizes[key]
         chat = key == "messages" or is_conversation(value)  # a conversation is meant to grow
-        if turns < settings.growth_turns or (chat and final < 5 * settings.oversized_bytes):
+        if (
+            turns < settings.growth_turns
+            or key in history.doubtful_keys
+            or (chat and final < 5 * settings.oversized_bytes)
+        ):
             continue
         steps = [c for c in history.main_line if c.parent and c.sizes.get(key, 0) > c.parent.sizes.get(key, 0)]
         steps = [step for step in steps if step.turn >= ends[start].turn] or [ends[start]]
         writer = author(steps[-1], key)
         first = ends[start].sizes[key]
         items = f" ({count(len(value), 'item')})" if isinstance(value, list | dict) else ""
+        guess = " These sizes are inferred, on the guess that its reducer appends." * (key in ends[-1].inferred)
         yield scene.occurrence(
             NAME,
             "note" if chat or final < settings.growth_min_bytes else "warning",
             steps[0],
             f"`{key}` grew on {count(turns, 'turn')} and never shrank, from {size(first)} to {size(final)}{items}; "
-            f"{actor(writer)} adds about {size((final - first) / (turns - 1))} a turn.",
+            f"{actor(writer)} adds about {size((final - first) / (turns - 1))} a turn.{guess}",
             key=key,
             node=writer,
             writer=writer,
@@ -117,7 +121,8 @@ CHECK = Check(
     hurts="Every checkpoint stores the whole field again, so the database grows with the square of the thread's "
     "length. If the field reaches a prompt, each turn also costs more than the last.",
     fix="Cap the field in its reducer. Shorter items only lower the slope.",
-    example="def keep_recent(old, new):\n    return (old + new)[-20:]\n\nclass State(AgentState):\n    hits: Annotated[list, keep_recent]",
+    example="def keep_recent(old, new):\n    return (old + new)[-20:]\n\nclass State(AgentState):\n    hits: "
+    "Annotated[list, keep_recent]",
     observe=observe,
     gone=is_gone,
 )

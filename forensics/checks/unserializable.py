@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from forensics.checks.check import Check, Scene, tool_or_node
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
@@ -13,6 +15,7 @@ from forensics.values import TYPE, Unreadable, is_empty, leaves
 
 NAME = "unserializable"
 _REFUSED = re.compile(r"not (?:msgpack |JSON )?serializable|cannot pickle|MsgpackEncodeError")
+_ASK_A_REPLAY = " A replay names the key."
 _FIX = "Store plain data, a dataclass or a Pydantic model. Pass clients and handles in `context`."
 
 
@@ -31,7 +34,7 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
         if went_on:
             summary = (
                 f"The step in which {actor(node)} ran was never saved, although the run went on to {names(went_on)}: "
-                "most likely it returned a value that the checkpointer cannot encode. A replay names the key."
+                "most likely it returned a value that the checkpointer cannot encode." + _ASK_A_REPLAY
             )
             yield scene.occurrence(NAME, "warning", checkpoint, summary, cause="save", node=node, writer=node, fix=_FIX)
         elif stalled and not any(inner.outer is checkpoint for inner in history.current):
@@ -86,7 +89,17 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
         others = evidence.found.get(found.thread_id, ())
         explained = any(other.check in ("loop", "schema-drift", "parallel-write", "missing-key") for other in others)
         if found.cause != "stalled" or not explained:
-            yield found
+            yield _with_suspect_keys(found, evidence) if found.cause == "save" else found
+
+
+def _with_suspect_keys(found: Occurrence, evidence: Evidence) -> Occurrence:
+    graph = evidence.peers(evidence.thread_of(found)).graph
+    accesses = [a for code in (graph.facts.code if graph else ()) if code.name == found.writer for a in code.accesses]
+    keys = list(dict.fromkeys(a.key for a in accesses if a.mode == "write" and a.key != "messages"))
+    if not keys:
+        return found
+    summary = found.summary.removesuffix(_ASK_A_REPLAY) + f" It writes {names(keys, 8)}."
+    return replace(found, summary=summary + _ASK_A_REPLAY * (len(keys) > 1))
 
 
 def is_gone(trial: Trial) -> Outcome:

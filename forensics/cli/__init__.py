@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from forensics.cli import browse, diagnose, export, launch, replay
+from forensics.cli import browse, diagnose, export, launch, replay, review
 from forensics.cli.output import warn
 from forensics.errors import ForensicsError
 from forensics.redact import mask
@@ -32,7 +32,7 @@ class _Commands(click.Group):
                 raise
             # Exit 1 would read as "found something" to a CI gate.
             warn(f"Error: a fault of ours, {mask(repr(error))[:300]}. Set FORENSICS_DEBUG=1 for the traceback.")
-        ctx.exit(2)
+        raise click.exceptions.Exit(2)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -45,7 +45,7 @@ def commands() -> None:
     """
 
 
-for _module in (launch, browse, diagnose, replay, export):
+for _module in (launch, browse, diagnose, replay, export, review):
     for _command in _module.COMMANDS:
         commands.add_command(_command)
 

@@ -200,7 +200,8 @@ def growth(investigation: Investigation, thread: str, tokenizer: str | None, for
         follows = f" It follows the growth of {names(found.tracks_billing)}." if found.tracks_billing else ""
         first, last = found.billed[0].input_tokens, found.billed[-1].input_tokens
         paragraph(
-            f"Billed input went from {first:,} to {last:,} tokens over {count(len(found.billed), 'model call')}.{follows}"
+            f"Billed input went from {first:,} to {last:,} tokens over "
+            f"{count(len(found.billed), 'model call')}.{follows}"
         )
 
 
@@ -246,11 +247,11 @@ def keys(investigation: Investigation, thread: str | None, key: str | None, besi
         return
     for one in histories:
         line = one.main_line
-        rows = (
+        strips = (
             (name, "".join(_MARKS[presence(checkpoint, name)] for checkpoint in line), _last_event(one, name))
             for name in shown
         )
-        table([one.thread_id, f"STEPS {line[0].step} TO {line[-1].step}", "LAST"], rows)
+        table([one.thread_id, f"STEPS {line[0].step} TO {line[-1].step}", "LAST"], strips)
         for event in key_history(line, key) if key else ():
             by = f" by {', '.join(event.nodes)}" if event.nodes and event.action != "dropped on entry" else ""
             say(f"  step {event.checkpoint.step}: {event.action}{by}: {preview(event.value)}")

@@ -23,7 +23,7 @@ from forensics.cli.options import (
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, record, say, table, warn
 from forensics.errors import ConfigError
 from forensics.investigation import Investigation
-from forensics.scan.inventory import Inventory, take_inventory
+from forensics.scan.inventory import DeclaredKey, Inventory, take_inventory
 from forensics.scan.keys import contract_from_graph
 from forensics.times import show_time
 
@@ -139,13 +139,19 @@ def inventory(source: str | None, graph: str, python: str | None, form: str, **g
     click.get_current_context().exit(int(any(thread.risks for thread in found.paused or ())))
 
 
+def _traits(key: DeclaredKey) -> str:
+    traits = {
+        "required": key.required,
+        f"reducer {key.reducer}": key.reducer,
+        key.channel: key.channel not in ("plain", "reducer"),
+        "private": key.private,
+        "not in the input": not key.in_input,
+    }
+    return ", ".join(trait for trait, holds in traits.items() if holds)
+
+
 def _print_inventory(found: Inventory) -> None:
-    rows = [
-        (f"{key.graph} › {key.key}" if key.graph else key.key, key.type, ", ".join(filter(None, traits)))
-        for key in found.keys
-        for traits in [("required" * key.required, key.reducer and f"reducer {key.reducer}", "private" * key.private,
-                        key.channel * (key.channel not in ("plain", "reducer")), "not in the input" * (not key.in_input))]
-    ]  # fmt: skip
+    rows = ((f"{key.graph} › {key.key}" if key.graph else key.key, key.type, _traits(key)) for key in found.keys)
     table(["KEY", "TYPE", ""], rows)
     say()
     table(
@@ -173,7 +179,8 @@ def _print_inventory(found: Inventory) -> None:
             )
         else:
             say(
-                f"{count(len(found.paused), 'paused thread')}; the graph has every top-level node and key that they need.",
+                f"{count(len(found.paused), 'paused thread')}; the graph has every top-level node "
+                "and key that they need.",
                 bold=True,
             )
         for thread in harmed:

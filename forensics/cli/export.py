@@ -24,12 +24,21 @@ _MARK = 40  # every packet, and every test, starts with the same so many bytes
 @click.option("--output", "-o", type=click.Path(path_type=Path), help="[default: THREAD.packet.json]")
 @click.option("--force", is_flag=True, help="Replace an earlier packet or test of that name.")
 @click.option("--shapes-only", is_flag=True, help="Names, types and sizes, with no values. It cannot be replayed.")
-@click.option("--test", "with_test", is_flag=True, help="Also write a pytest file beside it, and try it. Needs --graph.")
+@click.option(
+    "--test", "with_test", is_flag=True, help="Also write a pytest file beside it, and try it. Needs --graph."
+)
 @graph_option()
 @replay_options
 @format_option("markdown")
 def packet(
-    investigation: Investigation, thread: str, output: Path | None, force: bool, shapes_only: bool, with_test: bool, form: str, **given: Any
+    investigation: Investigation,
+    thread: str,
+    output: Path | None,
+    force: bool,
+    shapes_only: bool,
+    with_test: bool,
+    form: str,
+    **given: Any,
 ) -> None:
     """Write one thread's incident to a small file that opens as a SOURCE.
 
@@ -55,10 +64,19 @@ def packet(
     else:
         say(f"Wrote {' and '.join(map(str, files))}. {made.notice}")
         for which, verdict in verdicts.items():
-            say(f"The test {'passes' if verdict in ('passes', 'not-reproduced') else 'fails'} on the {which} ({verdict}).")
-    sound = verdicts.get("candidate", "passes") == "passes" and verdicts.get("baseline") not in ("passes", "not-reproduced")
+            say(
+                f"The test {'passes' if verdict in ('passes', 'not-reproduced') else 'fails'} on the "
+                f"{which} ({verdict})."
+            )
+    sound = verdicts.get("candidate", "passes") == "passes" and verdicts.get("baseline") not in (
+        "passes",
+        "not-reproduced",
+    )
     if not sound:
-        warn("Warning: the test should fail on the old code and pass on the new. `forensics replay` on the packet says why not.")
+        warn(
+            "Warning: the test should fail on the old code and pass on the new. `forensics replay` on the "
+            "packet says why not."
+        )
     click.get_current_context().exit(0 if sound else 1)
 
 

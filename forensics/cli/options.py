@@ -30,7 +30,8 @@ def parse_json(text: str, flag: str) -> Any:
     except ValueError as error:
         # The text itself is left out, because it may hold a credential.
         raise ConfigError(
-            f"{flag} is not valid JSON ({error}). Put text in double quotes and the whole in single quotes, or use @file."
+            f"{flag} is not valid JSON ({error}). Put text in double quotes and the whole in single "
+            "quotes, or use @file."
         ) from None
 
 

@@ -234,7 +234,8 @@ def verify(
             else ""
         )
         say(
-            f"\nFixed in {sum(r.ok for r in affected)} of {len(affected)} affected threads; {broken} of {len(results) - len(affected)} healthy threads broke.{left_out}",
+            f"\nFixed in {sum(r.ok for r in affected)} of {len(affected)} affected threads; {broken} of "
+            f"{len(results) - len(affected)} healthy threads broke.{left_out}",
             bold=True,
         )
     click.get_current_context().exit(0 if fixed else 1)

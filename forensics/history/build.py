@@ -159,6 +159,7 @@ class _Builder:
         for checkpoint in ordered:
             spaces.setdefault(checkpoint.namespace, []).append(checkpoint)
         node_channels: set[str] = set()
+        doubts: dict[str, str] = {}
         for namespace, checkpoints in spaces.items():
             wiring = Wiring([self.books[checkpoint] for checkpoint in checkpoints])
             node_channels |= wiring.node_channels
@@ -168,7 +169,7 @@ class _Builder:
                     links.link_writers(checkpoint, book, checkpoint.parent, self.books[checkpoint.parent])
                 attach_tasks(checkpoint, book, wiring)
             if self.state and namespace in self.delta_keys:
-                self.notices += delta.rebuild(checkpoints, self.delta_keys[namespace], self.decoder.size)
+                doubts |= delta.rebuild(checkpoints, self.delta_keys[namespace], self.decoder.size)
         if node_channels and ordered[-1].status == "finished":
             self.notices.append(_NO_EDGES)
         links.link_subgraphs(ordered, self.books, self.by_id)
@@ -183,8 +184,9 @@ class _Builder:
             unsaved,
             complete,
             frozenset().union(*self.delta_keys.values()),
-            tuple(dict.fromkeys([*notices, *(link_notices if complete else []), *self.notices])),
+            tuple(dict.fromkeys([*notices, *(link_notices if complete else []), *self.notices, *doubts.values()])),
             disk,
+            frozenset(doubts),
         )
 
 

@@ -13,9 +13,9 @@ from forensics.values import Message, Typed, Unreadable, as_message, content_key
 _NOTHING = object()
 
 
-def rebuild(checkpoints: list[Checkpoint], keys: set[str], size: Callable[[Any], int]) -> list[str]:
-    """Fill in the values of `keys` in one namespace, parents first. Returns what is doubtful about them."""
-    notices = []
+def rebuild(checkpoints: list[Checkpoint], keys: set[str], size: Callable[[Any], int]) -> dict[str, str]:
+    """Fill in the values of `keys` in one namespace, parents first. Returns the doubtful keys, each with why."""
+    doubts = {}
     for key in sorted(keys):
         chat = _holds_messages(checkpoints, key)
         misfit = partial = False
@@ -33,16 +33,14 @@ def rebuild(checkpoints: list[Checkpoint], keys: set[str], size: Callable[[Any],
             checkpoint.values[key] = value
             checkpoint.sizes[key] = parent.sizes[key] if parent and unchanged else size(value)
             checkpoint.inferred += (key,)
-        if misfit:
-            notices.append(
+        if misfit and any(key in checkpoint.inferred for checkpoint in checkpoints):
+            doubts[key] = (
                 f"`{key}` has a reducer that we cannot guess: rebuilding it does not reproduce its snapshots. "
                 "Its inferred values are unreliable; the snapshots and the writes are exact."
             )
-        if partial:
-            notices.append(
-                f"Earlier writes to `{key}` are missing or unreadable, so its inferred values may lack items."
-            )
-    return notices
+        elif partial:
+            doubts[key] = f"Earlier writes to `{key}` are missing or unreadable, so its inferred values may lack items."
+    return doubts
 
 
 def _is_testable(snapshot: Checkpoint, parent: Checkpoint) -> bool:

@@ -69,16 +69,12 @@ class Replayer:
         with ThreadPoolExecutor(1) as pool:
             baseline = pool.submit(work, old, False) if old else None
             candidate = work(candidate_ref(self.options), True)
-            return baseline and baseline.result(), candidate
-
-    @property
-    def _protect(self) -> str | None:
-        return self.source.path and os.fspath(self.source.path)
+            return baseline.result() if baseline else None, candidate
 
     @cached_property
     def facts(self) -> tuple[GraphFacts | None, GraphFacts]:
         timeout = self.options.timeout
-        return self._both(lambda ref, _: describe(ref, protect=self._protect, timeout=timeout, cancel=self.cancel))
+        return self._both(lambda ref, _: describe(ref, protect=self.source.path, timeout=timeout, cancel=self.cancel))
 
     def judged(self, profiles: list[Profile], facts: GraphFacts | None) -> Evidence:
         return checks.judge(profiles, self.settings, facts, self.contract)
@@ -104,7 +100,7 @@ class Replayer:
                 facts,
                 job,
                 options,
-                protect=self._protect,
+                protect=self.source.path,
                 settings=self.settings,
                 contract=self.contract,
                 cancel=self.cancel,
@@ -115,7 +111,7 @@ class Replayer:
         fault = sharper if sharper and (plan.fault or not options.expect) else plan.fault
         court = Court(fault, history, tuple(known), options, self.settings, self.contract)
         verdict, reason = court.regression(baseline, candidate) if was_healthy else court.decide(baseline, candidate)
-        cause = sharper and sharper.summary
+        cause = sharper.summary if sharper else None
         result = ReplayResult(
             history.thread_id, verdict, reason, plan, history, baseline, candidate, cause, was_healthy
         )

@@ -22,6 +22,7 @@ class Plan:
     why: str  # why it starts there
     turns: int
     live_tools: dict[str, str]  # each with the reason that it really runs
+    uncalled_tools: tuple[str, ...]  # those of them that the recording never calls
     recorded_tools: tuple[str, ...]
     live_code: tuple[str, ...]  # nodes, routers and middleware, which always really run
     live_model: bool
@@ -33,16 +34,20 @@ class Plan:
 
     def sentences(self) -> list[str]:
         """The plan in words, as both front ends show it."""
-        live = "; ".join(f"`{name}` ({why})" for name, why in self.live_tools.items())
+        called = {name: why for name, why in self.live_tools.items() if name not in self.uncalled_tools}
+        live = "; ".join(f"`{name}` ({why})" for name, why in called.items())
+        uncalled = f" The recording never calls {names(self.uncalled_tools, 20)}, which would really run if called."
         return [
             f"Start at step {self.start_step}, {self.why}, and replay {count(self.turns, 'turn')}.",
             "Model calls are real, and may be billed." if self.live_model else "Model replies come from the recording.",
-            f"These tools really run: {live}." if live else "No tool really runs.",
+            (f"These tools really run: {live}." if live else "No recorded tool call really runs.")
+            + uncalled * bool(self.uncalled_tools),
             *(
                 [f"These tools give their recorded results: {names(self.recorded_tools, 20)}."]
                 * bool(self.recorded_tools)
             ),
-            f"The module is imported, and its nodes and middleware really run{': ' + names(self.live_code, 20) if self.live_code else ''}.",
+            "The module is imported, and its nodes and middleware really "
+            f"run{': ' + names(self.live_code, 20) if self.live_code else ''}.",
             "Outbound connections are allowed."
             if self.allow_network
             else "Other outbound connections are refused."
@@ -92,12 +97,13 @@ def make_plan(
         why=why,
         turns=len({checkpoint.turn for checkpoint in line}),
         live_tools=live,
+        uncalled_tools=tuple(name for name in live if name not in called and name != "*"),
         recorded_tools=() if "*" in live else tuple(sorted(called - live.keys())),
         live_code=tuple(dict.fromkeys(code.name for code in candidate.code if code.kind != "tool")),
         live_model=options.live_model,
         allow_network=options.allow_network,
         candidate_file=candidate.file,
-        baseline_file=baseline and baseline.file,
+        baseline_file=baseline.file if baseline else None,
         warnings=tuple(warnings),
         _line=line,
     )
@@ -207,7 +213,9 @@ def _suspects(
         {code.name: code for code in facts.code if code.kind == "tool"} if facts else {}
         for facts in (baseline, candidate)
     )
-    keys = {fault.key, *fault.related} if fault else {path.partition(".")[0] for path in options.expect}
+    keys: set[str | None] = (
+        {fault.key, *fault.related} if fault else {path.partition(".")[0] for path in options.expect}
+    )
     keys -= {"messages", None}
     failed = {
         str(call.get("name"))
@@ -219,7 +227,9 @@ def _suspects(
     }
     # A plain tool node stores one error for all its calls. The code tells which of them it was, where it can.
     if len(failed) > 1 and (
-        touching := {n for n in failed if (n in new and _touched(new[n], keys)) or (n in old and _touched(old[n], keys))}
+        touching := {
+            n for n in failed if (n in new and _touched(new[n], keys)) or (n in old and _touched(old[n], keys))
+        }
     ):
         failed = touching
     live = {}

@@ -13,7 +13,7 @@ Stored = Callable[[Checkpoint, Task, str], list[Blob]]
 
 
 def recorded_tasks(history: History, line: list[Checkpoint]) -> list[tuple[Checkpoint, Task]]:
-    """The tasks along the line and in its subgraphs, innermost first, since the enclosing graph repeats their writes."""
+    """The tasks along the line and in its subgraphs, innermost first: the enclosing graph repeats their writes."""
     # What ran from a checkpoint that the line forks away from belongs to another branch.
     left = {
         after.parent

@@ -1,6 +1,7 @@
 """Runs a job in a child process, and reads its result as another history."""
 
 import threading
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -17,13 +18,14 @@ from forensics.model import History
 from forensics.replay.options import ReplayOptions
 from forensics.scan.findings import Observe
 from forensics.settings import Settings
-from forensics.sources.rows import CheckpointRow, WriteRow
+from forensics.sources.rows import CheckpointRow, ValueRow, WriteRow
 
 # These point at the checkpoint that tasks ran from, so at the start they are news. Others only repeat the recording.
 _ABOUT_TASKS = ("parallel-write", "schema-drift", "unserializable", "node-error", "missing-key")
 
 
 class _Rows(msgspec.Struct):
+    values: list[ValueRow]
     checkpoints: list[CheckpointRow]
     writes: list[WriteRow]
 
@@ -42,7 +44,7 @@ def run_graph(
     job: dict[str, Any],
     options: ReplayOptions,
     *,
-    protect: str | None,
+    protect: str | Path | None,
     settings: Settings,
     contract: Contract | None,
     cancel: threading.Event | None,
@@ -57,7 +59,7 @@ def run_graph(
     if "retry_with_async" in answer:  # neither invoke nor ainvoke suits every graph, and middleware hides which
         answer = attempt({**job, "use_async": answer["retry_with_async"]})
     result = msgspec.convert(answer, _Result)
-    history = build_history(job["thread_id"], [*result.rows.checkpoints, *result.rows.writes])
+    history = build_history(job["thread_id"], [*result.rows.values, *result.rows.checkpoints, *result.rows.writes])
     seeded = [row["header"]["id"] for row in job["seed"]]
     offset = job["turns"][0]["turn"] - history.checkpoint(seeded[-1]).turn
     for checkpoint in history.checkpoints:

@@ -39,7 +39,8 @@ class Court:
         if baseline and old and old.state == "gone":
             return (
                 "not-reproduced",
-                f"The baseline does not show the fault ({old.reason}), so this run proves nothing. Is it the code that failed?",
+                f"The baseline does not show the fault ({old.reason}), so this run proves nothing. Is it "
+                "the code that failed?",
             )
         if new.state == "present":
             return "still-failing", f"In the candidate, {new.reason}."
@@ -102,12 +103,8 @@ class Court:
         """Old code that breaks for another reason, such as a missing setting, has reproduced nothing."""
         recorded = {error_type(t.error) for c in self.recorded.current for t in c.tasks if t.error}
         raised = [turn.error for turn in run.turns if turn.error]
-        unrecorded = (
-            (self.fault
-            and self.fault.check in ("parallel-write", "unserializable"))
-            or (self.fault
-            and not self.fault.failed
-            and self.recorded.latest.status == "unfinished")
+        unrecorded = (self.fault and self.fault.check in ("parallel-write", "unserializable")) or (
+            self.fault and not self.fault.failed and self.recorded.latest.status == "unfinished"
         )
         if not raised or unrecorded or any(error_type(error) in recorded for error in raised):
             return None
@@ -277,7 +274,7 @@ def _stopped(stop: Stop) -> str:
 
 def _advice(run: Run, outcome: Outcome) -> str:
     """Where the run stopped, and the flag that would take it further."""
-    if "--context" in outcome.reason:
+    if " --" in outcome.reason:  # it names its own cure
         return ""
     stop = next(iter(run.stops), None)
     if stop is None:

@@ -25,7 +25,9 @@ from forensics.sources.packet import PacketCheckpoint, PacketFile, PacketFinding
 from forensics.sources.rows import CheckpointRow, Row, Source, ValueRow, WriteRow
 from forensics.values import TYPE, Typed, kind_of, to_json
 
-_FULL = "This packet holds conversation text and state values. Recognised secrets are removed; read it before you share it."
+_FULL = (
+    "This packet holds conversation text and state values. Recognised secrets are removed; read it before you share it."
+)
 _SHAPES = "This packet holds names, types and sizes, and no values. It cannot be replayed."
 
 
@@ -80,12 +82,13 @@ def make_packet(
         for task in at.tasks
         for call in pending_calls(at, task)
     ]
-    declared = facts and dict.fromkeys(facts.schemas[0].context_keys, f"declared by {facts.schemas[0].context_type}")
+    root = facts.schemas[0] if facts else None
+    declared = dict.fromkeys(root.context_keys, f"declared by {root.context_type}") if root else None
     file = PacketFile(
         notice=_SHAPES if shapes_only else _FULL,
         shapes_only=shapes_only,
         thread_id=None if shapes_only else history.thread_id,
-        finding=fault and _finding(fault, start, shapes_only),
+        finding=_finding(fault, start, shapes_only) if fault else None,
         error=error and (error_type(error) if shapes_only else masker.text(error)),
         state={key: f"{_shape(value)}, {size(at.sizes[key])}" for key, value in at.values.items()},
         dropped=list(dict.fromkeys(key for c in at.root.lineage() for key in dropped_on_entry(c))),
@@ -113,7 +116,9 @@ def _shapes(values: Any) -> dict[str, str]:
 
 
 def _finding(fault: Occurrence, start: Checkpoint, shapes_only: bool) -> PacketFinding:
-    finding = PacketFinding(check=fault.check, severity=fault.severity, key=fault.key, cause=fault.cause, node=fault.node)
+    finding = PacketFinding(
+        check=fault.check, severity=fault.severity, key=fault.key, cause=fault.cause, node=fault.node
+    )
     if shapes_only:  # a summary can quote an error or an argument
         return finding
     return msgspec.structs.replace(
@@ -161,7 +166,11 @@ def _add_history(file: PacketFile, source: Source, history: History, roots: set[
     def needed(row: Row) -> bool:
         if isinstance(row, ValueRow):
             return row.type != "empty" and (row.version is None or row[:3] in versions)
-        return row.id in kept if isinstance(row, CheckpointRow) else row.checkpoint_id in kept or row.checkpoint_id in unsaved
+        return (
+            row.id in kept
+            if isinstance(row, CheckpointRow)
+            else row.checkpoint_id in kept or row.checkpoint_id in unsaved
+        )
 
     rows = load_rows(source, history.thread_id, needed)
     apart = {row[:3]: row for row in rows if isinstance(row, ValueRow)}
@@ -173,10 +182,19 @@ def _add_history(file: PacketFile, source: Source, history: History, roots: set[
         elif isinstance(row, WriteRow):
             # Writes whose checkpoint was never saved are the evidence of that, and get an entry with no encoding.
             absent = PacketCheckpoint(
-                namespace=row.namespace, id=row.checkpoint_id, parent_id=None, encoding="", metadata={}, header=None, channels={}, writes=[]
+                namespace=row.namespace,
+                id=row.checkpoint_id,
+                parent_id=None,
+                encoding="",
+                metadata={},
+                header=None,
+                channels={},
+                writes=[],
             )
             encoding, tree, readable = _open(row.type, row.data)
-            write = PacketWrite(row.task_id, row.task_path, row.idx, row.channel, encoding, table.refer(tree) if readable else None)
+            write = PacketWrite(
+                row.task_id, row.task_path, row.idx, row.channel, encoding, table.refer(tree) if readable else None
+            )
             by_id.setdefault(row.checkpoint_id, absent).writes.append(write)
     file.checkpoints, file.values = list(by_id.values()), table.values
 
@@ -199,7 +217,9 @@ def _checkpoint(
             channels[name] = tree if is_readable else {TYPE: "left out, being unreadable"}
             encoding = encoding if kind in ("json", "null") else "msgpack"
     metadata = _open("json", row.metadata)[1]
-    metadata = {name: value for name, value in metadata.items() if name != "writes"} if isinstance(metadata, dict) else {}
+    metadata = (
+        {name: value for name, value in metadata.items() if name != "writes"} if isinstance(metadata, dict) else {}
+    )
     return PacketCheckpoint(
         namespace=row.namespace,
         id=row.id,

@@ -39,16 +39,24 @@ def regression_test(packet: PacketFile, options: ReplayOptions, packet_name: str
     if packet.shapes_only:
         raise ConfigError("A shapes-only packet cannot be replayed, so it cannot have a test. Export a full one.")
     if not (finding or options.key or options.expect):
-        raise ConfigError("This thread has no finding, so a test would check nothing. Name the fault with --key or --expect.")
+        raise ConfigError(
+            "This thread has no finding, so a test would check nothing. Name the fault with --key or --expect."
+        )
     defaults = ReplayOptions(graph=options.graph)
-    changed = [f.name for f in fields(options) if f.name not in _LEFT_OUT and getattr(options, f.name) != getattr(defaults, f.name)]
+    changed = [
+        f.name
+        for f in fields(options)
+        if f.name not in _LEFT_OUT and getattr(options, f.name) != getattr(defaults, f.name)
+    ]
     arguments = ["graph=GRAPH", *(f"{name}={mask(getattr(options, name))!r}" for name in changed)]
     summary = "".join(c if c.isprintable() else " " for c in finding.summary) if finding else ""
     return _TEMPLATE.format(
         comment="".join(f"# {line}\n" for line in textwrap.wrap(summary, 100)),
         packet=packet_name,
         graph=options.graph,
-        name=identifier(f"{finding.check} {finding.key or finding.node or ''} is fixed" if finding else "incident is fixed"),
+        name=identifier(
+            f"{finding.check} {finding.key or finding.node or ''} is fixed" if finding else "incident is fixed"
+        ),
         options="".join(f"\n        {argument}," for argument in arguments) + "\n    " if changed else arguments[0],
         thread=packet.thread_id,
     )

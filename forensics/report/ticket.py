@@ -15,7 +15,9 @@ def _code(text: object) -> str:
 def _prose(text: str) -> str:
     """Our sentences quote errors and arguments, so whatever is not a name in backticks is escaped."""
     parts = re.split(r"`([^`]+)`", " ".join(text.split()))
-    return "".join(_code(part) if n % 2 else re.sub(r"([\\`*_\[\]<>!|~&@#:])", r"\\\1", part) for n, part in enumerate(parts))
+    return "".join(
+        _code(part) if n % 2 else re.sub(r"([\\`*_\[\]<>!|~&@#:])", r"\\\1", part) for n, part in enumerate(parts)
+    )
 
 
 def ticket(packet: PacketFile) -> str:
@@ -32,10 +34,14 @@ def ticket(packet: PacketFile) -> str:
         "Node or tool": finding and finding.node and _code(finding.node),
         "First bad checkpoint": finding and finding.first_bad and _code(finding.first_bad),
         "Error": packet.error and _code(shorten(packet.error, 300)),
-        "Tool calls": ", ".join(_code(f"{call['name']}({shorten(compact(call['arguments']), 200)})") for call in packet.tool_calls),
+        "Tool calls": ", ".join(
+            _code(f"{call['name']}({shorten(compact(call['arguments']), 200)})") for call in packet.tool_calls
+        ),
         "State keys": ", ".join(f"{_code(key)} ({_prose(shape)})" for key, shape in packet.state.items()),
         "Dropped on entry": ", ".join(map(_code, packet.dropped)),
-        "Context": unknown if packet.context is None else ", ".join(f"{_code(k)} ({_prose(v)})" for k, v in packet.context.items()) or "none",
+        "Context": unknown
+        if packet.context is None
+        else ", ".join(f"{_code(k)} ({_prose(v)})" for k, v in packet.context.items()) or "none",
         "Config keys": ", ".join(map(_code, packet.config_keys)) or "none",
         "Packages": ", ".join(f"{name} {version}" for name, version in packet.packages.items()) or unknown,
     }

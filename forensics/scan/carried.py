@@ -19,13 +19,18 @@ def with_carried(profile: Profile, history: History, finding: PacketFinding) -> 
         return profile
     start = places.get(finding.start or "")
     occurrence = Occurrence(
-        **{name: getattr(finding, name) for name in ("check", "key", "cause", "node", "summary", "fix", "related", "reader", "writer")},
+        **{
+            name: getattr(finding, name)
+            for name in ("check", "key", "cause", "node", "summary", "fix", "related", "reader", "writer")
+        },
         severity=severity,
         thread_id=history.thread_id,
         place=places.get(finding.first_bad or ""),
         failed=places.get(finding.failed or ""),
-        explains=tuple(n for n, failure in enumerate(profile.failures) if failure.place.checkpoint_id == finding.failed),
-        from_turn=start and start.turn,
+        explains=tuple(
+            n for n, failure in enumerate(profile.failures) if failure.place.checkpoint_id == finding.failed
+        ),
+        from_turn=start.turn if start else None,
         from_checkpoint=start.checkpoint_id if start and finding.check == "schema-drift" else None,
     )
     others = tuple(found for found in profile.observed if (found.check, found.key) != (finding.check, finding.key))

@@ -56,7 +56,8 @@ class CheckResult:
             if finding.id == finding_id.strip():
                 return finding
         raise NotFoundError(
-            f"There is no finding {finding_id!r}. `forensics check` lists their ids; give it the same --graph and --contract."
+            f"There is no finding {finding_id!r}. `forensics check` lists their ids; give it the same "
+            "--graph and --contract."
         )
 
     def healthy_peers(self, thread_id: str) -> list[str]:
@@ -121,5 +122,5 @@ def conclude(
 
 def _is_recent(occurrence: Occurrence, since: datetime | None) -> bool:
     # A field that is still growing began long ago, so only a fault that is over can be too old.
-    when = occurrence.failed and occurrence.failed.at
+    when = occurrence.failed.at if occurrence.failed else None
     return since is None or when is None or when >= since

@@ -2,7 +2,7 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -84,7 +84,7 @@ class Index:
     def forget(self, thread_ids: Iterable[str]) -> None:
         self._write("DELETE FROM threads WHERE thread_id = ?", [(thread,) for thread in thread_ids])
 
-    def _write(self, statement: str, rows: list[tuple[str | bytes, ...]]) -> None:
+    def _write(self, statement: str, rows: Sequence[tuple[str | bytes, ...]]) -> None:
         if self._connection and rows:
             with suppress(sqlite3.Error), self._connection:
                 self._connection.executemany(statement, rows)

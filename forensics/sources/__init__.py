@@ -16,7 +16,7 @@ _QUOTES = ("''", '""', "‘’", "“”", "``")
 
 
 def open_source(location: str | os.PathLike[str], *, timeout_seconds: float = 120) -> Source:
-    """Open a SQLite path or URL, a folder with one database, a Postgres URL, a packet, or `env:NAME` holding any of them."""
+    """Open a SQLite path or URL, a folder with one database, a Postgres URL, a packet, or `env:NAME` for one."""
     text = _tidy(os.fspath(location))
     if not text:
         raise SourceError("No source was given. Pass a SQLite file, a Postgres URL or an incident packet.")

@@ -139,7 +139,9 @@ def _rows(packet: PacketFile) -> list[Row]:
     writes: list[Row] = []
     for one in packet.checkpoints:
         channels = {name: resolve(reference) for name, reference in one.channels.items()}
-        data = b"" if one.header is None else _encode(one.encoding, {**_from_tree(one.header), "channel_values": channels})
+        data = (
+            b"" if one.header is None else _encode(one.encoding, {**_from_tree(one.header), "channel_values": channels})
+        )
         if one.header is not None or one.encoding:
             metadata = json.dumps(_from_tree(one.metadata)).encode()
             checkpoints.append(CheckpointRow(one.namespace, one.id, one.parent_id, one.encoding, data, metadata))
@@ -154,7 +156,9 @@ class PacketSource(MemorySource):
         self.path = path
         packet = _load(path)
         if packet.shapes_only or packet.thread_id is None:
-            raise SourceError(f"{path} is a shapes-only packet. It holds no history, so read it as text, or ask for a full one.")
+            raise SourceError(
+                f"{path} is a shapes-only packet. It holds no history, so read it as text, or ask for a full one."
+            )
         try:
             rows = _rows(packet)
         except (LookupError, ValueError, TypeError, OverflowError, RecursionError):
@@ -178,7 +182,9 @@ def _load(path: Path) -> PacketFile:
     except (ValueError, RecursionError) as error:
         raise SourceError(f"{path} is not whole JSON ({error}). If it is a packet, copy or export it again.") from None
     if document.get("format") != FORMAT:
-        raise SourceError(f"{path} is JSON, but not an incident packet. Pass a database, or what `forensics packet` wrote.")
+        raise SourceError(
+            f"{path} is JSON, but not an incident packet. Pass a database, or what `forensics packet` wrote."
+        )
     if document.get("version") != VERSION:
         raise SourceError(
             f"{path} is a packet of version {document.get('version')}, and this release reads version {VERSION}. "

@@ -117,7 +117,7 @@ class PostgresSource:
             )
         return chosen[0]
 
-    def _query(self, query: str, parameters: Any = None) -> Iterator[tuple[Any, ...]]:
+    def _query(self, query: str, parameters: Any = ()) -> Iterator[tuple[Any, ...]]:
         with self._connect() as connection, self._snapshot(connection):
             yield from _stream(connection, query, parameters)
 
@@ -227,7 +227,7 @@ class PostgresSource:
                 UNION ALL SELECT '', octet_length(checkpoint::text) + octet_length(metadata::text)
                     FROM {self._checkpoints}
                 UNION ALL SELECT '', -bytes FROM inline) parts GROUP BY 1"""
-        return dict(self._query(query, ()))
+        return dict(self._query(query))
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         first = f"SELECT type, blob FROM {self._blobs} LIMIT 50"

@@ -42,7 +42,8 @@ CHECK = Check(
     hurts="LangGraph drops an undeclared key without a word. The tool then raises, or worse, falls back to a default "
     "and answers wrongly.",
     fix="Declare the key, send it, and write it by returning it. `forensics.guard` makes the next lapse fail early.",
-    example="class DeskState(AgentState):\n    tenant_id: str\n\nagent = create_agent(model, tools, state_schema=DeskState)",
+    example="class DeskState(AgentState):\n    tenant_id: str\n\nagent = create_agent(model, tools, "
+    "state_schema=DeskState)",
     judge=judge,
     gone=is_gone,
 )

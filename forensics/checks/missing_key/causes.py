@@ -19,7 +19,10 @@ class Cause(NamedTuple):
 
 def declare(key: str, schema: Schema | None) -> str:
     if schema and key in schema.unused_schemas:
-        return f"`{schema.unused_schemas[key]}` declares `{key}`, but the graph was not given it: pass it as the state schema."
+        return (
+            f"`{schema.unused_schemas[key]}` declares `{key}`, but the graph was not given it: pass it "
+            "as the state schema."
+        )
     if schema and key in schema.keys:
         if schema.keys[key].private:
             return f"`{key}` is private, so no caller can set it: remove `PrivateStateAttr`, or pass it in `context`."
@@ -65,7 +68,10 @@ def mutation(code: Code, access: Access) -> Cause:
     if access.mode == "assign":
         story = f"`{code.name}` assigns `{key}` into the state it received ({where(access)}), which saves nothing"
     else:
-        story = f"`{code.name}` changes `{key}` in place and never returns it ({where(access)}), so no write records the change"
+        story = (
+            f"`{code.name}` changes `{key}` in place and never returns it ({where(access)}), so no "
+            "write records the change"
+        )
     fix = {
         "tool": f"Return `Command(update={{'{key}': value, 'messages': [...]}})` from `{code.name}`.",
         "router": f"A router cannot change state: set `{key}` in a node, and return it.",
@@ -77,7 +83,10 @@ def hidden_runtime(tool: str, key: str | None, why: str | None) -> Cause:
     needs = f", so it cannot read `{key}`" if key else ""
     because = f" ({why.rstrip('.')})" if why else "; a decorator or an `args_schema` usually hides the parameter"
     story = f"The runtime never reaches `{tool}`{needs}{because}"
-    fix = f"Let the function that `@tool` sees declare `runtime: ToolRuntime` itself, not optional, and drop the `args_schema` of `{tool}` if that is not enough."
+    fix = (
+        "Let the function that `@tool` sees declare `runtime: ToolRuntime` itself, not optional, and drop the "
+        f"`args_schema` of `{tool}` if that is not enough."
+    )
     return Cause("wrapper", key, story, fix)
 
 

@@ -27,7 +27,7 @@ def _readers(trial: Trial, keys: set[str]) -> list[Call]:
     """The calls that needed the key: the one that failed, or else the last of each that looked for it."""
     fault, run = trial.fault, trial.run
     if fault.reader and run.has(fault.reader):
-        calls = [call for call in run.calls_of(fault.reader, fault.failed and fault.failed.turn) if call.live]
+        calls = [call for call in run.calls_of(fault.reader, fault.failed.turn if fault.failed else None) if call.live]
         tools = {call.name for call in calls if call.kind == "tool"}
         if fault.cause == "unset" and tools:  # told that it was too early, a model may call again
             return [call for call in calls if call.kind == "tool"][-1:]

@@ -35,7 +35,7 @@ class Session:
             driver.run()
         if driver.wrong_style and job["use_async"] is None:
             return {"retry_with_async": not use_async}
-        return {**log.report(self.store.misses()), "rows": self.saver.rows()}
+        return {**log.report(self.store.misses()), "rows": self.saver.rows(graph)}
 
 
 def prepare(job: dict[str, Any]) -> Session:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 from langgraph.errors import GraphRecursionError
@@ -15,8 +16,8 @@ from .scratch import START, ScratchSaver
 # Each step is (method of the graph, its argument, its options), so that one script serves both calling styles.
 Script = Generator[tuple[str, Any, dict[str, Any]], Any, None]
 _WRONG_STYLE = re.compile(
-    r"No synchronous function provided|does not support sync invocation|ynchronous implementation of \w+ is not available"
-    r"|Cannot invoke a coroutine function synchronously"
+    r"No synchronous function provided|does not support sync invocation"
+    r"|ynchronous implementation of \w+ is not available|Cannot invoke a coroutine function synchronously"
 )
 _MOST_RESUMES = 200
 
@@ -40,7 +41,7 @@ class Driver:
             log.watch_for_recorded_error()
 
     def _check_context(self) -> None:
-        schema = getattr(self._graph, "context_schema", None)
+        schema: Any = getattr(self._graph, "context_schema", None)
         is_class = isinstance(schema, type) and not issubclass(schema, dict)
         if is_class and self._context is not None:
             fields = getattr(schema, "model_fields", None) or getattr(schema, "__dataclass_fields__", {})
@@ -75,9 +76,7 @@ class Driver:
         log = self._log
         for turn in self._job["turns"]:
             log.turn, stops, began = turn["turn"], len(log.stops), self._saver.steps
-            log.at_recorded_end = lambda turn=turn, began=began: (
-                turn["cut"] and self._saver.steps - began >= turn["steps"]
-            )  # type: ignore[misc]
+            log.at_recorded_end = partial(self._is_past_recording, turn, began)
             configurable = {**turn["config"], "thread_id": self._job["thread_id"]}
             self._config = {"configurable": configurable, "recursion_limit": turn["limit"]}
             result: dict[str, Any] = {"turn": turn["turn"]}
@@ -95,6 +94,10 @@ class Driver:
             self.wrong_style = any(_WRONG_STYLE.search(error or "") for error in said)
             if self.wrong_style and self._job["use_async"] is None:
                 return
+
+    def _is_past_recording(self, turn: dict[str, Any], began: int) -> bool:
+        """A run that crashed recorded nothing further, so a fixed one is bound to get here."""
+        return turn["cut"] and self._saver.steps - began >= turn["steps"]
 
     def _is_users(self, error: Exception, *, stopped: bool) -> bool:
         raisers = [call for call in self._log.calls if call.turn == self._log.turn and call.error == repr(error)[:2000]]
@@ -157,7 +160,8 @@ class _Answers:
         self._queues: dict[str, list[Any]] = {}
 
     def command_for(self, tasks: list[Any]) -> Any:
-        resume, update = {}, {}
+        resume: dict[str, Any] = {}
+        update: dict[str, Any] = {}
         for task in tasks:
             if task.id not in self._queues:
                 entry = next((e for e in self._unused if e["node"] == task.name or e["node"] not in self._nodes), None)

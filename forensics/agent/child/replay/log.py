@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
@@ -84,7 +84,7 @@ class Log:
     def __init__(self, recorded_error: str | None) -> None:
         self.recorded_error = recorded_error
         self.turn = 0  # 0 until the first turn begins, which is while the module is imported
-        self.at_recorded_end = lambda: False
+        self.at_recorded_end: Callable[[], bool] = lambda: False
         self.calls: list[Call] = []
         self.prompts: list[dict[str, Any]] = []
         self.stops: list[dict[str, Any]] = []

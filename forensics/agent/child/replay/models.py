@@ -40,7 +40,7 @@ class _Replies:
 
     def serve(self, messages: list[Any], metadata: dict[str, Any], options: dict[str, Any]) -> ChatResult:
         path, node, _ = place_of(metadata)
-        route = metadata.get("langgraph_path") or ()
+        route = list(metadata.get("langgraph_path") or ())
         index = route[1] if len(route) > 1 and route[0] == "__pregel_push" else None
         last = messages[-1].content if messages else None
         with self._lock:

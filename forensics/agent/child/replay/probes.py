@@ -99,14 +99,14 @@ def fields_of(value: Any) -> dict[str, Any] | None:
 
 def watch_object(value: Any, scope: str) -> None:
     """Hook its class, not a subclass, so that the object keeps its type when it is checked or stored."""
-    kind = type(value)
+    kind: Any = type(value)
     if value is None or isinstance(value, dict) or kind.__module__.startswith(("lang", "builtins")):
         return
     _watched[id(value)] = value, scope
     if kind in _hooked:
         return
     _hooked.add(kind)
-    original: Any = kind.__getattribute__
+    original = kind.__getattribute__
 
     def getattribute(self: Any, name: str) -> Any:
         calls = open_calls.get()
@@ -121,7 +121,7 @@ def watch_object(value: Any, scope: str) -> None:
             if not callable(found) and name != "__dict__":
                 calls[-1].note_read(_watched[id(self)][1], name, found is not None)
 
-    kind.__getattribute__ = getattribute  # type: ignore[method-assign]
+    kind.__getattribute__ = getattribute
 
 
 class StateProbe:

@@ -56,7 +56,7 @@ class ScratchSaver(InMemorySaver):
         return True
 
     def seed(self, job: dict[str, Any]) -> None:
-        """Store the start and the ancestors that it needs. The start's own writes are left out, so its tasks run again."""
+        """Store the start and the ancestors that it needs. Without its own writes, the start's tasks run again."""
         self._thread = job["thread_id"]
         self.delete_thread(job["thread_id"])
         for row in job["seed"]:
@@ -114,8 +114,22 @@ class ScratchSaver(InMemorySaver):
                 self._writes[key] = [*key[:3], task_path, idx, channel, *blobs[position]]
         super().put_writes(config, writes, task_id, task_path)
 
-    def rows(self) -> dict[str, list[list[Any]]]:
-        return {"checkpoints": self._checkpoints, "writes": list(self._writes.values())}
+    def _delta_values(self, graph: Any) -> list[list[Any]]:
+        """The parent can only guess at a delta channel's reducer. Here the real one is at hand."""
+        keys = [key for key, channel in graph.channels.items() if type(channel).__name__ == "DeltaChannel"]
+        rows = []
+        for state in graph.get_state_history({"configurable": {"thread_id": self._thread}}) if keys else ():
+            saved: Any = self.get_tuple(state.config)
+            versions = saved.checkpoint["channel_versions"]
+            rows += [["", k, str(versions[k]), *self._encode(state.values[k], ())] for k in keys if k in versions]
+        return rows
+
+    def rows(self, graph: Any) -> dict[str, list[list[Any]]]:
+        return {
+            "values": self._delta_values(graph),
+            "checkpoints": self._checkpoints,
+            "writes": list(self._writes.values()),
+        }
 
 
 class ScratchStore(InMemoryStore):

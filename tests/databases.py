@@ -1,0 +1,73 @@
+"""Ways to get a database for a test."""
+
+import gzip
+import json
+import shutil
+import sqlite3
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph
+
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
+
+FIXTURES = Path(__file__).with_name("fixtures")
+AES_KEY = "corpus-test-key-0123456789abcdef"
+BROKEN, FIXED = f"{SAMPLES / 'broken.py'}:graph", f"{SAMPLES / 'fixed.py'}:graph"
+
+
+def fixture_bytes(name):
+    plain = FIXTURES / name
+    return plain.read_bytes() if plain.exists() else gzip.decompress((FIXTURES / f"{name}.gz").read_bytes())
+
+
+def expected(release):
+    return json.loads(fixture_bytes(f"{release}.expected.json"))["threads"]
+
+
+def unpack(release, folder, name="runs.db"):
+    path = folder / name
+    path.write_bytes(fixture_bytes(f"{release}.sqlite"))
+    return path
+
+
+def restore(release, url):
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as connection:
+        connection.execute(fixture_bytes(f"{release}.sql"))
+    return url
+
+
+def sample_copy(folder):
+    return Path(shutil.copyfile(SAMPLE_DATABASE, folder / "desk.sqlite"))
+
+
+def execute(path, statement, *parameters):
+    with closing(sqlite3.connect(path)) as connection, connection:
+        return connection.execute(statement, parameters).fetchall()
+
+
+@contextmanager
+def saver_at(path, **options):
+    with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        connection.execute("PRAGMA synchronous = OFF")
+        yield SqliteSaver(connection, **options)
+
+
+def config(thread="t", **more):
+    return {"configurable": {"thread_id": thread, **more}}
+
+
+def line(state, **nodes):
+    """An uncompiled graph that runs the nodes in order."""
+    return StateGraph(state).add_sequence(list(nodes.items())).add_edge(START, next(iter(nodes)))
+
+
+def run(path, builder, *inputs, thread="t", **configurable):
+    with saver_at(path) as saver:
+        graph = builder.compile(checkpointer=saver)
+        for sent in inputs:
+            graph.invoke(sent, config(thread, **configurable))
+    return path

@@ -1,0 +1,130 @@
+"""Every check and every verdict, on agents of many shapes that really go wrong, and on their healthy look-alikes."""
+
+import re
+from dataclasses import replace
+
+import pytest
+
+from forensics import Investigation, ReplayOptions
+from forensics.checks import CHECKS
+from tests.incidents.kit import all_cases, record
+
+pytestmark = pytest.mark.usefixtures("warm")
+
+CASES = all_cases()
+FAULTY = [case for case in CASES if case.check]
+# Its fault spans many turns, and a run saved on exit stores none of their inputs.
+UNREPLAYABLE = [case for case in FAULTY if case.name == "clerk-growing-string-exit"]
+FIXABLE = [case for case in FAULTY if case.fixed and case not in UNREPLAYABLE]
+CIRCUMSTANTIAL = {"thread-churn", "overwritten-list", "unserializable"}
+
+
+def each(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("incidents")
+
+    def investigation(case):
+        path = folder / f"{case.name}.sqlite"
+        if not path.exists():
+            record(case, path)
+        return Investigation(path)
+
+    return investigation
+
+
+def loud(findings):
+    return [finding for finding in findings if finding.severity != "note"]
+
+
+def naming(case, findings):
+    return [
+        finding
+        for finding in (findings if case.check in CIRCUMSTANTIAL else loud(findings))
+        if finding.check == case.check
+        and (case.cause is None or finding.cause == case.cause)
+        and (case.key is None or case.key in (finding.key, *re.findall(r"`(\w+)", finding.summary)))
+    ]
+
+
+def test_every_check_has_an_incident_and_a_near_miss():
+    checks = CHECKS.keys() - {"contract"}  # tests/test_contract.py has that one's
+    assert {case.check for case in FAULTY} == checks
+    assert {case.resembles for case in CASES} >= checks
+
+
+@each(FAULTY)
+def test_the_fault_is_named_given_the_graph(case, recorded):
+    findings = recorded(case).check(graph=case.target()).findings
+    named = naming(case, findings)
+    assert named, [(f.check, f.cause, f.key, f.summary) for f in findings]
+    if case.visible_in_db:
+        assert {thread for finding in named for thread in finding.threads} >= set(case.failing)
+    assert not [f.summary for f in findings if f.severity == "error" and set(f.threads) & set(case.healthy)]
+
+
+@each([case for case in FAULTY if case.visible_in_db])
+def test_the_rows_alone_flag_the_failing_threads_and_no_other(case, recorded):
+    findings = recorded(case).check().findings
+    flagged = [f for f in (findings if case.check in CIRCUMSTANTIAL else loud(findings)) if f.check == case.check]
+    assert {thread for f in flagged for thread in f.threads} == set(case.failing), [f.summary for f in findings]
+
+
+@each([case for case in CASES if not case.check])
+def test_a_healthy_look_alike_raises_no_alarm(case, recorded):
+    for graph in (None, case.target()):
+        assert not [finding.summary for finding in loud(recorded(case).check(graph=graph).findings)]
+
+
+def options_for(case, variant, baseline=None):
+    options = ReplayOptions(
+        graph=case.target(variant),
+        baseline=baseline and case.target(baseline),
+        key=case.replay_key,
+        expect=case.expect or {},
+        live_model=case.live_model,
+        live_tools=case.live_tools,
+        context=None if case.caller_fix else case.context,
+    )
+    if variant == "fixed" and case.caller_fix:
+        return replace(options, baseline=None, input=case.input or {}, context=case.context, config=case.config or {})
+    return options
+
+
+@each(FIXABLE)
+def test_the_right_fix_is_accepted(case, recorded):
+    result = recorded(case).replay(case.failing[0], options_for(case, "fixed", "broken"))
+    assert result.verdict == ("passes" if case.caller_fix else "confirmed"), result.reason
+
+
+@each(UNREPLAYABLE)
+def test_turns_whose_inputs_were_not_stored_prove_nothing(case, recorded):
+    result = recorded(case).replay(case.failing[0], options_for(case, "fixed", "broken"))
+    assert result.verdict == "inconclusive"
+    assert any("saved on exit" in sentence for sentence in result.plan.sentences())
+
+
+@each(FIXABLE)
+def test_unchanged_code_is_still_failing(case, recorded):
+    result = recorded(case).replay(case.failing[0], options_for(case, "broken", "broken"))
+    asks_for_context = case.caller_fix and case.context and "--context" in result.reason
+    assert result.verdict == ("inconclusive" if asks_for_context else "still-failing"), result.reason
+
+
+@each([case for case in FIXABLE if not case.caller_fix])
+def test_nothing_is_confirmed_against_a_baseline_that_works(case, recorded):
+    result = recorded(case).replay(case.failing[0], options_for(case, "fixed", "fixed"))
+    assert result.verdict in ("not-reproduced", "inconclusive"), result.reason
+
+
+@pytest.mark.parametrize("baseline", ["broken", None], ids=["compared", "alone"])
+@pytest.mark.parametrize(
+    ("case", "variant"),
+    [pytest.param(case, variant, id=f"{case.name}-{variant}") for case in FAULTY for variant in case.wrong_variants],
+)
+def test_a_wrong_fix_is_never_accepted(case, variant, baseline, recorded):
+    result = recorded(case).replay(case.failing[0], options_for(case, variant, baseline))
+    assert result.verdict in ("still-failing", "inconclusive"), result.reason
