@@ -171,8 +171,8 @@ def _print_text(result: "Review | Comparison | DiskUsage", review: "Review | Non
     if review is None:
         return
     if review is result:
-        for caveat in dict.fromkeys(f"{advice.kind.capitalize()}: {advice.caveat}" for advice in review.advice):
-            paragraph(caveat, dim=True)
+        for advice in review.advice:
+            paragraph(f"{advice.action}: {advice.caveat}", "- ", dim=True)
     if review.budgets:
         say()
         for breach in review.breaches:

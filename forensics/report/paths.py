@@ -11,8 +11,8 @@ from forensics.secret_patterns import secrets_in_text
 from forensics.values import TYPE, Message
 
 _DEEPEST = 5
-_MOST_PATHS = 8
-_LEAST_SHARE = 0.02
+_MOST_PATHS = 12
+_LEAST_SHARE = 0.01
 _MOST_KEYS = 40  # a dict with more is a lookup table, whose keys are data
 _SHORT_KEY = 20  # the masker takes a longer key for a possible secret
 _NAME = re.compile(r"[^\W\d](?:[^\W\d]|-){0,39}\d{0,2}")
@@ -41,17 +41,17 @@ class PathFinder:
         total = weigh(value)
         found: dict[str, int] = {}
         # All the values at one path are weighed in one call, which is what makes a long list cheap.
-        pending = [(field, [value], total, 0)]
+        pending = [(field, [value], total, _DEEPEST)]
         while pending:
-            path, column, weight, depth = pending.pop()
-            parts = self._parts(column) if depth < _DEEPEST else {}
-            weighed = [(path + step, values, weigh(values) - 1, depth + 1) for step, values in parts.items()]
+            path, column, weight, levels = pending.pop()
+            parts = self._parts(column) if levels else {}
+            # A message is split into its own fields and no further, so that all threads report the same paths.
+            below = 0 if type(column[0]) is Message else levels - 1
+            weighed = [(path + step, values, weigh(values) - 1, below) for step, values in parts.items()]
             heavy = [part for part in weighed if part[2] >= _LEAST_SHARE * total]
-            # Where most of it is plain text or small keys, its parts would hide what it weighs.
-            if heavy and (not depth or 2 * sum(part[2] for part in heavy) >= weight):
-                pending += heavy
-            elif depth:
-                found[path] = min(weight, size) if size >= total else weight * size // total
+            pending += heavy
+            if not heavy and path != field and (not parts or type(column[0]) is not Message):
+                found[path] = weight if size >= total else weight * size // total
         return dict(sorted(found.items(), key=lambda pair: -pair[1])[:_MOST_PATHS])
 
     def _parts(self, column: list[Any]) -> dict[str, list[Any]]:

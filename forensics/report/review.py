@@ -154,7 +154,7 @@ def _notices(scanned: Scan[ThreadSizes], checkpoints: int, exact: bool) -> Itera
     if unreadable := sum(thread.unreadable for thread in threads):
         yield (
             f"{unreadable:,} of {count(checkpoints, 'checkpoint')} could not be decoded. "
-            "Their bytes count as bookkeeping, and their tokens are unknown."
+            "Their bytes count as bookkeeping, and tokens come from the others."
         )
     if opaque := sum(any(sizes.unreadable for sizes in thread.fields.values()) for thread in threads):
         yield f"Unreadable values in {count(opaque, 'thread')} count in bytes, and not in tokens or token budgets."
@@ -167,6 +167,6 @@ def _notices(scanned: Scan[ThreadSizes], checkpoints: int, exact: bool) -> Itera
     if doubtful := sum(thread.doubtful for thread in threads):
         yield f"A delta field could not be rebuilt reliably in {count(doubtful, 'thread')}, so its tokens may be wrong."
     if not all(thread.complete for thread in threads):
-        yield "Only each thread's latest checkpoint is stored, so turns, peaks and growth are unknown."
+        yield "Only each thread's latest checkpoint is stored. It counts as one turn and as the peak, with no growth."
     if not exact:
         yield "No tokenizer is installed, so every token count is an estimate (bytes / 4)."

@@ -49,7 +49,7 @@ def _header(items: int) -> int:
 def reference_saving(storage: Storage, key: str, limit: int) -> int:
     """With an id in the place of each document of `limit` bytes or more, in state and in writes."""
     versions = storage.versions.get(key, [])
-    stored = [(v.value, v.size, v.copies) for v in versions if v.size >= limit]
+    stored = [(v.value, v.size, v.copies) for v in versions if v.size >= limit and v.holders]
     stored += [(write.value, write.size, 1) for _, write in storage.writes.get(key, ()) if write.size >= limit]
     if not stored:
         return 0

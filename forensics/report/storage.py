@@ -72,8 +72,7 @@ class Storage:
         exact: Counter[Layout] = Counter()
         for key, versions in self.versions.items():
             repeated = sum(version.size * len(version.holders) for version in versions)
-            stored = self.history.disk.get(key, 0) - self.write_bytes.get(key, 0)
-            if stored != repeated:
+            if self._state_bytes(key) != repeated:
                 exact["versioned"] += 1
             elif any(len(v.holders) > 1 and not isinstance(v.value, _INLINE) for v in versions):
                 exact["repeated"] += 1
@@ -81,10 +80,16 @@ class Storage:
             return None
         if exact["repeated"] >= exact["versioned"]:
             return "repeated"
-        for versions in self.versions.values():
+        for key, versions in self.versions.items():
             for version in versions:
                 version.shared = not isinstance(version.value, _INLINE)
+            if sum(version.size * version.copies for version in versions) > self._state_bytes(key):
+                for version in versions:  # old releases and JS inline nothing
+                    version.shared = True
         return "versioned"
+
+    def _state_bytes(self, key: str) -> int:
+        return self.history.disk.get(key, 0) - self.write_bytes.get(key, 0)
 
     def weight(self, value: Any) -> int:
         weight = self._weights.get(id(value))

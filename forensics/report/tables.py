@@ -12,9 +12,13 @@ from forensics.report.measure import RECENT_TURNS
 from forensics.report.review import ABOUT_BILLING, ABOUT_BYTES, BOOKKEEPING, Review
 
 NONE = "–"
+ABOUT_PATHS = (
+    "Paths are estimates within each thread's largest value, and leave out the key and class names around them. "
+    "* stands for any item, or for a key that may be data."
+)
 _LAYOUTS = {
     "repeated": " This saver stores every value again in every checkpoint.",
-    "versioned": " This saver stores each version of a value once, but strings and numbers in every checkpoint.",
+    "versioned": " This saver stores each version of a value once, though recent releases repeat strings and numbers.",
     None: "",
 }
 
@@ -124,7 +128,7 @@ def heaviest_table(review: Review) -> Table:
         for f in review.fields
         if f.share >= 0.01
     ]
-    note = "Fields of 1% or more. Paths are estimated within each thread's largest value; * stands for any item or key."
+    note = f"Fields of 1% or more. {ABOUT_PATHS}"
     return Table("Where the bytes are", ("Field", "Heaviest thread", "Heaviest paths"), "<<<", rows, note)
 
 
@@ -140,12 +144,14 @@ def _first(parts: Sequence[Part]) -> str:
 
 
 def comparison_tables(comparison: Comparison) -> list[Table]:
+    # A field that one side's threads never used need not have left the schema.
+    sides = {"added": "only after", "removed": "only before", "both": ""}
     stored = [
         (
             row.name,
-            _change(row.bytes_per_thread, size),
-            _change(row.bytes_per_turn, size),
-            row.status.replace("both", ""),
+            _change(row.bytes_per_thread, _mean_size),
+            _change(row.bytes_per_turn, _mean_size),
+            sides[row.status],
         )
         for row in comparison.rows
     ]
@@ -159,6 +165,10 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
         Table("On disk, before and after", ("Field", "Per thread", "Per turn", ""), "<<<<", stored, ABOUT_BYTES),
         Table("Tokens in state, before and after", ("Field", "Latest", "Growth per turn"), "<<<", tokens, note),
     ]
+
+
+def _mean_size(n_bytes: float) -> str:
+    return f"{n_bytes:.2g} bytes" if 0.01 <= n_bytes < 10 else size(n_bytes)
 
 
 def _change(change: Change, show: Callable[[float], str]) -> str:
