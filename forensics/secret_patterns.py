@@ -1,13 +1,14 @@
 """Recognises credentials, by their own shape or by the name that they are stored under."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from forensics.values import Typed
 
 MASK_START = "[masked"
+_PIECE = 1_000_000  # characters
 
 
 class Secret(NamedTuple):
@@ -127,9 +128,18 @@ def find_secrets(values: Iterable[Any]) -> dict[str, Secret]:
             stack += value
         elif isinstance(value, bytes) and len(value) < 100_000:
             texts.append(value.decode(errors="ignore"))
-    for start in range(0, len(texts), 2000):
-        found = {**found, **secrets_in_text("\n".join(texts[start : start + 2000]))}
+    for piece in _pieces(texts):
+        found |= secrets_in_text(piece)
     return found
+
+
+def _pieces(texts: list[str]) -> Iterator[str]:
+    """Short texts joined, since each search has a fixed cost, and long ones cut, since it copies what it searches."""
+    short = [text for text in texts if len(text) < _PIECE // 100]
+    yield from ("\n".join(short[start : start + 200]) for start in range(0, len(short), 200))
+    for text in (text for text in texts if len(text) >= _PIECE // 100):
+        # Pieces overlap by more than any secret's length, so each is whole in one of them.
+        yield from (text[start : start + _PIECE + 20_000] for start in range(0, len(text), _PIECE))
 
 
 def _read_entries(entries: dict[Any, Any], found: dict[str, Secret], stack: list[Any]) -> None:

@@ -31,6 +31,8 @@ def _duplication(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, wri
     old, new = checkpoint.parent.values.get(key) or [], checkpoint.values.get(key)
     if not isinstance(old, list) or not isinstance(new, list) or len(new) <= len(old):
         return None
+    if len(new) < len(old) + 2 * len(written) and not (old and same_item(old[0], written[0])):
+        return None  # nearly every write
     total = sum(
         len(w.value) if isinstance(w.value, list) else 1 for t in checkpoint.writers for w in t.writes if w.key == key
     )

@@ -9,6 +9,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
+from functools import cache
 from typing import Any
 
 import click
@@ -73,10 +74,14 @@ def record(value: Any) -> Any:
     """One of our result objects in JSON terms. Stored values go through `to_json` first."""
     if isinstance(value, datetime):
         return value.isoformat()
-    names = (
-        value.__struct_fields__ if isinstance(value, Struct) else [field.name for field in dataclasses.fields(value)]
-    )
-    return {name: getattr(value, name) for name in names if not name.startswith("_")}
+    kind: Any = type(value)
+    return {name: getattr(value, name) for name in _public_fields(kind)}
+
+
+@cache
+def _public_fields(kind: Any) -> list[str]:
+    names = kind.__struct_fields__ if issubclass(kind, Struct) else [field.name for field in dataclasses.fields(kind)]
+    return [name for name in names if not name.startswith("_")]
 
 
 def print_json(answer: dict[str, Any]) -> None:

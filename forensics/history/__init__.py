@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 from forensics.errors import NotFoundError, SourceError
-from forensics.history.build import build_history
+from forensics.history.blobs import MALFORMED
+from forensics.history.build import build_history, callers_metadata, time_of
+from forensics.history.channels import is_internal
 from forensics.model import History, ThreadSummary
-from forensics.sources.rows import Narrowing, Row, Source, SourceChangedError, Tip
+from forensics.sources.rows import CheckpointRow, Narrowing, Row, Source, SourceChangedError, Tip
 
 __all__ = ["build_history", "list_threads", "load_history", "load_rows", "read_again_if_changed", "unknown_thread"]
 
@@ -55,6 +59,8 @@ def list_threads(source: Source, narrowing: Narrowing) -> list[ThreadSummary]:
 
 
 def _summarise(source: Source, tip: Tip) -> ThreadSummary:
+    if finished := _plainly_finished(tip):
+        return finished
     history = build_history(tip.thread_id, tip.rows, state=False, complete=False)
     if not history.checkpoints or history.latest.problem:  # earlier writes can still tell what is due
         try:
@@ -74,4 +80,32 @@ def _summarise(source: Source, tip: Tip) -> ThreadSummary:
         error=next((task.error for task in latest.tasks if task.failed), None),
         metadata=latest.metadata,
         problem=latest.problem,
+    )
+
+
+class _Outline(msgspec.Struct, gc=False):
+    v: int
+    ts: str
+    channel_values: dict[str, msgspec.Raw]
+
+
+_outline = msgspec.msgpack.Decoder(_Outline).decode
+_metadata = msgspec.json.Decoder(dict[str, str | int | float | bool | dict[str, Any] | None]).decode
+
+
+def _plainly_finished(tip: Tip) -> ThreadSummary | None:
+    """Most threads have no writes and nothing due. Telling that takes a fifth of the time of building a history."""
+    row = tip.rows[0] if len(tip.rows) == 1 else None
+    if not isinstance(row, CheckpointRow) or row.type != "msgpack" or len(row.metadata) > 1000:
+        return None
+    try:
+        outline, metadata = _outline(row.data), _metadata(row.metadata)
+    except MALFORMED:
+        return None
+    step = metadata.get("step")
+    if outline.v < 4 or type(step) is not int or any(map(is_internal, outline.channel_values)):
+        return None
+    updated = time_of(outline.ts, row.id)
+    return ThreadSummary(
+        tip.thread_id, tip.checkpoints, "finished", updated, step, (), None, callers_metadata(metadata), None
     )

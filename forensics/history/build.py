@@ -48,16 +48,9 @@ class _Builder:
         self.apart: dict[tuple[str, str, str | None], tuple[Any, int]] = {}
         self.unsaved: dict[tuple[str, str], StoredTask] = {}
         self.delta_keys: dict[str, set[str]] = {}
-        self.internal: dict[str, bool] = {}
         self.disk: Counter[str] = Counter()
         self.total = 0
         self.notices: list[str] = []
-
-    def is_internal(self, channel: str) -> bool:
-        known = self.internal.get(channel)
-        if known is None:
-            known = self.internal[channel] = channels.is_internal(channel)
-        return known
 
     def add_value(self, row: ValueRow) -> None:
         self.total += len(row.data)
@@ -79,7 +72,7 @@ class _Builder:
             None,
             {},
             {},
-            {k: v for k, v in metadata.items() if k not in _LIBRARY_METADATA and not k.startswith("langgraph_")},
+            callers_metadata(metadata),
             {},
         )
         book = Bookkeeping(None, metadata, {}, [])
@@ -89,7 +82,7 @@ class _Builder:
             checkpoint.problem = f"{error.value[TYPE]}: {error.value['reason']}"
         else:
             self._fill(checkpoint, book, kind, book.envelope)
-        checkpoint.created_at = _time_of(book.envelope.ts if book.envelope else "", row.id)
+        checkpoint.created_at = time_of(book.envelope.ts if book.envelope else "", row.id)
         if isinstance(counters := metadata.get("counters_since_delta_snapshot"), dict):
             self.delta_keys.setdefault(row.namespace, set()).update(counters)
         self.books[checkpoint] = book
@@ -113,7 +106,7 @@ class _Builder:
     def _fill(self, checkpoint: Checkpoint, book: Bookkeeping, kind: str, envelope: Envelope) -> None:
         values, sizes, decode = checkpoint.values, checkpoint.sizes, self.decoder.value
         for channel, raw in envelope.channel_values.items():
-            if self.state or self.is_internal(channel) or (envelope.v < 3 and channel in envelope.versions_seen):
+            if self.state or channels.is_internal(channel) or (envelope.v < 3 and channel in envelope.versions_seen):
                 data = bytes(raw)
                 values[channel] = decode(kind, data, channel)
                 sizes[channel] = len(data)
@@ -124,7 +117,7 @@ class _Builder:
                 if found := found or self.apart.get((checkpoint.namespace, channel, None)):
                     values[channel], sizes[channel] = found
         for channel, value in list(values.items()):
-            if self.is_internal(channel) or (envelope.v < 3 and value == channel):
+            if channels.is_internal(channel) or (envelope.v < 3 and value == channel):
                 book.triggers[channel] = values.pop(channel)
                 del sizes[channel]
             elif type(value) is Typed and value[TYPE] == SNAPSHOT:
@@ -173,7 +166,7 @@ class _Builder:
         if node_channels and ordered[-1].status == "finished":
             self.notices.append(_NO_EDGES)
         links.link_subgraphs(ordered, self.books, self.by_id)
-        disk = {key: n for key, n in self.disk.items() if not self.is_internal(key) and key not in node_channels}
+        disk = {key: n for key, n in self.disk.items() if not channels.is_internal(key) and key not in node_channels}
         disk[""] = self.total - sum(disk.values())
         unsaved = [(lost, build_task(task_id, stored, [])) for (lost, task_id), stored in sorted(self.unsaved.items())]
         problems = Counter(checkpoint.problem for checkpoint in ordered if checkpoint.problem)
@@ -190,7 +183,11 @@ class _Builder:
         )
 
 
-def _time_of(stamp: str, checkpoint_id: str) -> datetime | None:
+def callers_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in metadata.items() if k not in _LIBRARY_METADATA and not k.startswith("langgraph_")}
+
+
+def time_of(stamp: str, checkpoint_id: str) -> datetime | None:
     try:
         time = datetime.fromisoformat(stamp)
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)

@@ -1,5 +1,6 @@
 """LangGraph's bookkeeping channels: which they are, and which nodes they make due."""
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from forensics.history.blobs import Envelope
@@ -20,6 +21,7 @@ class Send(NamedTuple):
     payload: Any
 
 
+@lru_cache(maxsize=4096)
 def is_internal(channel: str) -> bool:
     return channel.startswith((*_TRIGGER_PREFIXES, "__pregel_")) or channel in _MARKERS
 

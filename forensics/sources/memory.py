@@ -20,7 +20,7 @@ class MemorySource:
         self._threads = threads
 
     def revision(self) -> str:
-        return " ".join(self.stamps(self.thread_ids()).values())
+        return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(self._threads))
 
     def thread_ids(self) -> list[str]:
         return list(self._threads)
@@ -29,10 +29,8 @@ class MemorySource:
         for thread, rows in self._threads.items():
             yield Tip(thread, sum(isinstance(row, CheckpointRow) for row in rows), rows)
 
-    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        return {
-            thread: xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(rows)) for thread, rows in self.read(thread_ids)
-        }
+    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
+        return None
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
         return ((thread, self._threads.get(thread, [])) for thread in thread_ids)

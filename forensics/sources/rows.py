@@ -80,8 +80,8 @@ class Source(Protocol):
 
     def tips(self, narrowing: Narrowing) -> Iterator[Tip]: ...
 
-    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        """For each thread, a mark that changes when any of its rows is added, changed or deleted."""
+    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
+        """For each thread, a mark that changes when any of its rows does. None if only their content can tell."""
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
         """Stream each thread's rows from one snapshot: values first, then checkpoints by id, then writes."""

@@ -4,9 +4,6 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-import xxhash
-
 from forensics.errors import SourceError
 from forensics.sources.rows import CheckpointRow, Narrowing, Row, Tip, WriteRow
 from forensics.sources.sqlite_file import SqliteFile
@@ -96,18 +93,8 @@ class SqliteSource:
                     rows = []  # a damaged page; the caller reports it for this thread alone
                 yield Tip(str(thread), count, rows)
 
-    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str]:
-        # SQLite keeps no row versions, so only the content can show a row that was rewritten in place.
-        stamps = {}
-        for thread, rows in self.read(thread_ids):
-            digest = xxhash.xxh3_128()
-            try:
-                for row in rows:
-                    digest.update(msgspec.msgpack.encode(row))
-            except SourceError:
-                continue  # a damaged page; reading the thread will report it
-            stamps[thread] = digest.hexdigest()
-        return stamps
+    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
+        return None  # SQLite keeps no row versions
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
         with self._file.connect() as connection:

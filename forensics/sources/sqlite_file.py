@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from operator import methodcaller
 from pathlib import Path
 
 from forensics.errors import SourceError
@@ -116,7 +117,7 @@ class SqliteFile:
 def _open(path: Path, flags: str) -> sqlite3.Connection:
     connection = sqlite3.connect(f"{path.as_uri()}?{flags}", uri=True, timeout=10, isolation_level=None)
     try:
-        connection.text_factory = lambda data: data.decode(errors="replace")
+        connection.text_factory = methodcaller("decode", "utf-8", "replace")
         connection.execute("PRAGMA trusted_schema = OFF")
         connection.execute("SELECT count(*) FROM sqlite_master").fetchall()  # opening is lazy; fail here
     except sqlite3.Error:

@@ -1,0 +1,101 @@
+"""What one worker does with one batch of threads."""
+
+import gc
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import msgspec
+import xxhash
+
+from forensics.errors import SourceError
+from forensics.history import build_history, read_again_if_changed
+from forensics.model import History
+from forensics.sources.rows import Row, Source
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Job(Protocol[T_co]):
+    """What to work out for each thread. It must pickle, and its repr must change with anything that affects results."""
+
+    @property
+    def name(self) -> str | None:
+        """The index to keep results in, or None to keep none. Results must hold no secrets."""
+
+    @property
+    def result_type(self) -> type[T_co]: ...
+
+    def __call__(self, history: History) -> T_co: ...
+
+
+class Done(NamedTuple):
+    stamp: str
+    data: bytes | None  # None when the stamp was the known one
+    problem: str | None = None
+
+
+def work(source: Source, job: Job[Any], known: dict[str, str | None], caller: int) -> dict[str, Done]:
+    """`known` has each thread's stamp from the index, or None. `caller` is the id of the process that asked."""
+    if os.getpid() != caller:
+        gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
+    return read_again_if_changed(lambda: _work_on(source, job, known))
+
+
+class _Digest:
+    """Stamps a thread by its content, while its rows pass through."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        self._rows = rows
+        self._hash = xxhash.xxh3_128()
+
+    def __iter__(self) -> Iterator[Row]:
+        update, encode = self._hash.update, msgspec.msgpack.encode
+        for row in self._rows:
+            update(encode(row))
+            yield row
+
+    def stamp(self) -> str:
+        for _ in self:
+            pass
+        return self._hash.hexdigest()
+
+
+def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[str, Done]:
+    stamps = source.stamps(list(known)) if job.name else {}
+    current = stamps or {}
+    if stamps is None:
+        for thread, rows in source.read([thread for thread, stamp in known.items() if stamp]):
+            with suppress(SourceError):  # damage is reported below
+                current[thread] = _Digest(rows).stamp()
+    done = {thread: Done(stamp, None) for thread, stamp in current.items() if stamp == known[thread]}
+    for thread, rows in source.read([thread for thread in known if thread not in done]):
+        digest = _Digest(rows)
+        try:
+            history = build_history(thread, digest if stamps is None else rows, complete=source.keeps_history)
+            if history.checkpoints:  # else it was deleted since we listed it
+                done[thread] = Done(digest.stamp() if stamps is None else stamps.get(thread, ""), _encode(job(history)))
+        except SourceError as error:
+            done[thread] = Done("", None, str(error))
+        except Exception as error:
+            if os.environ.get("FORENSICS_DEBUG"):
+                raise
+            # One thread of a shape that we did not foresee must not hide the others. Its text may quote state.
+            done[thread] = Done("", None, f"Analysing it raised {type(error).__name__}, which is a fault of ours.")
+    return done
+
+
+def _encode(result: Any) -> bytes:
+    try:
+        return msgspec.msgpack.encode(result)
+    except UnicodeEncodeError:  # a lone surrogate in a key or an error
+        return msgspec.msgpack.encode(_without_surrogates(msgspec.to_builtins(result)))
+
+
+def _without_surrogates(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_without_surrogates(key): _without_surrogates(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_surrogates(item) for item in value]
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
