@@ -3,6 +3,7 @@
 import argparse
 import sys
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NoReturn
 
 import streamlit as st
@@ -37,14 +38,19 @@ class _Parser(argparse.ArgumentParser):
 
 
 def startup() -> Startup:
+    return _parse(tuple(sys.argv[1:]), st.get_option("server.address"))
+
+
+@lru_cache(maxsize=1)
+def _parse(arguments: tuple[str, ...], address: str | None) -> Startup:
     parser = _Parser(prog="streamlit run app.py --", add_help=False, allow_abbrev=False)
     parser.add_argument("sources", nargs="*", metavar="SOURCE")
     for flag in ("--shared", "--allow-replay", "--allow-reveal"):
         parser.add_argument(flag, action="store_true")
     for option in ("--graph", "--baseline", "--baseline-ref", "--python", "--contract", "--settings"):
         parser.add_argument(option)
-    given = vars(parser.parse_intermixed_args(sys.argv[1:]))
-    shared = given.pop("shared") or not is_loopback(st.get_option("server.address"))
+    given = vars(parser.parse_intermixed_args(arguments))
+    shared = given.pop("shared") or not is_loopback(address)
     return Startup(
         sources=tuple(given.pop("sources")),
         shared=shared,

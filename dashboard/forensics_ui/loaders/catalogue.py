@@ -92,7 +92,7 @@ def catalogue() -> Catalogue:
     return _catalogue(startup())
 
 
-@st.cache_resource(max_entries=1, show_spinner=False)
+@st.cache_resource(max_entries=1, show_spinner=False, hash_funcs={Startup: hash})
 def _catalogue(start: Startup) -> Catalogue:
     listed = Catalogue(start)
     for location in start.sources:

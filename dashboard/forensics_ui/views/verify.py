@@ -6,7 +6,7 @@ import streamlit as st
 
 from forensics.checks.finding import Finding
 from forensics.checks.wording import count
-from forensics.errors import ConfigError, NotFoundError
+from forensics.errors import ConfigError, GraphError, NotFoundError, SourceError
 from forensics.replay.plan import Plan
 from forensics.values import shorten
 from forensics_ui import links
@@ -16,7 +16,7 @@ from forensics_ui.loaders.replays import Replay, Request
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import el, empty_state, heading, link, notice, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
-from forensics_ui.widgets.errors import errors_shown
+from forensics_ui.widgets.errors import errors_shown, problem
 from forensics_ui.widgets.progress import watch
 from forensics_ui.widgets.replay_form import replay_form
 from forensics_ui.widgets.share import share_menu
@@ -125,9 +125,13 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
 def fault_of(source: Snapshot, thread_id: str) -> tuple[bool, Finding | None]:
     """Whether the checks are in, and the finding to judge."""
     job, wanted = scans.checks(source, None if links.param("scope") == "all" else thread_id), links.param("finding")
-    result = job.result(1)
-    watch(job, "Checking", waiting=result is None)
+    try:
+        result = scans.latest(source, ("checks", thread_id, links.param("scope")), job, wait=1)
+    except (GraphError, SourceError) as error:  # a replay can still judge a key or an expectation
+        show("unchecked", el(".small", problem(error)))
+        return True, None
     if result is None:
+        watch(job, "Checking", waiting=True)
         return False, None
     found = [finding for finding, _ in scans.findings_in(result, thread_id)]
     if wanted and all(finding.id != wanted for finding in found):

@@ -41,8 +41,11 @@ def draw() -> None:
         if start.shared:
             off = [what for what, on in (("Replay", start.may_replay), ("Reveal", start.may_reveal)) if not on]
             st.caption(" ".join(["Shared server.", *(f"{what} is off." for what in off)]))
-    revealed = notice("Secrets are revealed on this screen, and in downloaded state.", "red") if source.reveal else None
-    show("source-notices", revealed, notices(source.investigation.notices))
+        if source.investigation.notices:
+            show("source-notices", el(".stack.small", notices(source.investigation.notices, "gray")))
+    with st.container():  # always there, so that the page below keeps its place
+        if source.reveal:
+            show("revealed", notice("Secrets are revealed on this screen, and in downloaded state.", "red"))
 
 
 def _open_thread() -> None:

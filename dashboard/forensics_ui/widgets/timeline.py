@@ -1,5 +1,7 @@
 """A thread's checkpoints in order, with its turns, forks and subgraphs."""
 
+from urllib.parse import quote
+
 from forensics.checks.wording import count
 from forensics.model import START, Checkpoint, History
 from forensics.presence import dropped_on_entry
@@ -24,6 +26,7 @@ def timeline(history: History, selected: Checkpoint, first_bad: str | None) -> E
     page = everything.index(selected) // _PAGE
     first, end = max(page * _PAGE - _PAGE // 2, 0), (page + 1) * _PAGE + _PAGE // 2
     rows: list[Child] = []
+    stem = links.here(checkpoint=None, against=None, upto=None)  # reading the address for each row is slow
     if first:
         rows.append(el("a.more", f"↑ {count(first, 'earlier checkpoint')}", href=step_link(everything[first - 1])))
     before: Checkpoint | None = None
@@ -33,7 +36,8 @@ def timeline(history: History, selected: Checkpoint, first_bad: str | None) -> E
             if before is None or forks or checkpoint.turn != before.turn:
                 rows.append(_turn(checkpoint, forks, checkpoint in current))
             before = checkpoint
-        rows.append(_row(checkpoint, checkpoint is selected, checkpoint in current, checkpoint.id == first_bad))
+        href = f"{stem}&checkpoint={quote(checkpoint.id, errors='replace')}"
+        rows.append(_row(checkpoint, href, checkpoint is selected, checkpoint in current, checkpoint.id == first_bad))
     if later := everything[end:]:
         rows.append(el("a.more", f"↓ {count(len(later), 'later checkpoint')}", href=step_link(later[0])))
     return el("nav.scroll", rows, aria_label="Timeline")
@@ -53,7 +57,7 @@ def _said(checkpoint: Checkpoint) -> str:
     return shorten(message_text(message), 200) if message else ""
 
 
-def _row(checkpoint: Checkpoint, is_selected: bool, is_current: bool, is_first_bad: bool) -> Element:
+def _row(checkpoint: Checkpoint, href: str, is_selected: bool, is_current: bool, is_first_bad: bool) -> Element:
     marks = [pill("first bad step", "red")] if is_first_bad else []
     if checkpoint.problem:
         marks.append(pill("unreadable", "violet"))
@@ -72,7 +76,7 @@ def _row(checkpoint: Checkpoint, is_selected: bool, is_current: bool, is_first_b
         el("span.number", "?" if checkpoint.step is None else str(checkpoint.step)),
         el(".clip", inside, step_title(checkpoint), el("span.muted.small", "  ", shorten(wrote, 120))),
         el(".row", marks) if marks else None,
-        href=step_link(checkpoint),
+        href=href,
         title=f"{step_title(checkpoint)}, {show_time(checkpoint.created_at)} UTC",
         aria_current="step" if is_selected else None,
     )

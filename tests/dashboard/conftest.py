@@ -1,0 +1,187 @@
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+import pytest
+import streamlit as st
+from forensics_ui import links
+from streamlit import config
+from streamlit.testing.v1 import AppTest
+
+from forensics.bundled import DASHBOARD
+from tests.dashboard.stored import record_draft, record_hostile
+
+PATIENCE = 120  # seconds; the machine may be busy, and every wait ends as soon as its condition holds
+
+
+@pytest.fixture(scope="session")
+def hostile_database(tmp_path_factory):
+    return record_hostile(tmp_path_factory.mktemp("hostile") / "hostile.db")
+
+
+@pytest.fixture(scope="session")
+def draft_database(tmp_path_factory):
+    return record_draft(tmp_path_factory.mktemp("draft") / "draft.db")
+
+
+class Dashboard:
+    """The app under AppTest, with the element trees that it sends read back as text and links."""
+
+    def __init__(self):
+        self.app = AppTest.from_file(str(DASHBOARD), default_timeout=PATIENCE)
+
+    def go(self, link):
+        page, params = links.split(link)
+        self.app.switch_page(f"forensics_ui/views/{page}.py")
+        self.app.query_params = params
+        return self.settle()
+
+    def settle(self):
+        """Rerun until no background job shows a progress bar."""
+        deadline = time.monotonic() + PATIENCE
+        while self.app.run().get("progress"):
+            assert time.monotonic() < deadline, "a job never finished"
+            time.sleep(0.2)
+        assert not self.app.exception
+        assert "A fault of ours" not in self.text()
+        return self
+
+    def widget(self, kind, label):
+        found = [one for one in self.app.get(kind) if one.label.startswith(label)]
+        assert found, f"no {kind} {label!r} on a page that says: {self.text()}"
+        return found[0]
+
+    def trees(self, key=""):
+        protos = (one.proto for one in self.app.get("bidi_component"))
+        return [node for proto in protos if proto.id.endswith(key) for node in json.loads(proto.json)["tree"]]
+
+    def text(self, key=""):
+        return " ".join(" ".join(map(_text, self.trees(key))).split())
+
+    def link(self, words, key=""):
+        anchors = (node for tree in self.trees(key) for node in _elements(tree) if node["tag"] == "a")
+        return next(node["attributes"]["href"] for node in anchors if words in _text(node))
+
+
+def _text(node):
+    if isinstance(node, str):
+        return node
+    inner = "".join(map(_text, node["children"]))
+    return inner if node["tag"] in ("code", "a") and not node["class"] else f" {inner} "
+
+
+def _elements(node):
+    if not isinstance(node, str):
+        yield node
+        for child in node["children"]:
+            yield from _elements(child)
+
+
+@pytest.fixture
+def start(monkeypatch):
+    """Starts the app with these script arguments. `address` is only configuration: AppTest binds nothing."""
+
+    def start(*arguments, address="127.0.0.1"):
+        monkeypatch.setattr(sys, "argv", [str(DASHBOARD), *map(str, arguments)])
+        config.set_option("server.address", address)
+        st.cache_resource.clear()
+        return Dashboard().settle()
+
+    before = config.get_option("server.address")
+    yield start
+    config.set_option("server.address", before)
+
+
+@contextmanager
+def _served(command, port_flag, arguments, folder):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    with (folder / "server.log").open("w+") as log:
+        full = [sys.executable, "-m", *command, f"{port_flag}={port}", *map(str, arguments)]
+        server = subprocess.Popen(full, cwd=folder, stdout=log, stderr=log)
+        try:
+            deadline = time.monotonic() + PATIENCE
+            while not _listens(port):
+                assert server.poll() is None and time.monotonic() < deadline, (folder / "server.log").read_text()
+                time.sleep(0.1)
+            yield f"http://127.0.0.1:{port}/"
+        finally:
+            server.kill()
+            server.wait()
+
+
+def _listens(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.fixture(scope="session")
+def plain_server(chromium, tmp_path_factory, hostile_database, draft_database):
+    """`streamlit run` from another folder. The samples are open too, as `source=samples`."""
+    command = ["streamlit", "run", str(DASHBOARD), "--server.headless=true"]
+    arguments = ["--", hostile_database, draft_database]
+    with _served(command, "--server.port", arguments, tmp_path_factory.mktemp("server")) as url:
+        yield url
+
+
+@pytest.fixture
+def serve(chromium, tmp_path):
+    """Starts `forensics ui`, or with `plain` bare `streamlit run`, and returns its address."""
+    with ExitStack() as stack:
+
+        def serve(*arguments, plain=False):
+            if plain:
+                command, flag = ["streamlit", "run", str(DASHBOARD), "--server.headless=true"], "--server.port"
+            else:
+                command, flag = ["forensics", "ui", "--no-browser"], "--port"
+            return stack.enter_context(_served(command, flag, arguments, tmp_path))
+
+        yield serve
+
+
+@pytest.fixture(scope="module")
+def chromium_browser(chromium):
+    # For one module at a time, since Playwright's event loop would get in the way of tests that run their own.
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    found = shutil.which("chromium") or shutil.which("chromium-browser")
+    return found or pytest.skip("Chromium is not installed (no chromium on PATH)")
+
+
+@pytest.fixture
+def page(chromium_browser):
+    """A browser tab that keeps what it asked for and was sent. A request that leaves loopback fails the test."""
+    context = chromium_browser.new_context(viewport={"width": 1366, "height": 800})
+    context.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
+    context.set_default_timeout(PATIENCE * 1000)
+    page = context.new_page()
+    page.requested, page.received, errors = [], [], []
+
+    def opened(websocket):
+        page.requested.append(websocket.url)
+        websocket.on("framereceived", lambda frame: page.received.append(frame))
+
+    context.on("request", lambda request: page.requested.append(request.url))
+    page.on("websocket", opened)
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    context.close()
+    fetched = [url for url in page.requested if not url.startswith(("blob:", "data:"))]
+    assert [url for url in fetched if urlsplit(url).hostname != "127.0.0.1"] == []
+    assert errors == []

@@ -1,0 +1,59 @@
+"""Databases for the dashboard's tests, written by real graphs through the real saver."""
+
+import operator
+import sqlite3
+from contextlib import closing, suppress
+from typing import Annotated, TypedDict
+
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph, add_messages
+
+# Each would fetch /planted.png from the dashboard's own server, or make a link, if it were rendered.
+MARKUP = '**bold** ![x](/planted.png) <img src=/planted.png> <a href="/planted.png">x</a> [x](/planted.png)'
+HOSTILE_KEY = '=k` ![x](/planted.png) <a href="/planted.png">x</a>'
+HOSTILE_NODE = 'n" ![x](/planted.png) <img src=/planted.png> \\'
+HOSTILE_THREAD = "=1+1 & ![x](/planted.png) <img src=/planted.png>#?"
+SAMPLE_SECRET = "not-a-real-token-4f9c2e71b8d05a36"
+
+
+def record(path, schema, nodes, thread, *inputs):
+    """Run the nodes in a row, once for each input. A KeyError is left in the database."""
+    builder = StateGraph(schema).add_sequence(list(nodes.items())).add_edge(START, next(iter(nodes)))
+    with closing(sqlite3.connect(path, check_same_thread=False)) as connection:
+        graph = builder.compile(checkpointer=SqliteSaver(connection))
+        for given in inputs:
+            with suppress(KeyError):
+                graph.invoke(given, {"configurable": {"thread_id": thread, "note": MARKUP}}, durability="sync")
+    return path
+
+
+def record_hostile(path):
+    schema = TypedDict("Hostile", {"messages": Annotated[list, add_messages], HOSTILE_KEY: str})
+
+    def write(state):
+        call = {"name": MARKUP, "args": {MARKUP: MARKUP}, "id": "c1"}
+        image = {"type": "image_url", "image_url": {"url": "/planted.png"}}
+        replies = [AIMessage(MARKUP, tool_calls=[call]), ToolMessage(MARKUP, tool_call_id="c1"), HumanMessage([image])]
+        return {"messages": replies, HOSTILE_KEY: MARKUP}
+
+    nodes = {HOSTILE_NODE: write, "read": lambda state: state[MARKUP]}
+    return record(path, schema, nodes, HOSTILE_THREAD, {"messages": [("user", MARKUP)], MARKUP: MARKUP})
+
+
+class Draft(TypedDict, total=False):
+    text: str
+    nothing: None
+    blank: list
+    later: str
+    rows: Annotated[list, operator.add]
+
+
+def record_draft(path, thread="draft", words=400_000):
+    """A text of megabytes with one word edited, beside a None, an empty list and a key that comes late."""
+    half = "lorem " * (words // 2)
+    nodes = {
+        "write": lambda _: {"text": f"{half}Tuesday {half}", "rows": [{"n": n} for n in range(words // 20)]},
+        "edit": lambda state: {"text": state["text"].replace("Tuesday", "Friday"), "later": "now"},
+    }
+    return record(path, Draft, nodes, thread, {"nothing": None, "blank": []})

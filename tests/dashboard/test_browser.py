@@ -1,0 +1,191 @@
+"""The dashboard in Chromium."""
+
+import csv
+import json
+import re
+from urllib.parse import urlencode
+
+from playwright.sync_api import expect
+
+from forensics import Investigation
+from forensics.bundled import SAMPLE_DATABASE
+from tests.dashboard.stored import HOSTILE_KEY, HOSTILE_THREAD, MARKUP, SAMPLE_SECRET, record_draft
+
+
+def type_into(page, label, text):
+    box = page.get_by_role("textbox", name=label)
+    box.fill(text)
+    box.press("Enter")
+
+
+def open_tab(page, name):
+    page.get_by_role("tab", name=name).click()
+
+
+def open_page(page, name):
+    page.get_by_test_id("stPageLink-NavLink").filter(has_text=name).first.click()
+
+
+def downloaded(page, button):
+    with page.expect_download() as download:
+        page.get_by_role("button", name=button).click()
+    return download.value
+
+
+def was_sent(page, text):
+    return any(text.encode() in frame for frame in page.received)
+
+
+def test_from_a_thread_id_to_a_verdict(serve, page, tmp_path):
+    before = SAMPLE_DATABASE.read_bytes()
+    page.goto(serve(plain=True))
+    expect(page.get_by_text("These are the samples")).to_be_visible()
+
+    type_into(page, "Thread id", "ticket-1042")
+    expect(page.locator(".banner .lead")).to_contain_text("The caller sent customer_tier, and the graph dropped it")
+    expect(page.locator("a.step[aria-current]")).to_contain_text("first bad step")
+    expect(page.locator(".change").first).to_contain_text("customer_tierdropped on entry")
+    open_tab(page, "Growth")
+    expect(page.locator(".legendtext", has_text="billed input")).to_be_visible()
+
+    page.get_by_role("link", name="Verify fix →").click()
+    expect(page.get_by_text("Start at step -1")).to_be_visible()
+    page.get_by_role("button", name="Run").click()
+    expect(page.locator(".verdict")).to_have_text("confirmed")
+    expect(page.get_by_label("Baseline changes")).to_contain_text("customer_tierdropped on entry")
+    expect(page.get_by_label("Candidate changes")).to_contain_text("customer_tieradded")
+
+    page.get_by_role("button", name="Share").click()
+    expect(page.get_by_text("holds conversation text")).to_be_visible()
+    packet = downloaded(page, "Packet")
+    packet.save_as(tmp_path / packet.suggested_filename)
+    assert Investigation(tmp_path / packet.suggested_filename).check().findings[0].key == "customer_tier"
+    assert packet.suggested_filename in downloaded(page, "Regression test").path().read_text()
+    page.keyboard.press("Escape")
+
+    type_into(page, "Candidate", "broken.py:graph")
+    expect(page.get_by_text("The baseline and the candidate are the same code")).to_be_visible()
+    page.get_by_role("button", name="Run").click()
+    expect(page.locator(".verdict")).to_have_text("still-failing")
+    assert ".py" not in page.url
+    assert SAMPLE_DATABASE.read_bytes() == before
+
+
+def test_rows_cards_and_chart_points_open_what_they_stand_for(plain_server, page):
+    page.goto(f"{plain_server}?source=samples")
+    page.locator(".card", has_text="help_notes").get_by_text("Fix: Cap").click()
+    expect(page.locator("h1")).to_have_text("ticket-1030")
+
+    point = page.locator(".scatterlayer .trace").last.locator(".point").last
+    # Plotly takes a click only once it has drawn the hover label for the point.
+    point.hover(force=True)
+    expect(page.locator(".hovertext")).to_contain_text("billed input")
+    step = re.search(r"at step (\d+)", page.locator(".hovertext").text_content())[1]
+    point.click(force=True)
+    expect(page.get_by_role("heading", name=f"Step {step}:")).to_be_visible()
+    expect(page.get_by_role("tab", name="Changes")).to_have_attribute("aria-selected", "true")
+
+    open_page(page, "Threads")
+    page.get_by_role("row", name="ticket-1053").get_by_text("waiting", exact=True).click()
+    expect(page.get_by_text("asked, and is waiting")).to_be_visible()
+    page.go_back()
+    expect(page.locator("h1")).to_have_text("33 threads")
+
+    open_page(page, "Fields")
+    page.get_by_role("row", name="attachment").first.click()
+    page.get_by_role("link", name="ticket-1036").first.click()
+    expect(page.locator(".banner .lead")).to_contain_text("read_attachment put 51 KB")
+
+
+def test_a_link_restores_thread_checkpoint_and_tab_or_says_not_found(plain_server, page):
+    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1035")
+    page.locator("a.step", has_text="check_cover").click()
+    expect(page.get_by_role("heading", name="step 1: check_cover")).to_be_visible()
+    page.keyboard.press("j")
+    expect(page.get_by_role("heading", name="step 2: choose_remedy")).to_be_visible()
+    open_tab(page, "State")
+    expect(page).to_have_url(re.compile("tab=State"))
+
+    page.reload()
+    expect(page.get_by_role("heading", name="step 2: choose_remedy")).to_be_visible()
+    expect(page.get_by_role("tab", name="State")).to_have_attribute("aria-selected", "true")
+
+    page.goto(page.url.replace("ticket-1035", "ticket-1042"))
+    expect(page.get_by_role("alert")).to_contain_text("Not foundThread ticket-1042 has no checkpoint")
+    expect(page.locator("nav.scroll")).to_have_count(0)
+
+
+def test_stored_text_is_only_ever_text(plain_server, page):
+    def shows_literally(locator, text):
+        expect(locator.first).to_contain_text(text)
+        expect(page.locator("img[src*=planted], a[href^='/planted'], strong:text-is('bold')")).to_have_count(0)
+        assert page.evaluate("document.querySelectorAll('a[*|href^=\"/planted\"]').length") == 0  # in SVG
+
+    page.goto(plain_server)
+    shows_literally(page.locator(".card .lead"), MARKUP)
+    open_page(page, "Threads")
+    shows_literally(page.locator("tbody tr"), HOSTILE_THREAD)
+    rows = list(csv.reader(downloaded(page, "CSV").path().read_text().splitlines()))
+    assert rows[1][0] == f"'{HOSTILE_THREAD}"
+
+    page.get_by_role("link", name=HOSTILE_THREAD).click()
+    shows_literally(page.locator("h1"), HOSTILE_THREAD)
+    shows_literally(page.locator(".change", has_text="=k"), HOSTILE_KEY)
+    for tab, selector, text in [
+        ("State", ".change:has-text('Open')", HOSTILE_KEY),
+        ("Messages", ".call", MARKUP),
+        ("Keys", "tbody", HOSTILE_KEY),
+        ("Path", "g.node:has-text('![x]')", "![x](/planted.png)"),
+        ("Growth", ".legendtext:has-text('=k')", "![x](/planted.png) <a"),
+    ]:
+        open_tab(page, tab)
+        shows_literally(page.locator(selector), text)
+
+    open_page(page, "Verify fix")
+    shows_literally(page.locator("header", has_text="fixed?"), MARKUP)
+    open_page(page, "Fields")
+    shows_literally(page.locator("tbody", has_text="bookkeeping"), HOSTILE_KEY)
+    page.goto(f"{plain_server}thread?{urlencode({'thread': MARKUP})}")
+    shows_literally(page.get_by_role("alert"), MARKUP)
+    assert [url for url in page.requested if url.endswith("/planted.png")] == []
+
+
+def test_a_masked_value_never_reaches_the_browser(plain_server, page):
+    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1040")
+    expect(page.locator(".change", has_text="carrier_request")).to_contain_text("Bearer [")
+    for tab, selector in [("Keys", ".strip"), ("Messages", ".bubble"), ("State", "text=Metadata and ids")]:
+        open_tab(page, tab)
+        expect(page.locator(selector).first).to_be_visible()
+    state = json.loads(downloaded(page, "Whole state").path().read_text())
+    assert state["carrier_request"]["headers"]["Authorization"].startswith("Bearer [")
+    assert not was_sent(page, SAMPLE_SECRET)
+
+    page.get_by_text("Reveal secrets").click()
+    expect(page.get_by_text(SAMPLE_SECRET)).to_be_visible()
+    assert was_sent(page, SAMPLE_SECRET)  # so the search above would have seen it
+
+
+def test_a_large_value_is_cut_on_the_page_and_whole_in_the_download(plain_server, page):
+    page.goto(f"{plain_server}thread?source=draft.db&thread=draft&tab=State&key=text")
+    expect(page.get_by_text("of 2,400,008 characters")).to_be_visible()
+    assert len(json.loads(downloaded(page, "This value").path().read_text())) == 2_400_008
+    assert max(map(len, page.received)) < 200_000
+
+
+def test_a_shared_server_follows_its_one_live_source(serve, page, tmp_path):
+    live = record_draft(tmp_path / "live.db", "first", words=40)
+    page.goto(f"{serve(live, '--shared')}threads")
+    expect(page.locator("h1")).to_have_text("1 thread")
+    expect(page.get_by_text("Replay is off. Reveal is off.")).to_be_visible()
+    expect(page.get_by_role("textbox", name="Open another source")).to_have_count(0)
+
+    record_draft(live, "second", words=40)
+    expect(page.get_by_text("has been written to since")).to_be_visible()
+    expect(page.locator("h1")).to_have_text("1 thread")
+    page.get_by_text("Follow", exact=True).click()
+    expect(page.locator("h1")).to_have_text("2 threads")
+
+    page.get_by_role("link", name="second").click()
+    page.get_by_role("link", name="Verify fix →").click()
+    expect(page.get_by_role("alert")).to_contain_text("Replay is off on this shared server")
+    assert not was_sent(page, str(tmp_path))

@@ -1,0 +1,217 @@
+"""What each page says, under AppTest."""
+
+import json
+import shutil
+
+import pytest
+
+from forensics import Investigation
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
+from tests.dashboard.stored import record_draft
+
+DROPPED = "The caller sent customer_tier, and the graph dropped it on entry"
+
+
+def checkpoints(thread, source=SAMPLE_DATABASE):
+    return Investigation(source).history(thread).checkpoints
+
+
+def test_with_no_source_it_opens_the_samples_and_says_so(start):
+    text = start().text()
+    assert "These are the samples" in text
+    assert "9 of 33 threads need attention" in text
+    assert "Why it hurts" in text
+
+
+def test_a_finding_opens_its_first_bad_step(start):
+    dashboard = start()
+    dashboard.go(dashboard.link(DROPPED))
+    assert DROPPED in dashboard.text("summary")
+    assert "Step 0" in dashboard.text("step")
+    assert "customer_tier dropped on entry" in dashboard.text("changes")
+
+
+def test_typed_required_keys_become_findings(start):
+    dashboard = start()
+    assert "region" not in dashboard.text()
+    dashboard.widget("text_input", "Required keys").set_value("region")
+    dashboard.widget("button", "Check again").click()
+    assert "region" in dashboard.settle().text("findings")
+
+
+def test_a_graph_sharpens_the_cause_and_answers_for_paused_threads(start):
+    dashboard = start(SAMPLE_DATABASE, f"--graph={SAMPLES / 'broken.py'}:graph")
+    assert "missing-key / mutation" in dashboard.text()
+    text = dashboard.go("./?tab=Graph+inventory").text()
+    assert "Will paused threads survive broken.py? Yes." in text
+    assert "assigns in place verified_email" in text
+
+
+def test_a_graph_that_does_not_load_is_reported_and_can_be_changed(start):
+    dashboard = start(SAMPLE_DATABASE, "--graph=nowhere.py:graph")
+    assert "There is no file" in dashboard.text()
+    dashboard.widget("text_input", "Graph").set_value("")
+    dashboard.widget("button", "Check again").click()
+    assert DROPPED in dashboard.settle().text()
+
+
+@pytest.mark.parametrize(
+    ("query", "listed", "left_out"),
+    [
+        ("status=waiting", "ticket-1053", "ticket-1042"),
+        ("q=104", "ticket-1042", "ticket-1053"),
+        ("in=State+key&q=attachment", "ticket-1036", "ticket-1042"),
+        ("in=Message+text&q=my+jacket", "ticket-1042", "ticket-1030"),
+        ("since=2026-03-12", "ticket-1053", "ticket-1042"),
+        ("until=2026-03-12", "ticket-1042", "ticket-1053"),
+    ],
+)
+def test_threads_are_filtered_by_the_link(start, query, listed, left_out):
+    text = start().go(f"threads?{query}").text("threads")
+    assert listed in text
+    assert left_out not in text
+
+
+def test_a_finding_lists_only_its_threads(start):
+    dashboard = start()
+    text = dashboard.go(dashboard.link("3 threads")).text("threads")
+    assert [word for word in text.split() if word.startswith("ticket-")] == [f"ticket-10{n}" for n in (50, 45, 42)]
+
+
+@pytest.mark.parametrize(
+    ("link", "says"),
+    [
+        ("thread?thread=ticket-1O42", "Did you mean ticket-1042"),
+        ("thread?thread=ticket-1042&checkpoint=nothing", "has no checkpoint 'nothing'"),
+        ("thread?thread=ticket-1042&against=nothing", "has no checkpoint 'nothing'"),
+        ("thread?thread=ticket-1042&tab=Nothing", "There is no tab 'Nothing'"),
+        ("thread?thread=ticket-1042&tab=State&key=nothing", "There is no key 'nothing'"),
+        ("thread?thread=ticket-1042&source=other.db", "'other.db', which is not open here"),
+        ("threads?finding=0000", "There is no finding '0000'"),
+        ("fields?field=nothing", "holds a field 'nothing'"),
+        ("verify?thread=ticket-1042&finding=0000", "has no finding '0000'"),
+    ],
+)
+def test_a_link_to_nothing_says_not_found(start, link, says):
+    dashboard = start().go(link)
+    assert "Not found" in dashboard.text()
+    assert says in dashboard.text()
+    assert dashboard.text("-changes") == ""
+
+
+def test_the_timeline_shows_turns_forks_and_subgraphs(start):
+    text = start().go("thread?thread=ticket-1035").text("timeline")
+    assert "Turn 3" in text
+    assert "abandoned fork from step 5" in text
+    assert "tools › check_cover" in text
+
+
+def test_next_and_previous_move_the_address(start):
+    dashboard, ids = start().go("thread?thread=ticket-1042"), [c.id for c in checkpoints("ticket-1042")]
+    dashboard.widget("button", "Next").click()
+    assert "Step 1: model" in dashboard.settle().text("step")
+    assert ids[2] in dashboard.app.query_params["checkpoint"]
+    dashboard.widget("button", "Previous").click()
+    assert "Step 0" in dashboard.settle().text("step")
+
+
+def test_any_two_checkpoints_can_be_compared(start):
+    steps = checkpoints("ticket-1042")
+    text = start().go(f"thread?thread=ticket-1042&checkpoint={steps[-1].id}&against={steps[1].id}").text("changes")
+    assert "Compared with step 0" in text
+    assert "order added by tools" in text
+    assert "KeyError('customer_tier')" in text
+
+
+def test_an_edit_inside_a_long_text_shows_as_that_edit(start, draft_database):
+    edited = checkpoints("draft", draft_database)[-1]
+    text = start(draft_database).go(f"thread?thread=draft&checkpoint={edited.id}").text("changes")
+    assert "lorem Tuesday Friday lorem" in text
+    assert "text changed by edit" in text
+
+
+def test_state_tells_absent_none_and_empty_apart_and_cuts_what_is_large(start, draft_database):
+    written = checkpoints("draft", draft_database)[-2]
+    dashboard = start(draft_database).go(f"thread?thread=draft&tab=State&checkpoint={written.id}")
+    text = dashboard.text("state")
+    assert "later absent" in text
+    assert "Open None" in text
+    assert "empty list" in text
+    assert "of 2,400,008 characters" in text
+    assert "19,994 more items" in text
+    assert len(json.dumps(dashboard.trees())) < 100_000
+
+
+def test_tool_calls_are_paired_with_their_results(start):
+    last = checkpoints("ticket-1042")[-1]
+    text = start().go(f"thread?thread=ticket-1042&tab=Messages&checkpoint={last.id}").text("messages")
+    assert 'lookup_order(order_id="A-7312") Order A-7312' in text
+    assert 'upgrade_shipping(order_id="A-7312") no result' in text
+
+
+def test_growth_overlays_billed_input_on_tokens_only(start):
+    def series(query):
+        dashboard.go(f"thread?thread=ticket-1030&tab=Growth&{query}")
+        return {one["name"]: one["y"] for one in json.loads(dashboard.app.get("plotly_chart")[0].proto.spec)["data"]}
+
+    dashboard = start()
+    tokens, other, stored = series(""), series("tokenizer=cl100k_base"), series("unit=bytes")
+    assert "billed input" in tokens
+    assert "billed input" not in stored
+    assert stored["help_notes"][-1] > tokens["help_notes"][-1] != other["help_notes"][-1]
+
+
+def test_keys_stand_beside_a_healthy_thread(start):
+    text = start().go("thread?thread=ticket-1042&tab=Keys").text("keys")
+    assert "Healthy: ticket-" in text
+    assert 'History of customer_tier When What By Value step 0 dropped on entry caller "gold"' in text
+
+
+def test_fields_shows_cost_presence_and_a_comparison(start):
+    dashboard = start().go("fields?")
+    assert dashboard.text("heading").startswith("messages is ")
+    assert "What would cost less" in dashboard.text()
+    assert "ticket-1036" in dashboard.go(dashboard.link("attachment")).text("review")
+    assert "3 dropped" in dashboard.go("fields?tab=Presence").text()
+    assert "On disk, before and after" in dashboard.go("fields?tab=Compare&split=2026-03-11").text()
+
+
+def test_a_folder_offers_its_databases(start, tmp_path):
+    shutil.copy(SAMPLE_DATABASE, tmp_path / "desk.db")
+    record_draft(tmp_path / "notes.db", words=40)
+    dashboard = start(tmp_path)
+    assert "Choose a database" in dashboard.text()
+    assert DROPPED in dashboard.go(dashboard.link("desk.db")).text()
+
+
+def test_a_source_is_switched_without_a_restart(start, draft_database):
+    dashboard = start()
+    dashboard.widget("text_input", "Open another source").set_value("missing.db")
+    dashboard.app.run()
+    assert "There is no file missing.db" in dashboard.text()
+    dashboard.widget("text_input", "Open another source").set_value(f' "{draft_database}" ')
+    assert "in draft.db" in dashboard.settle().text("heading")
+    assert dashboard.app.query_params["source"] in ("draft.db", ["draft.db"])
+
+
+def test_a_page_holds_still_until_refresh(start, tmp_path):
+    live = record_draft(tmp_path / "live.db", "first", words=40)
+    dashboard = start(live).go("threads?")
+    record_draft(live, "second", words=40)
+    assert "second" not in dashboard.settle().text("threads")
+    dashboard.widget("button", "Refresh").click()
+    assert "second" in dashboard.settle().text("threads")
+
+
+def test_a_fault_of_ours_shows_no_traceback_and_no_secret(start, monkeypatch):
+    def fail(*_):
+        raise RuntimeError("postgresql://app:hunter2-hunter2@127.0.0.1/runs")
+
+    dashboard = start()
+    monkeypatch.setattr(Investigation, "history", fail)
+    monkeypatch.delenv("FORENSICS_DEBUG")
+    with pytest.raises(AssertionError, match="A fault of ours"):
+        dashboard.go("thread?thread=ticket-1042")
+    assert not dashboard.app.exception
+    assert "RuntimeError" in dashboard.text()
+    assert "hunter2" not in dashboard.text()
