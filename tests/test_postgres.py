@@ -121,10 +121,12 @@ def test_filters_agree_with_the_whole_list(url):
     assert investigation.threads(contains="%' OR '1'='1") == []
 
 
-def test_sizes_added_up_in_the_server_match_those_read_out(url):
-    investigation = Investigation(url, reveal=True)
+@pytest.mark.parametrize("release", ["pg-1.3.6", "pg-0.2.76"])
+def test_sizes_added_up_in_the_server_match_those_read_out(release, postgres):
+    investigation = Investigation(restore(release, postgres), reveal=True)
     read = [investigation.history(thread.thread_id).disk for thread in investigation.threads()]
     usage = investigation.disk_usage()
+    assert usage.keys() == {key for disk in read for key in disk}
     assert usage["messages"] == sum(disk.get("messages", 0) for disk in read)
     assert sum(usage.values()) == sum(sum(disk.values()) for disk in read)
 

@@ -29,7 +29,7 @@ def size(n_bytes: float) -> str:
     for unit, scale in (("GB", 1e9), ("MB", 1e6), ("KB", 1e3)):
         if n_bytes >= scale:
             return f"{n_bytes / scale:.{0 if n_bytes >= 10 * scale else 1}f} {unit}"
-    return f"{n_bytes:.0f} bytes"
+    return count(round(n_bytes), "byte")
 
 
 def near_miss(key: str, others: Iterable[str]) -> str | None:

@@ -15,7 +15,8 @@ def with_carried(profile: Profile, history: History, finding: PacketFinding) -> 
     # Where it names no cause, judging afresh can only do better: the reader may have the graph.
     if severity is None or finding.check not in CHECKS or finding.check == "node-error" or finding.cause == "unknown":
         return profile
-    if finding.first_bad and finding.first_bad not in places:
+    shows_here = any((found.check, found.key) == (finding.check, finding.key) for found in profile.observed)
+    if shows_here or (finding.first_bad and finding.first_bad not in places):
         return profile
     start = places.get(finding.start or "")
     occurrence = Occurrence(
@@ -33,5 +34,4 @@ def with_carried(profile: Profile, history: History, finding: PacketFinding) -> 
         from_turn=start.turn if start else None,
         from_checkpoint=start.checkpoint_id if start and finding.check == "schema-drift" else None,
     )
-    others = tuple(found for found in profile.observed if (found.check, found.key) != (finding.check, finding.key))
-    return replace(profile, carried=occurrence, observed=others)
+    return replace(profile, carried=occurrence)

@@ -53,7 +53,11 @@ class _Digest:
     def __iter__(self) -> Iterator[Row]:
         update, encode = self._hash.update, msgspec.msgpack.encode
         for row in self._rows:
-            update(encode(row))
+            if len(row.data) > 2**20:  # encoding would copy it
+                update(row.data)
+                update(encode(row._replace(data=b"")))
+            else:
+                update(encode(row))
             yield row
 
     def stamp(self) -> str:

@@ -219,8 +219,11 @@ class PostgresSource:
             WITH inline AS (
                 SELECT key, sum(octet_length(value::text)) AS bytes FROM {self._checkpoints} c,
                     jsonb_each(CASE jsonb_typeof(c.checkpoint->'channel_values')
-                               WHEN 'object' THEN c.checkpoint->'channel_values' END) GROUP BY 1)
-            SELECT key, coalesce(sum(bytes), 0)::bigint FROM (
+                               WHEN 'object' THEN c.checkpoint->'channel_values' END) GROUP BY 1),
+            nodes AS (  -- before format 3, each node has a channel of its own name
+                SELECT DISTINCT jsonb_object_keys(checkpoint->'versions_seen') FROM {self._checkpoints}
+                WHERE checkpoint->>'v' IN ('1', '2'))
+            SELECT CASE WHEN key IN (SELECT * FROM nodes) THEN '' ELSE key END, coalesce(sum(bytes), 0)::bigint FROM (
                 SELECT * FROM inline
                 UNION ALL SELECT channel, octet_length(blob) FROM {self._blobs}
                 UNION ALL SELECT channel, octet_length(blob) FROM {self._writes}

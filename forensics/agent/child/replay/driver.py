@@ -130,7 +130,7 @@ class Driver:
             if asking:
                 payload = answers.command_for(asking)
                 if payload is None:
-                    if asking[0].name not in turn["ends_before"] and not turn["cut"]:
+                    if asking[0].name not in turn["ends_before"]:
                         self._log.stop("unanswered", asking[0].name)
                     return
             elif not state.next or self._pauses_here(turn, state.next, self._saver.steps - began):
@@ -170,7 +170,9 @@ class _Answers:
                 self._unused.remove(entry)
                 # A task's own list can lack its last answer, which is stored for the caller instead.
                 listed = [answer for blob in entry["lists"] for answer in self._saver.decode(blob)]
-                self._queues[task.id] = listed + [self._saver.decode(blob) for blob in entry["last"]]
+                # A resume that also carried an update never replaces that row, so it may be an earlier answer.
+                last = [] if listed and entry["writes"] else entry["last"]
+                self._queues[task.id] = listed + [self._saver.decode(blob) for blob in last]
                 update |= {key: self._saver.decode(blob) for key, blob in entry["writes"]}
             if self._queues[task.id]:
                 resume[task.interrupts[0].id] = self._queues[task.id].pop(0)

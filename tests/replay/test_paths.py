@@ -1,0 +1,199 @@
+"""The planner and the recording: interrupts, breakpoints, updates, forks, Sends, handoffs and limits."""
+
+import asyncio
+import threading
+from contextlib import suppress
+from dataclasses import replace
+
+import pytest
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+from langgraph.graph import StateGraph
+from langgraph.store.memory import InMemoryStore
+from langgraph.types import Command
+
+from forensics import ForensicsError, Investigation, ReplayOptions
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
+from forensics.errors import CancelledError
+from tests.databases import AES_KEY, BROKEN, FIXED, config, saver_at
+from tests.incidents.kit import say
+from tests.replay import agents
+
+pytestmark = pytest.mark.usefixtures("warm")
+ASK = say("price, please", zone="north")
+
+
+@pytest.fixture
+def record(tmp_path):
+    def send(name, *steps, serde=None, store=None, **options):
+        """Each step is an input, or a function of the graph. The KeyError is the incident."""
+        made = getattr(agents, name)()
+        with saver_at(tmp_path / "a.db", serde=serde) as saver:
+            graph = (made.compile() if isinstance(made, StateGraph) else made).copy(
+                {"checkpointer": saver, "store": store}
+            )
+            for step in steps:
+                with suppress(KeyError):
+                    step(graph) if callable(step) else graph.invoke(step, config(), **options)
+        return Investigation(tmp_path / "a.db")
+
+    return send
+
+
+def pair(name, **more):
+    return ReplayOptions(graph=f"{agents.__name__}:{name}_new", baseline=f"{agents.__name__}:{name}_old", **more)
+
+
+def confirmed_log(investigation, name, **more):
+    result = investigation.replay("t", pair(name, **more))
+    assert result.verdict == "confirmed", result.reason
+    return result.candidate.history.latest.values["log"]
+
+
+def test_two_answers_to_one_task_are_fed_in_order(record):
+    investigation = record("asking_old", ASK, Command(resume="one"), Command(resume="two"))
+    assert confirmed_log(investigation, "asking") == ["one", "two", "north"]
+
+
+def test_an_answer_that_was_not_stored_is_not_made_up(record):
+    investigation = record("asking_old", ASK, Command(resume="one"), Command(resume="two", update={"log": ["extra"]}))
+    result = investigation.replay("t", pair("asking"))
+    assert (result.verdict, "no recorded answer" in result.reason) == ("inconclusive", True), result.reason
+
+
+def test_a_breakpoint_and_the_update_made_at_it_are_replayed(record):
+    investigation = record("paused_old", ASK, lambda graph: graph.update_state(config(), {"log": ["edited"]}), None)
+    assert confirmed_log(investigation, "paused") == ["draft", "edited", "north"]
+
+
+def test_only_the_current_branch_of_a_fork_is_replayed(record):
+    def fork(graph):
+        earlier = next(state for state in graph.get_state_history(config()) if state.next == ("chat",))
+        graph.invoke(None, earlier.config)
+
+    result = record("renamed_old", ASK, fork).replay("t", pair("renamed"))
+    assert result.verdict == "confirmed", result.reason
+    ids = [
+        [m["id"] for m in history.latest.values["messages"]] for history in (result.recorded, result.candidate.history)
+    ]
+    assert ids[0] == ids[1]
+
+
+def test_each_send_gets_its_own_reply(record):
+    result = record("fanned_old", ASK).replay("t", pair("fanned"))
+    assert result.verdict == "confirmed", result.reason
+    assert [m["content"] for m in result.candidate.history.latest.values["messages"][1:]] == [
+        "About a",
+        "About b",
+        "About c",
+    ]
+
+
+def test_a_recorded_handoff_still_hands_off(record):
+    investigation = record("handing_off_old", ASK)
+    assert investigation.plan("t", pair("handing_off")).recorded_tools == ("transfer",)
+    assert confirmed_log(investigation, "handing_off") == ["handed over", "north"]
+
+
+def test_a_reply_that_was_never_stored_asks_for_the_live_model(record):
+    investigation = record("routed_old", ASK)
+    result = investigation.replay("t", pair("routed"))
+    assert (result.verdict, "--live-model" in result.reason) == ("inconclusive", True), result.reason
+    assert confirmed_log(investigation, "routed", live_model=True) == ["About which way?", "north"]
+
+
+def test_a_run_that_depends_on_the_store_is_inconclusive(record):
+    store = InMemoryStore()
+    store.put(("users",), "me", {"name": "Ada"})
+    result = record("remembering_old", ASK, store=store).replay("t", pair("remembering"))
+    assert (result.verdict, "store" in result.reason) == ("inconclusive", True), result.reason
+
+
+def test_middleware_that_is_only_async_and_a_tool_that_copies_its_state(tmp_path):
+    async def send():
+        async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "a.db")) as saver:
+            with pytest.raises(KeyError):
+                await agents.awaiting_old().copy({"checkpointer": saver}).ainvoke(ASK, config())
+
+    asyncio.run(send())
+    result = Investigation(tmp_path / "a.db").replay("t", pair("awaiting"))
+    assert result.verdict == "confirmed", result.reason
+
+
+def test_an_encrypted_source(record, monkeypatch):
+    monkeypatch.setenv("LANGGRAPH_AES_KEY", AES_KEY)
+    investigation = record("renamed_old", ASK, serde=EncryptedSerializer.from_pycryptodome_aes())
+    assert confirmed_log(investigation, "renamed") == ["north"]
+
+
+def test_a_thread_saved_on_exit_needs_its_value_supplied(record):
+    investigation = record("renamed_old", ASK, durability="exit")
+    assert investigation.replay("t", pair("renamed")).verdict == "still-failing"
+    assert confirmed_log(investigation, "renamed", input={"zone": "south"}) == ["south"]
+
+
+def test_a_start_that_is_too_late_is_warned_of(record):
+    investigation = record("renamed_old", ASK)
+    result = investigation.replay("t", pair("renamed", checkpoint=investigation.history("t").latest.id))
+    assert result.verdict == "still-failing"
+    assert "too late" in result.plan.warnings[0]
+
+
+def test_a_replay_names_a_cause_that_neither_rows_nor_code_show(record):
+    graph = f"{agents.__name__}:computed_key"
+    result = record("computed_key", {"item": "tea"}).replay("t", ReplayOptions(graph=graph))
+    assert result.verdict == "still-failing"
+    assert result.cause == "`add` returns `totall`, which the graph drops because its key is `total`."
+
+
+def test_the_plan_runs_no_step_and_a_run_can_be_timed_out_or_cancelled(record):
+    investigation, options = record("renamed_old", ASK), pair("sleepy")
+    assert "nap" in investigation.plan("t", options).live_code
+    with pytest.raises(ForensicsError, match="did not finish in 8 s"):
+        investigation.replay("t", replace(options, timeout=8))
+    cancel = threading.Event()
+    with pytest.raises(CancelledError):
+        investigation.replay("t", options, cancel=cancel, on_plan=lambda plan: threading.Timer(1, cancel.set).start())
+
+
+def test_the_wrong_graph_is_refused(record):
+    with pytest.raises(ForensicsError, match="is not the graph that ran this thread"):
+        record("renamed_old", ASK).replay("t", ReplayOptions(graph=f"{agents.__name__}:unrelated"))
+
+
+@pytest.mark.parametrize("thread", ["ticket-1030", "ticket-1033", "ticket-1036", "ticket-1040"])
+def test_the_sample_fixes_are_confirmed(thread):
+    result = Investigation(SAMPLE_DATABASE).replay(thread, ReplayOptions(graph=FIXED, baseline=BROKEN))
+    assert result.verdict == "confirmed", result.reason
+    assert "not-a-real" not in repr([result.reason, result.baseline.calls, result.baseline.history.latest.values])
+
+
+def test_a_healthy_thread_has_nothing_to_confirm():
+    result = Investigation(SAMPLE_DATABASE).replay("ticket-1028", ReplayOptions(graph=FIXED))
+    assert result.verdict == "inconclusive"
+    assert "no finding" in result.reason
+    assert "no new error" in result.reason
+
+
+def test_a_whole_finding_is_verified_beside_healthy_threads():
+    investigation, seen = Investigation(SAMPLE_DATABASE), []
+    finding = next(finding for finding in investigation.check().findings if finding.key == "customer_tier")
+    options = ReplayOptions(graph=FIXED, baseline=BROKEN)
+    results = investigation.verify(finding, options, healthy=2, progress=lambda *done: seen.append(done))
+    assert [(r.was_healthy, r.verdict) for r in results] == [(False, "confirmed")] * 3 + [(True, "passes")] * 2
+    assert seen[-1] == (5, 5)
+
+
+def test_a_fix_that_breaks_healthy_threads_is_caught(tmp_path):
+    for file in SAMPLES.glob("*.py"):
+        (tmp_path / file.name).write_text(file.read_text())
+    fixed = tmp_path / "fixed.py"
+    fixed.write_text(
+        fixed.read_text().replace(
+            'require_state(runtime, "tenant_id")', 'require_state(runtime, "tenant_id", "customer_tier")[0]'
+        )
+    )
+    investigation = Investigation(SAMPLE_DATABASE)
+    finding = next(finding for finding in investigation.check().findings if finding.key == "customer_tier")
+    results = investigation.verify(finding, ReplayOptions(graph=f"{fixed}:graph", baseline=BROKEN), healthy=1, limit=1)
+    assert [(r.was_healthy, r.verdict) for r in results] == [(False, "confirmed"), (True, "still-failing")]
