@@ -65,7 +65,7 @@ class _Thread:
             updated_at=history.latest.created_at,
             layout=self.storage.layout,
             complete=history.complete,
-            doubtful=any("inferred values" in notice for notice in history.notices),
+            doubtful=bool(history.doubtful_keys),
             nodes=tuple(sorted(map(_encodable, nodes))),
             model_calls=len(self.calls),
             billed_tokens=sum(tokens for _, _, tokens in self.calls),
