@@ -7,7 +7,7 @@ import pytest
 
 from forensics import Investigation
 from forensics.bundled import SAMPLE_DATABASE, SAMPLES
-from tests.dashboard.stored import record_draft
+from tests.dashboard.stored import Draft, record, record_draft
 
 DROPPED = "The caller sent customer_tier, and the graph dropped it on entry"
 
@@ -201,6 +201,14 @@ def test_a_page_holds_still_until_refresh(start, tmp_path):
     assert "second" not in dashboard.settle().text("threads")
     dashboard.widget("button", "Refresh").click()
     assert "second" in dashboard.settle().text("threads")
+
+
+def test_a_thread_newer_than_the_scan_is_checked_and_not_called_healthy(start, tmp_path):
+    live = record_draft(tmp_path / "live.db", "first", words=40)
+    dashboard = start(live)
+    assert "No faults found" in dashboard.text()
+    record(live, Draft, {"read": lambda state: state["text"]}, "second", {"later": "now"})
+    assert "read then failed" in dashboard.go("thread?thread=second").text("summary")
 
 
 def test_a_fault_of_ours_shows_no_traceback_and_no_secret(start, monkeypatch):

@@ -2,14 +2,14 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import streamlit as st
 
 from forensics.errors import CancelledError
 
 T = TypeVar("T")
-_MOST_KEPT = 24
+_MOST_KEPT, _MOST_REVISIONS = 24, 2
 
 
 class Job(Generic[T]):
@@ -47,24 +47,34 @@ class Job(Generic[T]):
         return self.value
 
 
+class Question(NamedTuple):
+    source: str
+    revision: str
+    what: Hashable
+    reads_code: bool = False
+
+
 class Jobs:
     """Jobs that every session shares, so that two people on one source cause one scan."""
 
     def __init__(self) -> None:
-        self._jobs: dict[Hashable, Job[Any]] = {}
+        self._jobs: dict[Question, Job[Any]] = {}
         self._lock = threading.Lock()
 
-    def start(self, key: Hashable, work: Callable[[Job[T]], T]) -> Job[T]:
+    def start(self, key: Question, work: Callable[[Job[T]], T]) -> Job[T]:
         with self._lock:
             job = self._jobs[key] = self._jobs.pop(key) if key in self._jobs else Job(work)
-            for old in [old for old, one in self._jobs.items() if not one.running][:-_MOST_KEPT]:
+            finished = [old for old, one in self._jobs.items() if not one.running]
+            # A followed source asks the same question at every revision, and each answer can be large.
+            repeats = [old for old in finished if (old.source, old.what) == (key.source, key.what)]
+            for old in {*finished[:-_MOST_KEPT], *repeats[:-_MOST_REVISIONS]}:
                 del self._jobs[old]
             return job
 
-    def find(self, key: Hashable) -> Job[Any] | None:
+    def find(self, key: Question) -> Job[Any] | None:
         return self._jobs.get(key)
 
-    def forget(self, unwanted: Callable[[Any, Job[Any]], bool]) -> None:
+    def forget(self, unwanted: Callable[[Question, Job[Any]], bool]) -> None:
         with self._lock:
             self._jobs = {key: job for key, job in self._jobs.items() if job.running or not unwanted(key, job)}
 

@@ -1,6 +1,7 @@
 """Plans and replays. A replay belongs to the session that started it."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import streamlit as st
 
@@ -33,6 +34,7 @@ class Request:
 class Replay:
     request: Request
     job: Job[list[ReplayResult]]
+    started_at: datetime
 
 
 def plan(source: Snapshot, request: Request) -> Job[Plan]:
@@ -83,7 +85,7 @@ def start(source: Snapshot, request: Request, shown: Plan) -> None:
     kept: dict[object, Replay] = st.session_state.setdefault("replays", {})
     key = (source.name, source.reveal, request.subject)
     kept.pop(key, None)
-    kept[key] = Replay(request, Job(work))
+    kept[key] = Replay(request, Job(work), datetime.now(UTC))
     for old in list(kept)[:-4]:  # each holds three histories for every thread
         kept.pop(old).job.cancel.set()
 

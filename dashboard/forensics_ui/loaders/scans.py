@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import streamlit as st
 
 from forensics.checks.finding import Finding, Occurrence
 from forensics.contract import Contract, KeyRule
-from forensics.model import ThreadSummary
+from forensics.model import History, ThreadSummary
 from forensics.replay.options import ReplayOptions
 from forensics.report.packet import Packet
 from forensics.report.review import Review
@@ -16,17 +16,10 @@ from forensics.scan.findings import CheckResult
 from forensics.scan.inventory import Inventory
 from forensics.scan.keys import KeySummary
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.jobs import Job, jobs
+from forensics_ui.loaders.jobs import Job, Question, jobs
 from forensics_ui.loaders.snapshot import Snapshot
 
 T = TypeVar("T")
-
-
-class Question(NamedTuple):
-    source: str
-    revision: str
-    what: Hashable
-    reads_code: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,13 +65,14 @@ def is_busy() -> bool:
     return any(job.running for job in st.session_state.get("asked", []))
 
 
-def checks(source: Snapshot, thread_id: str | None = None) -> Job[CheckResult]:
+def checks(source: Snapshot, history: History | None = None) -> Job[CheckResult]:
     """For one thread, the whole scan serves if it is done. Otherwise that thread is checked alone, which is quick."""
     against, investigation = standard(source), source.masked
     reads_code = bool(against.graph or against.contract_file)
     whole = jobs().find(Question(source.name, source.revision, ("checks", against, None), reads_code))
-    if whole and whole.value:
-        thread_id = None
+    if history and whole and whole.value and _covers(source, whole.value, history):
+        history = None
+    thread_id = history.thread_id if history else None
 
     def work(job: Job[CheckResult]) -> CheckResult:
         return investigation.check(
@@ -89,7 +83,15 @@ def checks(source: Snapshot, thread_id: str | None = None) -> Job[CheckResult]:
             progress=job.report,
         )
 
-    return ask(source, ("checks", against, thread_id), work, reads_code=reads_code)
+    scope = (thread_id, len(history.checkpoints)) if history else None
+    return ask(source, ("checks", against, scope), work, reads_code=reads_code)
+
+
+def _covers(source: Snapshot, result: CheckResult, history: History) -> bool:
+    """A thread that was skipped, or has begun or moved on since the scan, must not pass for healthy."""
+    now = (history.thread_id, len(history.checkpoints), history.latest.status)
+    listed = any((thread.thread_id, thread.checkpoints, thread.status) == now for thread in source.threads())
+    return listed and history.thread_id not in result.skipped
 
 
 def latest(source: Snapshot, what: Hashable, job: Job[T], wait: float) -> T | None:

@@ -82,7 +82,7 @@ def findings_page() -> None:
     try:
         result = scans.latest(source, "checks", job, wait=1.5 if len(threads) < 500 else 0)
     except Exception as error:
-        failure = problem(error)
+        failure = problem(error, title="The checks could not run")
     title, picker = st.columns([3, 1])
     with title:
         plain = heading(count(len(threads), "thread"), f"In {source.investigation.label}.")

@@ -6,6 +6,7 @@ from forensics.checks.finding import Finding, Occurrence
 from forensics.checks.wording import count
 from forensics.errors import ForensicsError, NotFoundError
 from forensics.model import Checkpoint, History
+from forensics.redact import mask
 from forensics.scan.findings import CheckResult
 from forensics.times import show_time
 from forensics.values import shorten
@@ -21,6 +22,7 @@ from forensics_ui.widgets.keys import keys_tab
 from forensics_ui.widgets.messages import conversations, messages_view
 from forensics_ui.widgets.progress import watch
 from forensics_ui.widgets.share import share_menu
+from forensics_ui.widgets.standard import standard_picker
 from forensics_ui.widgets.state import changes_tab, state_tab
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.thread_list import thread_table
@@ -61,7 +63,11 @@ def summary(result: CheckResult | None, found: list[tuple[Finding, Occurrence]])
     wanted, missing = links.param("finding"), None
     if wanted and not (found and found[0][0].id == wanted):
         missing = notice(f"Finding {wanted} was not found in this thread. It may need its graph or contract.", "orange")
-    lead = finding_banner(*found[0], found[1:]) if found else notice("No check found a fault in this thread.", "green")
+    lead = (
+        finding_banner(*found[0], found[1:], alone=result.threads == 1)
+        if found
+        else notice("No check found a fault in this thread.", "green")
+    )
     return [missing, lead, notices(result.notices)]
 
 
@@ -125,13 +131,13 @@ def panels(source: Snapshot, history: History, checkpoint: Checkpoint, key: str 
 
 def thread_page(source: Snapshot, history: History) -> None:
     thread_id = history.thread_id
-    job, result, unchecked = scans.checks(source, thread_id), None, None
+    job, result, unchecked = scans.checks(source, history), None, None
     try:
         first_look = st.session_state.get("waited_for") is not job
         st.session_state["waited_for"] = job
         result = scans.latest(source, ("checks", thread_id), job, wait=1.5 * first_look)
     except ForensicsError as error:
-        unchecked = el(".small", problem(error))
+        unchecked = notice(f"No check could run on this thread. {mask(str(error))}", "orange")
     found = leading(result, thread_id)
     finding, occurrence = found[0] if found else (None, None)
     first_bad = occurrence.place.checkpoint_id if occurrence and occurrence.place else None
@@ -141,11 +147,12 @@ def thread_page(source: Snapshot, history: History) -> None:
         show("heading", problem(error, link(links.to("thread", thread=thread_id), "Open the thread")))
         return
 
-    title, actions = st.columns([2, 1], vertical_alignment="center")
+    title, actions = st.columns([11, 9], vertical_alignment="center")
     with title:
         facts = f"{count(history.latest.turn, 'turn')}, {count(len(history.checkpoints), 'checkpoint')}"
         show("heading", el(".row", el("h1", shorten(thread_id, 100)), pill(history.latest.status), muted(facts)))
     with actions, st.container(horizontal=True, horizontal_alignment="right"):
+        standard_picker(source)
         share_menu(source, thread_id, finding, links.here(checkpoint=checkpoint.id))
         # `step` only offers this checkpoint as a start. The planner's own choice stays the default.
         verify = links.to("verify", thread=thread_id, finding=finding.id if finding else None, step=checkpoint.id)
@@ -158,7 +165,7 @@ def thread_page(source: Snapshot, history: History) -> None:
     left, right = st.columns([32, 68])
     with left:
         stepper(history, checkpoint)
-        show("timeline", timeline(history, checkpoint, first_bad))
+        show("timeline", timeline(history, checkpoint, occurrence))
     with right, st.container(gap="xxsmall"):
         panels(
             source,

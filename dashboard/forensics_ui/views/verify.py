@@ -5,8 +5,8 @@ from dataclasses import replace
 import streamlit as st
 
 from forensics.checks.finding import Finding
-from forensics.checks.wording import count
 from forensics.errors import ConfigError, GraphError, NotFoundError, SourceError
+from forensics.model import History
 from forensics.replay.plan import Plan
 from forensics.values import shorten
 from forensics_ui import links
@@ -49,7 +49,7 @@ def choose_finding(source: Snapshot) -> None:
 def scope_controls(source: Snapshot, request: Request) -> Request:
     finding = request.finding
     if finding:
-        titles = {"thread": "This thread", "all": f"Whole finding ({count(len(finding.threads), 'thread')})"}
+        titles = {"thread": "This thread", "all": "Every thread with this finding"}
         scope = st.segmented_control(
             "Replay",
             _SCOPES,
@@ -118,17 +118,19 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
         replays.start(source, request, plan)
         st.rerun()
     if replay and not running:
+        controls.caption(f"Last run at {replay.started_at:%H:%M:%S} UTC", width="content")
         with errors_shown("replay"):
             outcome(replay, request)
 
 
-def fault_of(source: Snapshot, thread_id: str) -> tuple[bool, Finding | None]:
+def fault_of(source: Snapshot, history: History) -> tuple[bool, Finding | None]:
     """Whether the checks are in, and the finding to judge."""
-    job, wanted = scans.checks(source, None if links.param("scope") == "all" else thread_id), links.param("finding")
+    thread_id, wanted = history.thread_id, links.param("finding")
+    job = scans.checks(source, None if links.param("scope") == "all" else history)
     try:
         result = scans.latest(source, ("checks", thread_id, links.param("scope")), job, wait=1)
     except (GraphError, SourceError) as error:  # a replay can still judge a key or an expectation
-        show("unchecked", el(".small", problem(error)))
+        show("unchecked", el(".small", problem(error, title="The checks could not run")))
         return True, None
     if result is None:
         watch(job, "Checking", waiting=True)
@@ -140,8 +142,7 @@ def fault_of(source: Snapshot, thread_id: str) -> tuple[bool, Finding | None]:
 
 
 def verify_page(source: Snapshot, thread_id: str) -> None:
-    source.history(thread_id)  # to say so if there is none
-    ready, finding = fault_of(source, thread_id)
+    ready, finding = fault_of(source, source.history(thread_id))
     if not ready:
         return
     title, actions = st.columns([5, 1], vertical_alignment="top")

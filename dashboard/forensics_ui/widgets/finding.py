@@ -26,11 +26,11 @@ def first_bad_link(finding: Finding, occurrence: Occurrence) -> str:
     )
 
 
-def explanation(finding: Finding, *first: Child) -> Element:
+def _explanation(finding: Finding) -> Element:
     check = CHECKS[finding.check]
     paragraphs = (("What it detects. ", check.detects), ("Why it hurts. ", check.hurts), ("In general. ", check.fix))
     body = [el("p", el("strong", title), prose(text)) for title, text in paragraphs]
-    return folded(f"About {finding.check}", el(".stack", *first, body, el("pre", check.example)))
+    return folded(f"About {finding.check}", el(".stack", body, el("pre", check.example)))
 
 
 def finding_card(finding: Finding) -> Element:
@@ -49,7 +49,7 @@ def finding_card(finding: Finding) -> Element:
         lead,
         el("p.muted", "Fix: ", prose(finding.fix)) if finding.fix else None,
         el(".row.small", pill(finding.severity), el("span.mono", finding_title(finding)), reach),
-        explanation(finding),
+        _explanation(finding),
     )
 
 
@@ -60,16 +60,18 @@ def _seen(first: datetime | None, last: datetime | None) -> str:
     return f"{start} UTC" if start == end else f"{start} to {end} UTC"
 
 
-def finding_banner(finding: Finding, occurrence: Occurrence, others: list[tuple[Finding, Occurrence]]) -> Element:
-    """The sentence is this thread's own, which may differ from that of the finding's latest thread."""
+def finding_banner(
+    finding: Finding, occurrence: Occurrence, others: list[tuple[Finding, Occurrence]], *, alone: bool
+) -> Element:
+    """The sentence is this thread's own. `alone` says that no other thread has been checked yet."""
     ways: list[Child] = [pill(finding.severity), el("span.mono", finding_title(finding))]
     if occurrence.place:
         ways.append(link(first_bad_link(finding, occurrence), f"began at step {occurrence.place.step}"))
     if occurrence.failed and occurrence.failed != occurrence.place:
         failed = links.here(checkpoint=occurrence.failed.checkpoint_id, tab=None, against=None)
         ways += [muted("·"), link(failed, f"failed after step {occurrence.failed.step}")]
-    if len(finding.threads) > 1:
-        elsewhere = f"also in {count(len(finding.threads) - 1, 'other thread')}"
+    if alone or len(finding.threads) > 1:
+        elsewhere = "look in other threads" if alone else f"also in {count(len(finding.threads) - 1, 'other thread')}"
         ways += [muted("·"), link(links.to("threads", finding=finding.id), elsewhere)]
     also = [
         el("p", pill(other.severity), " ", link(first_bad_link(other, found), prose(shorten(found.summary, 300))))

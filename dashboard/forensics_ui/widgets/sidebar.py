@@ -53,6 +53,7 @@ def _open_thread() -> None:
     if len(typed) > 2 and typed[0] == typed[-1] and typed[0] in "\"'`":  # as an alert quotes it
         typed = typed[1:-1]
     if typed:
+        catch_up(source_name())  # an alert is about now, however long this page has been open
         links.follow(links.to("thread", thread=typed))
 
 
@@ -97,7 +98,7 @@ def _open_source() -> None:
     if typed:
         try:
             links.follow(links.to(links.HOME, source=catalogue().add_typed(typed)))
-        except ForensicsError as error:
+        except Exception as error:
             st.session_state["source_error"] = error
 
 

@@ -3,6 +3,7 @@
 import streamlit as st
 
 from forensics.bundled import SAMPLES
+from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.snapshot import Snapshot
@@ -34,4 +35,5 @@ def standard_picker(source: Snapshot) -> None:
         graph, python, contract_file = ((text or "").strip() or None for text in (graph, python, contract_file))
         keys = tuple(filter(None, map(str.strip, required.split(","))))
         scans.set_standard(source, scans.Standard(graph, python, contract_file, keys))
+        links.follow(links.here(finding=None))  # a sharper cause is another finding
         st.rerun()

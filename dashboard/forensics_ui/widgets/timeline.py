@@ -2,13 +2,14 @@
 
 from urllib.parse import quote
 
+from forensics.checks.finding import Occurrence
 from forensics.checks.wording import count
 from forensics.model import START, Checkpoint, History
 from forensics.presence import dropped_on_entry
 from forensics.times import show_time
 from forensics.values import as_message, message_text, shorten
 from forensics_ui import links
-from forensics_ui.markup import Child, Element, el, muted, pill
+from forensics_ui.markup import Child, Element, el, muted, pill, tone_of
 
 _PAGE = 60  # rows are drawn a page at a time, with half a page on either side
 
@@ -21,7 +22,8 @@ def step_title(checkpoint: Checkpoint) -> str:
     return "input applied" if checkpoint.label == START else shorten(checkpoint.label, 120)
 
 
-def timeline(history: History, selected: Checkpoint, first_bad: str | None) -> Element:
+def timeline(history: History, selected: Checkpoint, fault: Occurrence | None) -> Element:
+    first_bad = fault.place.checkpoint_id if fault and fault.place else None
     everything, current = history.checkpoints, set(history.current)
     page = everything.index(selected) // _PAGE
     first, end = max(page * _PAGE - _PAGE // 2, 0), (page + 1) * _PAGE + _PAGE // 2
@@ -37,10 +39,15 @@ def timeline(history: History, selected: Checkpoint, first_bad: str | None) -> E
                 rows.append(_turn(checkpoint, forks, checkpoint in current))
             before = checkpoint
         href = f"{stem}&checkpoint={quote(checkpoint.id, errors='replace')}"
-        rows.append(_row(checkpoint, href, checkpoint is selected, checkpoint in current, checkpoint.id == first_bad))
+        mark = _fault_mark(fault) if fault and checkpoint.id == first_bad else None
+        rows.append(_row(checkpoint, href, checkpoint is selected, checkpoint in current, mark))
     if later := everything[end:]:
         rows.append(el("a.more", f"↓ {count(len(later), 'later checkpoint')}", href=step_link(later[0])))
     return el("nav.scroll", rows, aria_label="Timeline")
+
+
+def _fault_mark(fault: Occurrence) -> Element:
+    return pill("noted here" if fault.severity == "note" else "first bad step", tone_of(fault.severity))
 
 
 def _turn(checkpoint: Checkpoint, forks: bool, is_current: bool) -> Element:
@@ -57,8 +64,8 @@ def _said(checkpoint: Checkpoint) -> str:
     return shorten(message_text(message), 200) if message else ""
 
 
-def _row(checkpoint: Checkpoint, href: str, is_selected: bool, is_current: bool, is_first_bad: bool) -> Element:
-    marks = [pill("first bad step", "red")] if is_first_bad else []
+def _row(checkpoint: Checkpoint, href: str, is_selected: bool, is_current: bool, mark: Element | None) -> Element:
+    marks = [mark] if mark else []
     if checkpoint.problem:
         marks.append(pill("unreadable", "violet"))
     if not checkpoint.namespace:

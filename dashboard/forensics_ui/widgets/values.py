@@ -91,9 +91,24 @@ def _message(message: Message, budget: Budget) -> Child:
         pill(shorten(speaker.removesuffix(" None"), 40), "red" if message.get("status") == "error" else "gray"),
         " ",
         text_view(text, budget) if text else None if calls else muted("no text"),
-        (el(".mono", f"→ {call_text(call)}") for call in calls[: budget.items]),
+        (
+            el(".mono" if text or n else "span.mono", f"→ {call_text(call)}")
+            for n, call in enumerate(calls[: budget.items])
+        ),
         muted(f"and {count(len(calls) - budget.items, 'more call')}") if calls[budget.items :] else None,
     )
+
+
+def _on_one_line(item: Any) -> Element | None:
+    """A small flat record, so that a list of them reads like a table."""
+    if type(item) is not dict or not 0 < len(item) <= 5:
+        return None
+    if not all(
+        isinstance(part, int | float) or (isinstance(part, str) and 0 < len(part) <= 40) for part in item.values()
+    ):
+        return None
+    parts = ((shorten(str(name), 40), part if isinstance(part, str) else compact(part)) for name, part in item.items())
+    return el(".row", (el("span", el("span.muted.mono", name), f" {part}") for name, part in parts))
 
 
 def _entries(value: list[Any] | dict[Any, Any], budget: Budget, depth: int) -> Child:
@@ -109,7 +124,11 @@ def _entries(value: list[Any] | dict[Any, Any], budget: Budget, depth: int) -> C
     for name, item in entries:
         nested = isinstance(item, list | dict) and bool(item) and not isinstance(item, Message | Unreadable)
         nested = nested and not (isinstance(item, Typed) and not isinstance(item.get("value", []), list | dict))
-        shown = el(".nested" if nested else "", value_view(item, budget, depth + 1))
+        if isinstance(value, list) and (record := _on_one_line(item)):
+            budget.characters -= 200
+            shown = record
+        else:
+            shown = el(".nested" if nested else "", value_view(item, budget, depth + 1))
         rows.append([el("span.name", shorten(str(name), 80)), shown])
         if budget.characters < -20_000:
             break

@@ -116,11 +116,14 @@ def _ending(side: _Side) -> Element:
         f"{_STOPS.get(stop.kind, stop.kind)} `{stop.subject}`" + (f" ({stop.detail})" if stop.detail else "") + "."
         for stop in (run.stops if run else ())
     )
+    # An error of the graph itself, such as two writes to one key, belongs to no task.
+    raised = run.turns[-1].error if run and run.turns and end.status != "failed" else None
     status = el("span.end", pill("stopped" if stopped else end.status))
     return el(
         "section.stack",
         el(".row", el("h2", side.title), el("span.muted.small", shorten(side.name, 40)), status),
         None if stopped else events_view(end),
+        el(".banner.red.mono", shorten(raised, 400)) if raised else None,
         notices(list(stops)[:3], "gray"),
         aria_label=side.title,
     )
