@@ -6,7 +6,7 @@ from forensics.checks.check import Check
 from forensics.checks.evidence import Evidence, Peers
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.profile import Profile
-from forensics.checks.trial import Outcome, Trial, gone, present, unknown
+from forensics.checks.trial import Outcome, Trial, gone, shows_again, unknown
 from forensics.checks.wording import size
 from forensics.contract import Contract, KeyRule
 from forensics.tokens import is_exact
@@ -81,7 +81,7 @@ def _breaches(profile: Profile, key: str, rule: KeyRule, severity: Severity, sou
 def is_gone(trial: Trial) -> Outcome:
     run, key = trial.run, str(trial.fault.key)
     if again := run.shows(NAME, key):
-        return present(again.summary.rstrip("."))
+        return shows_again(again)
     if not any(key in checkpoint.values and checkpoint.turn >= (trial.turn or 0) for checkpoint in run.new):
         return unknown(f"`{key}` was not in the state at the turn in question", expectable=True)
     if not run.ran_to_the_end:

@@ -6,7 +6,7 @@ from typing import Any
 
 from forensics.checks.check import Check, Scene, same_item, tool_or_node
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
 from forensics.checks.wording import actor, count
 from forensics.model import START, Checkpoint, History, Task
 from forensics.values import Message, as_message, content_key
@@ -42,14 +42,14 @@ def _duplication(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, wri
     if echoed and _is_no_coincidence(scene.history, checkpoint, task, key, echoed):
         repeated = f"{count(echoed, 'item')} that `{key}` already held"
         if task.name == START:
-            cause, summary = "resent", f"The caller sent {repeated}, and the reducer added them again: {growth}."
+            cause, summary = "resent", f"The caller sent {repeated}, which the reducer added again: {growth}."
             fix = "Send only what is new: the checkpointer already holds the rest."
         elif _is_subgraph(scene.history, checkpoint, task):
             cause = "subgraph"
-            summary = f"The subgraph `{task.name}` handed back {repeated}, and the reducer added them again: {growth}."
+            summary = f"The subgraph `{task.name}` handed back {repeated}, which the reducer added again: {growth}."
             fix = f"Keep `{key}` out of the subgraph's input schema, or wrap it in a node that returns only new items."
         else:
-            cause, summary = "echo", f"{actor(writer)} returned {repeated}, and the reducer added them again: {growth}."
+            cause, summary = "echo", f"{actor(writer)} returned {repeated}, which the reducer added again: {growth}."
             fix = f"Return only the new items from {actor(writer)}; the reducer does the appending."
     elif (
         len(new) > len(old) + total
@@ -68,7 +68,7 @@ def _duplication(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, wri
 
 def _echoed(old: list[Any], written: list[Any]) -> int:
     """How many leading items of the write repeat the list."""
-    if not old or not same_item(old[0], written[0]):
+    if not old or not written or not same_item(old[0], written[0]):
         return 0
     # A caller that resends a conversation often leaves out the tool traffic.
     rest = iter(old)
@@ -102,8 +102,7 @@ def _is_no_coincidence(history: History, checkpoint: Checkpoint, task: Task, key
 
 def _echoes(checkpoint: Checkpoint, key: str) -> bool:
     old = checkpoint.parent and checkpoint.parent.values.get(key)
-    lists = [w.value for t in checkpoint.writers for w in t.writes if w.key == key and isinstance(w.value, list)]
-    return isinstance(old, list) and any(written and _echoed(old, written) > 1 for written in lists)
+    return isinstance(old, list) and any(_echoed(old, items) > 1 for items in _written(checkpoint, key))
 
 
 def _is_subgraph(history: History, checkpoint: Checkpoint, task: Task) -> bool:
@@ -118,26 +117,45 @@ def is_gone(trial: Trial) -> Outcome:
     fault, run, bad = trial.fault, trial.run, trial.first_bad
     assert bad and bad.parent and fault.key
     if again := run.shows(NAME, fault.key):
-        return present(again.summary.rstrip("."))
+        return shows_again(again)
     after = trial.after(fault.writer, bad.turn)
     if not after:
         return never_ran(fault.writer)
-    # The list should hold what it held before, and what was really new, each once.
-    old, recorded = bad.parent.values.get(fault.key) or [], bad.values[fault.key]
-    new = Counter(map(content_key, recorded)) - Counter(map(content_key, old))
-    written = [w.value for t in bad.writers for w in t.writes if w.key == fault.key and isinstance(w.value, list)]
-    repeats = [
-        item for items in written for item in items[: _echoed(old, items) or len(items) * (fault.cause == "in-place")]
-    ]
-    wanted = Counter(map(content_key, old)) + (new - Counter(map(content_key, repeats)))
-    if len(recorded) > len(old) + sum(map(len, written)) and fault.cause != "in-place":
-        wanted = Counter(map(content_key, written[0]))  # it appended in place, and then returned the whole list
+    wanted = _rightly_held(bad, fault.key, fault.cause)
     lists = [c.values.get(fault.key) for c in run.new if c.id >= after[0].id and c.turn == bad.turn]
-    for items in (Counter(map(content_key, value)) for value in lists if isinstance(value, list)):
-        alike = items.total() == wanted.total() and len(items) == len(wanted)  # the same but for times or ids
-        if (items >= wanted and all(items[item] == n for item, n in wanted.items())) or alike:
-            return gone(f"`{fault.key}` holds each of its {count(wanted.total(), 'item')} once")
-    return present(f"`{fault.key}` no longer repeats itself, but it lacks items that it should hold", hidden=True)
+    held = [Counter(map(content_key, value)) for value in lists if isinstance(value, list)]
+    # Items with times or ids in them differ from run to run, so the same count of distinct ones will do.
+    if not any(items >= wanted or (items.total(), len(items)) == (wanted.total(), len(wanted)) for items in held):
+        return present(f"`{fault.key}` no longer repeats itself, but it lacks items that it should hold")
+    if all(any(items[item] > times for item, times in wanted.items()) for items in held):
+        return present(f"`{fault.key}` still holds items twice")
+    if not _losses(trial.recorded.current, fault.key) and (losses := _losses(run.new, fault.key)):
+        return present(
+            f"`{fault.key}` no longer repeats itself, but it now loses items when `{losses[0].label}` writes"
+        )
+    return gone(f"`{fault.key}` holds each of its {count(wanted.total(), 'item')} once")
+
+
+def _written(checkpoint: Checkpoint, key: str) -> list[list[Any]]:
+    return [w.value for task in checkpoint.writers for w in task.writes if w.key == key and isinstance(w.value, list)]
+
+
+def _rightly_held(bad: Checkpoint, key: str, cause: str | None) -> Counter[str]:
+    """What the list held before the step, and what was really new in it."""
+    old = (bad.parent.values.get(key) if bad.parent else None) or []
+    new = [item for items in _written(bad, key) for item in items[0 if cause == "in-place" else _echoed(old, items) :]]
+    return Counter(map(content_key, [*old, *new]))
+
+
+def _losses(checkpoints: list[Checkpoint], key: str) -> list[Checkpoint]:
+    """Steps after which the list is shorter than what it held and was given, as a careless de-duplication leaves it."""
+    return [
+        checkpoint
+        for checkpoint in checkpoints
+        if checkpoint.parent and all(_written(checkpoint, key) or [[]]) and isinstance(checkpoint.values.get(key), list)
+        if isinstance(checkpoint.parent.values.get(key, []), list)
+        if len(checkpoint.values[key]) < _rightly_held(checkpoint, key, None).total()
+    ]
 
 
 CHECK = Check(

@@ -43,6 +43,7 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     present: tuple[str, ...] = ()  # the keys that held a value
     none: tuple[str, ...] = ()  # the keys that held None
     outer: tuple[str, ...] = ()  # the keys of the enclosing graph
+    beside: dict[str, str] = {}  # keys that other tasks of the same step wrote, and which task
     payload: tuple[str, ...] | None = None  # the keys of the Send that started the node
 
     @property
@@ -130,6 +131,7 @@ def _failure(
         present=tuple(key for key, value in values.items() if value is not None),
         none=tuple(key for key, value in values.items() if value is None),
         outer=tuple(checkpoint.outer.values) if checkpoint.outer else (),
+        beside={write.key: other.name for other in checkpoint.tasks if other is not task for write in other.writes},
         payload=None if sent is None else tuple(map(str, sent)),
     )
 

@@ -47,7 +47,7 @@ def _loss(scene: Scene, checkpoint: Checkpoint, key: str, old: Any, new: Any) ->
     who = actor(writer, capital=True)
     if new is None:
         cause, summary = "none", f"{who} overwrote `{key}` with None"
-        fix = "Return only the keys that change; for a Pydantic model, use `model_dump(exclude_unset=True)`."
+        fix = f"Leave `{key}` out of the update when there is no new value: a returned None replaces the stored one."
     elif is_empty(new):
         cause, summary, fix = "emptied", f"{who} emptied `{key}`", f"Leave `{key}` out of the update unless it changes."
     elif parts:
@@ -151,7 +151,7 @@ def is_gone(trial: Trial) -> Outcome:
         old, now = bad.parent.values.get(key), states[0].values.get(key)
         wiped = set(_lost_parts(old, now)) & set(fault.related) if fault.cause == "partial" else set()
         if is_empty(now) or wiped:
-            return present(f"{names(sorted(wiped) or [key])} is still wiped by {actor(fault.writer)}", hidden=True)
+            return present(f"{names(sorted(wiped) or [key])} is still wiped by {actor(fault.writer)}")
         # A default in its place is no rescue.
         kept = [(old.get(p), now.get(p)) for p in fault.related if isinstance(old, dict) and isinstance(now, dict)]
         for before, after in kept if fault.cause == "partial" else [(old, now)]:
@@ -160,7 +160,7 @@ def is_gone(trial: Trial) -> Outcome:
                     not (isinstance(before, list | dict) and len(after or ()) > len(before))
                     and key not in trial.supplied
                 ):
-                    return present(f"`{key}` has a value again, but not the one that was lost", hidden=True)
+                    return present(f"`{key}` has a value again, but not the one that was lost")
     return gone(f"{names(sorted(keys))} kept its value" + (f" and reached `{fault.reader}`" if fault.reader else ""))
 
 
@@ -169,7 +169,8 @@ CHECK = Check(
     detects="A value was overwritten by None, or a dict was replaced by one that lacks some of its keys. It is a note "
     "unless something then failed. Ephemeral and delta channels are exempt.",
     hurts="The error comes steps later, in another node, and rarely names the key.",
-    fix="Return only the keys that change, and give a dict that is updated in parts a reducer that merges.",
+    fix="Return only the keys that change (from a Pydantic model, `model_dump(exclude_unset=True)`), and give "
+    "a dict that is updated in parts a reducer that merges.",
     example='def escalate(state: Ticket):\n    return {"priority": "urgent"}  # not '
     'Ticket(priority="urgent").model_dump()',
     observe=observe,

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from forensics.checks.check import Check, Scene
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence, Severity
-from forensics.checks.trial import Outcome, Trial, gone, present, unknown
+from forensics.checks.graph_view import where
+from forensics.checks.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
 from forensics.checks.wording import count, names
 from forensics.model import Checkpoint, History
 from forensics.values import Message, compact, content_key, is_conversation, preview, tool_calls
@@ -150,7 +151,20 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
         last = evidence.thread_of(found).updated_at
         if found.severity == "note" and (found.explains or (last and datetime.now(UTC) - last > _SURELY_STOPPED)):
             found = replace(found, severity="warning", summary=found.summary.replace(_MAY_BE_RUNNING, ""))
-        yield found
+        yield _with_router(found, evidence) if found.cause == "steps" and not found.key else found
+
+
+def _with_router(found: Occurrence, evidence: Evidence) -> Occurrence:
+    graph = evidence.peers(evidence.thread_of(found)).graph
+    for code in graph.facts.code if graph else ():
+        if code.kind == "router" and code.node in str(found.node).split(", ") and code.accesses:
+            tested = names(access.key for access in code.accesses)
+            fix = (
+                f"The router after `{code.node}` ({where(code)}) tests {tested}: change that in the "
+                "loop, or mend the test."
+            )
+            return replace(found, fix=fix)
+    return found
 
 
 def is_gone(trial: Trial) -> Outcome:
@@ -165,25 +179,42 @@ def is_gone(trial: Trial) -> Outcome:
             return unknown(
                 f"`{again.node}` answers differently now, but recorded replies cannot react to that; use --live-model"
             )
-        return present(again.summary.rstrip("."))
+        return shows_again(again)
     if any(stop.kind == "limit" for stop in run.stops):
         return present("it was still repeating steps at the step limit")
     steps = [checkpoint for checkpoint in run.new if checkpoint.turn == bad.turn and not checkpoint.namespace]
     if not steps or steps[-1].status not in ("finished", "waiting"):
         return unknown("the turn that looped did not come to an end")
-    stuck = next(c for c in reversed(trial.recorded.main_line) if c.turn == bad.turn)
-    outputs = Counter(_output(step) for step in steps)
-    progress = [
-        key
-        for key, value in steps[-1].values.items()
-        if not is_conversation(value) and _as_set(value) != _as_set(stuck.values.get(key))
-    ]
-    answered = any(is_conversation(value) for value in steps[-1].values.values()) and trial.fault.cause == "tool"
-    if max(outputs.values()) > 1 and not progress and not answered:
-        return unknown("it still repeats a step, and then stops in the state that it was stuck in", expectable=True)
-    if trial.fault.key and trial.fault.key not in progress and max(outputs.values()) > 1:
-        return present(f"the run is only capped: `{trial.fault.key}` is still never cleared", hidden=True)
+    stuck = [c for c in trial.recorded.main_line if c.turn == bad.turn]
+    progress = _progress(stuck, steps[-1])
+    repeats = max(Counter(map(_output, steps)).values()) > 1
+    answered = trial.fault.cause == "tool" and any(map(is_conversation, steps[-1].values.values()))
+    if trial.fault.key and trial.fault.key not in progress and repeats:
+        return present(f"the run is only capped: `{trial.fault.key}` is still never cleared")
+    if not progress and not answered:
+        if repeats:
+            return unknown("it repeats a step and then stops, in the state that it was stuck in", expectable=True)
+        if trial.baseline and _decides(trial.baseline) and not _decides(run):
+            return unknown(
+                "no router tests anything now, and it ends in the state that it was stuck in", expectable=True
+            )
     return gone(f"the turn came to an end after {count(len(steps), 'step')}")
+
+
+def _progress(stuck: list[Checkpoint], end: Checkpoint) -> list[str]:
+    """The keys that end otherwise than in the stuck run. A number counts only if it stood still there."""
+    last, earlier = stuck[-1].values, stuck[len(stuck) // 2].values
+
+    def moved(key: str, value: Any) -> bool:
+        if type(value) in (int, float):
+            return key in last and earlier.get(key) == last[key] != value
+        return not is_conversation(value) and _as_set(value) != _as_set(last.get(key))
+
+    return [key for key, value in end.values.items() if moved(key, value)]
+
+
+def _decides(run: Run) -> bool:
+    return any(call.reads for call in run.calls if call.kind == "router")
 
 
 def _results(history: History) -> set[str]:

@@ -14,6 +14,7 @@ from forensics.model import Checkpoint
 from forensics.values import Message, is_conversation, tool_calls
 
 NAME = "orphan-tool-call"
+_KEEP_PAIRS = "Trim a conversation at a human message, so that a tool call and its result stay together."
 _REJECTION = re.compile(r"tool[ _-]?(call|use|result|message)|role \W*tool|INVALID_CHAT_HISTORY|\b400\b", re.IGNORECASE)
 
 
@@ -63,6 +64,12 @@ def _was_rejected(checkpoint: Checkpoint) -> bool:
     return any(t.failed and _REJECTION.search(t.error or "") and "tool" not in t.name.lower() for t in checkpoint.tasks)
 
 
+def _lost_messages(checkpoint: Checkpoint, key: str) -> bool:
+    before = checkpoint.parent.values.get(key) if checkpoint.parent else None
+    now = {message["id"] for message in checkpoint.values[key] if isinstance(message, Message)}
+    return isinstance(before, list) and any(isinstance(m, Message) and m["id"] not in now for m in before)
+
+
 def _call_ids(checkpoint: Checkpoint) -> set[str]:
     messages = (m for value in checkpoint.values.values() if is_conversation(value) for m in value)
     return {str(call.get("id")) for m in messages if isinstance(m, Message) for call in tool_calls(m)}
@@ -77,11 +84,14 @@ def _occurrence(scene: Scene, end: Checkpoint, key: str, call_id: str, tool: str
     asked = asked or bad
     cause = next((f for f in scene.failures if call_id in f.call_ids and not f.swallowed), None)
     paused = any(task.waiting for c in line[line.index(asked) : line.index(bad)] for task in c.tasks)
-    trimmer = next(iter(bad.written_by(key)), None) if bad.source != "input" else None
+    trimmer = next(iter(bad.written_by(key)), None) if _lost_messages(bad, key) else None
     fix = "Answer every tool call with a ToolMessage, even when the tool fails or is skipped."
     if missing == "call":
         how = f"A result of `{tool}` is in `{key}` without the call that asked for it"
-        fix = "Trim a conversation at a human message, so that a tool call and its result stay together."
+        fix = _KEEP_PAIRS
+    elif trimmer:
+        how = f"`{trimmer}` removed the result of a call to `{tool}` from `{key}`, and kept the call"
+        fix = _KEEP_PAIRS
     elif cause:
         how = f"`{tool}` failed with {cause.brief}, so its call in `{key}` has no result, and the conversation went on"
         fix = "Catch the tool's error and return a ToolMessage for it, for example in `wrap_tool_call`."
@@ -137,7 +147,7 @@ def is_gone(trial: Trial) -> Outcome:
         return unknown("a tool call was left open because the run was cut short")
     old = {prompt.turn: prompt.human_messages for prompt in (trial.baseline.prompts if trial.baseline else ())}
     if any(prompt.human_messages < old.get(prompt.turn, 0) for prompt in prompts) and not trial.fault.writer:
-        return present("the history is valid only because earlier turns were thrown away", hidden=True)
+        return present("the history is valid only because earlier turns were thrown away")
     return gone("every tool call that the model was sent had its result")
 
 

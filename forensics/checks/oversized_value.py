@@ -6,7 +6,7 @@ from typing import Any
 
 from forensics.checks.check import Check, Scene, author
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
 from forensics.checks.wording import actor, count, size
 from forensics.model import START, Checkpoint
 from forensics.values import Message, compact, is_conversation, leaves, path_text
@@ -76,17 +76,17 @@ def is_gone(trial: Trial) -> Outcome:
     known = {key for c in trial.recorded.current for key, n in c.sizes.items() if n >= trial.settings.oversized_bytes}
     for again in run.observed:
         if again.check == NAME and (again.key == fault.key or again.key not in known):
-            return present(again.summary.rstrip("."))
+            return shows_again(again)
     after = trial.after(fault.writer, trial.turn)
     if not after:
         return never_ran(fault.writer)
     before = sum(after[0].parent.sizes.values()) if after[0].parent else 0
     if sum(after[0].sizes.values()) - before >= trial.settings.oversized_bytes and len(known) < 2:
-        return present(f"{actor(fault.writer)} stores as much as before, spread over several keys", hidden=True)
+        return present(f"{actor(fault.writer)} stores as much as before, spread over several keys")
     key = str(fault.key)
     starved = next((call for call in run.calls if call.read({key}, found=False) and call.name != fault.writer), None)
     if starved and not any(call.read({key}, found=True) for call in run.calls):
-        return present(f"`{key}` is no longer stored, and `{starved.name}` goes without it", hidden=True)
+        return present(f"`{key}` is no longer stored, and `{starved.name}` goes without it")
     return gone(f"the largest value after {actor(fault.writer)} is {size(max(after[-1].sizes.values(), default=0))}")
 
 

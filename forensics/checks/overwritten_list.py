@@ -6,7 +6,7 @@ from typing import Any
 
 from forensics.checks.check import Check, Scene, same_item, tool_or_node
 from forensics.checks.finding import Occurrence, Severity
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
 from forensics.checks.wording import actor, count
 from forensics.model import START, Checkpoint, Task
 from forensics.values import Message, as_message, compact, content_key
@@ -84,7 +84,7 @@ def is_gone(trial: Trial) -> Outcome:
     fault, run, bad = trial.fault, trial.run, trial.first_bad
     assert bad and bad.parent and fault.key
     if again := run.shows(NAME, fault.key):
-        return present(again.summary.partition(", because")[0])
+        return shows_again(again)
     after = [c for c in trial.after(fault.writer, bad.turn) if c.parent and isinstance(c.values.get(fault.key), list)]
     if not after:
         return never_ran(fault.writer)
@@ -94,7 +94,7 @@ def is_gone(trial: Trial) -> Outcome:
     # Live replies and times differ from the recording, so then only the count can be compared.
     if wanted <= set(map(content_key, kept)) or len(set(map(content_key, kept))) >= len(wanted):
         return gone(f"`{fault.key}` kept its {count(len(old), 'earlier item')} and gained the new")
-    return present(f"`{fault.key}` has {count(len(kept), 'item')} where it should have {len(wanted)}", hidden=True)
+    return present(f"`{fault.key}` has {count(len(kept), 'item')} where it should have {len(wanted)}")
 
 
 CHECK = Check(

@@ -10,7 +10,7 @@ from forensics.checks.check import Check, Scene, tool_or_node
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, present, unknown
-from forensics.checks.wording import count, names
+from forensics.checks.wording import names
 from forensics.model import Checkpoint
 from forensics.values import as_message, content_key, is_conversation, leaves
 
@@ -45,9 +45,21 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                     key=key,
                     node=", ".join(sorted(set(who))),
                     related=tuple(who),
-                    fix=f"Give `{key}` a reducer that keeps every value, such as `Annotated[list, operator.add]`, "
-                    "or let each branch write a key of its own.",
+                    fix=_fix(checkpoint, key),
                 )
+
+
+def _fix(checkpoint: Checkpoint, key: str) -> str:
+    values = [write.value for task in checkpoint.tasks for write in task.writes if write.key == key]
+    if all(value == checkpoint.values.get(key) for value in values):
+        return (
+            f"They only hand `{key}` back unchanged: return just the keys that change, or give a "
+            "subgraph an output schema."
+        )
+    if isinstance(values[0], list | dict):
+        reducer = "list, operator.add" if isinstance(values[0], list) else "dict, operator.or_"
+        return f"Give `{key}` a reducer that keeps every value, such as `Annotated[{reducer}]`."
+    return f"Give `{key}` a reducer that combines the values, or collect them in a list with `operator.add`."
 
 
 def _is_chat(key: str, value: Any) -> bool:
@@ -72,21 +84,23 @@ def is_gone(trial: Trial) -> Outcome:
     key, run, bad = str(trial.fault.key), trial.run, trial.first_bad
     assert bad
     if run.shows(NAME) or any(_REFUSED.search(turn.error or "") for turn in run.turns):
-        return present(f"parallel writes to `{(run.shows(NAME) or trial.fault).key}` are still refused")
+        return present(f"parallel writes to `{(run.shows(NAME) or trial.fault).key}` are refused")
     recorded = [write.value for task in bad.tasks for write in task.writes if write.key == key]
     nodes = {task.name for task in bad.tasks if any(write.key == key for write in task.writes)}
     states = [c for c in run.new if c.turn == bad.turn]
     tasks = [task for c in states for task in c.writers if task.name in nodes]
     if len(tasks) < len(nodes) and not (run.ran_to_the_end and states and states[-1].status == "finished"):
         return unknown(f"the run never got through the step in which {names(sorted(nodes))} write `{key}`")
+    if idle := [node for node in sorted(nodes) if run.has(node) and node not in {task.name for task in tasks}]:
+        return unknown(f"{names(idle)} no longer runs, so its work is not done", expectable=True)
     # Values that differ from run to run, such as times, can only be compared within the candidate.
     own = [write.value for task in tasks for write in task.writes if write.key == key]
     for values in (recorded, own) if len(own) >= len(recorded) else (recorded,):
         if any(_all_survive(values, state, key, bad) for state in states):
-            return gone(f"all {count(len(values), 'parallel value')} of `{key}` were kept")
+            return gone(f"each of the {len(values)} parallel values of `{key}` was kept")
     if key in trial.expected:
         return unknown(f"the step is saved, with fewer values of `{key}` than were written", expectable=True)
-    return present(f"the step is saved now, but one of the parallel values of `{key}` is lost", hidden=True)
+    return present(f"the step is saved now, but one of the parallel values of `{key}` is lost")
 
 
 def _all_survive(values: list[Any], state: Checkpoint, key: str, before: Checkpoint) -> bool:

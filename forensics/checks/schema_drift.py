@@ -19,7 +19,9 @@ from forensics.values import compact, leaves
 
 NAME = "schema-drift"
 _KEEP_KEY = "Keep `{}` in the state schema, and read it as a fallback, until the threads that hold it have finished."
-_KEEP_NODE = "Keep a node named `{}` in the graph, even one that only passes on, until no thread is waiting at it."
+_KEEP_NODE = (
+    "Add the node under its old name, `{}`, too, with the same function and edges, until no thread waits there."
+)
 
 
 def observe(scene: Scene) -> Iterator[Occurrence]:
@@ -163,20 +165,24 @@ def is_gone(trial: Trial) -> Outcome:
         return _node_resumed(trial)
     keys = {str(fault.key), *fault.related}
     readers = run.calls_of(fault.reader) if fault.reader else [c for c in run.calls if c.live]
+    if not fault.reader and fault.key not in run.facts.schemas[0].keys:
+        return present(f"the graph does not declare `{fault.key}`, so the thread loses its value")
+    if not fault.reader and not run.new and run.history.latest.status == "waiting":
+        return gone(f"the graph declares `{fault.key}`, so the thread will keep it when it is answered")
     if not readers or not run.new:
-        if fault.key not in run.facts.schemas[0].keys and not fault.reader:
-            return present(f"the graph does not declare `{fault.key}`, so the thread loses its value")
         return never_ran(fault.reader)
     if failed := next((call for call in readers if call.error and not call.cut_short), None):
         return present(f"`{failed.name}` raised {failed.error}")
     if run.shows(NAME, fault.key) and not any(call.read({str(fault.key)}, found=True) for call in run.calls):
-        return present(f"`{fault.key}` still vanishes on resume, so its stored value is never used", hidden=True)
+        return present(f"`{fault.key}` still vanishes on resume, so its stored value is never used")
     if not fault.reader:
-        return gone(f"`{fault.key}` survived the resume")
+        if any(call.read(keys, found=True) for call in run.calls):
+            return gone(f"`{fault.key}` survived the resume, and was read")
+        return unknown(f"`{fault.key}` survived the resume, but nothing read it", expectable=True)
     if not any(call.read(keys, found=True) or call.copied for call in readers):
-        return present(f"`{fault.reader}` ran without the value of `{fault.key}`", hidden=True)
+        return present(f"`{fault.reader}` ran without the value of `{fault.key}`")
     if not any(call.read({str(fault.key)}, found=True) or call.copied for call in run.calls) and not _carried(trial):
-        return present(f"nothing read the stored `{fault.key}`, so `{fault.reader}` used another value", hidden=True)
+        return present(f"nothing read the stored `{fault.key}`, so `{fault.reader}` used another value")
     return gone(f"the stored `{fault.key}` survived the resume and reached `{fault.reader}`")
 
 
@@ -194,7 +200,7 @@ def _node_resumed(trial: Trial) -> Outcome:
         return never_ran(node)
     asked = trial.first_bad and any(task.interrupts for task in trial.first_bad.tasks)
     if asked and not any(task.interrupts or task.answers for _, task in run.tasks()):
-        return present(f"`{node}` exists again but skips its question, so the answer is never used", hidden=True)
+        return present(f"`{node}` exists again but skips its question, so the answer is never used")
     if not any(task.interrupts or task.writes or task.goto for task in tasks):
         return unknown(f"`{node}` ran, but wrote nothing and led nowhere", expectable=True)
     return gone(f"the paused thread resumed at `{node}`")

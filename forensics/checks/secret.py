@@ -115,7 +115,7 @@ def is_gone(trial: Trial) -> Outcome:
         and fault.key != "messages"
         and not any(read.found and read.scope == "context" for read in starved.reads)
     ):
-        return present(f"`{fault.key}` is no longer stored, and `{starved.name}` goes without it", hidden=True)
+        return present(f"`{fault.key}` is no longer stored, and `{starved.name}` goes without it")
     caller = f"; the caller must also stop sending `{fault.key}` in the {fault.cause}" if moved and fault.cause else ""
     return gone(f"no credential is in any new checkpoint or write{caller}")
 

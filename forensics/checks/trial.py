@@ -1,5 +1,7 @@
 """A replay as checks see it: another history, plus what the probes observed."""
 
+import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +14,11 @@ from forensics.checks.finding import Occurrence
 from forensics.contract import Contract
 from forensics.model import Checkpoint, History, Task
 from forensics.settings import Settings
+
+
+def mark(scalar: Any) -> int:
+    """The child reports values that were never stored only by these checksums."""
+    return zlib.crc32(ascii(scalar).encode())
 
 
 class Read(Struct, frozen=True):
@@ -37,6 +44,7 @@ class Call(Struct, frozen=True, kw_only=True):
     returned: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()  # keys that it changed in place and did not return
     dropped: tuple[str, ...] = ()  # keys that it returned and the graph did not take
+    marks: dict[str, tuple[int, ...]] = {}  # of the values that it returned or changed; see `mark`
     lacks_runtime: bool = False
     error: str | None = None
     traceback: str | None = None
@@ -109,6 +117,15 @@ class Run:
     def calls_of(self, name: str | None, turn: int | None = None) -> list[Call]:
         return [c for c in self.calls if name in (c.name, c.node) and turn in (None, c.turn)]
 
+    def state_of(self, call: Call) -> dict[str, Any]:
+        """What was really stored for a call to read. A schema's default is not."""
+        for checkpoint, task in self.tasks():
+            if task.id == call.task_id:
+                sent = task.payload if isinstance(task.payload, dict) and call.kind == "node" else {}
+                own = {write.key: write.value for write in task.writes} if call.kind == "router" else {}
+                return {**checkpoint.values, **sent, **own}
+        return {}
+
     def saved_after(self, name: str | None, turn: int | None = None) -> list[Checkpoint]:
         """The checkpoints that hold the effect of a node or tool."""
         tasks = {call.task_id for call in self.calls_of(name, turn)}
@@ -172,12 +189,16 @@ class Trial:
 class Outcome:
     state: Literal["present", "gone", "unknown"]
     reason: str  # a clause, to follow "the candidate:" or "the baseline:"
-    hidden: bool = False  # present, but as a silent fallback and no longer as the recorded failure
     expectable: bool = False  # unknown, but a stated final value would settle it
 
 
-def present(reason: str, *, hidden: bool = False) -> Outcome:
-    return Outcome("present", reason, hidden=hidden)
+def present(reason: str) -> Outcome:
+    return Outcome("present", reason)
+
+
+def shows_again(found: Occurrence) -> Outcome:
+    """The check that found the fault in the recording finds it in the replay too."""
+    return present(re.sub(r"^(?:The|A) ", lambda word: word[0].lower(), found.summary).rstrip("."))
 
 
 def gone(reason: str) -> Outcome:

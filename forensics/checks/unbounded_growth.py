@@ -6,10 +6,10 @@ from typing import Any
 
 from forensics.checks.check import Check, Scene, author
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, present, unknown
+from forensics.checks.trial import Outcome, Trial, gone, present, shows_again, unknown
 from forensics.checks.wording import actor, count, size
 from forensics.model import Checkpoint, History
-from forensics.values import is_conversation, leaves
+from forensics.values import compact, is_conversation, leaves
 
 NAME = "unbounded-growth"
 
@@ -76,14 +76,14 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
             writer=writer,
             fix="Trim or summarise old messages."
             if chat
-            else f"Cap `{key}` in its reducer, or keep it in a store and hold ids in state.",
+            else f"Cap `{key}` where it is written or in its reducer, or keep it in a store and hold ids in state.",
         )
 
 
 def is_gone(trial: Trial) -> Outcome:
     run, key = trial.run, str(trial.fault.key)
     if again := run.shows(NAME, key):
-        return present(again.summary.partition(";")[0])
+        return shows_again(again)
     ends = [end for end in turn_ends(run.history) if end.id not in run.seeded]
     writer = trial.fault.writer
     turns = len({c.turn for c in run.saved_after(writer)}) if writer and run.has(writer) else len(ends)
@@ -96,21 +96,29 @@ def is_gone(trial: Trial) -> Outcome:
             (call for call in reversed(run.calls) if call.name != writer and key in {r.key for r in call.reads}), None
         )
         if starved:
-            return present(f"`{key}` is never filled now, and `{starved.name}` still reads it", hidden=True)
+            return present(f"`{key}` is never filled now, and `{starved.name}` still reads it")
+        still_there = key in run.facts.schemas[0].keys and run.facts.schemas[0].keys[key].channel in (
+            "plain",
+            "reducer",
+        )
+        kept_elsewhere = any(access.scope == "store" for code in run.facts.code for access in code.accesses)
+        if still_there and not kept_elsewhere and not any(c.written_by(key) for c in run.new):
+            return unknown(f"`{key}` is still declared, and nothing fills it now", expectable=True)
         return gone(f"`{key}` is no longer kept in state")
+    news = {
+        compact(w.value) for c in run.new if c.id > ends[-3:][0].id for t in c.writers for w in t.writes if w.key == key
+    }
+    if len(news) > 1 and ends[-1].values.get(key) == ends[-3:][0].values.get(key):
+        return unknown(f"`{key}` stopped growing, but what is written to it no longer lands", expectable=True)
     shrank = any(after < before for before, after in pairwise(extents))
-    if not shrank and _growing_since(ends, key)[1] and extents[-1] > extents[-3]:
+    if not shrank and _growing_since(ends, key)[1] and extents[-1] > extents[-3:][0]:
         return present(f"`{key}` was still growing on the last turn")
     half = len(ends) // 2
     if shrank and min(extents[half:]) > max(extents[:half]) and extents[-1] > 1.2 * max(extents[: half + 2]):
-        return present(f"`{key}` shrinks now and then, but still climbs", hidden=True)
+        return present(f"`{key}` shrinks now and then, but still climbs")
     sizes = [end.sizes.get(key, 0) for end in ends]
-    if (
-        sizes[-1] > 1.1 * sizes[-3] > 1.21 * sizes[-5 if len(sizes) > 4 else 0]
-        and not shrank
-        and extents[-1] == extents[-5]
-    ):
-        return present(f"`{key}` has a fixed number of items, but they keep getting larger", hidden=True)
+    if len(sizes) > 4 and sizes[-1] > 1.1 * sizes[-3] > 1.21 * sizes[-5] and len(set(extents[-5:])) == 1:
+        return present(f"`{key}` has a fixed number of items, but they keep getting larger")
     return gone(f"`{key}` levelled off at {size(max(sizes))} over {count(len(ends), 'turn')}")
 
 

@@ -15,6 +15,7 @@ from forensics.values import TYPE, Unreadable, is_empty, leaves
 
 NAME = "unserializable"
 _REFUSED = re.compile(r"not (?:msgpack |JSON )?serializable|cannot pickle|MsgpackEncodeError")
+_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 _ASK_A_REPLAY = " A replay names the key."
 _FIX = "Store plain data, a dataclass or a Pydantic model. Pass clients and handles in `context`."
 
@@ -114,13 +115,13 @@ def is_gone(trial: Trial) -> Outcome:
     refused = [stop.subject for stop in trial.baseline.stops if stop.kind == "save"] if trial.baseline else []
     for key in {*refused, *filter(None, [fault.key])}:
         writes = [w.value for c in after for task in c.writers for w in task.writes if w.key == key]
-        if any(isinstance(leaf, str) and " object at 0x" in leaf for _, leaf in leaves(writes)):
-            return present(f"`{key}` is saved, but as an object's address and not its data", hidden=True)
+        if any(isinstance(leaf, str) and _ADDRESS.search(leaf) for _, leaf in leaves(writes)):
+            return present(f"`{key}` is saved, but as an object's address and not its data")
         if writes and all(map(is_empty, writes)):
-            return present(f"`{key}` is saved, but only because its content is thrown away", hidden=True)
+            return present(f"`{key}` is saved, but only because its content is thrown away")
         later = [call for call in run.calls if call.read({key}, found=False) and not call.read({key}, found=True)]
         if later and fault.writer not in (later[-1].name, START):
-            return present(f"`{key}` is no longer stored, and `{later[-1].name}` goes without it", hidden=True)
+            return present(f"`{key}` is no longer stored, and `{later[-1].name}` goes without it")
     return gone(f"the step in which {actor(fault.writer)} ran was saved")
 
 

@@ -161,6 +161,8 @@ class _Builder:
                 if checkpoint.parent:
                     links.link_writers(checkpoint, book, checkpoint.parent, self.books[checkpoint.parent])
                 attach_tasks(checkpoint, book, wiring)
+                if wiring.node_channels:
+                    node_channels.update(task.name for task in checkpoint.tasks)
             if self.state and namespace in self.delta_keys:
                 doubts |= delta.rebuild(checkpoints, self.delta_keys[namespace], self.decoder.size)
         if node_channels and ordered[-1].status == "finished":

@@ -263,7 +263,7 @@ def _stopped(stop: Stop) -> str:
         "end": f"the recording ends before `{stop.subject}` in turn {stop.turn}",
         "model": f"turn {stop.turn} has no recorded reply for the model call in `{stop.subject}`{detail}",
         "tool": f"turn {stop.turn} has no recorded result for this call to `{stop.subject}`{detail}",
-        "blocked": f"{stop.subject} was refused in turn {stop.turn}",
+        "blocked": f"the replay blocked {stop.subject} in turn {stop.turn}",
         "limit": f"turn {stop.turn} reached the limit of {stop.subject}",
         "unanswered": f"`{stop.subject}` asked a question that has no recorded answer",
         "node": f"the graph has no node `{stop.subject}`, which was due",

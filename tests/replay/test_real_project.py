@@ -112,8 +112,8 @@ def test_a_key_read_before_a_refused_connection_counts_and_a_live_model_opens_no
         monkeypatch.setenv("SHOP_TAX_PORT", str(service.getsockname()[1]))
         result = project.replay(live_model=True)
         assert (result.verdict, project.server.requests) == ("passes", 2)
-        assert "was refused" in result.reason
+        assert "the replay blocked a connection" in result.reason
         with pytest.raises(BlockingIOError):
             service.accept()
-        assert "refused" not in project.replay(allow_network=True, live_model=True).reason
+        assert "blocked" not in project.replay(allow_network=True, live_model=True).reason
         service.accept()[0].close()

@@ -84,8 +84,9 @@ def hidden_runtime(tool: str, key: str | None, why: str | None) -> Cause:
     because = f" ({why.rstrip('.')})" if why else "; a decorator or an `args_schema` usually hides the parameter"
     story = f"The runtime never reaches `{tool}`{needs}{because}"
     fix = (
-        "Let the function that `@tool` sees declare `runtime: ToolRuntime` itself, not optional, and drop the "
-        f"`args_schema` of `{tool}` if that is not enough."
+        f"Declare `runtime: ToolRuntime`, not optional, on the outermost function of `{tool}` "
+        "(`functools.wraps` carries "
+        "it through a decorator). If it has an `args_schema`, remove that or add `runtime` to it."
     )
     return Cause("wrapper", key, story, fix)
 

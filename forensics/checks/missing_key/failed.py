@@ -29,12 +29,13 @@ def diagnose(
 ) -> Iterator[Occurrence]:
     case = _Case(failure, profile, peers, faults)
     for cause, began in case.causes():
+        reader = case.reader_of(cause)
         if cause.cause == "wrapper":
             ending = f"; it failed with {failure.brief}" if not peers.graph else ""
-        elif cause.related and cause.story.startswith(f"`{failure.actor}` reads"):
+        elif cause.related and cause.story.startswith(f"`{reader}` reads"):
             ending = ", so it failed"
         else:
-            ending = f"; `{failure.actor}` then failed reading {'it' if not cause.related else f'`{cause.key}`'}"
+            ending = f"; `{reader}` then failed reading {'it' if not cause.related else f'`{cause.key}`'}"
         told = ", and the model was given the error" if failure.swallowed else ""
         from_turn = None if began or cause.cause in ("invocation", "wrapper") else 1
         if cause.writer in profile.ran:
@@ -44,14 +45,14 @@ def diagnose(
             severity="error",
             key=cause.key,
             cause=cause.cause,
-            node=failure.actor,
+            node=reader,
             summary=f"{cause.story}{ending}{told}.",
             fix=cause.fix,
             thread_id=profile.thread_id,
             place=began or failure.place,
             explains=(index,),
             related=cause.related,
-            reader=failure.actor,
+            reader=reader,
             writer=cause.writer,
             failed=failure.place,
             from_turn=from_turn,
@@ -90,6 +91,13 @@ class _Case:
             )
             if found:
                 yield found
+
+    def reader_of(self, cause: Cause) -> str:
+        """The rows blame a router's failure on the node before it. The code knows better."""
+        keys = (cause.key, *cause.related)
+        readers = [code for code in self.code if any(a.key in keys and a.mode == "read" for a in code.accesses)]
+        only_routers = readers and all(code.kind == "router" and code.name.isidentifier() for code in readers)
+        return readers[0].name if only_routers else self.failure.actor
 
     def _wanted(self) -> list[str]:
         failure, peers = self.failure, self.peers
@@ -195,6 +203,16 @@ class _Case:
             return Cause(
                 "invocation", key, story, f"Include `{key}` in the input that `{failure.path}` gives the subgraph."
             )
+        if sibling := failure.beside.get(key):
+            who = "another tool call" if sibling == failure.node else f"`{sibling}`"
+            story = f"`{key}` is written by {who} in the same step, so the value was not visible yet"
+            order = "Have the model make the two calls in turn" if failure.tool else f"Add an edge from `{sibling}`"
+            return Cause("unset", key, story, f"{order}, so that `{failure.actor}` runs a step later.")
+        if key in self.profile.config_keys and key not in self.profile.keys:
+            story = f"The caller passed `{key}` in the config, and not in the input, so it never entered the state"
+            return Cause(
+                "invocation", key, story, f"Send `{key}` in the input, or read it from `config['configurable']`."
+            )
         declared = key in peers.held or bool(self.schema and key in self.schema.keys)
         if not declared and (meant := near_miss(key, failure.present)):
             return causes.misspelt_read(failure.actor, key, meant)
@@ -215,7 +233,7 @@ class _Case:
             story = (
                 f"{names(ran)} ran without setting `{key}`"
                 if ran
-                else f"`{key}` is set by {who}, which had not set it yet"
+                else f"Only {who} sets `{key}`, and that had not happened yet"
             )
             fix = f"Set `{key}` before `{failure.actor}` can run, or let `{failure.actor}` handle its absence."
             return Cause("unset", key, story, fix)

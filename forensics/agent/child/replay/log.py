@@ -37,6 +37,7 @@ class Call:
     returned: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # candidates: the parent removes those that were stored
+    marks: dict[str, list[int]] = field(default_factory=dict)
     lacks_runtime: bool = False
     error: str | None = None
     traceback: str | None = None

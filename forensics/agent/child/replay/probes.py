@@ -2,7 +2,9 @@
 
 import copy
 import dataclasses
+import re
 import sys
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,6 +14,8 @@ from .log import Call, open_calls
 
 _LIBRARIES = ("langgraph", "langchain", "pydantic", "copy", "dataclasses", "typing", __name__.partition(".")[0])
 _WHOLE_OBJECT = ("model_dump", "model_copy", "model_dump_json", "dict", "__dict__")
+_VOLATILE = re.compile(r"[0-9a-f]{8}|\d\d:\d\d:\d\d|\d\.\d{7}", re.IGNORECASE)  # ids, times and random numbers
+_MOST_MARKS = 50
 _watched: dict[int, tuple[Any, str]] = {}
 _hooked: set[type] = set()
 
@@ -142,7 +146,9 @@ class StateProbe:
         changed = [
             key for key, value in after.items() if key not in self._before or not _same(self._before[key], value)
         ]
-        self._call.lost += [str(key) for key in changed if key not in self._call.returned]
+        lost = [key for key in changed if key not in self._call.returned]
+        self._call.lost += map(str, lost)
+        self._call.marks |= {str(key): _marks(_snapshot(after[key]))[-_MOST_MARKS:] for key in lost}
         if self.state is not self._original:  # whoever shares the real dict must see the change, as they would have
             dict.update(self._original, {key: after[key] for key in changed})
 
@@ -158,6 +164,15 @@ def _snapshot(value: Any) -> Any:
     is_record = not type(value).__module__.startswith("langchain") and not isinstance(value, (str, int, float))
     fields = fields_of(value) if is_record else None
     return value if fields is None else _snapshot(fields)
+
+
+def _marks(value: Any) -> list[int]:
+    """A checksum of each scalar that the next run should produce again, as `trial.mark` makes them."""
+    if isinstance(value, (dict, list)):
+        return [mark for item in (value.values() if isinstance(value, dict) else value) for mark in _marks(item)]
+    if type(value) not in (str, int, float, bool) or _VOLATILE.search(str(value)[:2000]):
+        return []
+    return [zlib.crc32(ascii(value).encode())]
 
 
 def _same(snapshot: Any, value: Any) -> bool:
@@ -178,6 +193,9 @@ def note_result(call: Call, result: Any) -> Any:
         call.returned += keys
         if isinstance(update, dict) and not (is_command and item.graph):
             call.dropped += keys
+            call.marks |= {
+                str(k): _marks(_snapshot(v))[-_MOST_MARKS:] for k, v in dict.items(update) if k != "messages"
+            }
     return result
 
 

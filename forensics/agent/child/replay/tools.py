@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import inspect
+import re
 import typing
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -75,8 +76,12 @@ class _Results:
 
 
 def _returned(call: Call, result: Any) -> Any:
-    if isinstance(result, ToolMessage) and result.status == "error":
-        call.error = str(result.content)[:2000]
+    if isinstance(result, ToolMessage):
+        text = str(result.content)
+        # `except KeyError as error: return f"Error: {error}"` only passes the same failure on to the model.
+        missed = any(not read["found"] and text.rstrip(".)").endswith(repr(read["key"])) for read in call.reads)
+        if result.status == "error" or (missed and re.search(r"(?i)error|exception|failed", text[:80])):
+            call.error = text[:2000]
     return note_result(call, result)
 
 

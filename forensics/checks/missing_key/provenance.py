@@ -1,0 +1,76 @@
+"""The key has a value now. Is it the one that went missing, or one that the fix made up?"""
+
+from typing import Any
+
+from forensics.checks.trial import Call, Outcome, Trial, mark, present, unknown
+from forensics.values import TYPE, Typed, compact, leaves
+
+
+def may_do_without(trial: Trial, keys: set[str]) -> bool:
+    """A default is a true fix only where there was no value to lose."""
+    fault = trial.fault
+    rule = trial.contract.keys.get(str(fault.key)) if trial.contract else None
+    optional = not rule.required if rule else fault.cause == "unset"
+    siblings = trial.recorded.checkpoint(fault.failed.checkpoint_id).tasks if fault.failed else []
+    written = any(write.key in keys for task in siblings for write in task.writes if not task.error)
+    had_value = written or _sent(trial, keys) or _lost_in_baseline(trial, keys)
+    return optional and not had_value and fault.cause not in ("mutation", "typo", "wrapper")
+
+
+def substituted(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | None:
+    """None if nothing speaks against the value that the readers got."""
+    run = trial.run
+    states = [run.state_of(call) for call in readers] or [checkpoint.values for checkpoint in run.new]
+    held = [state[key] for state in states for key in keys if state.get(key) is not None]
+    writers = [call for call in run.calls if call.live and keys.intersection(call.returned)]
+    if sent := _sent(trial, keys):
+        return _not_the_callers(trial, keys, sent, held, writers)
+    if lost := _lost_in_baseline(trial, keys):
+        return _not_the_lost_one(trial, keys, *lost)
+    if may_do_without(trial, keys) or not writers:
+        return None
+    key, writer = trial.fault.key, trial.fault.writer
+    # A writer that read nothing, and was given no arguments, can only have written a constant.
+    constant = not any(call.kind == "tool" or any(read.found for read in call.reads) for call in writers)
+    if trial.fault.cause == "invocation" and not any(k in c.values for c in trial.recorded.current for k in keys):
+        if constant:
+            return present(f"`{writers[0].name}` fills `{key}` with a fixed value; the caller still does not send it")
+        return unknown(f"the caller still does not send `{key}`, and the graph now derives it", expectable=True)
+    if constant and writer and run.has(writer) and not any(writer in (call.name, call.node) for call in writers):
+        return present(f"`{key}` gets a fixed value from `{writers[0].name}`, not the one from `{writer}`")
+    return None
+
+
+def _sent(trial: Trial, keys: set[str]) -> list[Any]:
+    """The values that a caller, or an enclosing graph, gave the key up to the failure."""
+    turn = trial.turn if trial.fault.failed else None
+    inputs = [c.input for c in trial.recorded.current if isinstance(c.input, dict) and (turn is None or c.turn <= turn)]
+    return [sent[key] for sent in (*inputs, trial.supplied) for key in keys if sent.get(key) is not None]
+
+
+def _not_the_callers(
+    trial: Trial, keys: set[str], sent: list[Any], held: list[Any], writers: list[Call]
+) -> Outcome | None:
+    kept = {compact(leaf) for _, leaf in leaves(held)}
+    intact = any({compact(leaf) for path, leaf in leaves(value) if TYPE not in path} <= kept for value in sent)
+    coerced = not writers and any(isinstance(value, Typed) for value in held)  # by the schema, as text to a date
+    derived = any(call.read(keys, found=True) for call in writers)
+    if intact or coerced or derived:
+        return None
+    return present(f"`{trial.fault.key}` has a value, but not the one that the caller sent")
+
+
+def _lost_in_baseline(trial: Trial, keys: set[str]) -> tuple[Call, str] | None:
+    """The first one only: later values may build on it, and so rightly differ once it is kept."""
+    calls = sorted(trial.baseline.calls if trial.baseline else (), key=lambda call: (call.turn, call.kind != "tool"))
+    return next(((call, key) for call in calls for key in (*call.lost, *call.dropped) if key in keys), None)
+
+
+def _not_the_lost_one(trial: Trial, keys: set[str], loser: Call, lost_key: str) -> Outcome | None:
+    stored = [c.values.get(key) for c in trial.run.new for key in keys]
+    stored += [write.value for _, task in trial.run.tasks() for write in task.writes if write.key in keys]
+    saved = [leaf for _, leaf in leaves(list({id(value): value for value in stored}.values()))]
+    if set(loser.marks.get(lost_key, ())) <= set(map(mark, saved)):
+        return None
+    reason = f"`{trial.fault.key}` has a value, but not the one that `{loser.name}` lost in the baseline"
+    return unknown(reason, expectable=True) if any(saved) else present(reason)
