@@ -68,12 +68,17 @@ def settle(page: Page) -> None:
     page.locator(".stProgress").wait_for(state="detached")
 
 
+def follow(page: Page, link: str) -> None:
+    """Go there as the dashboard's own links do, without loading the page again."""
+    page.evaluate("to => { history.pushState(null, '', to); dispatchEvent(new PopStateEvent('popstate')) }", link)
+
+
 def wide(page: Page, url: str) -> None:
     page.goto(f"{url}/thread?source=samples&thread=ticket-1042")  # so that loading Streamlit itself is not counted
     page.locator("nav.scroll").wait_for()
     settle(page)
     start = time.perf_counter()
-    page.evaluate("history.pushState(null, '', 'threads?source=wide.db'); dispatchEvent(new PopStateEvent('popstate'))")
+    follow(page, "threads?source=wide.db")
     page.locator("tbody tr").first.wait_for()
     listed, scanning = time.perf_counter() - start, page.locator(".stProgress").count() > 0
     settle(page)
@@ -94,17 +99,21 @@ def deep(page: Page, url: str) -> None:
 
 
 def fat(page: Page, url: str) -> None:
-    page.goto(f"{url}/thread?thread=fat")
-    page.locator("nav.scroll").wait_for()
+    page.goto(f"{url}/thread?source=samples&thread=ticket-1030&tab=Growth")  # so that loading Plotly is not counted
+    page.locator(".scatterlayer").wait_for()
     settle(page)
     page.evaluate(_WATCH_FOR_FREEZES)
+    follow(page, "thread?thread=fat")
+    page.get_by_role("heading", name="fat").wait_for()
+    settle(page)
     for position in range(page.locator("a.step").count()):
         page.locator("a.step").nth(position).click()
         settle(page)
     for tab in ("State", "Messages", "Keys", "Growth"):
         page.get_by_role("tab", name=tab).click()
         settle(page)
-        print(f"fat   up to {tab}, the browser is never busy for over {max(page.evaluate('longest'), 50):.0f} ms")
+    # The browser reports only tasks of 50 ms or more.
+    print(f"fat   the browser is never busy for over {max(page.evaluate('longest'), 50):.0f} ms at a time")
 
 
 def main() -> None:

@@ -115,10 +115,15 @@ def test_next_and_previous_move_the_address(start):
     assert "Step 0" in dashboard.settle().text("step")
 
 
-def test_any_two_checkpoints_can_be_compared(start):
+@pytest.mark.parametrize(("selected", "against"), [(-1, 1), (1, -1)])
+def test_any_two_checkpoints_are_compared_forward_in_time(start, selected, against):
     steps = checkpoints("ticket-1042")
-    text = start().go(f"thread?thread=ticket-1042&checkpoint={steps[-1].id}&against={steps[1].id}").text("changes")
-    assert "Compared with step 0" in text
+    text = (
+        start()
+        .go(f"thread?thread=ticket-1042&checkpoint={steps[selected].id}&against={steps[against].id}")
+        .text("changes")
+    )
+    assert "From step 0 (input applied) to step 9" in text
     assert "order added by tools" in text
     assert "KeyError('customer_tier')" in text
 

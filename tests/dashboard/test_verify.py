@@ -45,6 +45,21 @@ def test_a_link_cannot_name_a_graph(start, draft_database):
     assert "Name the graph that has your fix" in dashboard.text()
 
 
+def test_a_run_is_refused_if_edited_code_would_run_more_tools_than_the_plan_said(start, tmp_path):
+    def write_agent(module):
+        (tmp_path / "agent.py").write_text(
+            f"import sys\nsys.path.insert(0, {str(SAMPLES)!r})\nfrom {module} import graph"
+        )
+
+    write_agent("broken")
+    dashboard = start(SAMPLE_DATABASE)
+    dashboard.app.session_state["replay-graph-samples"] = f"{tmp_path / 'agent.py'}:graph"
+    assert "its code changed" not in dashboard.go("verify?thread=ticket-1042").text("plan")
+    write_agent("fixed")
+    assert "Read the new plan first" in run(dashboard).text()
+    assert "its code changed" in dashboard.text("plan")
+
+
 def test_cancel_ends_a_replay(start, tmp_path):
     flag = tmp_path / "hang"
     (tmp_path / "slow.py").write_text(

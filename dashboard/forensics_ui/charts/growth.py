@@ -7,6 +7,7 @@ from forensics_ui.charts.colours import colour_of
 from forensics_ui.charts.labels import label
 
 MOST_FIELDS = 10
+_MOST_MARKERS = 40
 _NEUTRAL = "#8a8f9c"
 
 
@@ -17,15 +18,14 @@ def growth_figure(sizes: pd.DataFrame, billed: pd.DataFrame, unit: str, selected
         rows = sizes[sizes["field"] == field]
         inferred = bool(rows["inferred"].any())
         name = label(field) + " (inferred)" * inferred
-        few = len(rows) <= 60
         figure.add_scatter(
             x=rows["step"].tolist(),
             y=rows[unit].tolist(),
             customdata=rows["checkpoint"].tolist(),
             name=name,
-            # A line with no markers still takes clicks, and a thousand markers are slow to draw.
-            mode="lines+markers" if few else "lines",
-            marker={"size": 5},
+            # Only a line with markers takes clicks, and a thousand markers are slow to draw.
+            mode="lines+markers",
+            marker={"size": 5, "maxdisplayed": _MOST_MARKERS},
             line={"color": colour_of(field), "width": 2, "shape": "hv", "dash": "dash" if inferred else "solid"},
             hovertemplate=f"{name}: %{{y:,}} {unit} at step %{{x}}<extra></extra>",
             unselected={"marker": {"opacity": 1}},
@@ -36,8 +36,8 @@ def growth_figure(sizes: pd.DataFrame, billed: pd.DataFrame, unit: str, selected
             y=billed["tokens"].tolist(),
             customdata=billed["checkpoint"].tolist(),
             name="billed input",
-            mode="lines+markers" if len(billed) <= 150 else "lines",
-            marker={"symbol": "diamond", "size": 7},
+            mode="lines+markers",
+            marker={"symbol": "diamond", "size": 7, "maxdisplayed": _MOST_MARKERS},
             line={"color": _NEUTRAL, "width": 1.5, "dash": "dot"},
             hovertemplate="billed input: %{y:,} tokens at step %{x}<extra></extra>",
         )

@@ -31,13 +31,13 @@ def headline(source: Snapshot, result: CheckResult) -> Child:
     if harmed:
         title = f"{len(harmed):,} of {count(result.threads, 'thread')} need{'s' * (len(harmed) == 1)} attention"
     elif result.clean:
-        title = f"No faults found in {count(result.threads, 'thread')}"
+        title = f"No {'errors or warnings' if result.findings else 'faults found'} in {count(result.threads, 'thread')}"
     else:
         title = "The code has faults that no thread shows yet"
     tally = Counter(finding.severity for finding in result.findings)
     found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
     hidden = f" The settings hide {count(result.ignored, 'occurrence')}." if result.ignored else ""
-    advice = " Click one to open its first bad step." if found else ""
+    advice = " Click one to open the step where it began." if found else ""
     return heading(title, f"{found or 'No findings'} in {source.investigation.label}.{hidden}{advice}")
 
 

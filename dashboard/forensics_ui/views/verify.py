@@ -83,15 +83,19 @@ def outcome(replay: Replay, request: Request) -> None:
     if not (replay.request.whole_finding and replay.request.finding):
         result_view(results[0])
         return
+    if wanted := links.param("result"):
+        chosen = next((result for result in results if result.thread_id == wanted), None)
+        show("all-verdicts", link(links.here(result=None), "← All verdicts"))
+        if chosen is None:
+            raise NotFoundError(f"The last run did not replay thread {wanted!r}.")
+        result_view(chosen)
+        return
     batch_view(results, len(replay.request.finding.threads))
     download_table(
         "verdicts",
         ["thread_id", "was_healthy", "verdict", "reason"],
         lambda: ([one.thread_id, one.was_healthy, one.verdict, one.reason] for one in results),
     )
-    for result in results:
-        if result.thread_id == links.param("result"):
-            result_view(result)
 
 
 def plan_and_run(source: Snapshot, request: Request) -> None:

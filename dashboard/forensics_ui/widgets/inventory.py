@@ -44,7 +44,7 @@ def _survival(found: Inventory) -> Child:
         return notice("No thread of this graph is paused.", "green")
     if not harmed:
         return notice(
-            f"Yes. It has every top-level node and key that the {count(len(paused), 'paused thread')} need.", "green"
+            f"Yes. {count(len(paused), 'thread')} paused, and it has every top-level node and key needed.", "green"
         )
     rows = (
         [link(links.to("thread", thread=one.thread_id), one.thread_id), ", ".join(one.at), prose(" ".join(one.risks))]

@@ -51,7 +51,9 @@ def messages_view(checkpoint: Checkpoint, key: str | None) -> list[Child]:
     if end < len(items):
         later = f"↓ {count(len(items) - end, 'later message')}"
         parts.append(el("a.more", later, href=links.here(upto=str(end + _PAGE))))
-    return parts
+    else:
+        parts.append(el("", aria_current="location"))  # the list opens scrolled to its latest message
+    return [el(".scroll.chat", parts)]
 
 
 def _bubble(message: Message, results: dict[str, Message], *, is_new: bool) -> Element:

@@ -50,15 +50,21 @@ def replay_form(source: Snapshot, thread_id: str) -> ReplayOptions | None:
         with left:
             # One thread's input must not leak into the verdict on another.
             given = text(
-                "Add to the candidate's input `--input`", "input", placeholder='{"tenant_id": "acme"}', per_thread=True
+                "Add to the candidate's input `--input`",
+                "input",
+                placeholder='e.g. {"tenant_id": "acme"}',
+                per_thread=True,
             )
             expect = text(
-                "Expect in the final state `--expect`", "expect", placeholder='{"order.paid": true}', per_thread=True
+                "Expect in the final state `--expect`",
+                "expect",
+                placeholder='e.g. {"order.paid": true}',
+                per_thread=True,
             )
             key = text("Judge this key instead `--key`", "key", placeholder="The thread's finding", per_thread=True)
         with middle:
-            context = text("Context, for both runs `--context`", "context", placeholder='{"user_id": "u1"}')
-            config = text("Config, over stored metadata `--config`", "config", placeholder='{"region": "eu"}')
+            context = text("Context, for both runs `--context`", "context", placeholder='e.g. {"user_id": "u1"}')
+            config = text("Config, over stored metadata `--config`", "config", placeholder='e.g. {"region": "eu"}')
             python = (
                 start.python
                 if start.shared

@@ -21,24 +21,33 @@ _MOST_KEYS = 100
 
 def changes_tab(history: History, checkpoint: Checkpoint) -> None:
     against = links.param("against")
-    before = history.checkpoint(against) if against else checkpoint.parent
-    diff = diff_checkpoints(before, checkpoint)
-    dropped = dropped_on_entry(checkpoint) if before is checkpoint.parent and not checkpoint.namespace else {}
-    sent = None
-    if checkpoint.input is not None:
-        sent = el(".change", el(".row", el("strong", "Input")), el(".plain", value_view(checkpoint.input, Budget())))
-    compared = (
-        notice(f"Compared with {step_name(before)}, after `{step_title(before)}`.") if against and before else None
-    )
-    show("changes", compared, events_view(checkpoint), sent, changes_view(diff, dropped), _unsaved(history, checkpoint))
+    other = history.checkpoint(against) if against else None
+    if other:
+        # Always forward in time, or what a node added would read as removed by it.
+        before, after = sorted((other, checkpoint), key=history.checkpoints.index)
+        diff = diff_checkpoints(before, after)
+        span = notice(
+            f"From {step_name(before)} (`{step_title(before)}`) to {step_name(after)} (`{step_title(after)}`)."
+        )
+        show("changes", span, events_view(after), changes_view(diff, {}))
+    else:
+        diff = diff_checkpoints(checkpoint.parent, checkpoint)
+        changes = changes_view(diff, {} if checkpoint.namespace else dropped_on_entry(checkpoint))
+        show("changes", events_view(checkpoint), _input(checkpoint), changes, _unsaved(history, checkpoint))
     with st.container(horizontal=True, vertical_alignment="center"):
-        _compare_with(history, before if against else None)
+        _compare_with(history, other)
         fields = ("path", "kind", "before", "after", "nodes", "inferred")
         download_json(
             "Changes",
             (history.thread_id, "changes", checkpoint.step),
             lambda: [{name: getattr(change, name) for name in fields} for change in diff.changes],
         )
+
+
+def _input(checkpoint: Checkpoint) -> Child:
+    if checkpoint.input is None:
+        return None
+    return el(".change", el(".row", el("strong", "Input")), el(".plain", value_view(checkpoint.input, Budget())))
 
 
 def _unsaved(history: History, checkpoint: Checkpoint) -> Child:
