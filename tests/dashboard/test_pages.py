@@ -199,6 +199,13 @@ def test_a_source_is_switched_without_a_restart(start, draft_database):
     assert dashboard.app.query_params["source"] in ("draft.db", ["draft.db"])
 
 
+def test_a_packet_opens_as_a_source(start, tmp_path):
+    packet = tmp_path / "incident.json"
+    packet.write_text(Investigation(SAMPLE_DATABASE).packet("ticket-1042").to_json(), encoding="utf-8")
+    dashboard = start(packet)
+    assert "customer_tier dropped on entry" in dashboard.go(dashboard.link(DROPPED)).text("changes")
+
+
 def test_a_page_holds_still_until_refresh(start, tmp_path):
     live = record_draft(tmp_path / "live.db", "first", words=40)
     dashboard = start(live).go("threads?")

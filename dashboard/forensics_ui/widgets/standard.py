@@ -12,12 +12,11 @@ from forensics_ui.loaders.snapshot import Snapshot
 def standard_picker(source: Snapshot) -> None:
     start, now = catalogue().start, scans.standard(source)
     label = "Graph and contract" if now != scans.Standard() else "Add your graph"
+    label = label if start.may_name_code else "Required keys"
     with st.popover(label, icon=":material/account_tree:"), st.form(f"standard-{source.name}", border=False, width=420):
-        st.caption(
-            "The code shows typos and in-place changes that a database cannot. It is imported, and no step runs."
-        )
         graph, python, contract_file = now.graph, now.python, now.contract_file
         if start.may_name_code:
+            st.caption("Code shows typos and in-place changes that a database cannot. It is imported; no step runs.")
             graph = st.text_input(
                 "Graph `--graph`", graph or "", placeholder="agent.py:graph, module:graph or langgraph.json"
             )
