@@ -28,10 +28,6 @@ class Ignore:
     thread: str = "*"
     reason: str = ""
 
-    def matches(self, check: str, key: str | None, node: str | None, thread: str | None) -> bool:
-        pairs = ((check, self.check), (key, self.key), (node, self.node), (thread, self.thread))
-        return all(value == pattern or fnmatchcase(value or "", pattern) for value, pattern in pairs)
-
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -52,6 +48,12 @@ class Settings:
     )
     statement_timeout_seconds: int = _setting(120, "Longest that one Postgres query may run")
     ignore: tuple[Ignore, ...] = _setting((), "`[[ignore]]` tables with `check`, `key`, `node`, `thread` and `reason`")
+
+    def ignores(self, check: str, key: str | None, node: str | None, thread: str | None) -> bool:
+        return any(
+            all(map(_fits, (check, key, node, thread), (rule.check, rule.key, rule.node, rule.thread)))
+            for rule in self.ignore
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "Settings":
@@ -75,6 +77,10 @@ class Settings:
             else:
                 whole_number(value, name, where, known[name].metadata["least"])
         return cls(**table)
+
+
+def _fits(value: str | None, pattern: str) -> bool:
+    return value == pattern or fnmatchcase(value or "", pattern)
 
 
 def _ignores(rules: Any, where: str) -> tuple[Ignore, ...]:

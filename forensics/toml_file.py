@@ -31,7 +31,7 @@ def read_toml(path: Path, what: str, version: int) -> dict[str, Any]:
     if type(found) is not int or not 1 <= found <= version:
         raise ConfigError(
             f"{path} has version = {found!r}, and this release reads {what} version {version}. "
-            "Correct it, or upgrade checkpoint-forensics."
+            f"Write version = {version}, without quotes, or upgrade checkpoint-forensics."
         )
     return table
 

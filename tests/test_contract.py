@@ -111,6 +111,12 @@ def test_a_mistake_is_named_with_its_cure(load, text, message, tmp_path):
         load(written(tmp_path, text))
 
 
+def test_an_ignore_for_a_check_that_does_not_exist_is_refused(tmp_path):
+    settings = Settings.load(written(tmp_path, '[[ignore]]\ncheck = "Secrets"'))
+    with pytest.raises(ForensicsError, match="Did you mean secret"):
+        Investigation(SAMPLE_DATABASE, settings=settings).check()
+
+
 def test_settings_move_thresholds_and_hide_what_is_ignored(tmp_path):
     text = 'version = 1\ngrowth_turns = 15\n[[ignore]]\ncheck = "missing-key"\nthread = "ticket-104?"\nreason = "known"'
     result = Investigation(SAMPLE_DATABASE, settings=Settings.load(written(tmp_path, text))).check()

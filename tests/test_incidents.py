@@ -120,10 +120,18 @@ def test_nothing_is_confirmed_against_a_baseline_that_works(case, recorded):
     assert result.verdict in ("not-reproduced", "inconclusive"), result.reason
 
 
-@pytest.mark.parametrize("baseline", ["broken", None], ids=["compared", "alone"])
+# These write the key with a wrong value. The right one was never stored, so only the old code can show it.
+NEEDS_BASELINE = {"till-returns-an-empty-basket", "invoice-declared-but-flat"}
+
+
 @pytest.mark.parametrize(
-    ("case", "variant"),
-    [pytest.param(case, variant, id=f"{case.name}-{variant}") for case in FAULTY for variant in case.wrong_variants],
+    ("case", "variant", "baseline"),
+    [
+        pytest.param(case, variant, baseline, id=f"{case.name}-{variant}-{'compared' if baseline else 'alone'}")
+        for case in FAULTY
+        for variant in case.wrong_variants
+        for baseline in (["broken"] if case.name in NEEDS_BASELINE else ["broken", None])
+    ],
 )
 def test_a_wrong_fix_is_never_accepted(case, variant, baseline, recorded):
     result = recorded(case).replay(case.failing[0], options_for(case, variant, baseline))

@@ -194,7 +194,7 @@ def is_gone(trial: Trial) -> Outcome:
     if not progress and not answered:
         if repeats:
             return unknown("it repeats a step and then stops, in the state that it was stuck in", expectable=True)
-        if trial.baseline and _decides(trial.baseline) and not _decides(run):
+        if not _decides(run) and (trial.baseline is None or _decides(trial.baseline)):
             return unknown(
                 "no router tests anything now, and it ends in the state that it was stuck in", expectable=True
             )

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from forensics.checks.check import Check, Scene, author, tool_or_node
 from forensics.checks.finding import Occurrence
@@ -14,66 +14,76 @@ from forensics.values import Path, is_conversation, leaves, path_text
 
 NAME = "secret"
 _FIX = "Rotate it, and pass it in `context`, which is never stored. Clearing the key does not remove it from history."
+_CONFIG_FIX = "Rotate it, and pass it in `context`. Config keys that start with `__` are not stored either."
+_FROM_CALLER = ("input", "metadata")
 
 
-def _holders(history: History, masker: Masker) -> Iterator[tuple[Checkpoint, str, str | None, str | None, Path, str]]:
-    """Where each known secret is stored, as (checkpoint, place, key, node, path, secret), once for each key."""
+class _Holder(NamedTuple):
+    checkpoint: Checkpoint
+    place: str  # as History.stored_values names it
+    key: str | None
+    node: str | None
+    path: Path
+    secret: str
+
+
+def _holders(history: History, masker: Masker) -> Iterator[_Holder]:
+    """The first place where each key held a secret."""
     seen: set[tuple[bool, str | None]] = set()
     located: set[str] = set()
     for checkpoint, place, key, node, value in history.stored_values():
         if (place == "metadata", key) in seen or masker.value(value) is value:
             continue
-        for path, leaf in leaves(value):
-            if masker.value(leaf) is leaf:
-                continue
-            text = leaf.decode("latin-1") if isinstance(leaf, bytes) else leaf
-            inside = [secret for secret in masker.secrets if secret in text]
-            secret = max(inside, key=lambda secret: masker.secrets[secret].certain)
-            # A Send or an error only repeats what a key already holds.
-            if key is not None or secret not in located:
-                seen.add((place == "metadata", key))
-                located.add(secret)
-                yield checkpoint, place, key, node, path, secret
-            break
+        path, leaf = next(((path, leaf) for path, leaf in leaves(value) if masker.value(leaf) is not leaf), ((), ""))
+        text = leaf.decode("latin-1") if isinstance(leaf, bytes) else leaf
+        inside = [secret for secret in masker.secrets if secret in text]
+        secret = max(inside, key=lambda secret: masker.secrets[secret].certain, default=None)
+        # A Send or an error usually only repeats what a key already holds.
+        if secret and (key is not None or secret not in located):
+            seen.add((place == "metadata", key))
+            located.add(secret)
+            yield _Holder(checkpoint, place, key, node, path, secret)
 
 
 def observe(scene: Scene) -> Iterator[Occurrence]:
-    if not scene.masker.secrets:
-        return
-    history, masker = scene.history, scene.masker
-    for checkpoint, place, key, node, path, text in _holders(history, masker):
-        secret = masker.secrets[text]
-        writer, fix = node or (START if place in ("input", "metadata") else author(checkpoint, key or "")), _FIX
-        if place == "write":
-            task = next((t for t in checkpoint.tasks if t.name == node and any(w.key == key for w in t.writes)), None)
-            writer = tool_or_node(task) if task else node
-            checkpoint = next((c for c in history.children(checkpoint) if task in c.writers), checkpoint)
-        spot = (
-            f"`{path_text((key, *(() if is_conversation(checkpoint.values.get(key or '')) else path)))}`" if key else ""
-        )
-        kind = f"{'an' if secret.kind[0] in 'AEIOUaeiou' else 'a'} {secret.kind}"
-        if place == "metadata":
-            summary = (
-                f"The caller passed {kind} as `{key}` in the config, and LangGraph copied it into the metadata "
-                "of every checkpoint."
-            )
-            fix = "Rotate it, and pass it in `context`. Config keys that start with `__` are not stored either."
-        elif key is None:
-            summary = f"The {place} stored for {actor(writer)} holds {kind}."
-        else:
-            cleared = (
-                key in history.latest.values and masker.value(history.latest.values[key]) is history.latest.values[key]
-            )
-            past = (
-                "; the latest state is clean, but earlier checkpoints keep it"
-                if cleared
-                else ", where it is stored in clear"
-            )
-            summary = f"{actor(writer, capital=True)} put {kind} into {spot}{past}."
+    for holder in _holders(scene.history, scene.masker) if scene.masker.secrets else ():
+        checkpoint, writer = _origin(scene.history, holder)
         yield scene.occurrence(
-            NAME, "error" if secret.certain else "note", checkpoint, summary,
-            key=key, cause=place if place in ("metadata", "input") else None, node=writer, writer=writer, fix=fix,
-        )  # fmt: skip
+            NAME,
+            "error" if scene.masker.secrets[holder.secret].certain else "note",
+            checkpoint,
+            _summary(scene, holder, checkpoint, writer),
+            key=holder.key,
+            cause=holder.place if holder.place in _FROM_CALLER else None,
+            node=writer,
+            writer=writer,
+            fix=_CONFIG_FIX if holder.place == "metadata" else _FIX,
+        )
+
+
+def _origin(history: History, holder: _Holder) -> tuple[Checkpoint, str | None]:
+    """The first checkpoint that shows it, and who put it there."""
+    checkpoint = holder.checkpoint
+    if holder.place in _FROM_CALLER:
+        return checkpoint, START
+    for task in checkpoint.tasks if holder.place == "write" else ():
+        if task.name == holder.node and any(write.key == holder.key for write in task.writes):
+            return next((c for c in history.children(checkpoint) if task in c.writers), checkpoint), tool_or_node(task)
+    return checkpoint, holder.node or author(checkpoint, holder.key or "")
+
+
+def _summary(scene: Scene, holder: _Holder, checkpoint: Checkpoint, writer: str | None) -> str:
+    key, name = holder.key, scene.masker.secrets[holder.secret].kind
+    kind = f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"
+    if key is None:
+        return f"The {holder.place} stored for {actor(writer)} holds {kind}."
+    if holder.place == "metadata":
+        return f"The caller passed {kind} as `{key}` in the config, and LangGraph copied it into each checkpoint."
+    inside = () if key == "messages" or is_conversation(checkpoint.values.get(key)) else holder.path
+    latest = scene.history.latest.values
+    cleared = key in latest and scene.masker.value(latest[key]) is latest[key]
+    ending = "; the latest state is clean, but earlier checkpoints keep it" if cleared else ", where it is stored"
+    return f"{actor(writer, capital=True)} put {kind} into `{path_text((key, *inside))}`{ending}."
 
 
 def _spellings(secrets: list[str]) -> list[str]:

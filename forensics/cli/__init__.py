@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from forensics.cli import browse, diagnose, export, launch, replay, review
+from forensics.cli import browse, diagnose, export, keys, launch, replay, review
 from forensics.cli.output import warn
 from forensics.errors import ForensicsError
 from forensics.redact import mask
@@ -45,7 +45,7 @@ def commands() -> None:
     """
 
 
-for _module in (launch, browse, diagnose, replay, export, review):
+for _module in (launch, browse, keys, diagnose, replay, export, review):
     for _command in _module.COMMANDS:
         commands.add_command(_command)
 

@@ -1,4 +1,4 @@
-"""threads, history, diff, growth and keys."""
+"""threads, history, diff and growth."""
 
 from dataclasses import replace
 from typing import Any, get_args
@@ -11,8 +11,8 @@ from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, 
 from forensics.diff import Change, text_edits
 from forensics.growth import Point
 from forensics.investigation import Investigation
-from forensics.model import Checkpoint, History, Status, Task
-from forensics.presence import dropped_on_entry, key_history, keys_along, presence
+from forensics.model import Checkpoint, Status, Task
+from forensics.presence import dropped_on_entry
 from forensics.times import show_time
 from forensics.tokens import TOKENIZERS
 from forensics.values import path_text, preview, shorten, to_json
@@ -210,70 +210,4 @@ def _sparkline(values: list[int], width: int = 30) -> str:
     return "".join("▁▂▃▄▅▆▇█"[7 * value // (max(values) or 1)] for value in picked)
 
 
-_MARKS = {"value": "█", "empty": "○", "none": "∅", "absent": "·", "undecodable": "?"}
-
-
-@click.command(epilog="Example: forensics keys runs.db ticket-1038 --beside ticket-1039")
-@on_source
-@click.argument("thread", required=False)
-@click.option("--key", help="With THREAD: who set, changed or emptied this key.")
-@click.option(
-    "--beside", metavar="THREAD", help="With THREAD: show another thread's keys too, such as a healthy one's."
-)
-@reveal_option
-@scan_options
-@format_option()
-def keys(investigation: Investigation, thread: str | None, key: str | None, beside: str | None, form: str) -> None:
-    """Show where keys are present: across all threads, or along one."""
-    if thread is None:
-        with progress_line("Read") as progress:
-            found = [summary for summary in investigation.keys(progress=progress) if key in (None, summary.key)]
-        if form == "json":
-            print_json({"keys": found})
-        for graph in dict.fromkeys(summary.graph for summary in found) if form == "text" else ():
-            own = [summary for summary in found if summary.graph == graph]
-            say(f"{count(own[0].threads, 'thread')} of the graph with {graph}")
-            rows = (
-                (k.key, k.value, k.empty, k.none, len(k.absent_from), k.sent, k.dropped, ", ".join(k.writers))
-                for k in own
-            )
-            table(["KEY", "VALUE", "EMPTY", "NONE", "ABSENT", "SENT", "DROPPED", "WRITTEN BY"], rows)
-            say()
-        return
-    histories = [investigation.history(thread_id) for thread_id in filter(None, (thread, beside))]
-    shown = [key] if key else list(dict.fromkeys(name for one in histories for name in keys_along(one.main_line)))
-    if form == "json":
-        print_json({"threads": [_keys_json(one, shown) for one in histories]})
-        return
-    for one in histories:
-        line = one.main_line
-        strips = (
-            (name, "".join(_MARKS[presence(checkpoint, name)] for checkpoint in line), _last_event(one, name))
-            for name in shown
-        )
-        table([one.thread_id, f"STEPS {line[0].step} TO {line[-1].step}", "LAST"], strips)
-        for event in key_history(line, key) if key else ():
-            by = f" by {', '.join(event.nodes)}" if event.nodes and event.action != "dropped on entry" else ""
-            say(f"  step {event.checkpoint.step}: {event.action}{by}: {preview(event.value)}")
-        say()
-    say("  ".join(f"{mark} {meaning}" for meaning, mark in _MARKS.items()))
-
-
-def _last_event(history: History, key: str) -> str:
-    events = key_history(history.main_line, key)
-    by = f" ({', '.join(events[-1].nodes)})" if events and events[-1].nodes else ""
-    return f"{events[-1].action} at step {events[-1].checkpoint.step}{by}" if events else "never set"
-
-
-def _keys_json(history: History, shown: list[str]) -> dict[str, Any]:
-    line = history.main_line
-    events = [
-        {"key": key, "checkpoint_id": e.checkpoint.id, "step": e.checkpoint.step, "action": e.action, "nodes": e.nodes}
-        for key in shown
-        for e in key_history(line, key)
-    ]
-    marks = {key: [presence(checkpoint, key) for checkpoint in line] for key in shown}
-    return {"thread_id": history.thread_id, "checkpoints": [c.id for c in line], "presence": marks, "events": events}
-
-
-COMMANDS = [threads, history, diff, growth, keys]
+COMMANDS = [threads, history, diff, growth]

@@ -4,9 +4,9 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -21,35 +21,21 @@ from forensics.contract import Contract
 from forensics.errors import GraphTimeoutError, SourceError
 from forensics.history import load_history
 from forensics.model import History
-from forensics.redact import Masker
 from forensics.replay.fault import choose_fault, sharpen
 from forensics.replay.job import Rows, make_job
 from forensics.replay.options import ReplayOptions, baseline_ref, candidate_ref
 from forensics.replay.plan import Plan, make_plan
+from forensics.replay.result import ReplayResult, masked
 from forensics.replay.run import run_graph
-from forensics.replay.verdict import Court, Verdict
+from forensics.replay.terms import Terms
+from forensics.replay.verdict import decide, judge_regression
 from forensics.scan import Progress
 from forensics.settings import Settings
 from forensics.sources.rows import Source
 
+__all__ = ["ReplayResult", "Replayer"]
+
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class ReplayResult:
-    thread_id: str
-    verdict: Verdict
-    reason: str
-    plan: Plan | None  # None, like the runs, when a thread of a batch could not be replayed
-    recorded: History | None = field(default=None, repr=False)
-    baseline: Run | None = field(default=None, repr=False)
-    candidate: Run | None = field(default=None, repr=False)
-    cause: str | None = None  # what the probes added to the finding
-    was_healthy: bool = False  # it was replayed only to catch a regression
-
-    @property
-    def ok(self) -> bool:
-        return self.verdict in ("confirmed", "passes")
 
 
 @dataclass
@@ -109,13 +95,13 @@ class Replayer:
         baseline, candidate = self._both(run_one)
         sharper = None if was_healthy else sharpen(plan.fault, baseline or candidate)
         fault = sharper if sharper and (plan.fault or not options.expect) else plan.fault
-        court = Court(fault, history, tuple(known), options, self.settings, self.contract)
-        verdict, reason = court.regression(baseline, candidate) if was_healthy else court.decide(baseline, candidate)
+        terms = Terms(fault, history, tuple(known), options, self.settings, self.contract)
+        verdict, reason = (judge_regression if was_healthy else decide)(terms, baseline, candidate)
         cause = sharper.summary if sharper else None
         result = ReplayResult(
             history.thread_id, verdict, reason, plan, history, baseline, candidate, cause, was_healthy
         )
-        return result if self.reveal else _masked(result, options)
+        return result if self.reveal else masked(result, options)
 
     def run_many(
         self, faults: dict[str, Occurrence | None], evidence: Evidence, progress: Progress | None
@@ -147,40 +133,3 @@ class Replayer:
                 for future in futures:
                     future.cancel()
         return [future.result() for future in futures]
-
-
-def _masked(result: ReplayResult, options: ReplayOptions) -> ReplayResult:
-    histories = [
-        h for h in (result.recorded, *(run.history for run in (result.baseline, result.candidate) if run)) if h
-    ]
-    secrets = Masker.for_values([options.context, options.config, options.input, dict(os.environ)]).secrets
-    secrets = {text: secret for text, secret in secrets.items() if secret.certain}
-    for history in histories:
-        secrets = Masker.for_history(history).secrets | secrets
-    masker = Masker(secrets)
-
-    def texts(items: tuple[Any, ...], *fields: str) -> tuple[Any, ...]:
-        def clean(value: Any) -> Any:
-            return tuple(map(masker.text, value)) if isinstance(value, tuple) else value and masker.text(value)
-
-        return tuple(
-            msgspec.structs.replace(item, **{name: clean(getattr(item, name)) for name in fields}) for item in items
-        )
-
-    def run(one: Run | None) -> Run | None:
-        return one and replace(
-            one,
-            history=masker.history(one.history),
-            calls=texts(one.calls, "error", "traceback", "caught"),
-            turns=texts(one.turns, "error", "traceback"),
-            stops=texts(one.stops, "subject", "detail"),
-        )
-
-    return replace(
-        result,
-        reason=masker.text(result.reason),
-        cause=result.cause and masker.text(result.cause),
-        recorded=result.recorded and masker.history(result.recorded),
-        baseline=run(result.baseline),
-        candidate=run(result.candidate),
-    )

@@ -37,9 +37,7 @@ def root_finding(thread_id: str, evidence: Evidence, options: ReplayOptions) -> 
     ran = evidence.profiles[thread_id].ran
     in_code = [fault for fault in evidence.found.get(None, ()) if options.key or (fault.writer or fault.reader) in ran]
     found = [*evidence.found.get(thread_id, ()), *in_code]
-    found = [
-        o for o in found if not any(r.matches(o.check, o.key, o.node, thread_id) for r in evidence.settings.ignore)
-    ]
+    found = [o for o in found if not evidence.settings.ignores(o.check, o.key, o.node, thread_id)]
     if options.key:
         found = [fault for fault in found if options.key == fault.key or options.key in fault.related]
     if options.expect:  # a stated expectation says more than a note does

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from forensics.agent.facts import Code, GraphFacts
+from forensics.agent.facts import GraphFacts
 from forensics.checks.failures import pending_calls
 from forensics.checks.finding import Occurrence
 from forensics.checks.graph_view import GraphView
@@ -11,6 +11,7 @@ from forensics.checks.wording import count, names
 from forensics.errors import GraphError, SourceError
 from forensics.model import START, UNKNOWN_NODE, Checkpoint, History
 from forensics.replay.options import ReplayOptions
+from forensics.replay.suspects import suspects
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,7 +82,7 @@ def make_plan(
     line = line_from(history, start)
     _check_graph(line, candidate, baseline, options)
     warnings += _cautions(line, candidate, baseline, options)
-    live = _suspects(history, line, fault, candidate, baseline, options)
+    live = suspects(history, fault, candidate, baseline, options)
     called = {
         str(call.get("name"))
         for c in history.current
@@ -197,56 +198,3 @@ def _cautions(
     if baseline and baseline.file == candidate.file and options.baseline == options.graph and not options.input:
         cautions.append("The baseline and the candidate are the same code.")
     return cautions
-
-
-def _suspects(
-    history: History,
-    line: list[Checkpoint],
-    fault: Occurrence | None,
-    candidate: GraphFacts,
-    baseline: GraphFacts | None,
-    options: ReplayOptions,
-) -> dict[str, str]:
-    if "*" in options.live_tools:
-        return {"*": "you asked for all"}
-    old, new = (
-        {code.name: code for code in facts.code if code.kind == "tool"} if facts else {}
-        for facts in (baseline, candidate)
-    )
-    keys: set[str | None] = (
-        {fault.key, *fault.related} if fault else {path.partition(".")[0] for path in options.expect}
-    )
-    keys -= {"messages", None}
-    failed = {
-        str(call.get("name"))
-        for checkpoint in history.checkpoints
-        if fault and fault.failed and checkpoint.id == fault.failed.checkpoint_id
-        for task in checkpoint.tasks
-        if task.error
-        for call in pending_calls(checkpoint, task)
-    }
-    # A plain tool node stores one error for all its calls. The code tells which of them it was, where it can.
-    if len(failed) > 1 and (
-        touching := {
-            n for n in failed if (n in new and _touched(new[n], keys)) or (n in old and _touched(old[n], keys))
-        }
-    ):
-        failed = touching
-    live = {}
-    for name in dict.fromkeys([*new, *old, *sorted(failed), *options.live_tools]):
-        touched = next((key for table in (new, old) if name in table and (key := _touched(table[name], keys))), None)
-        if name in options.live_tools:
-            live[name] = "you asked for it"
-        elif name in failed or (fault and name == fault.reader and fault.failed):
-            live[name] = "it failed"
-        elif touched:
-            live[name] = f"it touches `{touched}`"
-        elif fault and name in (fault.reader, fault.writer):
-            live[name] = "the finding names it"
-        elif baseline and name in new and (name not in old or old[name].digest != new[name].digest):
-            live[name] = "its code changed"
-    return live
-
-
-def _touched(code: Code, keys: set[str | None]) -> str | None:
-    return next((access.key for access in code.accesses if access.key in keys), None)

@@ -1,7 +1,7 @@
 """What stands in for the outside world in a replay: model replies, tool results and interrupt answers."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from forensics.agent.facts import GraphFacts
 from forensics.model import START, Checkpoint, History, Task
@@ -70,49 +70,56 @@ def replies(tasks: list[tuple[Checkpoint, Task]]) -> list[dict[str, Any]]:
     return found
 
 
+class _Asked(NamedTuple):
+    call: dict[str, Any]
+    namespace: str
+
+
+def _calls(tasks: list[tuple[Checkpoint, Task]]) -> dict[tuple[int, Any], _Asked]:
+    """By turn and id, each as the innermost graph had it."""
+    asked = {}
+    for checkpoint, task in reversed(tasks):
+        for message in (*(message for _, message in _new_messages(checkpoint, task, "ai")), *_last_message(checkpoint)):
+            for call in tool_calls(message):
+                asked[checkpoint.turn, call.get("id")] = _Asked(call, checkpoint.namespace)
+    return asked
+
+
 def results(
     tasks: list[tuple[Checkpoint, Task]], facts: GraphFacts, live: set[str], stored: Stored
 ) -> list[dict[str, Any]]:
-    calls = {
-        (checkpoint.turn, call.get("id")): (call, checkpoint.namespace)
-        for checkpoint, task in reversed(tasks)
-        for messages in ([m for _, m in _new_messages(checkpoint, task, "ai")], _last_message(checkpoint))
-        for message in messages
-        for call in tool_calls(message)
-    }
+    """Each tool call's message, with the state update and the handoff that came with it."""
+    unanswered = _calls(tasks)
     tools = {code.name: code for code in facts.code if code.kind == "tool"}
     written_by = {name: {a.key for a in code.accesses if a.mode == "write"} for name, code in tools.items()}
     found = []
     for checkpoint, task in tasks:
-        answers = [
-            (key, m)
-            for key, m in _new_messages(checkpoint, task, "tool")
-            if (checkpoint.turn, m.get("tool_call_id")) in calls
+        answered = [
+            (chat_key, message, asked)
+            for chat_key, message in _new_messages(checkpoint, task, "tool")
+            if (asked := unanswered.pop((checkpoint.turn, message.get("tool_call_id")), None))
         ]
-        names = [str(calls[checkpoint.turn, message["tool_call_id"]][0].get("name")) for _, message in answers]
-        others = list(dict.fromkeys(write.key for write in task.writes if write.key not in {key for key, _ in answers}))
-        for position, ((key, message), name) in enumerate(zip(answers, names, strict=True)):
-            call, asked_in = calls.pop((checkpoint.turn, message["tool_call_id"]), (None, ""))
-            if call is None:
-                continue
+        names = [str(asked.call.get("name")) for _, _, asked in answered]
+        for position, (chat_key, message, asked) in enumerate(answered):
+            name = names[position]
             # A handoff leaves its subgraph without a row, and its result shows only in the enclosing graph.
-            to_parent = len(asked_in) > len(checkpoint.namespace)
+            to_parent = len(asked.namespace) > len(checkpoint.namespace)
+            keys = dict.fromkeys(write.key for write in task.writes if to_parent or write.key != chat_key)
             writes = [
-                (other, blob)
-                for other in ([key] * to_parent + others)
-                for blob in _share(stored(checkpoint, task, other), other, position, names, written_by, live)
+                (key, blob)
+                for key in keys
+                for blob in _share(stored(checkpoint, task, key), key, position, names, written_by, live)
             ]
-            hands_off = to_parent or (name in tools and tools[name].hands_off)
             found.append(
                 {
                     "turn": checkpoint.turn,
-                    "call_id": call.get("id"),
+                    "call_id": asked.call.get("id"),
                     "name": name,
-                    "args": _plain(call.get("args") or {}),
+                    "args": _plain(asked.call.get("args") or {}),
                     "message": _plain(message),
-                    "messages_key": key,
+                    "messages_key": chat_key,
                     "writes": writes,
-                    "goto": task.goto if hands_off else [],
+                    "goto": task.goto if to_parent or (name in tools and tools[name].hands_off) else [],
                     "to_parent": to_parent,
                 }
             )

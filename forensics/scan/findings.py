@@ -17,6 +17,7 @@ from forensics.scan import Scan
 from forensics.scan.carried import with_carried
 from forensics.settings import Settings
 from forensics.sources.packet import PacketFinding
+from forensics.toml_file import refuse_unknown
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ def conclude(
     since: datetime | None = None,
 ) -> CheckResult:
     """Judge the scanned threads together, and report on those in `only`."""
+    plain_names = (rule.check for rule in settings.ignore if not set(rule.check) & set("*?["))
+    refuse_unknown(plain_names, checks.CHECKS, "An [[ignore]] in the settings", "check")
     chosen = set(scanned.results if only is None else only)
     profiles = [profile for thread, profile in scanned.results.items() if thread in chosen]
     skipped = {thread: why for thread, why in scanned.skipped.items() if only is None or thread in chosen}
@@ -105,7 +108,7 @@ def conclude(
         for occurrence in occurrences
         if (thread is None or thread in chosen) and _is_recent(occurrence, since)
     ]
-    kept = [o for o in found if not any(rule.matches(o.check, o.key, o.node, o.thread_id) for rule in settings.ignore)]
+    kept = [o for o in found if not settings.ignores(o.check, o.key, o.node, o.thread_id)]
     notices = []
     if skipped:
         notices.append(f"{count(len(skipped), 'thread')} could not be read. {next(iter(skipped.values()))}")

@@ -241,5 +241,5 @@ class _Case:
         if self.profile.has_input and not any(map(self._ran_before, earlier)) and failure.place.turn == 1:
             return causes.not_supplied(key, "state")
         story = f"No thread shows `{key}` being sent or written"
-        fix = "Run again with `--graph`: the code can show an assignment in place, or a write that the schema drops."
+        fix = "Add the graph (`--graph`): its code can show an assignment in place, or a write that the schema drops."
         return Cause("unknown", key, story, "Replay the thread to see which node loses it." if graph else fix)

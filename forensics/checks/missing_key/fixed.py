@@ -19,7 +19,7 @@ def is_gone(trial: Trial) -> Outcome:
         return present(f"`{bare.name}` ran without its runtime")
     if not keys:
         return _runtime_arrived(trial, readers)
-    return _still_lost(trial, keys, readers) or _judge_readers(trial, keys, readers)
+    return _still_lost(trial, keys) or _still_dropped(trial, keys, readers) or _judge_readers(trial, keys, readers)
 
 
 def _readers(trial: Trial, keys: set[str]) -> list[Call]:
@@ -57,32 +57,30 @@ def _runtime_arrived(trial: Trial, readers: list[Call]) -> Outcome:
     )
 
 
-def _still_lost(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | None:
-    fault, run = trial.fault, trial.run
-    rescued = bool(readers) and all(
-        any(read.scope != "state" for read in _found(trial, c, keys)) for c in readers if c.reads
-    )
-    rescued = rescued and any(call.reads for call in readers)
-    for call in run.calls:
-        by_writer = fault.writer in (call.name, call.node)
+def _still_lost(trial: Trial, keys: set[str]) -> Outcome | None:
+    for call in trial.run.calls:
+        # The fault's own writer may have traded one wrong name for another.
+        misses_key = trial.fault.writer in (call.name, call.node) and keys.isdisjoint(
+            {*call.returned} - {*call.dropped}
+        )
         for key in call.dropped:
-            if (
-                key in keys
-                or near_miss(key, keys)
-                or (by_writer and keys.isdisjoint(set(call.returned) - set(call.dropped)))
-            ):
+            if misses_key or key in keys or near_miss(key, keys):
                 return present(f"`{call.name}` returned `{key}`, and the graph dropped it")
         if lost := keys.intersection(call.lost):
             return present(f"`{call.name}` changed {names(lost)} in place and did not return it")
-    for checkpoint in run.new if not rescued else ():
+    return None
+
+
+def _still_dropped(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | None:
+    reading = [call for call in readers if call.reads]
+    if reading and all(any(read.scope != "state" for read in _found(trial, call, keys)) for call in reading):
+        return None  # the key now comes from context or config, so the input no longer matters
+    paths = {"", *(call.path for call in readers)}  # other subgraphs are meant to do without it
+    for checkpoint in trial.run.new:
         dropped = keys.intersection(dropped_on_entry(checkpoint))
-        if (
-            dropped
-            and keys.isdisjoint(checkpoint.values)
-            and (not checkpoint.namespace or any(call.path == checkpoint.graph_path for call in readers))
-        ):
+        if dropped and keys.isdisjoint(checkpoint.values) and checkpoint.graph_path in paths:
             without = f", so `{readers[-1].name}` ran without it" if readers else ""
-            return present(f"{names(dropped)} is still dropped on entry{without}")
+            return present(f"{names(dropped)} is dropped on entry{without}")
     return None
 
 
@@ -101,43 +99,50 @@ def _found(trial: Trial, call: Call, keys: set[str]) -> list[Read]:
 
 
 def _judge_readers(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome:
-    fault, run = trial.fault, trial.run
+    key = trial.fault.key
     lookers = [call for call in readers if any(read.key in keys for read in call.reads)]
-    may_fall_back = may_do_without(trial, keys)
     for call in lookers:
-        if not _found(trial, call, keys):
-            if call.cut_short and may_fall_back:
-                return unknown(f"`{call.name}` was cut short before it showed how it copes without `{fault.key}`")
-            if may_fall_back:
-                return gone(f"`{call.name}` now copes with `{fault.key}` not being set, and no value was lost")
-            return present(f"`{call.name}` did not get `{fault.key}` and fell back to a default")
-    if not lookers and readers:
-        call = next((call for call in readers if call.name == fault.reader), readers[-1])
-        if not any(trial.run.state_of(call).get(key) is not None for key in keys):
-            if call.cut_short:
-                return never_ran(call.name)
-            if may_fall_back or any(
-                read.found and read.key != "messages" and read.key not in _old_reads(trial) for read in call.reads
-            ):
-                return unknown(f"`{call.name}` no longer reads `{fault.key}`", expectable=True)
-            return present(f"`{call.name}` ran without `{fault.key}`")
-        if not (call.copied and _reads_in_code(trial, call, keys)):
-            return unknown(
-                f"`{fault.key}` is in the state, but `{call.name}` did not read it", expectable=not call.cut_short
-            )
-        lookers = [call]
+        if _found(trial, call, keys):
+            continue
+        if not may_do_without(trial, keys):
+            return present(f"`{call.name}` did not get `{key}` and fell back to a default")
+        if call.cut_short:
+            return unknown(f"`{call.name}` was cut short before it showed how it copes without `{key}`")
+        return gone(f"`{call.name}` now copes with `{key}` not being set, and no value was lost")
     if not lookers:
-        if fault.reader and (fault.failed or run.has(fault.reader)):
-            outcome = never_ran(fault.reader)
-            return unknown(outcome.reason, expectable=may_fall_back and run.ran_to_the_end)
-        if fault.writer and not run.calls_of(fault.writer):
-            return never_ran(fault.writer)
-        if not any(not is_empty(c.values.get(key)) for c in run.new for key in keys):
-            return present(f"`{fault.key}` never got a value") if run.ran_to_the_end else never_ran(None)
-    reached = f"reached {names(call.name for call in lookers)}" if lookers else "is in the saved state"
+        lookers = [call for call in readers if call.name == trial.fault.reader][:1] or readers[-1:]
+        if doubt := _no_read_seen(trial, keys, lookers[0]) if lookers else _no_reader_ran(trial, keys):
+            return doubt
     from_outside = any(read.scope != "state" for call in lookers for read in _found(trial, call, keys))
-    doubt = None if from_outside else substituted(trial, keys, lookers)
-    return doubt or gone(f"`{fault.key}` {reached}")
+    reached = f"reached {names(call.name for call in lookers)}" if lookers else "is in the saved state"
+    return (None if from_outside else substituted(trial, keys, lookers)) or gone(f"`{key}` {reached}")
+
+
+def _no_read_seen(trial: Trial, keys: set[str], call: Call) -> Outcome | None:
+    """None if it may have read the key where the probe is blind."""
+    key = trial.fault.key
+    if any(trial.run.state_of(call).get(name) is not None for name in keys):
+        if call.copied and _reads_in_code(trial, call, keys):
+            return None
+        return unknown(f"`{key}` is in the state, but `{call.name}` did not read it", expectable=not call.cut_short)
+    if call.cut_short:
+        return never_ran(call.name)
+    reads_another = {read.key for read in call.reads if read.found} - _old_reads(trial) - {"messages"}
+    if reads_another or may_do_without(trial, keys):
+        return unknown(f"`{call.name}` no longer reads `{key}`", expectable=True)
+    return present(f"`{call.name}` ran without `{key}`")
+
+
+def _no_reader_ran(trial: Trial, keys: set[str]) -> Outcome | None:
+    """None if no reader was due, and the value was saved."""
+    fault, run = trial.fault, trial.run
+    if fault.reader and (fault.failed or run.has(fault.reader)):
+        return unknown(never_ran(fault.reader).reason, expectable=may_do_without(trial, keys) and run.ran_to_the_end)
+    if fault.writer and not run.calls_of(fault.writer):
+        return never_ran(fault.writer)
+    if all(is_empty(checkpoint.values.get(key)) for checkpoint in run.new for key in keys):
+        return present(f"`{fault.key}` never got a value") if run.ran_to_the_end else never_ran(None)
+    return None
 
 
 def _old_reads(trial: Trial) -> set[str]:

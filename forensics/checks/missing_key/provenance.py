@@ -11,10 +11,15 @@ def may_do_without(trial: Trial, keys: set[str]) -> bool:
     fault = trial.fault
     rule = trial.contract.keys.get(str(fault.key)) if trial.contract else None
     optional = not rule.required if rule else fault.cause == "unset"
-    siblings = trial.recorded.checkpoint(fault.failed.checkpoint_id).tasks if fault.failed else []
-    written = any(write.key in keys for task in siblings for write in task.writes if not task.error)
-    had_value = written or _sent(trial, keys) or _lost_in_baseline(trial, keys)
+    had_value = _written_beside(trial, keys) or _sent(trial, keys) or _lost_in_baseline(trial, keys)
     return optional and not had_value and fault.cause not in ("mutation", "typo", "wrapper")
+
+
+def _written_beside(trial: Trial, keys: set[str]) -> bool:
+    """A node that runs beside the writer is wired wrongly. Tool calls are ordered by the model, and must cope."""
+    steps = (c for c, task in trial.run.tasks() if task.name == trial.fault.reader and c.turn == trial.turn)
+    others = (task for step in steps for task in step.tasks if task.name != trial.fault.reader)
+    return any(write.key in keys for task in others for write in task.writes)
 
 
 def substituted(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | None:

@@ -1,0 +1,47 @@
+"""`--expect`: conditions on the final state."""
+
+from typing import Any
+
+from forensics.checks.trial import Outcome, Run, gone, present, unknown
+from forensics.values import TYPE, preview, to_json
+
+_ABSENT = object()
+
+
+def judge_expectations(run: Run, expect: dict[str, Any]) -> Outcome | None:
+    """None if there are none."""
+    if not expect:
+        return None
+    if not run.ran_to_the_end and not any(stop.kind in ("limit", "save", "node") for stop in run.stops):
+        return unknown("the run stopped early, so its final state cannot be compared with what was expected")
+    for path, wanted in expect.items():
+        actual = _look_up(run.history.latest.values, path)
+        if actual is _ABSENT or not _matches(to_json(actual), wanted):
+            shown = "absent" if actual is _ABSENT else preview(actual, 80)
+            if any(stop.kind == "end" for stop in run.stops) and not run.shows("loop"):
+                return unknown(f"`{path}` was {shown} when the recording ended, and the run was not over")
+            return present(f"`{path}` ends as {shown}, not {preview(wanted, 80)}")
+    return gone(" and ".join(f"`{path}` ends as {preview(value, 60)}" for path, value in expect.items()))
+
+
+def _look_up(values: dict[str, Any], path: str) -> Any:
+    value: Any = values
+    for part in [path] if path in values else path.replace("[", ".").replace("]", "").split("."):
+        if isinstance(value, list) and part.removeprefix("-").isdecimal() and -len(value) <= int(part) < len(value):
+            value = value[int(part)]
+        elif isinstance(value, dict) and part in value:
+            value = value[part]
+        else:
+            return _ABSENT
+    return value
+
+
+def _matches(actual: Any, wanted: Any) -> bool:
+    """JSON cannot name a class, so an object matches by its fields or its value."""
+    if isinstance(actual, dict) and TYPE in actual and not (isinstance(wanted, dict) and TYPE in wanted):
+        actual = actual["value"] if actual.keys() == {TYPE, "value"} else {k: v for k, v in actual.items() if k != TYPE}
+    if isinstance(actual, dict) and isinstance(wanted, dict):
+        return actual.keys() == wanted.keys() and all(_matches(actual[key], wanted[key]) for key in wanted)
+    if isinstance(actual, list) and isinstance(wanted, list):
+        return len(actual) == len(wanted) and all(map(_matches, actual, wanted))
+    return bool(actual == wanted) and isinstance(actual, bool) == isinstance(wanted, bool)

@@ -1,0 +1,55 @@
+"""Which tools really run in a replay. All others give their recorded results."""
+
+from forensics.agent.facts import Code, GraphFacts
+from forensics.checks.failures import pending_calls
+from forensics.checks.finding import Occurrence
+from forensics.model import History
+from forensics.replay.options import ReplayOptions
+
+
+def suspects(
+    history: History,
+    fault: Occurrence | None,
+    candidate: GraphFacts,
+    baseline: GraphFacts | None,
+    options: ReplayOptions,
+) -> dict[str, str]:
+    """Each tool's name, with the reason."""
+    if "*" in options.live_tools:
+        return {"*": "you asked for all"}
+    old, new = _tools(baseline), _tools(candidate)
+    keys = {fault.key, *fault.related} if fault else {path.partition(".")[0] for path in options.expect}
+    touches = {
+        code.name: access.key
+        for code in (*old.values(), *new.values())
+        for access in code.accesses
+        if access.key in keys and access.key != "messages"
+    }
+    failed = _failed(history, fault)
+    # A plain tool node stores one error for all its calls. The code tells which of them it was, where it can.
+    failed = failed & touches.keys() or failed
+    live = {}
+    for name in dict.fromkeys([*new, *old, *sorted(failed), *options.live_tools]):
+        if name in options.live_tools:
+            live[name] = "you asked for it"
+        elif name in failed or (fault and fault.failed and name == fault.reader):
+            live[name] = "it failed"
+        elif name in touches:
+            live[name] = f"it touches `{touches[name]}`"
+        elif fault and name in (fault.reader, fault.writer):
+            live[name] = "the finding names it"
+        elif baseline and name in new and (name not in old or old[name].digest != new[name].digest):
+            live[name] = "its code changed"
+    return live
+
+
+def _tools(facts: GraphFacts | None) -> dict[str, Code]:
+    return {code.name: code for code in facts.code if code.kind == "tool"} if facts else {}
+
+
+def _failed(history: History, fault: Occurrence | None) -> set[str]:
+    if fault is None or fault.failed is None:
+        return set()
+    checkpoint = history.checkpoint(fault.failed.checkpoint_id)
+    calls = (call for task in checkpoint.tasks if task.error for call in pending_calls(checkpoint, task))
+    return {str(call.get("name")) for call in calls}

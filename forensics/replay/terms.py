@@ -1,0 +1,26 @@
+"""Everything that a verdict rests on, apart from the runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from forensics.checks.finding import Occurrence
+from forensics.checks.trial import Run, Trial
+from forensics.contract import Contract
+from forensics.model import History
+from forensics.replay.options import ReplayOptions
+from forensics.settings import Settings
+
+
+@dataclass(frozen=True)
+class Terms:
+    fault: Occurrence | None
+    recorded: History
+    known: tuple[Occurrence, ...]  # all that the recorded thread showed
+    options: ReplayOptions
+    settings: Settings
+    contract: Contract | None
+
+    def trial(self, fault: Occurrence, run: Run, baseline: Run | None, supplied: dict[str, Any]) -> Trial:
+        expected = frozenset(path.partition(".")[0] for path in self.options.expect)
+        context = self.options.context
+        return Trial(fault, self.recorded, run, baseline, self.settings, self.contract, supplied, context, expected)
