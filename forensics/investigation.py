@@ -4,6 +4,7 @@ import json
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypeVar
@@ -15,13 +16,13 @@ from forensics.checks.finding import Finding, Occurrence
 from forensics.checks.profile import Profile
 from forensics.contract import Contract
 from forensics.diff import Diff, diff_checkpoints
-from forensics.errors import ConfigError
+from forensics.errors import ConfigError, ForensicsError
 from forensics.growth import Growth, measure_growth
 from forensics.history import list_threads, load_history, unknown_thread
 from forensics.history.blobs import check_key
 from forensics.history.channels import is_internal
 from forensics.model import History, Status, ThreadSummary
-from forensics.redact import Masker
+from forensics.redact import Masker, may_quote_a_secret
 from forensics.replay import Replayer, ReplayResult
 from forensics.replay.fault import root_finding
 from forensics.replay.options import ReplayOptions
@@ -94,7 +95,7 @@ class Investigation:
         narrowing = Narrowing(contains, parse_time(since), parse_time(until), dict(metadata or {}))
         found = list_threads(self._source, narrowing)
         if not self._reveal:
-            found = _masked_summaries(found)
+            found = self._masked(found)
         found = [thread for thread in found if status in (None, thread.status) and _within(thread, narrowing)]
         if key:
             profiles = self._scan(self._observer(None), [t.thread_id for t in found], progress).results
@@ -252,6 +253,18 @@ class Investigation:
         fields = {key: size for key, size in sizes.items() if key and not is_internal(key)}
         return {**fields, "": sum(sizes.values()) - sum(fields.values())}
 
+    def _masked(self, threads: list[ThreadSummary]) -> list[ThreadSummary]:
+        any_secret = Masker.for_values([thread.metadata, thread.error] for thread in threads).secrets
+
+        def mask(thread: ThreadSummary) -> ThreadSummary:
+            masker = Masker.for_values([thread.metadata, thread.error])
+            if may_quote_a_secret(thread.error):  # one that only the thread's state shows to be a secret
+                with suppress(ForensicsError):
+                    masker = Masker.for_history(load_history(self._source, thread.thread_id))
+            return replace(thread, metadata=masker.value(thread.metadata), error=masker.value(thread.error))
+
+        return [mask(thread) if thread.error or (any_secret and thread.metadata) else thread for thread in threads]
+
     def _prepare(
         self,
         thread_id: str,
@@ -310,17 +323,6 @@ def _occurrence(finding: Finding | None, thread_id: str) -> Occurrence | None:
     if finding and found is None:
         raise ConfigError(f"Finding {finding.id} does not occur in thread {thread_id}.")
     return found
-
-
-def _masked_summaries(threads: list[ThreadSummary]) -> list[ThreadSummary]:
-    masker = Masker.for_values([thread.metadata, thread.error] for thread in threads)
-    if not masker.secrets:
-        return threads
-    # One masker for each thread, so that the numbers in its masks do not depend on the others.
-    maskers = (Masker.for_values([thread.metadata, thread.error]) for thread in threads)
-    return [
-        replace(t, metadata=m.value(t.metadata), error=m.value(t.error)) for t, m in zip(threads, maskers, strict=True)
-    ]
 
 
 def _within(thread: ThreadSummary, narrowing: Narrowing) -> bool:

@@ -1,28 +1,49 @@
 """Masks recognised secrets. One that is recognised anywhere in a thread is masked everywhere in it."""
 
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
+from urllib.parse import quote
 
 from forensics.model import Checkpoint, History, Task, Write
 from forensics.secret_patterns import MASK_START, Secret, find_secrets, secrets_in_text
 
 _SHORTEST_IN_TEXT = 6  # a shorter secret, or a plain word, is masked only where it is a whole value
+_FEW_STARTS = 50
+
+
+def _is_distinctive(text: str) -> bool:
+    is_word = text.isalpha() and len(text) < 16 and text[1:] in (text[1:].lower(), text[1:].upper())
+    return len(text) >= _SHORTEST_IN_TEXT and not is_word
+
+
+def may_quote_a_secret(error: str | None) -> bool:
+    """False for most errors, which are made of plain words and names."""
+    said = re.split(r"[(:]", error or "", maxsplit=1)[-1]
+    return any(
+        _is_distinctive(word)
+        for word in re.findall(r"[^\s'\"(),]+", said)
+        if not re.fullmatch(r"[a-z_]{1,15}\.?", word)
+    )
 
 
 class Masker:
     def __init__(self, secrets: dict[str, Secret]) -> None:
         self.secrets = secrets
-        # Numbers tell two secrets apart, so that a changed key still shows as a change.
-        self._masks = {
-            text: f"{MASK_START} {secret.kind}{f' #{number}' if number > 1 else ''}]"
-            for number, (text, secret) in enumerate(secrets.items(), 1)
-        }
-        inside = [
-            text for text in secrets if len(text) >= _SHORTEST_IN_TEXT and not (text.isalpha() and len(text) < 16)
-        ]
-        self._inside = re.compile("|".join(map(re.escape, sorted(inside, key=len, reverse=True)))) if inside else None
+        self._masks: dict[str, str] = {}
+        for number, (text, secret) in enumerate(secrets.items(), 1):
+            # Numbers tell two secrets apart, so that a changed key still shows as a change.
+            mask = f"{MASK_START} {secret.kind}{f' #{number}' if number > 1 else ''}]"
+            for spelling in (text, repr(text)[1:-1], json.dumps(text)[1:-1], quote(text, safe="", errors="replace")):
+                self._masks.setdefault(spelling, mask)
+        self._lengths: dict[str, set[int]] = {}  # of the secrets with each start
+        for text in filter(_is_distinctive, self._masks):
+            self._lengths.setdefault(text[:_SHORTEST_IN_TEXT], set()).add(len(text))
+        # An alternation slows down with its size, and a thread can hold thousands of signed URLs.
+        few = len(self._lengths) <= _FEW_STARTS
+        self._start = re.compile("|".join(map(re.escape, self._lengths)) if few else r"(?s).")
         self._done: dict[int, tuple[Any, Any]] = {}
 
     @classmethod
@@ -33,7 +54,8 @@ class Masker:
     def for_history(cls, history: History) -> "Masker":
         # The key goes along with each value, because a name such as `api_key` is evidence too.
         return cls.for_values(
-            {key: value} if key and type(value) is str else value for _, _, key, _, value in history.stored_values()
+            {key: value} if key and (type(value) is str or len(key) > 20) else value
+            for _, _, key, _, value in history.stored_values()
         )
 
     def text(self, text: str) -> str:
@@ -45,7 +67,15 @@ class Masker:
     def known(self, text: str) -> str:
         if text in self._masks:
             return self._masks[text]
-        return self._inside.sub(lambda match: self._masks[match[0]], text) if self._inside else text
+        pieces, done, at = [], 0, 0
+        while self._lengths and (found := self._start.search(text, at)):
+            at = found.start()
+            lengths = self._lengths.get(text[at : at + _SHORTEST_IN_TEXT], ())
+            if length := max((n for n in lengths if text[at : at + n] in self._masks), default=0):
+                pieces += [text[done:at], self._masks[text[at : at + length]]]
+                done = at + length
+            at += length or 1
+        return "".join([*pieces, text[done:]])
 
     def value(self, value: Any) -> Any:
         """The value with known secrets masked. It is the same object if it holds none."""
@@ -71,7 +101,10 @@ class Masker:
         return value if unchanged else type(value)(entries)
 
     def _key(self, key: Any) -> Any:
-        return self.value(key) if isinstance(key, str) and len(key) > 20 else key
+        if isinstance(key, tuple):
+            return tuple(map(self._key, key))
+        # Someone's password may be "content", and a message must keep its fields.
+        return self.value(key) if isinstance(key, str) and _is_distinctive(key) else key
 
     def history(self, history: History) -> History:
         if not self.secrets:
@@ -81,6 +114,7 @@ class Masker:
             checkpoint: replace(
                 checkpoint,
                 values=self.value(checkpoint.values),
+                sizes={self._key(key): size for key, size in checkpoint.sizes.items()},
                 metadata=self.value(checkpoint.metadata),
                 input=self.value(checkpoint.input),
                 tasks=[tasks[task] for task in checkpoint.tasks],

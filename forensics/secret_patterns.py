@@ -144,13 +144,13 @@ def _pieces(texts: list[str]) -> Iterator[str]:
 
 def _read_entries(entries: dict[Any, Any], found: dict[str, Secret], stack: list[Any]) -> None:
     for name, value in entries.items():
-        if not value:
-            continue
-        stack.append(value)
-        if type(name) is str:
-            if len(name) > 20:
-                stack.append(name)
-            if type(value) is str and _kind_by_name(name) and (secret := _named(name, value)):
+        if type(name) is not str:
+            stack += name if type(name) is tuple else ()
+        elif len(name) > 20:
+            stack.append(name)
+        if value:
+            stack.append(value)
+            if type(name) is type(value) is str and _kind_by_name(name) and (secret := _named(name, value)):
                 found.setdefault(*secret)
     wrapped = entries.get("value") if type(entries) is Typed and entries.name == "SecretStr" else None
     if isinstance(wrapped, str) and wrapped and not wrapped.startswith(MASK_START):
@@ -179,7 +179,7 @@ def secrets_in_text(text: str) -> dict[str, Secret]:
                     found.setdefault(*named)
             elif match := _SPOKEN.match(lower, at):
                 found.setdefault(text[match.start(1) : match.end(1)], Secret("credential", certain=False))
-            at = lower.find(word, at + 1)
+            at = lower.find(word, match.end() if match else at + 1)
     return found
 
 

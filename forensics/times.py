@@ -12,17 +12,15 @@ def parse_time(when: str | datetime | None) -> datetime | None:
     """An ISO date or time, taken as UTC unless it has an offset, or an age such as `30m`, `6h`, `2d` or `1w`."""
     if when is None:
         return None
-    if isinstance(when, str):
-        text = when.strip()
-        try:
-            if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", text.lower()):
+    try:
+        if isinstance(when, str):
+            if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", when.strip().lower()):
                 return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
-            when = datetime.fromisoformat(text.removesuffix(" UTC"))
-        except (ValueError, OverflowError):
-            raise ConfigError(
-                f"{text!r} is not a time. Use 2026-03-09, 2026-03-09T14:30, or an age such as 6h or 2d."
-            ) from None
-    return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
+            when = datetime.fromisoformat(when.strip().removesuffix(" UTC"))
+        return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        cure = "Use 2026-03-09, 2026-03-09T14:30, or an age such as 6h or 2d."
+        raise ConfigError(f"{str(when)!r} is not a time. {cure}") from None
 
 
 def show_time(when: datetime | None) -> str:

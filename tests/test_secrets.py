@@ -76,6 +76,17 @@ def test_a_look_alike_is_left_alone(value):
     assert mask(value) is value
 
 
+def test_a_known_secret_is_masked_when_escaped_and_as_a_key():
+    secret = "N0t\\ARea1"
+    masked = mask({"password": secret, "error": repr(ValueError(secret)), "by_key": {secret: 1, ("user", secret): 2}})
+    assert "ARea1" not in repr(masked)
+
+
+def test_each_of_thousands_of_secrets_is_masked():
+    text = " ".join(f"https://x.example/a?sig={number:x}N0tARea1{number}" for number in range(3000))
+    assert mask(text).count("[masked") == 3000
+
+
 class Leaky(TypedDict, total=False):
     first: Any
     second: Any
@@ -88,7 +99,12 @@ def leaky(tmp_path):
 
     builder = line(Leaky, swap=lambda state: {"second": {"api_key": FAKE + "b"}}, fail=fail)
     with pytest.raises(ValueError, match="refused"):
-        run(tmp_path / "a.db", builder, {"first": SecretStr(FAKE), "second": {"api_key": FAKE + "a"}}, auth_token=FAKE)
+        run(
+            tmp_path / "a.db",
+            builder,
+            {"first": SecretStr("only-N0tARea1-in-state"), "second": {"api_key": FAKE + "a"}},
+            auth_token=FAKE,
+        )
     return str(tmp_path / "a.db")
 
 

@@ -67,6 +67,17 @@ def test_rows_of_a_writer_that_arrives_later_are_seen(tmp_path):
         assert investigation.check().threads == 3
 
 
+def test_reading_in_the_agent_s_own_process_leaves_its_locks_alone(tmp_path):
+    path = tmp_path / "live.db"
+    with saver_at(path) as saver:
+        COUNTER.compile(checkpointer=saver).invoke({"n": 1}, config())
+        assert ids(path) == ids(tmp_path) == {"t"}
+        # Without the agent's lock, the next process to close the database would delete the log.
+        script = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('SELECT * FROM writes'); c.close()"
+        subprocess.run([sys.executable, "-c", script, path], check=True)
+        assert Path(f"{path}-wal").exists()
+
+
 def test_a_change_during_a_read_without_locks_is_noticed(tmp_path):
     path = run(tmp_path / "live.db", COUNTER, {"n": 1})
     with pytest.raises(SourceChangedError), SqliteFile(path).connect():

@@ -61,7 +61,9 @@ def observe(history: History, settings: Settings, budgeted: Collection[str] = ()
     masker = Masker.for_history(history)
     scene = Scene(history, settings, masker, find_failures(history, masker))
     observed = tuple(found for check in CHECKS.values() for found in check.observe(scene))
-    return replace(profile_of(history, settings, budgeted), failures=tuple(scene.failures), observed=observed)
+    return replace(
+        profile_of(masker.history(history), settings, budgeted), failures=tuple(scene.failures), observed=observed
+    )
 
 
 def judge(

@@ -1,5 +1,6 @@
 """The shape of a check."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,11 @@ from forensics.model import Checkpoint, History, Task
 from forensics.redact import Masker
 from forensics.settings import Settings
 from forensics.values import Message, as_message
+
+# LangChain's own middleware keeps these, and replaces, clears or grows them on purpose.
+STOCK_KEYS = re.compile(
+    r"todos|structured_response|jump_to|tool_search_loaded|pii_\w+|hitl_\w+|(?:thread|run)_(?:model|tool)_call_count"
+)
 
 
 @dataclass(frozen=True)

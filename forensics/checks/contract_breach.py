@@ -7,9 +7,9 @@ from forensics.checks.evidence import Evidence, Peers
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.profile import Profile
 from forensics.checks.trial import Outcome, Trial, gone, shows_again, unknown
-from forensics.checks.wording import size
 from forensics.contract import Contract, KeyRule
 from forensics.tokens import is_exact
+from forensics.wording import size
 
 NAME = "contract"
 

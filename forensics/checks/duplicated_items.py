@@ -7,9 +7,9 @@ from typing import Any
 from forensics.checks.check import Check, Scene, same_item, tool_or_node
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
-from forensics.checks.wording import actor, count
 from forensics.model import START, Checkpoint, History, Task
 from forensics.values import Message, as_message, content_key
+from forensics.wording import actor, count
 
 NAME = "duplicated-items"
 

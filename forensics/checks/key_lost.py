@@ -5,15 +5,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.checks.check import Check, Scene, author
+from forensics.checks.check import STOCK_KEYS, Check, Scene, author
 from forensics.checks.evidence import Evidence
 from forensics.checks.failures import Failure
 from forensics.checks.finding import Occurrence
 from forensics.checks.graph_view import READS
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
-from forensics.checks.wording import actor, names
 from forensics.model import START, Checkpoint
 from forensics.values import Unreadable, compact, is_conversation, is_empty
+from forensics.wording import actor, names
 
 NAME = "key-lost"
 _MOST_PARTS = 20
@@ -40,7 +40,7 @@ def _lost_parts(old: Any, new: Any, depth: int = 0) -> list[str]:
 
 
 def _loss(scene: Scene, checkpoint: Checkpoint, key: str, old: Any, new: Any) -> Occurrence | None:
-    if isinstance(new, list | str) and new:
+    if (isinstance(new, list | str) and new) or STOCK_KEYS.fullmatch(key):
         return None
     parts = [scene.masker.text(part) for part in _lost_parts(old, new)[:_MOST_PARTS]]
     writer = author(checkpoint, key)

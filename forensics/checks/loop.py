@@ -13,9 +13,9 @@ from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.graph_view import where
 from forensics.checks.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
-from forensics.checks.wording import count, names
 from forensics.model import Checkpoint, History
 from forensics.values import Message, compact, content_key, is_conversation, preview, tool_calls
+from forensics.wording import count, names
 
 NAME = "loop"
 _LONG_RUN = 20  # steps; a shorter run that is still due may only be at a breakpoint

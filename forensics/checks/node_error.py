@@ -6,7 +6,9 @@ from forensics.checks.check import Check
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Call, Outcome, Trial, gone, never_ran, present, unknown
-from forensics.checks.wording import names
+from forensics.model import Task
+from forensics.values import Message
+from forensics.wording import names
 
 NAME = "node-error"
 
@@ -52,6 +54,8 @@ def is_gone(trial: Trial) -> Outcome:
         return unknown(f"`{name}` still raises {last.error}, which is now handled", expectable=True)
     if not saved:
         return never_ran(name)
+    if doubt := _tools_still_fail(trial, last, saved[0]):
+        return doubt
     if last.caught:
         return unknown(f"{last.caught[0]} is still raised inside `{name}`, and now caught", expectable=True)
     if missed := _missed([last]) & _missed(trial.baseline.calls_of(name, trial.turn) if trial.baseline else []):
@@ -60,6 +64,25 @@ def is_gone(trial: Trial) -> Outcome:
         return unknown(f"`{name}` no longer raises, but it produced nothing", expectable=True)
     unchecked = "" if trial.expected else " (add --expect to check that it is the right result)"
     return gone(f"`{name}` ran on the same input, and its result was saved{unchecked}")
+
+
+def _tools_still_fail(trial: Trial, node: Call, task: Task) -> Outcome | None:
+    """A tool node that ran several calls stores one error, and can now be hiding it or have lost the tool."""
+    ran = [call for call in trial.run.calls if call.kind == "tool" and call.task_id == node.task_id]
+    old = trial.baseline.calls_of(trial.fault.reader, trial.turn) if trial.baseline else []
+    failing = [call.name for call in ran if call.error]
+    failing += [
+        call.name for call in old if call.kind == "tool" and call.error and call.name not in {c.name for c in ran}
+    ]
+    results = (item for write in task.writes if isinstance(write.value, list) for item in write.value)
+    failing += [
+        str(item.get("name")) for item in results if isinstance(item, Message) and item.get("status") == "error"
+    ]
+    return (
+        unknown(f"{names(failing)} still gives no result; the error is only handled", expectable=True)
+        if failing
+        else None
+    )
 
 
 def _missed(calls: list[Call]) -> set[str]:

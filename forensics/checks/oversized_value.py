@@ -7,9 +7,9 @@ from typing import Any
 from forensics.checks.check import Check, Scene, author
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
-from forensics.checks.wording import actor, count, size
 from forensics.model import START, Checkpoint
 from forensics.values import Message, compact, is_conversation, leaves, path_text
+from forensics.wording import actor, count, size
 
 NAME = "oversized-value"
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{200}")

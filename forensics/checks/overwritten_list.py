@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forensics.checks.check import Check, Scene, same_item, tool_or_node
+from forensics.checks.check import STOCK_KEYS, Check, Scene, same_item, tool_or_node
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
-from forensics.checks.wording import actor, count
 from forensics.model import START, Checkpoint, Task
 from forensics.values import Message, as_message, compact, content_key
+from forensics.wording import actor, count
 
 NAME = "overwritten-list"
 _ON_PURPOSE = re.compile(r"summar|compact|condens|trim|prun|clear|reset|forget", re.IGNORECASE)
@@ -40,7 +40,9 @@ def _is_chat(items: list[Any]) -> bool:
 def _how_sure(checkpoint: Checkpoint, task: Task, key: str, old: list[Any], new: list[Any]) -> Severity | None:
     """Replacing a list is often right, as with fresh search results, so this asks for signs that it was to grow."""
     kept = set(map(content_key, new))
-    if _ON_PURPOSE.search(task.name) or any(content_key(item) in kept for item in old if not _is_system(item)):
+    if _ON_PURPOSE.search(task.name) or STOCK_KEYS.fullmatch(key):
+        return None
+    if any(content_key(item) in kept for item in old if not _is_system(item)):
         return None
     if _is_chat(old):
         lone_question = len(old) == 1 and (first := as_message(old[0])) is not None and first["type"] == "human"

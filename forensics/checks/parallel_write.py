@@ -10,9 +10,9 @@ from forensics.checks.check import Check, Scene, tool_or_node
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, present, unknown
-from forensics.checks.wording import names
 from forensics.model import Checkpoint
 from forensics.values import as_message, content_key, is_conversation, leaves
+from forensics.wording import names
 
 NAME = "parallel-write"
 _REFUSED = re.compile(r"At key \\?'(.+?)\\?': Can receive only one value")

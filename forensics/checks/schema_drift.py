@@ -12,10 +12,10 @@ from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.graph_view import GraphView
 from forensics.checks.profile import Profile
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, unknown
-from forensics.checks.wording import names
 from forensics.history.channels import GOTO
 from forensics.model import START, Checkpoint
 from forensics.values import compact, leaves
+from forensics.wording import names
 
 NAME = "schema-drift"
 _KEEP_KEY = "Keep `{}` in the state schema, and read it as a fallback, until the threads that hold it have finished."

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from forensics.checks.check import Check, Scene, author, tool_or_node
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
-from forensics.checks.wording import actor
 from forensics.model import START, Checkpoint, History
 from forensics.redact import Masker
 from forensics.values import Path, is_conversation, leaves, path_text
+from forensics.wording import actor
 
 NAME = "secret"
 _FIX = "Rotate it, and pass it in `context`, which is never stored. Clearing the key does not remove it from history."

@@ -14,10 +14,10 @@ NAME = "stuck-interrupt"
 def observe(scene: Scene) -> Iterator[Occurrence]:
     unanswered: dict[str, list[tuple[Checkpoint, object]]] = {}
     for checkpoint in scene.history.main_line:
-        for task in checkpoint.tasks:
-            if task.interrupts and (task.finished or task.answers or any(t.answers for t in checkpoint.tasks)):
+        for task in {task.name: task for task in checkpoint.tasks if task.interrupts}.values():
+            if task.finished or any(other.answers for other in checkpoint.tasks):
                 unanswered.pop(task.name, None)
-            elif task.interrupts:
+            else:
                 unanswered.setdefault(task.name, []).append((checkpoint, task.interrupts[0]))
     for node, asks in unanswered.items():
         # A different question may follow from a real change of mind, so it takes one more to be sure.

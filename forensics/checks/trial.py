@@ -51,15 +51,6 @@ class Call(Struct, frozen=True, kw_only=True):
     caught: tuple[str, ...] = ()  # errors like the recorded one that were raised inside it
     cut_short: bool = False  # by us: a blocked connection, the end of the recording, or an interrupt
 
-    @property
-    def is_notable(self) -> bool:
-        """Whether a person reading the result should see it. A tool node only repeats what its tools did."""
-        if self.kind == "tool" or self.name == "tools":
-            return self.kind == "tool" and self.live
-        return bool(
-            self.lost or self.dropped or (self.error and not self.cut_short) or not all(r.found for r in self.reads)
-        )
-
     def read(self, keys: set[str], *, found: bool) -> list[Read]:
         return [read for read in self.reads if read.key in keys and read.found == found]
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from forensics.checks.check import Check, Scene, author
+from forensics.checks.check import STOCK_KEYS, Check, Scene, author
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, present, shows_again, unknown
-from forensics.checks.wording import actor, count, size
 from forensics.model import Checkpoint, History
 from forensics.values import compact, is_conversation, leaves
+from forensics.wording import actor, count, size
 
 NAME = "unbounded-growth"
 
@@ -56,6 +56,7 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
         if (
             turns < settings.growth_turns
             or key in history.doubtful_keys
+            or STOCK_KEYS.fullmatch(key)
             or (chat and final < 5 * settings.oversized_bytes)
         ):
             continue

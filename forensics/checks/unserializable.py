@@ -9,9 +9,9 @@ from forensics.checks.check import Check, Scene, tool_or_node
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
-from forensics.checks.wording import actor, names
 from forensics.model import START, Checkpoint
 from forensics.values import TYPE, Unreadable, is_empty, leaves
+from forensics.wording import actor, names
 
 NAME = "unserializable"
 _REFUSED = re.compile(r"not (?:msgpack |JSON )?serializable|cannot pickle|MsgpackEncodeError")

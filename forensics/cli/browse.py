@@ -5,17 +5,18 @@ from typing import Any, get_args
 
 import click
 
-from forensics.checks.wording import count, names, size
 from forensics.cli.options import format_option, on_source, pairs, reveal_option, scan_options
-from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, record, say, table, warn
+from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
 from forensics.diff import Change, text_edits
 from forensics.growth import Point
 from forensics.investigation import Investigation
 from forensics.model import Checkpoint, Status, Task
 from forensics.presence import dropped_on_entry
+from forensics.records import record
 from forensics.times import show_time
 from forensics.tokens import TOKENIZERS
 from forensics.values import path_text, preview, shorten, to_json
+from forensics.wording import count, names, size
 
 
 @click.command(epilog="Example: forensics threads runs.db --status failed --since 6h")

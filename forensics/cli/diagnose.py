@@ -9,7 +9,6 @@ import click
 from forensics.agent import GraphRef, describe
 from forensics.checks import CHECKS
 from forensics.checks.finding import SEVERITIES, Finding
-from forensics.checks.wording import count
 from forensics.cli.options import (
     contract_option,
     format_option,
@@ -20,12 +19,14 @@ from forensics.cli.options import (
     scan_options,
     settings_option,
 )
-from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, record, say, table, warn
+from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
 from forensics.errors import ConfigError
 from forensics.investigation import Investigation
+from forensics.records import record
 from forensics.scan.inventory import DeclaredKey, Inventory, take_inventory
 from forensics.scan.keys import contract_from_graph
 from forensics.times import show_time
+from forensics.wording import count
 
 
 @click.command(epilog="Example: forensics check runs.db --graph agent.py:graph --since 24h")

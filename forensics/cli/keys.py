@@ -4,13 +4,13 @@ from typing import Any
 
 import click
 
-from forensics.checks.wording import count
 from forensics.cli.options import format_option, on_source, reveal_option, scan_options
 from forensics.cli.output import print_json, progress_line, say, table
 from forensics.investigation import Investigation
 from forensics.model import History
 from forensics.presence import key_history, keys_along, presence
 from forensics.values import preview
+from forensics.wording import count
 
 _MARKS = {"value": "█", "empty": "○", "none": "∅", "absent": "·", "undecodable": "?"}
 

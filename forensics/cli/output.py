@@ -1,6 +1,5 @@
 """Printing. Data goes to stdout, and everything else to stderr."""
 
-import dataclasses
 import json
 import re
 import shutil
@@ -8,13 +7,11 @@ import sys
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
-from functools import cache
 from typing import Any
 
 import click
-from msgspec import Struct
 
+from forensics.records import record
 from forensics.scan import Progress
 
 COLOURS = {"error": "red", "warning": "yellow", "note": "blue", "failed": "red", "waiting": "yellow"}
@@ -68,20 +65,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     click.secho(line(header), bold=True)
     if cells:
         click.echo("\n".join(map(line, cells)))
-
-
-def record(value: Any) -> Any:
-    """One of our result objects in JSON terms. Stored values go through `to_json` first."""
-    if isinstance(value, datetime):
-        return value.isoformat()
-    kind: Any = type(value)
-    return {name: getattr(value, name) for name in _public_fields(kind)}
-
-
-@cache
-def _public_fields(kind: Any) -> list[str]:
-    names = kind.__struct_fields__ if issubclass(kind, Struct) else [field.name for field in dataclasses.fields(kind)]
-    return [name for name in names if not name.startswith("_")]
 
 
 def print_json(answer: dict[str, Any]) -> None:

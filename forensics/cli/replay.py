@@ -1,13 +1,11 @@
 """replay and verify."""
 
 import textwrap
-from collections import Counter
 from typing import Any
 
 import click
 
-from forensics.checks.trial import Call, Run
-from forensics.checks.wording import names
+from forensics.checks.trial import Run
 from forensics.cli.options import (
     contract_option,
     format_option,
@@ -19,14 +17,18 @@ from forensics.cli.options import (
     reveal_option,
     stack,
 )
-from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, record, say, table, warn
+from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
 from forensics.contract import Contract
 from forensics.errors import ConfigError
 from forensics.investigation import Investigation
+from forensics.records import record
 from forensics.replay import ReplayResult
+from forensics.replay.observations import observations, tracebacks
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import Plan
 from forensics.values import to_json
+
+_MOST_LINES = 30
 
 replay_options = stack(
     python_option,
@@ -111,33 +113,13 @@ def _print_run(title: str, run: Run | None) -> None:
     if run is None:
         return
     say(f"\n{title}: {run.facts.file}", bold=True)
-    lines = [line for call in run.calls if call.is_notable and (line := _call_line(call))]
-    for line, times in Counter(lines).most_common(30) if len(lines) > 30 else ((line, 1) for line in lines):
-        paragraph(line + (f" (×{times})" if times > 1 else ""), "  ")
-    raised = [call.traceback for call in run.calls if call.traceback and not call.cut_short]
-    for trace in [*(turn.traceback for turn in run.turns if turn.traceback), *raised][:1]:
+    lines = observations(run) or ["No missed read, lost change or dropped write."]
+    for line in lines[:_MOST_LINES]:
+        paragraph(line, "  ")
+    if lines[_MOST_LINES:]:
+        say(f"  and {len(lines) - _MOST_LINES:,} more, which --format json lists.")
+    for trace in tracebacks(run)[:1]:
         say(textwrap.indent(trace.rstrip(), "    "), dim=True)
-    if not lines and not raised:
-        say(f"  {len(run.new):,} steps, with no missed read, lost change or dropped write.")
-
-
-def _call_line(call: Call) -> str:
-    missed = [read.key for read in call.reads if not read.found]
-    arrived = f"got {names(call.state_keys, 12)}" if call.state_keys else "got no state"
-    parts = [f"{arrived} and {f'context {call.context_type}' if call.context_type else 'no context'}"] * (
-        call.kind == "tool"
-    )
-    parts += [
-        f"{what} {names(keys)}"
-        for what, keys in (
-            ("did not find", missed),
-            ("changed in place", call.lost),
-            ("returned in vain", call.dropped),
-        )
-        if keys
-    ]
-    parts += [f"raised {call.error}"] * bool(call.error and not call.cut_short)
-    return f"Turn {call.turn}, {call.kind} `{call.name}`: {'; '.join(parts)}." if parts else ""
 
 
 def _plan_json(plan: Plan) -> dict[str, Any]:

@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from forensics.checks.wording import count
 from forensics.cli.options import contract_option, format_option, open_investigation, scan_options, settings_option
-from forensics.cli.output import paragraph, print_json, progress_line, record, say, table, warn
+from forensics.cli.output import paragraph, print_json, progress_line, say, table, warn
 from forensics.contract import Contract
 from forensics.errors import ConfigError
 from forensics.investigation import Investigation
+from forensics.records import record
 from forensics.sources.sqlite_file import MAGIC
 from forensics.times import parse_time, show_time
+from forensics.wording import count
 
 if TYPE_CHECKING:
     from forensics.report.compare import Comparison

@@ -91,7 +91,7 @@ def _decrypt(cipher: str, data: bytes) -> bytes:
     if cipher != "aes":
         raise UnreadableError("encrypted", f"It is encrypted with a custom cipher, {cipher[:40]!r}.")
     if not key:
-        raise UnreadableError("encrypted", f"It is encrypted. Set {KEY_VARIABLE} to read it.")
+        raise UnreadableError("encrypted", f"Set {KEY_VARIABLE} to read it.")
     from Crypto.Cipher import AES
 
     try:

@@ -74,5 +74,8 @@ def _is_ready(channel: str, value: Any) -> bool:
     if not channel.startswith("join:"):
         return True
     arrived = value.get("value") if isinstance(value, Typed) else value
-    sources = channel[len("join:") :].rpartition(":")[0].split("+")
-    return isinstance(arrived, list) and all(source in arrived for source in sources)
+    if not isinstance(arrived, list):
+        return False
+    # The sources are joined with "+", which a node's name may hold too, so compare the pieces.
+    sources = channel[len("join:") :].rpartition(":")[0]
+    return sorted(sources.split("+")) == sorted(piece for name in arrived for piece in str(name).split("+"))

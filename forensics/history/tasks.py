@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+import xxhash
+
 from forensics.history import channels
 from forensics.history.blobs import Envelope
 from forensics.history.channels import GOTO, NULL_TASK, SENDS, Send
@@ -71,6 +73,9 @@ def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> N
         due = {node: [GOTO + node] for task in checkpoint.writers for node in task.goto}
     old_format = book.envelope is not None and book.envelope.v < 3
     tasks = [build_task(task_id, stored, book.sends, old_format) for task_id, stored in book.stored.items()]
+    entrypoint = next((task.name for task in tasks if task.kind == "node" and task.name != UNKNOWN_NODE), START)
+    if START in due and entrypoint != START:  # the functional API, before its first call has finished
+        due = {entrypoint: due[START]}
     started = {(task.name, task.send_index) for task in tasks}
     wanted: list[tuple[str, int | None]] = [(send.node, index) for index, send in enumerate(book.sends)]
     wanted += [(node, None) for node in due]
@@ -80,10 +85,25 @@ def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> N
     if len(tasks) > 1:
         tasks.sort(key=lambda task: (_sort_path(task, book), task.id))
     checkpoint.tasks = tasks
+    if any(task.error for task in tasks):
+        _excuse_errors(checkpoint, book)
     upcoming = [node for node, _ in wanted]
     if old_format:  # plain edges are not stored, but a task that ran was certainly due
         upcoming += [task.name for task in tasks if task.kind == "node" and task.name not in (*upcoming, UNKNOWN_NODE)]
     checkpoint.next = tuple(upcoming)
+
+
+def _excuse_errors(checkpoint: Checkpoint, book: Bookkeeping) -> None:
+    """Errors that no longer stand, although no later checkpoint says so."""
+    tasks = checkpoint.tasks
+    entrypoint_went_on = any(task.kind == "node" and task.interrupts and not task.error for task in tasks)
+    nothing_answered = not any(task.answers for task in tasks)
+    for task in (task for task in tasks if task.error):
+        # A task's own question has an id made from its place; one from a subgraph may have been answered there.
+        place = "|".join(filter(None, [checkpoint.namespace, f"{task.name}:{task.id}"]))
+        asked = [value for _, channel, value, _ in book.stored[task.id].writes if channel == "__interrupt__"]
+        asked_since = nothing_answered and xxhash.xxh3_128_hexdigest(place.encode(errors="replace")) in compact(asked)
+        task.recovered |= asked_since or (task.kind == "call" and entrypoint_went_on)
 
 
 def _match_by_id(
@@ -170,7 +190,7 @@ def build_task(task_id: str, stored: StoredTask, sends: list[Send], old_format: 
 def _name_from_path(task: Task, path: str, sends: list[Send]) -> None:
     if task.id == NULL_TASK:
         task.name, task.kind = "caller", "caller"
-    elif "node_error_handler" in path:
+    elif ", node_error_handler, " in f"{path}, ".partition(", ")[2]:
         task.name = "error handler"
     elif pull := _PULL_PATH.match(path):
         task.name = pull[1]

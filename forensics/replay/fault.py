@@ -10,8 +10,8 @@ from forensics.checks.evidence import Evidence
 from forensics.checks.finding import SEVERITIES, Occurrence
 from forensics.checks.missing_key.causes import NAME as MISSING_KEY
 from forensics.checks.trial import Run
-from forensics.checks.wording import near_miss
 from forensics.replay.options import ReplayOptions
+from forensics.wording import near_miss
 
 
 def choose_fault(

@@ -3,9 +3,9 @@
 from forensics.checks.finding import Occurrence
 from forensics.checks.node_error import error_type
 from forensics.checks.trial import Outcome, Run, present, unknown
-from forensics.checks.wording import names, near_miss
 from forensics.replay.terms import Terms
 from forensics.values import Message, shorten
+from forensics.wording import names, near_miss
 
 _ERROR_LENGTH = 200
 

@@ -7,11 +7,11 @@ from forensics.agent.facts import GraphFacts
 from forensics.checks.failures import pending_calls
 from forensics.checks.finding import Occurrence
 from forensics.checks.graph_view import GraphView
-from forensics.checks.wording import count, names
 from forensics.errors import GraphError, SourceError
 from forensics.model import START, UNKNOWN_NODE, Checkpoint, History
 from forensics.replay.options import ReplayOptions
 from forensics.replay.suspects import suspects
+from forensics.wording import count, names
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,9 +25,10 @@ def suspects(
         for access in code.accesses
         if access.key in keys and access.key != "messages"
     }
+    changed = {name for name in new if baseline and (name not in old or old[name].digest != new[name].digest)}
     failed = _failed(history, fault)
-    # A plain tool node stores one error for all its calls. The code tells which of them it was, where it can.
-    failed = failed & touches.keys() or failed
+    # A plain tool node stores one error for all its calls. Running them all could repeat an innocent one's effect.
+    failed = failed if len(failed) == 1 else set()
     live = {}
     for name in dict.fromkeys([*new, *old, *sorted(failed), *options.live_tools]):
         if name in options.live_tools:
@@ -38,7 +39,7 @@ def suspects(
             live[name] = f"it touches `{touches[name]}`"
         elif fault and name in (fault.reader, fault.writer):
             live[name] = "the finding names it"
-        elif baseline and name in new and (name not in old or old[name].digest != new[name].digest):
+        elif name in changed:
             live[name] = "its code changed"
     return live
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from forensics.checks.wording import count, size
 from forensics.report.fields import Held, Spread
 from forensics.report.savings import ID_BYTES, SNAPSHOT_UPDATES
 from forensics.report.sizes import CAPS, KEEPS, ThreadSizes
+from forensics.wording import count, size
 
 Kind = Literal["cap", "reference", "delta", "keep"]
 OVERLAP = "Each saving is for that change alone. They overlap, so they do not add up."

@@ -4,12 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from forensics.checks.wording import size
 from forensics.report.compare import Comparison
 from forensics.report.disk import DiskUsage
 from forensics.report.sizes import Trace
 from forensics.report.tables import percent
 from forensics.values import shorten
+from forensics.wording import size
 
 _MOST_BARS = 12
 _BAR_WIDTH = 520

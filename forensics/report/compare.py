@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from forensics.checks.wording import count
 from forensics.report.fields import FieldReview, Spread
 from forensics.report.review import BOOKKEEPING, Review
+from forensics.wording import count
 
 TOTAL = "(total)"
 _FEW_THREADS = 10

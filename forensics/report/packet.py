@@ -11,7 +11,6 @@ from forensics.agent.facts import GraphFacts
 from forensics.checks.failures import pending_calls
 from forensics.checks.finding import Occurrence
 from forensics.checks.node_error import error_type
-from forensics.checks.wording import count, size
 from forensics.history import load_rows
 from forensics.history.blobs import MALFORMED, UnreadableError, unwrap
 from forensics.model import Checkpoint, History
@@ -24,6 +23,7 @@ from forensics.report.ticket import ticket
 from forensics.sources.packet import PacketCheckpoint, PacketFile, PacketFinding, PacketWrite, Reference, to_tree
 from forensics.sources.rows import CheckpointRow, Row, Source, ValueRow, WriteRow
 from forensics.values import TYPE, Typed, kind_of, to_json
+from forensics.wording import count, size
 
 _FULL = (
     "This packet holds conversation text and state values. Recognised secrets are removed; read it before you share it."
@@ -91,7 +91,7 @@ def make_packet(
         finding=_finding(fault, start, shapes_only) if fault else None,
         error=error and (error_type(error) if shapes_only else masker.text(error)),
         state={key: f"{_shape(value)}, {size(at.sizes[key])}" for key, value in at.values.items()},
-        dropped=list(dict.fromkeys(key for c in at.root.lineage() for key in dropped_on_entry(c))),
+        dropped=list(dict.fromkeys(masker.known(key) for c in at.root.lineage() for key in dropped_on_entry(c))),
         context=_shapes(context) if context is not None else declared,
         config_keys=list(at.metadata),
         tool_calls=calls,

@@ -4,12 +4,12 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
-from forensics.checks.wording import count, size
 from forensics.report import charts, tables
 from forensics.report.compare import Comparison
 from forensics.report.disk import DiskUsage
 from forensics.report.review import Review
 from forensics.times import show_time
+from forensics.wording import count, size
 
 
 def render_html(result: Review | Comparison | DiskUsage) -> str:

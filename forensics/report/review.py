@@ -7,7 +7,6 @@ from datetime import datetime
 
 import msgspec
 
-from forensics.checks.wording import count
 from forensics.contract import Contract
 from forensics.errors import SourceError
 from forensics.report.advice import Advice, advise
@@ -16,6 +15,7 @@ from forensics.report.sizes import Layout, ThreadSizes, Trace
 from forensics.scan import Scan
 from forensics.settings import Settings
 from forensics.tokens import TokenCounter
+from forensics.wording import count
 
 BOOKKEEPING = "(bookkeeping)"
 ABOUT_BYTES = (

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from forensics.checks.wording import count, size
 from forensics.report.advice import OVERLAP
 from forensics.report.compare import Change, Comparison
 from forensics.report.disk import DiskUsage
 from forensics.report.fields import FieldReview, Part, Runway, Spread
 from forensics.report.measure import RECENT_TURNS
 from forensics.report.review import ABOUT_BILLING, ABOUT_BYTES, BOOKKEEPING, Review
+from forensics.wording import count, size
 
 NONE = "–"
 ABOUT_PATHS = (

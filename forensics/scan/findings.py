@@ -9,7 +9,6 @@ from forensics.agent.facts import GraphFacts
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Finding, Occurrence, group
 from forensics.checks.profile import Profile
-from forensics.checks.wording import count
 from forensics.contract import Contract
 from forensics.errors import NotFoundError, SourceError
 from forensics.model import History
@@ -18,6 +17,7 @@ from forensics.scan.carried import with_carried
 from forensics.settings import Settings
 from forensics.sources.packet import PacketFinding
 from forensics.toml_file import refuse_unknown
+from forensics.wording import count
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ class KeySummary:
     none: int
     undecodable: int
     absent_from: tuple[str, ...]
-    sent: int  # threads whose caller supplied it
+    sent: int  # threads whose caller supplied it, and whose graph took it
     dropped: int  # threads whose caller supplied it in vain
     writers: tuple[str, ...]
     types: tuple[str, ...]

@@ -10,7 +10,7 @@ from forensics.sources.packet import PacketSource, looks_like_json
 from forensics.sources.postgres_url import is_postgres, parse_address
 from forensics.sources.rows import Source
 from forensics.sources.sqlite import SqliteSource
-from forensics.sources.sqlite_file import MAGIC
+from forensics.sources.sqlite_file import MAGIC, start_of
 
 _QUOTES = ("''", '""', "‘’", "“”", "``")
 
@@ -37,10 +37,8 @@ def databases_in(folder: Path) -> list[Path]:
     found = []
     for path in sorted(folder.iterdir()):
         try:
-            if path.is_file():
-                with path.open("rb") as file:
-                    if file.read(len(MAGIC)) == MAGIC:
-                        found.append(path)
+            if path.is_file() and ((start := start_of(path)) is None or start.startswith(MAGIC)):
+                found.append(path)
         except OSError:
             continue
     return found

@@ -17,6 +17,7 @@ from msgspec.msgpack import Ext
 from forensics.errors import SourceError
 from forensics.sources.memory import MemorySource
 from forensics.sources.rows import CheckpointRow, Row, WriteRow
+from forensics.sources.sqlite_file import start_of
 
 FORMAT = "checkpoint-forensics-packet"
 VERSION = 1
@@ -170,8 +171,7 @@ class PacketSource(MemorySource):
 
 def looks_like_json(path: Path) -> bool:
     try:
-        with path.open("rb") as file:
-            return file.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+        return (start_of(path) or b"").lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
     except OSError:
         return False  # opening it as SQLite will say why
 

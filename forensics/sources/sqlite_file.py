@@ -17,6 +17,20 @@ MAGIC = b"SQLite format 3\0"
 _CLOCK_GRAIN_NS = 2 * 10**9  # the coarsest file time in common use
 
 
+def start_of(path: Path) -> bytes | None:
+    """A file's first bytes, or None if a connection may have it open.
+
+    Closing any descriptor of a file drops all of this process's locks on it. In a notebook that also runs the agent,
+    the next reader would then delete the live log, and the agent's checkpoints with it.
+    """
+    if path.name.endswith("-shm"):
+        return b"(the index of a log)"
+    if any(Path(f"{path}{suffix}").exists() for suffix in ("-wal", "-shm", "-journal")):
+        return None
+    with path.open("rb") as file:
+        return file.read(100)
+
+
 class SqliteFile:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -25,10 +39,9 @@ class SqliteFile:
         self._copy: tuple[str, Path] | None = None
         self._check_length()
 
-    def _header(self) -> bytes:
+    def _header(self) -> bytes | None:
         try:
-            with self.path.open("rb") as file:
-                return file.read(100)
+            return start_of(self.path)
         except OSError as error:
             raise SourceError(
                 f"Cannot read {self.path}: {error.strerror}. Check the path and its permissions."
@@ -36,7 +49,9 @@ class SqliteFile:
 
     def _check_length(self) -> None:
         header = self._header()
-        self._uses_log = header[18:20] == b"\2\2"
+        self._uses_log = self._log.exists() if header is None else header[18:20] == b"\2\2"
+        if header is None:
+            return  # SQLite itself will say if it is no database
         if not header:
             raise SourceError(f"{self.path} is empty. Pass the file that your checkpointer writes, once it has run.")
         if not header.startswith(MAGIC):
@@ -44,8 +59,8 @@ class SqliteFile:
         page = int.from_bytes(header[16:18])
         expected = (65536 if page == 1 else page) * int.from_bytes(header[28:32])
         actual = self.path.stat().st_size
-        # The page count is valid only when the two change counters agree, and a log may hold the missing pages.
-        if header[24:28] == header[92:96] and actual < expected and not self._log.exists():
+        # The page count is valid only when the two change counters agree.
+        if header[24:28] == header[92:96] and actual < expected:
             raise SourceError(
                 f"{self.path} is cut short: it has {actual:,} of {expected:,} bytes. "
                 "Copy it again, with `sqlite3 FILE '.backup COPY'` if it is in use."

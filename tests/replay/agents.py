@@ -10,10 +10,11 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send, interrupt
 
 from tests.databases import line
-from tests.incidents.kit import Scripted, on_words, result
+from tests.incidents.kit import Scripted, on_words, result, tool_loop
 
 ECHO = Scripted(script=lambda messages: f"About {messages[-1].text}")
 
@@ -110,6 +111,28 @@ for _make in (asking, paused, routed, fanned, handing_off, remembering, sleepy, 
         partial(_make, Whole),
     )
 renamed_old, renamed_new = partial(renamed, Lacking, "chat"), partial(renamed, Whole, "talk")
+
+
+@tool
+def notify() -> str:
+    """Send mail."""
+    return "sent"
+
+
+@tool
+def divide() -> str:
+    """Fail."""
+    return str(1 // 0)
+
+
+def tool_pair(**options):
+    model = on_words(price=("divide", {}), please=("notify", {}))
+    return tool_loop(
+        Whole, lambda s: {"messages": [model.invoke(s["messages"])]}, ToolNode([notify, divide], **options)
+    )
+
+
+tool_pair_old, tool_pair_new = tool_pair, partial(tool_pair, handle_tool_errors=True)
 
 
 class Order(TypedDict, total=False):

@@ -26,14 +26,14 @@ ASK = say("price, please", zone="north")
 @pytest.fixture
 def record(tmp_path):
     def send(name, *steps, serde=None, store=None, **options):
-        """Each step is an input, or a function of the graph. The KeyError is the incident."""
+        """Each step is an input, or a function of the graph. The error is the incident."""
         made = getattr(agents, name)()
         with saver_at(tmp_path / "a.db", serde=serde) as saver:
             graph = (made.compile() if isinstance(made, StateGraph) else made).copy(
                 {"checkpointer": saver, "store": store}
             )
             for step in steps:
-                with suppress(KeyError):
+                with suppress(KeyError, ZeroDivisionError):
                     step(graph) if callable(step) else graph.invoke(step, config(), **options)
         return Investigation(tmp_path / "a.db")
 
@@ -118,6 +118,14 @@ def test_middleware_that_is_only_async_and_a_tool_that_copies_its_state(tmp_path
     asyncio.run(send())
     result = Investigation(tmp_path / "a.db").replay("t", pair("awaiting"))
     assert result.verdict == "confirmed", result.reason
+
+
+def test_when_one_of_two_calls_failed_neither_is_run_unasked_and_hiding_the_error_is_no_fix(record):
+    investigation = record("tool_pair_old", ASK)
+    result = investigation.replay("t", pair("tool_pair"))
+    assert (result.verdict, result.plan.live_tools, "--live-tool" in result.reason) == ("inconclusive", {}, True)
+    result = investigation.replay("t", pair("tool_pair", live_tools=("*",)))
+    assert (result.verdict, "only handled" in result.reason) == ("inconclusive", True), result.reason
 
 
 def test_an_encrypted_source(record, monkeypatch):

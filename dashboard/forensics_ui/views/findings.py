@@ -6,8 +6,8 @@ import streamlit as st
 
 from forensics.checks import CHECKS
 from forensics.checks.finding import SEVERITIES
-from forensics.checks.wording import count
 from forensics.scan.findings import CheckResult
+from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue

@@ -3,13 +3,13 @@
 import streamlit as st
 
 from forensics.checks.finding import Finding, Occurrence
-from forensics.checks.wording import count
 from forensics.errors import ForensicsError, NotFoundError
 from forensics.model import Checkpoint, History
 from forensics.redact import mask
 from forensics.scan.findings import CheckResult
 from forensics.times import show_time
 from forensics.values import shorten
+from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.charts.path import path_diagram
 from forensics_ui.loaders import scans

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from forensics.checks.wording import count
 from forensics.diff import Change, Diff, text_edits
 from forensics.model import START, Checkpoint
 from forensics.values import path_text, shorten
+from forensics.wording import count
 from forensics_ui.charts.colours import colour_of
 from forensics_ui.markup import Child, Element, el, muted, notice, pill
 from forensics_ui.widgets.values import Budget, text_view, value_view

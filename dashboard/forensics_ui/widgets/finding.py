@@ -4,8 +4,8 @@ from datetime import datetime
 
 from forensics.checks import CHECKS
 from forensics.checks.finding import Finding, Occurrence
-from forensics.checks.wording import count
 from forensics.values import shorten
+from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.markup import Child, Element, el, folded, link, muted, pill, prose, tone_of
 

@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from forensics.checks.wording import count, names, size
 from forensics.model import Checkpoint, History
 from forensics.tokens import TOKENIZERS
+from forensics.wording import count, names, size
 from forensics_ui import links
 from forensics_ui.charts.growth import MOST_FIELDS, growth_figure
 from forensics_ui.loaders.frames import billed_frame, growth_frame

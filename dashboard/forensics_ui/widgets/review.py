@@ -4,8 +4,7 @@ import json
 
 import streamlit as st
 
-from forensics.checks.wording import count, size
-from forensics.cli.output import record
+from forensics.records import record
 from forensics.report import tables
 from forensics.report.advice import OVERLAP
 from forensics.report.compare import Comparison
@@ -14,6 +13,7 @@ from forensics.report.page import render_html
 from forensics.report.review import ABOUT_BYTES, BOOKKEEPING, Review
 from forensics.report.spreadsheet import render_csv
 from forensics.values import shorten
+from forensics.wording import count, size
 from forensics_ui import links
 from forensics_ui.charts.colours import colour_of
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, prose, table

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from forensics.checks.wording import count, size
 from forensics.diff import diff_checkpoints
 from forensics.model import Checkpoint, History
 from forensics.presence import dropped_on_entry, keys_along, presence
 from forensics.values import shorten
+from forensics.wording import count, size
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through, step_name
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, printable

@@ -3,11 +3,11 @@
 from urllib.parse import quote
 
 from forensics.checks.finding import Occurrence
-from forensics.checks.wording import count
 from forensics.model import START, Checkpoint, History
 from forensics.presence import dropped_on_entry
 from forensics.times import show_time
 from forensics.values import as_message, message_text, shorten
+from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.markup import Child, Element, el, muted, pill, tone_of
 

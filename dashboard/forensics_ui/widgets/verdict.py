@@ -1,17 +1,18 @@
 """A replay's plan and result: the verdict, then recorded, baseline and candidate side by side."""
 
-from collections import Counter
 from typing import NamedTuple
 
-from forensics.checks.trial import Call, Run
-from forensics.checks.wording import count, names
+from forensics.checks.trial import Run
 from forensics.diff import diff_checkpoints
 from forensics.model import Checkpoint, History
 from forensics.presence import dropped_on_entry
 from forensics.redact import mask
 from forensics.replay import ReplayResult
+from forensics.replay.observations import observations, tracebacks
 from forensics.replay.plan import Plan
+from forensics.replay.stops import describe_stop
 from forensics.values import shorten
+from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
 from forensics_ui.markup import Child, Element, el, flatten, folded, link, muted, notices, pill, prose, table, tone_of
@@ -24,17 +25,6 @@ _MEANINGS = {
     "still-failing": "The fault is still there, hidden behind a default, or replaced by a new one.",
     "not-reproduced": "The baseline does not show the fault, so this run proves nothing.",
     "inconclusive": "The run ended before there was evidence either way.",
-}
-_STOPS = {
-    "end": "The recording ends at",
-    "model": "The recording has no reply for",
-    "tool": "The recording has no result for",
-    "blocked": "A connection was refused:",
-    "limit": "It hit the step limit at",
-    "unanswered": "The recording has no answer for",
-    "node": "The graph lacks",
-    "save": "It could not save",
-    "store": "It read the empty store:",
 }
 _MOST_PROBES, _CHANGES_OPEN = 8, 3
 
@@ -112,10 +102,7 @@ def _ending(side: _Side) -> Element:
     # Where we ended a run, the error that it stores is our own stop and not the agent's failure.
     stopped = run is not None and bool(run.stops) and not any(turn.error for turn in run.turns[-1:])
     stopped = stopped and end.status in ("failed", "unfinished")
-    stops = dict.fromkeys(
-        f"{_STOPS.get(stop.kind, stop.kind)} `{stop.subject}`" + (f" ({stop.detail})" if stop.detail else "") + "."
-        for stop in (run.stops if run else ())
-    )
+    stops = [f"Stopped: {describe_stop(stop)}." for stop in (run.stops if run else ())]
     # An error of the graph itself, such as two writes to one key, belongs to no task.
     raised = run.turns[-1].error if run and run.turns and end.status != "failed" else None
     status = el("span.end", pill("stopped" if stopped else end.status))
@@ -124,7 +111,7 @@ def _ending(side: _Side) -> Element:
         el(".row", el("h2", side.title), el("span.muted.small", shorten(side.name, 40)), status),
         None if stopped else events_view(end),
         el(".banner.red.mono", shorten(raised, 400)) if raised else None,
-        notices(list(stops)[:3], "gray"),
+        notices(stops[:3], "gray"),
         aria_label=side.title,
     )
 
@@ -141,10 +128,7 @@ def _probes(side: _Side) -> Element:
     run = side.run
     if run is None:
         return el(".box.small.muted", f"Changes are since step {side.line[0].step}. A database stores no tracebacks.")
-    seen = Counter(line for call in run.calls if call.is_notable and (line := _probe(call)))
-    lines = [line + (f" (×{times})" if times > 1 else "") for line, times in seen.items()]
-    raised = [call.traceback for call in run.calls if call.traceback and not call.cut_short]
-    traces = list(dict.fromkeys([turn.traceback for turn in run.turns if turn.traceback] or raised))
+    lines, traces = observations(run), tracebacks(run)
     items = [el("li", prose(shorten(line, 600))) for line in lines[:100]]
     return el(
         ".box.small",
@@ -153,20 +137,3 @@ def _probes(side: _Side) -> Element:
         folded(f"{len(items) - _MOST_PROBES} more", el("ul", items[_MOST_PROBES:])) if items[_MOST_PROBES:] else None,
         (folded("Traceback", el("pre", trace)) for trace in traces[:3]),
     )
-
-
-def _probe(call: Call) -> str:
-    parts = []
-    if call.kind == "tool":
-        context = f"context `{call.context_type}`" if call.context_type else "no context"
-        parts.append(f"got {names(call.state_keys, 12) if call.state_keys else 'no state'}, with {context}")
-    facts = {
-        "read": [read.key for read in call.reads if read.found and call.kind == "tool"],
-        "did not find": [read.key for read in call.reads if not read.found],
-        "changed in place": list(call.lost),
-        "returned in vain": list(call.dropped),
-    }
-    parts += [f"{what} {names(keys)}" for what, keys in facts.items() if keys]
-    if call.error and not call.cut_short:
-        parts.append(f"raised {call.error}")
-    return f"Turn {call.turn}, `{call.name}` {'; '.join(parts)}." if parts else ""

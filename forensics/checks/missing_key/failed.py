@@ -12,7 +12,7 @@ from forensics.checks.graph_view import READS, runner
 from forensics.checks.missing_key import causes, in_code
 from forensics.checks.missing_key.causes import NAME, Cause
 from forensics.checks.profile import Profile
-from forensics.checks.wording import names, near_miss
+from forensics.wording import names, near_miss
 
 _SAYS_MISSING = re.compile(
     r"missing|required|not (set|found|provided|available|in state)|\bno \w+|without", re.IGNORECASE

@@ -2,9 +2,9 @@
 
 from forensics.checks.missing_key.provenance import may_do_without, substituted
 from forensics.checks.trial import Call, Outcome, Read, Trial, gone, never_ran, present, unknown
-from forensics.checks.wording import names, near_miss
 from forensics.presence import dropped_on_entry
 from forensics.values import is_empty
+from forensics.wording import names, near_miss
 
 
 def is_gone(trial: Trial) -> Outcome:

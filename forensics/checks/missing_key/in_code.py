@@ -7,7 +7,7 @@ from forensics.checks.finding import Occurrence
 from forensics.checks.graph_view import READS, GraphView, runner, where
 from forensics.checks.missing_key import causes
 from forensics.checks.missing_key.causes import NAME, Cause
-from forensics.checks.wording import near_miss
+from forensics.wording import near_miss
 
 # LangChain adds these to some agents and not to others, so shared code asks for them politely.
 _SOMETIMES_THERE = {"structured_response", "jump_to", "remaining_steps", "is_last_step", "__interrupt__"}

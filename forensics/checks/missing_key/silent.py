@@ -9,8 +9,8 @@ from forensics.checks.graph_view import READS, runner, where
 from forensics.checks.missing_key import causes
 from forensics.checks.missing_key.causes import NAME, Cause
 from forensics.checks.profile import Profile
-from forensics.checks.wording import near_miss
 from forensics.contract import Contract
+from forensics.wording import near_miss
 
 _USUAL_SHARE = 0.9
 _FEWEST_PEERS = 5

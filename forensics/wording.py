@@ -1,4 +1,4 @@
-"""Phrases that several checks use. Summaries put the user's own names in backticks."""
+"""Phrases that many parts use. Our sentences put the user's own names in backticks."""
 
 import re
 from collections.abc import Iterable

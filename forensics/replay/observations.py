@@ -1,0 +1,37 @@
+"""What the probes saw in a run, in words."""
+
+from collections import Counter
+
+from forensics.checks.trial import Call, Run
+from forensics.wording import names
+
+
+def observations(run: Run) -> list[str]:
+    """A sentence for each live tool call, and for each node or router that missed, lost or raised something."""
+    # A tool node only repeats what its tools did.
+    calls = (call for call in run.calls if call.live and (call.kind == "tool" or call.name != "tools"))
+    seen = Counter(filter(None, map(_sentence, calls)))
+    return [sentence + (f" (×{times})" if times > 1 else "") for sentence, times in seen.items()]
+
+
+def tracebacks(run: Run) -> list[str]:
+    """Of the errors that ended a turn, or else of those that were handled."""
+    handled = [call.traceback for call in run.calls if call.traceback and not call.cut_short]
+    return list(dict.fromkeys([turn.traceback for turn in run.turns if turn.traceback] or handled))
+
+
+def _sentence(call: Call) -> str | None:
+    parts = []
+    if call.kind == "tool":
+        context = f"context `{call.context_type}`" if call.context_type else "no context"
+        parts.append(f"got {names(call.state_keys, 12) if call.state_keys else 'no state'}, with {context}")
+    facts = {
+        "read": [read.key for read in call.reads if read.found and call.kind == "tool"],
+        "did not find": [read.key for read in call.reads if not read.found],
+        "changed in place": list(call.lost),
+        "returned in vain": list(call.dropped),
+    }
+    parts += [f"{what} {names(keys)}" for what, keys in facts.items() if keys]
+    if call.error and not call.cut_short:
+        parts.append(f"raised {call.error}")
+    return f"Turn {call.turn}, `{call.name}` {'; '.join(parts)}." if parts else None

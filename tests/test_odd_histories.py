@@ -1,0 +1,99 @@
+"""Ordinary agents whose rows are easy to misread."""
+
+from contextlib import suppress
+from typing import TypedDict
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import PIIMiddleware, TodoListMiddleware
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
+
+from forensics import Investigation
+from tests.databases import config, execute, line, saver_at
+from tests.incidents.kit import on_words, say
+
+
+class Count(TypedDict):
+    n: int
+
+
+@pytest.fixture
+def saver(tmp_path):
+    with saver_at(tmp_path / "a.db") as saver:
+        yield saver
+
+
+@pytest.fixture
+def read(tmp_path):
+    def status_next_and_findings():
+        investigation = Investigation(tmp_path / "a.db")
+        (thread,) = investigation.threads()
+        return thread.status, thread.next, [finding.check for finding in investigation.check().findings]
+
+    return status_next_and_findings
+
+
+@task
+def flaky():
+    raise ValueError("down")
+
+
+@task
+def ask():
+    return interrupt("go on?")
+
+
+def test_an_entrypoint_that_caught_an_error_and_then_asked_is_waiting(saver, read):
+    @entrypoint(checkpointer=saver)
+    def workflow(_):
+        with suppress(ValueError):
+            flaky().result()
+        return interrupt("go on?")
+
+    workflow.invoke(1, config())
+    assert read() == ("waiting", ("workflow",), [])
+
+
+def test_one_question_inside_a_task_is_not_stuck_in_a_file_without_paths(saver, read, tmp_path):
+    entrypoint(checkpointer=saver)(lambda _: ask().result()).invoke(1, config())
+    execute(tmp_path / "a.db", "ALTER TABLE writes DROP COLUMN task_path")
+    assert read()[::2] == ("waiting", [])
+
+
+def test_a_retry_that_now_asks_is_waiting_and_an_error_after_the_answer_is_a_failure(saver, read):
+    attempts = iter([0, 1, 1])
+
+    def node(state):
+        return {"n": 1 // next(attempts) // interrupt("divide by?")}
+
+    graph = line(Count, node=node).compile(checkpointer=saver)
+    for sent, wanted in (({"n": 0}, "failed"), (None, "waiting"), (Command(resume=0), "failed")):
+        with suppress(ZeroDivisionError):
+            graph.invoke(sent, config())
+        assert read()[0] == wanted
+
+
+def test_node_names_that_look_like_bookkeeping(saver, read, tmp_path):
+    builder = StateGraph(Count)
+    for name in ("a+b", "node_error_handler", "last"):
+        builder.add_node(name, lambda state: None)
+    builder.add_edge(START, "a+b").add_edge(START, "node_error_handler").add_edge(["a+b", "node_error_handler"], "last")
+    builder.compile(checkpointer=saver, interrupt_before=["last"]).invoke({"n": 0}, config())
+    assert read()[:2] == ("unfinished", ("last",))
+    assert Investigation(tmp_path / "a.db").history("t").latest.nodes == (
+        "a+b",
+        "node_error_handler",
+    )
+
+
+def test_stock_middleware_raises_no_alarm(saver, read):
+    plan = on_words(
+        one=("write_todos", {"todos": [{"content": "pack", "status": "pending"}]}),
+        two=("write_todos", {"todos": [{"content": "pack", "status": "completed"}]}),
+    )
+    agent = create_agent(plan, [], middleware=[PIIMiddleware("email"), TodoListMiddleware()], checkpointer=saver)
+    for turn in range(10):
+        agent.invoke(say(f"{['one', 'two'][turn % 2]}, from guest{turn}@example.org"), config())
+    assert read() == ("finished", (), [])
