@@ -1,6 +1,7 @@
 """Writes the pages that are made from the code: `make docs`. A test fails when they are out of date."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
@@ -27,7 +28,7 @@ def checks_page() -> str:
     return "\n\n".join(lines) + "\n"
 
 
-def _table(header: str, rows: list[tuple[str, ...]]) -> str:
+def _table(header: str, rows: Sequence[Sequence[str]]) -> str:
     body = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in rows]
     return "\n".join([header, "|" + "---|" * (header.count("|") - 1), *body])
 
@@ -44,7 +45,10 @@ def reference_page() -> str:
         "With `--format json`, a command prints one JSON object on stdout; progress and notes go to stderr. "
         "A flag that takes JSON also takes `@file`. Times are UTC.",
     ]
-    for name, command in commands.commands.items():
+    group = click.Context(commands)
+    for name in commands.list_commands(group):
+        command = commands.get_command(group, name)
+        assert command
         context = click.Context(command, info_name=f"forensics {name}")
         usage = " ".join(["forensics", name, *command.collect_usage_pieces(context)])
         records = (option.get_help_record(context) for option in command.params if isinstance(option, click.Option))

@@ -1,4 +1,9 @@
-"""The entry object. The command and the dashboard both ask their questions here."""
+"""The entry object. The command and the dashboard both ask their questions here.
+
+Checks, scans and replay are imported where they are used: loading them takes longer than listing most databases.
+"""
+
+from __future__ import annotations
 
 import json
 import os
@@ -9,11 +14,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, TypeVar
 
-from forensics import checks
-from forensics.agent import GraphRef, describe
-from forensics.agent.facts import GraphFacts
-from forensics.checks.finding import Finding, Occurrence
-from forensics.checks.profile import Profile
 from forensics.contract import Contract
 from forensics.diff import Diff, diff_checkpoints
 from forensics.errors import ConfigError, ForensicsError
@@ -23,16 +23,6 @@ from forensics.history.blobs import check_key
 from forensics.history.channels import is_internal
 from forensics.model import History, Status, ThreadSummary
 from forensics.redact import Masker, may_quote_a_secret
-from forensics.replay import Replayer, ReplayResult
-from forensics.replay.fault import root_finding
-from forensics.replay.options import ReplayOptions
-from forensics.replay.plan import Plan
-from forensics.report.packet import Packet, make_packet
-from forensics.scan import Job, Progress, Scan, scan
-from forensics.scan.findings import CheckResult, Observe, conclude
-from forensics.scan.inventory import Inventory, take_inventory
-from forensics.scan.keys import KeySummary, contract_from_threads, summarise_keys
-from forensics.scan.search import Mentions
 from forensics.settings import Settings
 from forensics.sources import open_source
 from forensics.sources.packet import PacketSource
@@ -41,7 +31,18 @@ from forensics.times import parse_time
 from forensics.tokens import TokenCounter
 
 if TYPE_CHECKING:
+    from forensics.agent.facts import GraphFacts
+    from forensics.checks.finding import Finding, Occurrence
+    from forensics.checks.profile import Profile
+    from forensics.replay import Replayer, ReplayResult
+    from forensics.replay.options import ReplayOptions
+    from forensics.replay.plan import Plan
+    from forensics.report.packet import Packet
     from forensics.report.review import Review
+    from forensics.scan import Job, Progress, Scan
+    from forensics.scan.findings import CheckResult, Observe
+    from forensics.scan.inventory import Inventory
+    from forensics.scan.keys import KeySummary
 
 T = TypeVar("T")
 When = str | datetime | None
@@ -102,6 +103,8 @@ class Investigation:
             holders = {t for t, p in profiles.items() if key in p.keys or any(drop.key == key for drop in p.dropped)}
             found = [thread for thread in found if thread.thread_id in holders]
         if text:
+            from forensics.scan.search import Mentions
+
             hits = self._scan(Mentions(text, self._reveal), [t.thread_id for t in found], progress).results
             found = [thread for thread in found if hits.get(thread.thread_id)]
         return sorted(found, key=lambda thread: (thread.updated_at or _NEVER, thread.thread_id), reverse=True)
@@ -131,6 +134,8 @@ class Investigation:
         progress: Progress | None = None,
     ) -> CheckResult:
         """Run every check. `graph` is imported in a child process, and none of its steps run."""
+        from forensics.scan.findings import conclude
+
         facts = self._describe(graph, python) if graph else None
         start, only = parse_time(since), list(threads) or None
         if start:
@@ -140,14 +145,21 @@ class Investigation:
 
     def keys(self, *, progress: Progress | None = None) -> list[KeySummary]:
         """For each key: who supplies it, and which threads lack it."""
+        from forensics.scan.keys import summarise_keys
+
         return summarise_keys(self.check(progress=progress)._evidence)
 
     def suggest_contract(self, *, progress: Progress | None = None) -> Contract:
         """A starting contract, from what is usual among the threads."""
+        from forensics.scan.keys import contract_from_threads
+
         return contract_from_threads(self.check(progress=progress)._evidence)
 
     def inventory(self, graph: str, *, python: str | None = None, progress: Progress | None = None) -> Inventory:
         """What the graph's code reads and writes, and whether the threads now paused would survive it."""
+        from forensics import checks
+        from forensics.scan.inventory import take_inventory
+
         facts = self._describe(graph, python)
         profiles = list(self._profiles(None, None, progress).results.values())
         return take_inventory(facts, checks.judge(profiles, self.settings, facts))
@@ -194,6 +206,9 @@ class Investigation:
         cancel: threading.Event | None = None,
     ) -> list[ReplayResult]:
         """Replay the finding's threads, or the latest `limit` of them, and some healthy ones to catch regressions."""
+        from forensics.replay import Replayer
+        from forensics.scan.findings import conclude
+
         if not finding.threads:
             raise ConfigError("This finding was seen only in code. Replay a thread that ran that code, with --key.")
         if options.checkpoint:
@@ -219,6 +234,11 @@ class Investigation:
         From `options` it takes the shape of the context, the key in question, and the graph, which gives package
         versions and a sharper cause.
         """
+        from forensics.replay import Replayer
+        from forensics.replay.fault import root_finding
+        from forensics.replay.options import ReplayOptions
+        from forensics.report.packet import make_packet
+
         options = options or ReplayOptions(graph="")
         history, profiles = self._with_peers(thread_id, None)
         replayer = Replayer(self._source, options, self.settings, None, False, None)
@@ -237,7 +257,7 @@ class Investigation:
         until: When = None,
         contract: Contract | None = None,
         progress: Progress | None = None,
-    ) -> "Review":
+    ) -> Review:
         """What each field costs, across the threads last updated in that time."""
         from forensics.report.measure import Measure
         from forensics.report.review import build_review
@@ -273,6 +293,8 @@ class Investigation:
         contract: Contract | None,
         cancel: threading.Event | None,
     ) -> tuple[Replayer, History, Plan, list[Profile]]:
+        from forensics.replay import Replayer
+
         history, profiles = self._with_peers(thread_id, contract)
         replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
         return replayer, history, replayer.plan(history, profiles, _occurrence(finding, thread_id)), profiles
@@ -285,13 +307,19 @@ class Investigation:
         return history, list(profiles.values())
 
     def _observer(self, contract: Contract | None) -> Observe:
+        from forensics.scan.findings import Observe
+
         carried = self._source.finding if isinstance(self._source, PacketSource) else None
         return replace(Observe.under(self.settings, contract), carried=carried)
 
     def _describe(self, graph: str, python: str | None) -> GraphFacts:
+        from forensics.agent import GraphRef, describe
+
         return describe(GraphRef(graph, python), protect=self._source.path)
 
     def _scan(self, job: Job[T], thread_ids: Sequence[str] | None, progress: Progress | None) -> Scan[T]:
+        from forensics.scan import scan
+
         return scan(
             self._source,
             job,

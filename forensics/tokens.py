@@ -17,15 +17,15 @@ _CALL_PARTS = {"tool_use", "tool_call", "function_call"}  # these repeat `tool_c
 
 
 def is_exact() -> bool:
-    return any(find_spec(package) for package in ("quicktok", "bpe_openai"))
+    return any(find_spec(package) for package in ("rs_bpe", "bpe_openai"))
 
 
 @cache
 def _load(name: str) -> Callable[[str], int]:
-    if find_spec("quicktok"):
-        import quicktok
+    if find_spec("rs_bpe"):
+        from rs_bpe.bpe import openai
 
-        return quicktok.get_encoding(name).count
+        return getattr(openai, name)().count
     if find_spec("bpe_openai"):
         import bpe_openai
 

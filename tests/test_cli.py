@@ -169,8 +169,8 @@ def test_results_become_frames():
 
 def test_the_command_and_the_guard_load_nothing_heavy_that_they_do_not_use():
     script = (
-        "import sys, forensics.cli; print({'pandas', 'streamlit', 'langgraph', 'psycopg', "
-        "'quicktok'} & set(sys.modules))"
+        "import sys, forensics.cli.browse; print({'pandas', 'streamlit', 'langgraph', 'psycopg', "
+        "'rs_bpe', 'forensics.checks'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
     script = "import sys, forensics.guard; print(sorted(m for m in sys.modules if m.startswith('forensics')))"

@@ -14,9 +14,9 @@ def reference(text, name="o200k_base"):
     return len(bpe_openai.get_encoding(name).encode_ordinary(text))
 
 
-@pytest.fixture(params=["quicktok", "bpe_openai"])
+@pytest.fixture(params=["rs_bpe", "bpe_openai"])
 def counter(request, monkeypatch):
-    """Each tokenizer package in turn. Where quicktok has no wheel, both runs use the other."""
+    """Each tokenizer package in turn. Where rs-bpe has no wheel, both runs use the other."""
     find = tokens.find_spec
     monkeypatch.setattr(tokens, "find_spec", lambda name: name in (request.param, "bpe_openai") and find(name))
     tokens._load.cache_clear()

@@ -15,9 +15,7 @@ from forensics.settings import Settings
 from forensics.values import Message, as_message
 
 # LangChain's own middleware keeps these, and replaces, clears or grows them on purpose.
-STOCK_KEYS = re.compile(
-    r"todos|structured_response|jump_to|tool_search_loaded|pii_\w+|hitl_\w+|(?:thread|run)_(?:model|tool)_call_count"
-)
+STOCK_KEYS = re.compile(r"todos|structured_response|jump_to|tool_search_loaded|pii_\w+|hitl_\w+|\w+_call_count")
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,34 @@
 import gc
 import os
 import sys
+from importlib import import_module
 from typing import Any
 
 import click
 
-from forensics.cli import browse, diagnose, export, keys, launch, replay, review
 from forensics.cli.output import warn
 from forensics.errors import ForensicsError
 from forensics.redact import mask
 
+# Each command's module, in the order of use. Only the one that is called for is imported, so it starts sooner.
+_MODULES = {
+    "launch": ("ui", "samples"),
+    "browse": ("threads", "history", "diff", "growth"),
+    "keys": ("keys",),
+    "diagnose": ("check", "explain", "inventory", "contract"),
+    "replay": ("replay", "verify"),
+    "export": ("packet",),
+    "review": ("report",),
+}
+
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)  # in the order of use, not of the alphabet
+        return [name for names in _MODULES.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = next((module for module, names in _MODULES.items() if cmd_name in names), None)
+        return getattr(import_module(f"forensics.cli.{module}"), cmd_name) if module else None
 
     def invoke(self, ctx: click.Context) -> Any:
         """The one place where errors are printed."""
@@ -43,11 +58,6 @@ def commands() -> None:
     SOURCE is a SQLite path or URL, a Postgres URL, an incident packet, or env:NAME for a variable that holds one.
     It is never written. Exit 0: done, clean or fixed. Exit 1: findings, or not fixed. Exit 2: could not run.
     """
-
-
-for _module in (launch, browse, keys, diagnose, replay, export, review):
-    for _command in _module.COMMANDS:
-        commands.add_command(_command)
 
 
 def main() -> None:

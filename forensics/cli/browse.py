@@ -209,6 +209,3 @@ def growth(investigation: Investigation, thread: str, tokenizer: str | None, for
 def _sparkline(values: list[int], width: int = 30) -> str:
     picked = [values[n * (len(values) - 1) // (width - 1)] for n in range(width)] if len(values) > width else values
     return "".join("▁▂▃▄▅▆▇█"[7 * value // (max(values) or 1)] for value in picked)
-
-
-COMMANDS = [threads, history, diff, growth]

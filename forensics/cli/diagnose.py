@@ -210,6 +210,3 @@ def contract(source: str | None, graph: str | None, python: str | None, form: st
         print_json(record(found))
     else:
         say("# Review this, and add max_tokens or max_bytes to give a key a budget.\n" + found.to_toml(), nl=False)
-
-
-COMMANDS = [check, explain, inventory, contract]

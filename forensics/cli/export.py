@@ -110,6 +110,3 @@ def _try_test(path: Path, thread: str, options: ReplayOptions, origin: Investiga
         compared = packed.replay(thread, options).verdict
         verdicts["baseline"] = "still-failing" if compared == "confirmed" else compared
     return {**verdicts, "candidate": packed.replay(thread, alone).verdict}
-
-
-COMMANDS = [packet]

@@ -76,6 +76,3 @@ def _keys_json(history: History, shown: list[str]) -> dict[str, Any]:
     ]
     marks = {key: [presence(checkpoint, key) for checkpoint in line] for key in shown}
     return {"thread_id": history.thread_id, "checkpoints": [c.id for c in line], "presence": marks, "events": events}
-
-
-COMMANDS = [keys]

@@ -97,6 +97,3 @@ def samples(folder: Path, form: str) -> None:
         raise ConfigError(f"Cannot write to {folder}: {error.strerror}. Name another folder.") from None
     database = folder / SAMPLE_DATABASE.name
     print_json({"database": str(database)}) if form == "json" else say(f"Copied. Try: forensics check {database}")
-
-
-COMMANDS = [ui, samples]

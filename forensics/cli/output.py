@@ -5,14 +5,13 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from forensics.records import record
-from forensics.scan import Progress
 
 COLOURS = {"error": "red", "warning": "yellow", "note": "blue", "failed": "red", "waiting": "yellow"}
 COLOURS |= {"unfinished": "yellow", "confirmed": "green", "passes": "green", "still-failing": "red"}
@@ -83,7 +82,7 @@ def print_json(answer: dict[str, Any]) -> None:
 
 
 @contextmanager
-def progress_line(what: str) -> Iterator[Progress | None]:
+def progress_line(what: str) -> Iterator[Callable[[int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return

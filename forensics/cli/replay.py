@@ -221,6 +221,3 @@ def verify(
             bold=True,
         )
     click.get_current_context().exit(0 if fixed else 1)
-
-
-COMMANDS = [replay, verify]

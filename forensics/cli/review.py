@@ -190,6 +190,3 @@ def _print_table(one: "Table") -> None:
         header, *rows = ([cell.rjust(width) for cell, width in zip(line, widths, strict=True)] for line in lines)
         table(header, rows)
     paragraph(one.note, dim=True)
-
-
-COMMANDS = [report]
