@@ -12,9 +12,23 @@ if TYPE_CHECKING:
     from forensics.frames import frame
     from forensics.investigation import Investigation
     from forensics.replay.options import ReplayOptions
+    from forensics.report.compare import compare
+    from forensics.report.page import render_html
+    from forensics.report.spreadsheet import render_csv
     from forensics.settings import Settings
 
-__all__ = ["Contract", "ForensicsError", "Investigation", "KeyRule", "ReplayOptions", "Settings", "frame"]
+__all__ = [
+    "Contract",
+    "ForensicsError",
+    "Investigation",
+    "KeyRule",
+    "ReplayOptions",
+    "Settings",
+    "compare",
+    "frame",
+    "render_csv",
+    "render_html",
+]
 
 _HOMES = {
     "Contract": "contract",
@@ -23,7 +37,10 @@ _HOMES = {
     "KeyRule": "contract",
     "ReplayOptions": "replay.options",
     "Settings": "settings",
+    "compare": "report.compare",
     "frame": "frames",
+    "render_csv": "report.spreadsheet",
+    "render_html": "report.page",
 }
 
 

@@ -159,11 +159,10 @@ def _read_entries(entries: dict[Any, Any], found: dict[str, Secret], stack: list
 
 def secrets_in_text(text: str) -> dict[str, Secret]:
     found: dict[str, Secret] = {}
-    lower = text.lower()
-    if len(lower) != len(text):  # a few letters grow when lower-cased, which would shift positions
-        lower = text.encode("ascii", "replace").decode().lower()
+    # One byte a character: it is several times faster to search, and lower-casing cannot shift a position.
+    lower = text.encode("ascii", "replace").lower().decode()
     for pattern, expression in _COMPILED:
-        if any(hint in lower for hint in pattern.hints):
+        if any(map(lower.__contains__, pattern.hints)):
             for hit in expression.finditer(text):
                 secret = hit[hit.lastindex or 0]
                 if not _PLACEHOLDER.match(secret[:200]):

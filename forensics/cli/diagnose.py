@@ -196,7 +196,7 @@ def _print_inventory(found: Inventory) -> None:
 @scan_options
 @format_option()
 def contract(source: str | None, graph: str | None, python: str | None, form: str, **given: Any) -> None:
-    """Print a starting contract, from a graph or from what is usual in SOURCE."""
+    """Print a starting contract, from a graph or from SOURCE."""
     if bool(source) == bool(graph):
         raise ConfigError("Give either SOURCE or --graph to write the contract from.")
     if source:

@@ -40,7 +40,7 @@ def packet(
     form: str,
     **given: Any,
 ) -> None:
-    """Write one thread's incident to a small file that opens as a SOURCE.
+    """Export one incident, as a small file that opens as a SOURCE.
 
     With --format markdown it prints a summary for a ticket, and writes a file only if --output or --test asks for one.
     """

@@ -76,7 +76,7 @@ def _expected(key: str, text: str) -> Any:
 def replay(
     investigation: Investigation, thread: str, contract: Contract | None, only_plan: bool, form: str, **given: Any
 ) -> None:
-    """Re-run a thread through your graph, and say whether it is fixed."""
+    """Re-run a thread through your graph, and judge the fix."""
     options = read_options(given)
     if only_plan:
         plan = investigation.plan(thread, options, contract=contract)

@@ -21,6 +21,9 @@ _CONTAINERS = (dict, list)
 _ARRAY_HEADER = {**dict.fromkeys(range(0x90, 0xA0), 1), 0xDC: 3, 0xDD: 5}
 _MAP_MARKS = {*range(0x80, 0x90), 0xDE, 0xDF}
 
+_OPENERS = {"msgpack": {*_ARRAY_HEADER, *_MAP_MARKS}, "json": set(b"[{")}
+_OTHER_BYTES = {kind: bytes(set(range(256)) - openers) for kind, openers in _OPENERS.items()}
+
 _skip = msgspec.msgpack.Decoder(Raw).decode
 _items = {"msgpack": msgspec.msgpack.Decoder(list[Raw]).decode, "json": msgspec.json.Decoder(list[Raw]).decode}
 _entries = msgspec.msgpack.Decoder(dict[str, Raw]).decode
@@ -112,7 +115,8 @@ class Decoder:
                 return shared
             _skip(data)  # proves the claimed lengths before anything that large is allocated
             value = _msgpack(data)
-        if len(data) > MAX_DEPTH and isinstance(value, _CONTAINERS):
+        # Each level takes a byte that opens a container, and most values have too few of those to need walking.
+        if isinstance(value, _CONTAINERS) and len(data.translate(None, _OTHER_BYTES[kind])) > MAX_DEPTH:
             _check_depth(value)
         return value
 
