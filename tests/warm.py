@@ -10,6 +10,7 @@ import runpy
 import subprocess
 import sys
 import threading
+import types
 from unittest import mock
 
 from forensics.agent import launcher
@@ -43,8 +44,14 @@ class _Process:
         context.set_forkserver_preload(_PRELOAD)
         reader, writer = context.Pipe(duplex=False)
         self._process = context.Process(target=_child, args=(reader, folder, str(result), output.name))
-        with _STARTING, mock.patch.dict(os.environ, LANGGRAPH_STRICT_MSGPACK="true"):  # read as LangGraph is imported
-            self._process.start()
+        # LangGraph reads the variable as it is imported. A new process runs `__main__` again, and after a page
+        # test that is the dashboard's script.
+        with _STARTING, mock.patch.dict(os.environ, LANGGRAPH_STRICT_MSGPACK="true"):
+            main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+            try:
+                self._process.start()
+            finally:
+                sys.modules["__main__"] = main
         self.pid, self.kill = self._process.pid, self._process.kill
         self.stdin = os.fdopen(os.dup(writer.fileno()), "wb")
         reader.close()

@@ -90,7 +90,7 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
         others = evidence.found.get(found.thread_id, ())
         explained = any(other.check in ("loop", "schema-drift", "parallel-write", "missing-key") for other in others)
         if found.cause != "stalled" or not explained:
-            yield _with_suspect_keys(found, evidence) if found.cause == "save" else found
+            yield _with_suspect_keys(found, evidence) if found.cause != "pickle" else found
 
 
 def _with_suspect_keys(found: Occurrence, evidence: Evidence) -> Occurrence:
@@ -99,8 +99,8 @@ def _with_suspect_keys(found: Occurrence, evidence: Evidence) -> Occurrence:
     keys = list(dict.fromkeys(a.key for a in accesses if a.mode == "write" and a.key != "messages"))
     if not keys:
         return found
-    summary = found.summary.removesuffix(_ASK_A_REPLAY) + f" It writes {names(keys, 8)}."
-    return replace(found, summary=summary + _ASK_A_REPLAY * (len(keys) > 1))
+    summary = found.summary.removesuffix(_ASK_A_REPLAY) + f" `{found.writer}` writes {names(keys, 8)}."
+    return replace(found, summary=summary + _ASK_A_REPLAY * (len(keys) > 1 and found.cause == "save"))
 
 
 def is_gone(trial: Trial) -> Outcome:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from forensics import Investigation, ReplayOptions
+from forensics import ForensicsError, Investigation, ReplayOptions
 from tests.stacks import python_for
 
 BROKEN = Path(__file__).with_name("shop.py").read_text()
@@ -90,6 +90,17 @@ def test_an_anthropic_client_is_served_too(project, monkeypatch):
     monkeypatch.setenv("SHOP_PROVIDER", "anthropic")
     Path("langgraph.json").write_text('{"dependencies": ["."], "graphs": {"shop": "./shop.py:graph"}}')
     assert project.replay("langgraph.json").verdict == "passes"
+
+
+def test_a_release_that_lacks_what_replay_leans_on_is_refused(project, monkeypatch):
+    project.record()
+    Path("moved").mkdir()
+    Path("moved/sitecustomize.py").write_text(
+        "from langchain_core.tools import BaseTool; del BaseTool._to_args_and_kwargs"
+    )
+    monkeypatch.setenv("PYTHONPATH", "moved")
+    with pytest.raises(ForensicsError, match=r"not supported: it has no BaseTool\._to_args_and_kwargs"):
+        project.replay()
 
 
 def test_the_baseline_from_git_is_the_committed_code(project):

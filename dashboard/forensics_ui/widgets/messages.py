@@ -88,7 +88,7 @@ def _content(message: Message, budget: Budget) -> Child:
 def _call(call: dict[str, Any], result: Message | None, budget: Budget) -> Element:
     budget.text = 400
     if result is None:
-        outcome: Child = pill("no result", "orange")
+        outcome: Child = pill("no result at this step", "orange")
     else:
         failed = [pill("error"), " "] if result.get("status") == "error" else None
         outcome = [failed, _content(result, budget) if result["content"] else muted("empty result")]

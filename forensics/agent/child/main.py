@@ -56,7 +56,11 @@ def _work(request: dict[str, Any]) -> dict[str, Any]:
     name = project.enter(target, request["archive"])
     if job["kind"] not in ("describe", "replay"):
         raise Refusal(f"There is no job of kind {job['kind']!r}.")
-    worker = importlib.import_module(f".{job['kind']}", __package__)
+    try:
+        worker = importlib.import_module(f".{job['kind']}", __package__)
+    except ImportError as error:
+        release = _packages().get("langgraph")
+        raise Refusal(f"langgraph {release} is not supported ({error}). Use langgraph 0.6 to 1.3.") from None
     session = worker.prepare({**job, "served": target["served"]})
     savers.install(session.saver, session.store)
     graph, file = loader.load(name, target, config=job.get("config"), saver=session.saver, store=session.store)
