@@ -7,8 +7,8 @@ from difflib import SequenceMatcher
 from os.path import commonprefix
 from typing import Any, Literal
 
-from forensics.model import Checkpoint
-from forensics.values import TYPE, Message, Path, Typed, Unreadable, compact
+from forensics.model import Checkpoint, written
+from forensics.values import TYPE, Message, Path, Typed, Unreadable, as_list, compact
 
 Kind = Literal["added", "removed", "changed", "moved"]
 _MOST_TO_ALIGN = 3000  # items or words; aligning more takes quadratic time
@@ -88,14 +88,13 @@ def _authors(between: list[Checkpoint], path: Path, kind: Kind, new: Any) -> tup
         return ()
     identity = _identity(new)
 
-    def holds(written: Any) -> bool:
+    def holds(value: Any) -> bool:
         if isinstance(path[1], str):
-            return isinstance(written, dict) and path[1] in written
-        items = written if isinstance(written, list) else [written]
-        return any(item is new or (identity and _identity(item) == identity) for item in items)
+            return isinstance(value, dict) and path[1] in value
+        return any(item is new or (identity and _identity(item) == identity) for item in as_list(value))
 
     tasks = (task for step in between for task in step.writers)
-    return tuple(dict.fromkeys(t.name for t in tasks if any(w.key == path[0] and holds(w.value) for w in t.writes)))
+    return tuple(dict.fromkeys(task.name for task in tasks if any(map(holds, written([task], str(path[0]))))))
 
 
 def _walk(path: Path, before: Any, after: Any) -> Iterator[tuple[Path, Kind, Any, Any]]:
@@ -170,6 +169,15 @@ def _may_be_an_edit(old: Any, new: Any) -> bool:
     return not (isinstance(old, Message) and isinstance(new, Message)) or old["type"] == new["type"]
 
 
+def _spans(old: str, new: str) -> list[tuple[int, int, str]]:
+    if len(old) + len(new) < 2_000_000:
+        for splitter in (r"\s+|\w+|[^\w\s]", r"[^\n.]*[\n.]|[^\n.]+"):  # words, then sentences
+            old_parts, new_parts = re.findall(splitter, old), re.findall(splitter, new)
+            if max(len(old_parts), len(new_parts)) <= _MOST_TO_ALIGN:
+                return _changed_spans(old_parts, new_parts)
+    return [(0, len(old), new)] if old != new else []
+
+
 def text_edits(before: str, after: str) -> list[TextEdit]:
     """The edits that turn one string into the other, by word, or by line where much has changed."""
     start = _shared_length(before, after)
@@ -178,12 +186,6 @@ def text_edits(before: str, after: str) -> list[TextEdit]:
     start -= len(re.split(r"\s", before[max(start - 30, 0) : start])[-1])
     end -= len(re.split(r"\s", before[len(before) - end :][:30])[0])
     old, new = before[start : len(before) - end], after[start : len(after) - end]
-    spans = [(0, len(old), new)] if old != new else []
-    for splitter in (r"\s+|\w+|[^\w\s]", r"[^\n.]*[\n.]|[^\n.]+") if len(old) + len(new) < 2_000_000 else ():
-        old_parts, new_parts = re.findall(splitter, old), re.findall(splitter, new)
-        if max(len(old_parts), len(new_parts)) <= _MOST_TO_ALIGN:
-            spans = _changed_spans(old_parts, new_parts)
-            break
     return [
         TextEdit(
             start + first,
@@ -192,7 +194,7 @@ def text_edits(before: str, after: str) -> list[TextEdit]:
             added,
             before[start + last : start + last + _CONTEXT],
         )
-        for first, last, added in spans
+        for first, last, added in _spans(old, new)
     ]
 
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from statistics import StatisticsError, correlation, linear_regression
 
-from forensics.model import Checkpoint, History
+from forensics.model import START, Checkpoint, History
 from forensics.tokens import TokenCounter
-from forensics.values import Message
+from forensics.values import messages_in
 
 _FEWEST_CALLS = 4
 
@@ -58,13 +58,14 @@ def model_calls(history: History) -> list[tuple[Checkpoint, str, int]]:
     seen: set[str | int] = set()
     for checkpoint in sorted(history.checkpoints, key=lambda checkpoint: -len(checkpoint.namespace)):
         for task in checkpoint.tasks:
-            for write in task.writes if task.name != "__start__" else ():
-                for item in write.value if isinstance(write.value, list) else [write.value]:
-                    usage = item.get("usage_metadata") if isinstance(item, Message) else None
-                    tokens = usage.get("input_tokens") if isinstance(usage, dict) else None
-                    if isinstance(tokens, int) and (item["id"] or id(item)) not in seen:
-                        seen.add(item["id"] or id(item))
-                        calls.append((checkpoint, task.name, tokens))
+            if task.name == START:  # a caller may resend old replies
+                continue
+            for message in (message for write in task.writes for message in messages_in(write.value)):
+                usage, identity = message.get("usage_metadata"), message["id"] or id(message)
+                tokens = usage.get("input_tokens") if isinstance(usage, dict) else None
+                if isinstance(tokens, int) and identity not in seen:
+                    seen.add(identity)
+                    calls.append((checkpoint, task.name, tokens))
     return sorted(calls, key=lambda call: call[0].id)
 
 

@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import TYPE_CHECKING, TypeVar
 
 from forensics.contract import Contract
@@ -27,7 +27,7 @@ from forensics.settings import Settings
 from forensics.sources import open_source
 from forensics.sources.packet import PacketSource
 from forensics.sources.rows import Narrowing
-from forensics.times import parse_time
+from forensics.times import NEVER, parse_time
 from forensics.tokens import TokenCounter
 
 if TYPE_CHECKING:
@@ -47,7 +47,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 When = str | datetime | None
 _PEERS = 300  # recent threads that a chosen few are compared with, to tell what is usual
-_NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class Investigation:
@@ -70,6 +69,7 @@ class Investigation:
         self._source = open_source(source, timeout_seconds=self.settings.statement_timeout_seconds)
         self._reveal, self._workers, self._scheduler = reveal, workers, scheduler
         self.label = self._source.label
+        self.path = self._source.path  # None for a server
         needs_key = check_key(self.label, self._source.encrypted_sample())
         self.notices: tuple[str, ...] = (*filter(None, [needs_key]), *self._source.notices)
 
@@ -107,7 +107,7 @@ class Investigation:
 
             hits = self._scan(Mentions(text, self._reveal), [t.thread_id for t in found], progress).results
             found = [thread for thread in found if hits.get(thread.thread_id)]
-        return sorted(found, key=lambda thread: (thread.updated_at or _NEVER, thread.thread_id), reverse=True)
+        return sorted(found, key=lambda thread: (thread.updated_at or NEVER, thread.thread_id), reverse=True)
 
     def history(self, thread_id: str) -> History:
         history = load_history(self._source, thread_id)
@@ -315,7 +315,7 @@ class Investigation:
     def _describe(self, graph: str, python: str | None) -> GraphFacts:
         from forensics.agent import GraphRef, describe
 
-        return describe(GraphRef(graph, python), protect=self._source.path)
+        return describe(GraphRef(graph, python), protect=self.path)
 
     def _scan(self, job: Job[T], thread_ids: Sequence[str] | None, progress: Progress | None) -> Scan[T]:
         from forensics.scan import scan

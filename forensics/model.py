@@ -1,6 +1,6 @@
 """A thread's history, as it happened. Recorded and replayed runs both take this form."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -50,6 +50,14 @@ class Task:
     @property
     def waiting(self) -> bool:
         return bool(self.interrupts) and not self.finished
+
+    def wrote(self, key: str) -> bool:
+        return any(write.key == key for write in self.writes)
+
+
+def written(tasks: Iterable[Task], key: str) -> list[Any]:
+    """The values that the tasks handed to one key's reducer, in order."""
+    return [write.value for task in tasks for write in task.writes if write.key == key]
 
 
 @dataclass(slots=True, eq=False)
@@ -113,7 +121,7 @@ class Checkpoint:
 
     def written_by(self, key: str) -> list[str]:
         """The nodes whose writes to `key` went into this checkpoint."""
-        return list(dict.fromkeys(task.name for task in self.writers if any(w.key == key for w in task.writes)))
+        return list(dict.fromkeys(task.name for task in self.writers if task.wrote(key)))
 
 
 def graph_path(namespace: str) -> str:
@@ -189,9 +197,9 @@ class History:
             if checkpoint.metadata and (parent is None or checkpoint.metadata != parent.metadata):
                 for key, value in checkpoint.metadata.items():
                     yield checkpoint, "metadata", key, None, value
-            sent = checkpoint.input
-            if sent is not None:
-                for name, value in sent.items() if isinstance(sent, dict) else [(START, sent)]:
+            if checkpoint.input is not None:
+                sent = checkpoint.input if isinstance(checkpoint.input, dict) else {START: checkpoint.input}
+                for name, value in sent.items():
                     yield checkpoint, "input", str(name), None, value
             for key, value in checkpoint.values.items():
                 if parent is None or parent.values.get(key) is not value:

@@ -23,7 +23,9 @@ def presence(checkpoint: Checkpoint, key: str) -> Presence:
     if key not in checkpoint.values:
         return "absent"
     value = checkpoint.values[key]
-    return "none" if value is None else "empty" if is_empty(value) else "value"
+    if value is None:
+        return "none"
+    return "empty" if is_empty(value) else "value"
 
 
 def dropped_on_entry(checkpoint: Checkpoint) -> dict[str, Any]:

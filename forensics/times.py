@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from forensics.errors import ConfigError
 
+NEVER = datetime.min.replace(tzinfo=UTC)  # sorts before any real time
 _UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
 
 

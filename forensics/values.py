@@ -78,7 +78,8 @@ def preview(value: Any, limit: int = 120) -> str:
         calls = " ".join(f"{call.get('name')}({compact(call.get('args'))})" for call in tool_calls(value))
         return shorten(f"{value['type']}: {message_text(value)} {calls}".rstrip(), limit)
     if isinstance(value, list) and value and (len(value) > 50 or isinstance(value[0], Message)):
-        return shorten(f"[{len(value):,} item{'s' * (len(value) > 1)}, last: {preview(value[-1], limit)}]", limit)
+        items = "1 item" if len(value) == 1 else f"{len(value):,} items"
+        return shorten(f"[{items}, last: {preview(value[-1], limit)}]", limit)
     return shorten(compact(shorten(value, 4 * limit) if isinstance(value, str) else value), limit)
 
 
@@ -94,14 +95,27 @@ def path_text(path: Path) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
 
 
+_KINDS = (
+    (type(None), "null"),
+    (bool, "boolean"),  # before int, which it extends
+    (int, "integer"),
+    (float, "number"),
+    (str, "string"),
+    (list, "list"),
+    ((bytes, bytearray), "bytes"),
+)
+
+
 def kind_of(value: Any) -> str:
     """A value's JSON type, in the words that contracts use."""
     if isinstance(value, Typed) and value.keys() == {TYPE, "value"}:
         return kind_of(value["value"])  # a set is a list, and an enum or a date is a string
-    for kind, name in ((bool, "boolean"), (int, "integer"), (float, "number"), (str, "string"), (list, "list")):
-        if isinstance(value, kind):
-            return name
-    return "null" if value is None else "bytes" if isinstance(value, bytes | bytearray) else "object"
+    return next((name for kind, name in _KINDS if isinstance(value, kind)), "object")
+
+
+def as_list(value: Any) -> list[Any]:
+    """Reducers and LangGraph's own channels take one item or a list of them."""
+    return value if isinstance(value, list) else [value]
 
 
 def is_empty(value: Any) -> bool:
@@ -122,6 +136,11 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[-1], Message)
+
+
+def messages_in(value: Any) -> list[Message]:
+    """The messages that a state value or a write holds."""
+    return [item for item in as_list(value) if isinstance(item, Message)]
 
 
 def message_text(message: Message) -> str:

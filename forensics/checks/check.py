@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from forensics.checks.evidence import Evidence
-from forensics.checks.failures import Failure
+from forensics.checks.failures import Failure, is_tool_node
 from forensics.checks.finding import Occurrence, Place, Severity
 from forensics.checks.trial import Outcome, Trial, unknown
 from forensics.model import Checkpoint, History, Task
 from forensics.redact import Masker
 from forensics.settings import Settings
-from forensics.values import Message, as_message
+from forensics.values import Message, as_list, as_message, messages_in
 
 # LangChain's own middleware keeps these, and replaces, clears or grows them on purpose.
 STOCK_KEYS = re.compile(r"todos|structured_response|jump_to|tool_search_loaded|pii_\w+|hitl_\w+|\w+_call_count")
@@ -67,22 +67,19 @@ class Check:
 
 def author(checkpoint: Checkpoint, key: str) -> str | None:
     """The tool, or else the node, that wrote a key into this checkpoint."""
-    return next((tool_or_node(task) for task in checkpoint.writers if any(w.key == key for w in task.writes)), None)
+    return next((tool_or_node(task) for task in checkpoint.writers if task.wrote(key)), None)
 
 
 def tool_or_node(task: Task) -> str:
-    results = [
-        item.get("name")
-        for write in task.writes
-        for item in (write.value if isinstance(write.value, list) else [write.value])[-3:]
-        if isinstance(item, Message) and item["type"] == "tool"
-    ]
-    is_tool_node = task.kind == "send" or "tool" in task.name.lower()
-    if is_tool_node and isinstance(task.payload, list) and len(task.payload) == 1:
-        results = [task.payload[0].get("name")] if isinstance(task.payload[0], dict) else results
-    return (
-        results[0] if is_tool_node and len(set(map(str, results))) == 1 and isinstance(results[0], str) else task.name
-    )
+    """The tool's name, where a tool node ran just one tool. Otherwise the node's."""
+    if not is_tool_node(task):
+        return task.name
+    if isinstance(task.payload, list) and len(task.payload) == 1 and isinstance(task.payload[0], dict):
+        tools = [task.payload[0].get("name")]
+    else:
+        latest = (message for write in task.writes for message in messages_in(as_list(write.value)[-3:]))
+        tools = [message.get("name") for message in latest if message["type"] == "tool"]
+    return tools[0] if len(set(map(str, tools))) == 1 and isinstance(tools[0], str) else task.name
 
 
 def same_item(first: Any, second: Any) -> bool:

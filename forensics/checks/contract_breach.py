@@ -28,7 +28,7 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
             for name, key in declared.items()
             if key.json_types and key.channel == "plain" and not key.builtin and name not in stated
         }
-        for profile in peers.threads if stated or hinted else ():
+        for profile in peers.threads:
             for key, rule in stated.items():
                 yield from _breaches(profile, key, rule, "error", "the contract")
             for key, rule in hinted.items():
@@ -43,9 +43,7 @@ def _breaches(profile: Profile, key: str, rule: KeyRule, severity: Severity, sou
     for kind, place in use.kinds.items():
         if not rule.allows(kind):
             wanted = " or ".join(name for name in rule.type if name != "null")
-            loose = source != "the contract" and not (
-                {kind, *rule.type} >= {"string"} and {kind, *rule.type} & {"integer", "number", "boolean"}
-            )
+            loose = source != "the contract" and not _is_text_for_number({kind, *rule.type})
             yield Occurrence(
                 check=NAME,
                 severity="note" if loose else severity,
@@ -76,6 +74,11 @@ def _breaches(profile: Profile, key: str, rule: KeyRule, severity: Severity, sou
             summary=f"`{key}` reached {' and '.join(over)}.",
             fix=f"Cap or trim `{key}`, or raise its budget.",
         )
+
+
+def _is_text_for_number(kinds: set[str]) -> bool:
+    """The one mismatch with an annotation that is nearly always a fault: "3" where 3 is meant, or the reverse."""
+    return "string" in kinds and not kinds.isdisjoint({"integer", "number", "boolean"})
 
 
 def is_gone(trial: Trial) -> Outcome:

@@ -7,8 +7,8 @@ from typing import Any
 from forensics.checks.check import Check, Scene, same_item, tool_or_node
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
-from forensics.model import START, Checkpoint, History, Task
-from forensics.values import Message, as_message, content_key
+from forensics.model import START, Checkpoint, History, Task, written
+from forensics.values import Message, as_list, as_message, content_key
 from forensics.wording import actor, count
 
 NAME = "duplicated-items"
@@ -26,56 +26,52 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                     yield found
 
 
-def _duplication(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, written: list[Any]) -> Occurrence | None:
+def _duplication(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, items: list[Any]) -> Occurrence | None:
     assert checkpoint.parent
     old, new = checkpoint.parent.values.get(key) or [], checkpoint.values.get(key)
     if not isinstance(old, list) or not isinstance(new, list) or len(new) <= len(old):
         return None
-    if len(new) < len(old) + 2 * len(written) and not (old and same_item(old[0], written[0])):
+    if len(new) < len(old) + 2 * len(items) and not (old and same_item(old[0], items[0])):
         return None  # nearly every write
-    total = sum(
-        len(w.value) if isinstance(w.value, list) else 1 for t in checkpoint.writers for w in t.writes if w.key == key
-    )
-    echoed = _echoed(old, written) if len(new) >= len(old) + total else 0
+    added, given = new[len(old) :], sum(len(as_list(value)) for value in written(checkpoint.writers, key))
+    echoed = _echoed(old, items) if len(added) >= given else 0
+    one_step = checkpoint.step == (checkpoint.parent.step or 0) + 1
     writer = tool_or_node(task)
-    growth = f"`{key}` went from {len(old):,} to {count(len(new), 'item')}"
     if echoed and _is_no_coincidence(scene.history, checkpoint, task, key, echoed):
-        repeated = f"{count(echoed, 'item')} that `{key}` already held"
-        if task.name == START:
-            cause, summary = "resent", f"The caller sent {repeated}, which the reducer added again: {growth}."
-            fix = "Send only what is new: the checkpointer already holds the rest."
-        elif _is_subgraph(scene.history, checkpoint, task):
-            cause = "subgraph"
-            summary = f"The subgraph `{task.name}` handed back {repeated}, which the reducer added again: {growth}."
-            fix = f"Keep `{key}` out of the subgraph's input schema, or wrap it in a node that returns only new items."
-        else:
-            cause, summary = "echo", f"{actor(writer)} returned {repeated}, which the reducer added again: {growth}."
-            fix = f"Return only the new items from {actor(writer)}; the reducer does the appending."
-    elif (
-        len(new) > len(old) + total
-        and _twice(new[len(old) :], written)
-        and checkpoint.step == (checkpoint.parent.step or 0) + 1
-    ):
-        cause = "in-place"
-        summary = f"The {count(len(written), 'item')} that {actor(writer)} wrote went in twice: {growth}."
+        cause, who, fix = _echo_story(scene.history, checkpoint, task, key)
+        story = f"{who} {count(echoed, 'item')} that `{key}` already held, which the reducer added again"
+    elif one_step and len(added) > given and _twice(added, items):
+        cause, story = "in-place", f"The {count(len(items), 'item')} that {actor(writer)} wrote went in twice"
         fix = f"Do not change `{key}` in place, in the node or in its reducer; build a new list."
     else:
         return None
+    summary = f"{story}: `{key}` went from {len(old):,} to {count(len(new), 'item')}."
     return scene.occurrence(
         NAME, "error", checkpoint, summary, key=key, cause=cause, node=writer, writer=writer, fix=fix
     )
 
 
-def _echoed(old: list[Any], written: list[Any]) -> int:
+def _echo_story(history: History, checkpoint: Checkpoint, task: Task, key: str) -> tuple[str, str, str]:
+    """The cause, who did what, and the fix."""
+    if task.name == START:
+        return "resent", "The caller sent", "Send only what is new: the checkpointer already holds the rest."
+    if _is_subgraph(history, checkpoint, task):
+        fix = f"Keep `{key}` out of the subgraph's input schema, or wrap it in a node that returns only new items."
+        return "subgraph", f"The subgraph `{task.name}` handed back", fix
+    writer = actor(tool_or_node(task))
+    return "echo", f"{writer} returned", f"Return only the new items from {writer}; the reducer does the appending."
+
+
+def _echoed(old: list[Any], items: list[Any]) -> int:
     """How many leading items of the write repeat the list."""
-    if not old or not written or not same_item(old[0], written[0]):
+    if not old or not items or not same_item(old[0], items[0]):
         return 0
     # A caller that resends a conversation often leaves out the tool traffic.
     rest = iter(old)
-    echoed = next((n for n, item in enumerate(written) if not any(same_item(item, o) for o in rest)), len(written))
+    echoed = next((n for n, item in enumerate(items) if not any(same_item(item, o) for o in rest)), len(items))
     if echoed == len(old):
         return echoed
-    kinds = {message["type"] for item in written[:echoed] if (message := as_message(item))}
+    kinds = {message["type"] for item in items[:echoed] if (message := as_message(item))}
     return echoed if isinstance(old[0], Message) and kinds & {"ai", "system"} else 0
 
 
@@ -83,16 +79,16 @@ def _is_no_coincidence(history: History, checkpoint: Checkpoint, task: Task, key
     """People do order the same drink twice, and nodes do log the same line again."""
     assert checkpoint.parent
     old = checkpoint.parent.values[key]
-    written = next(write.value for write in task.writes if write.key == key)
-    first = as_message(written[0]) if isinstance(old[0], Message) else None
+    items = written([task], key)[0]
+    first = as_message(items[0]) if isinstance(old[0], Message) else None
     if _is_subgraph(history, checkpoint, task) or (first and (first["type"] == "system" or echoed > 1)):
         return True
     if first:
         return first["id"] == old[0]["id"] and task.name != START
-    earlier = [t.name for c in checkpoint.parent.lineage() for t in c.writers if any(w.key == key for w in t.writes)]
-    if len(written) == echoed:  # nothing new in it: an echo only if someone else wrote those items
+    earlier = [name for step in checkpoint.parent.lineage() for name in step.written_by(key)]
+    if len(items) == echoed:  # nothing new in it: an echo only if someone else wrote those items
         return task.name not in (START, *earlier) and (echoed > 1 or isinstance(old[0], dict) or len(task.writes) > 2)
-    varied = len({content_key(item) for item in written}) > 1
+    varied = len({content_key(item) for item in items}) > 1
     if echoed > 1 or task.name not in earlier:
         return varied
     # One item in common could be chance, unless the node does it again.
@@ -102,15 +98,15 @@ def _is_no_coincidence(history: History, checkpoint: Checkpoint, task: Task, key
 
 def _echoes(checkpoint: Checkpoint, key: str) -> bool:
     old = checkpoint.parent and checkpoint.parent.values.get(key)
-    return isinstance(old, list) and any(_echoed(old, items) > 1 for items in _written(checkpoint, key))
+    return isinstance(old, list) and any(_echoed(old, items) > 1 for items in _lists_written(checkpoint, key))
 
 
 def _is_subgraph(history: History, checkpoint: Checkpoint, task: Task) -> bool:
     return any(c.outer is checkpoint.parent and c.graph_path.rpartition("|")[2] == task.name for c in history.current)
 
 
-def _twice(added: list[Any], written: list[Any]) -> bool:
-    return len(added) == 2 * len(written) and all(map(same_item, added, written * 2))
+def _twice(added: list[Any], items: list[Any]) -> bool:
+    return len(added) == 2 * len(items) and all(map(same_item, added, items * 2))
 
 
 def is_gone(trial: Trial) -> Outcome:
@@ -136,26 +132,32 @@ def is_gone(trial: Trial) -> Outcome:
     return gone(f"`{fault.key}` holds each of its {count(wanted.total(), 'item')} once")
 
 
-def _written(checkpoint: Checkpoint, key: str) -> list[list[Any]]:
-    return [w.value for task in checkpoint.writers for w in task.writes if w.key == key and isinstance(w.value, list)]
+def _lists_written(checkpoint: Checkpoint, key: str) -> list[list[Any]]:
+    return [value for value in written(checkpoint.writers, key) if isinstance(value, list)]
 
 
 def _rightly_held(bad: Checkpoint, key: str, cause: str | None) -> Counter[str]:
     """What the list held before the step, and what was really new in it."""
     old = (bad.parent.values.get(key) if bad.parent else None) or []
-    new = [item for items in _written(bad, key) for item in items[0 if cause == "in-place" else _echoed(old, items) :]]
+    new = [
+        item
+        for items in _lists_written(bad, key)
+        for item in items[0 if cause == "in-place" else _echoed(old, items) :]
+    ]
     return Counter(map(content_key, [*old, *new]))
 
 
 def _losses(checkpoints: list[Checkpoint], key: str) -> list[Checkpoint]:
     """Steps after which the list is shorter than what it held and was given, as a careless de-duplication leaves it."""
-    return [
-        checkpoint
-        for checkpoint in checkpoints
-        if checkpoint.parent and all(_written(checkpoint, key) or [[]]) and isinstance(checkpoint.values.get(key), list)
-        if isinstance(checkpoint.parent.values.get(key, []), list)
-        if len(checkpoint.values[key]) < _rightly_held(checkpoint, key, None).total()
-    ]
+    return [checkpoint for checkpoint in checkpoints if _lost_items(checkpoint, key)]
+
+
+def _lost_items(checkpoint: Checkpoint, key: str) -> bool:
+    writes, held = _lists_written(checkpoint, key), checkpoint.values.get(key)
+    if not (checkpoint.parent and writes and all(writes)):  # an empty write may be a deliberate reset
+        return False
+    lists = isinstance(held, list) and isinstance(checkpoint.parent.values.get(key, []), list)
+    return lists and len(checkpoint.values[key]) < _rightly_held(checkpoint, key, None).total()
 
 
 CHECK = Check(

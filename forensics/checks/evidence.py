@@ -59,6 +59,10 @@ class Evidence:
     def thread_of(self, occurrence: Occurrence) -> Profile:
         return self.profiles[occurrence.thread_id or ""]
 
+    def graph_of(self, occurrence: Occurrence) -> GraphView | None:
+        """The graph that the user named, if it is the one that ran the occurrence's thread."""
+        return self.peers(self.thread_of(occurrence)).graph
+
     def record(self, occurrence: Occurrence) -> None:
         self.found.setdefault(occurrence.thread_id, []).append(occurrence)
 

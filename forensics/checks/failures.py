@@ -9,7 +9,7 @@ from msgspec import Struct
 from forensics.checks.finding import Place
 from forensics.model import START, Checkpoint, History, Task
 from forensics.redact import Masker
-from forensics.values import Message, is_conversation, leaves, message_text, shorten, tool_calls
+from forensics.values import Message, as_list, is_conversation, leaves, message_text, shorten, tool_calls
 
 Symptom = Literal["key", "guard", "attribute", "field", "none", "runtime", "outside", "other"]
 
@@ -65,14 +65,22 @@ def find_failures(history: History, masker: Masker) -> list[Failure]:
     seen: set[Any] = set()
     for order, checkpoint in sorted(enumerate(history.current), key=lambda pair: -len(pair[1].namespace)):
         for task in checkpoint.tasks:
-            if task.failed and (checkpoint, task.error) not in inner and not _is_bystander(task, checkpoint):
-                if not _retried_from_outside(checkpoint):
-                    failures.append(_failure(checkpoint, order, task, str(task.error), None, masker))
+            if _stands(task, checkpoint) and (checkpoint, task.error) not in inner:
+                failures.append(_failure(checkpoint, order, task, str(task.error), None, masker))
             for message in _error_messages(task):
                 if (identity := (message.get("tool_call_id"), message_text(message))) not in seen:
                     seen.add(identity)
                     failures.append(_failure(checkpoint, order, task, identity[1], message, masker))
     return sorted(failures, key=lambda failure: failure.order)
+
+
+def is_tool_node(task: Task) -> bool:
+    """A guess, since no row says so: `create_agent` sends each call, and hand-built graphs name the node for tools."""
+    return task.kind == "send" or "tool" in task.name.lower()
+
+
+def _stands(task: Task, checkpoint: Checkpoint) -> bool:
+    return task.failed and not _is_bystander(task, checkpoint) and not _retried_from_outside(checkpoint)
 
 
 def _is_bystander(task: Task, checkpoint: Checkpoint) -> bool:
@@ -86,18 +94,24 @@ def _retried_from_outside(checkpoint: Checkpoint) -> bool:
     outer = checkpoint.outer
     if outer is None:
         return False
-    return any(task.recovered and task.id in checkpoint.namespace for task in outer.tasks) or _retried_from_outside(
-        outer
-    )
+    retried = any(task.recovered and task.id in checkpoint.namespace for task in outer.tasks)
+    return retried or _retried_from_outside(outer)
 
 
 def _error_messages(task: Task) -> Iterator[Message]:
-    for write in task.writes if task.name != START else ():
-        items = write.value if isinstance(write.value, list) else [write.value]
-        for item in reversed(items):
+    if task.name == START:  # a caller may resend old results
+        return
+    for write in task.writes:
+        for item in reversed(as_list(write.value)):
             if type(item) is Message and item["type"] == "tool":
                 if item.get("status") == "error" or _TOOL_ERROR.match(message_text(item)):
                     yield item
+
+
+def _failed_tool(tools: tuple[str, ...], error: str, *, ran_tools: bool) -> str | None:
+    if named := [tool for tool in tools if f"{tool}(" in error]:
+        return named[0]
+    return tools[0] if len(tools) == 1 and ran_tools else None
 
 
 def _failure(
@@ -108,9 +122,7 @@ def _failure(
         calls = [call for call in calls if call.get("id") == message.get("tool_call_id")]
         calls = calls or [{"name": message.get("name"), "id": message.get("tool_call_id")}]
     tools = tuple(dict.fromkeys(call["name"] for call in calls if isinstance(call.get("name"), str)))
-    runs_tools = message is not None or task.kind == "send" or "tool" in task.name.lower()
-    named = [tool for tool in tools if f"{tool}(" in error]
-    tool = named[0] if named else tools[0] if len(tools) == 1 and runs_tools else None
+    tool = _failed_tool(tools, error, ran_tools=message is not None or is_tool_node(task))
     error = masker.text(error)[:2000]
     symptom, wanted = read_error(error, tools)
     sent = task.payload if task.kind == "send" and isinstance(task.payload, dict) and not calls else None
@@ -167,7 +179,7 @@ def pending_calls(checkpoint: Checkpoint, task: Task) -> list[dict[str, Any]]:
     payload = task.payload
     if isinstance(payload, dict) and isinstance(payload.get("tool_call"), dict):
         payload = payload["tool_call"]
-    sent = [call for call in (payload if isinstance(payload, list) else [payload]) if _is_call(call)]
+    sent = [call for call in as_list(payload) if _is_call(call)]
     if sent or task.kind == "send" or "." in task.name:  # middleware hooks are named Class.hook
         return sent
     for value in checkpoint.values.values():

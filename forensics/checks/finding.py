@@ -2,17 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal
 
 import xxhash
 from msgspec import Struct
 
 from forensics.model import Checkpoint
+from forensics.times import NEVER
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
-_NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False):
@@ -79,7 +79,7 @@ def group(occurrences: Iterable[Occurrence]) -> list[Finding]:
 
 def _finding(fingerprint: str, members: list[Occurrence]) -> Finding:
     def when(occurrence: Occurrence) -> tuple[datetime, str]:
-        return (occurrence.place and occurrence.place.at) or _NEVER, occurrence.thread_id or ""
+        return (occurrence.place and occurrence.place.at) or NEVER, occurrence.thread_id or ""
 
     firsts: dict[str | None, Occurrence] = {}
     for member in sorted(members, key=when):

@@ -1,6 +1,6 @@
 """A value that was there, and was wiped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from forensics.checks.evidence import Evidence
 from forensics.checks.failures import Failure
 from forensics.checks.finding import Occurrence
 from forensics.checks.graph_view import READS
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, still_raises
 from forensics.model import START, Checkpoint
 from forensics.values import Unreadable, compact, is_conversation, is_empty
 from forensics.wording import actor, names
@@ -76,30 +76,40 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
     for found in observed:
         by_thread.setdefault(found.thread_id, []).append(found)
     for losses in by_thread.values():
-        blamed: dict[int, Occurrence | None] = {}  # None for a loss that another one's summary covers
-        for index, failure in evidence.unexplained(evidence.thread_of(losses[0])):
-            suspects, certain = _suspects(evidence, losses, failure)
-            if not suspects:
-                continue
-            first, *others = suspects
-            if earlier := blamed.get(id(first)):
-                blamed[id(first)] = replace(earlier, explains=(*earlier.explains, *[index] * certain))
-                continue
-            blamed = dict.fromkeys(map(id, others)) | blamed
-            also = f" (and {names(str(other.key) for other in others)})" if others else ""
-            blamed[id(first)] = replace(
-                first,
-                severity="error" if certain else "warning",
-                summary=f"{first.summary}{also}; `{failure.actor}` then failed with {failure.brief}.",
-                explains=(index,) if certain else (),
-                related=(*first.related, *(str(other.key) for other in others)),
-                reader=failure.actor,
-                failed=failure.place,
-            )
-        yield from filter(None, blamed.values())
+        yield from _judge_thread(evidence, losses)
+
+
+def _judge_thread(evidence: Evidence, losses: list[Occurrence]) -> Iterator[Occurrence]:
+    blamed: dict[Occurrence, Occurrence] = {}  # each loss that a failure followed, and that loss with the failure
+    mentioned: set[Occurrence] = set()  # in the summary of another
+    for index, failure in evidence.unexplained(evidence.thread_of(losses[0])):
+        suspects, certain = _suspects(evidence, losses, failure)
+        if not suspects:
+            continue
+        first, *others = suspects
+        if first not in blamed:
+            blamed[first] = _with_failure(first, others, failure, certain)
+            mentioned.update(others)
+        if certain:
+            blamed[first] = replace(blamed[first], explains=(*blamed[first].explains, index))
+    yield from blamed.values()
+    for loss in losses:
         # Emptying a list or a string is how code resets it, and is not worth a note.
-        harmless = (loss for loss in losses if id(loss) not in blamed and loss.cause != "emptied")
-        yield from (replace(loss, summary=f"{loss.summary}. Nothing failed because of it.") for loss in harmless)
+        if loss not in blamed and loss not in mentioned and loss.cause != "emptied":
+            yield replace(loss, summary=f"{loss.summary}. Nothing failed because of it.")
+
+
+def _with_failure(loss: Occurrence, others: list[Occurrence], failure: Failure, certain: bool) -> Occurrence:
+    other_keys = [str(other.key) for other in others]
+    also = f" (and {names(other_keys)})" if others else ""
+    return replace(
+        loss,
+        severity="error" if certain else "warning",
+        summary=f"{loss.summary}{also}; `{failure.actor}` then failed with {failure.brief}.",
+        related=(*loss.related, *other_keys),
+        reader=failure.actor,
+        failed=failure.place,
+    )
 
 
 def _suspects(evidence: Evidence, losses: list[Occurrence], failure: Failure) -> tuple[list[Occurrence], bool]:
@@ -119,7 +129,7 @@ def _suspects(evidence: Evidence, losses: list[Occurrence], failure: Failure) ->
     ]
     if named or failure.symptom not in ("none", "other"):
         return named, True
-    graph = evidence.peers(evidence.thread_of(losses[0])).graph
+    graph = evidence.graph_of(losses[0])
     code = graph.code_at(failure.path, failure.node, failure.tools) if graph else []
     reads = {access.key for one in code for access in one.accesses if access.mode in READS}
     if code and (reads & latest.keys() or not any(one.unknown for one in code)):
@@ -135,33 +145,54 @@ def _suspects(evidence: Evidence, losses: list[Occurrence], failure: Failure) ->
 def is_gone(trial: Trial) -> Outcome:
     fault, run, bad = trial.fault, trial.run, trial.first_bad
     assert bad and bad.parent and fault.key
-    keys = {fault.key, *(key for key in fault.related if key in bad.values and fault.cause != "partial")}
-    if trial.baseline and fault.reader:  # the old code shows which of them the failing node wanted
-        wanted = {read.key for call in trial.baseline.calls_of(fault.reader) for read in call.read(keys, found=False)}
-        keys = wanted or keys
-    readers = run.calls_of(fault.reader, trial.turn) if fault.reader else []
-    if failed := next((call for call in readers if call.error and not call.cut_short), None):
-        return present(f"`{failed.name}` raised {failed.error}")
-    tasks = {call.task_id for call in readers}
-    states = [checkpoint for checkpoint, task in run.tasks() if task.id in tasks][-1:]
-    states = states if fault.reader else trial.after(fault.writer, bad.turn)[-1:]
+    if fault.reader:
+        readers = run.calls_of(fault.reader, trial.turn)
+        if raised := still_raises(readers):
+            return raised
+        tasks = {call.task_id for call in readers}
+        states = [checkpoint for checkpoint, task in run.tasks() if task.id in tasks]
+    else:
+        states = trial.after(fault.writer, bad.turn)
     if not states:
         return never_ran(fault.reader or fault.writer)
-    for key in sorted(keys):
-        old, now = bad.parent.values.get(key), states[0].values.get(key)
-        wiped = set(_lost_parts(old, now)) & set(fault.related) if fault.cause == "partial" else set()
-        if is_empty(now) or wiped:
-            return present(f"{names(sorted(wiped) or [key])} is still wiped by {actor(fault.writer)}")
-        # A default in its place is no rescue.
-        kept = [(old.get(p), now.get(p)) for p in fault.related if isinstance(old, dict) and isinstance(now, dict)]
-        for before, after in kept if fault.cause == "partial" else [(old, now)]:
-            if compact(before) != compact(after) and not (is_conversation(before) or key in trial.expected):
-                if (
-                    not (isinstance(before, list | dict) and len(after or ()) > len(before))
-                    and key not in trial.supplied
-                ):
-                    return present(f"`{key}` has a value again, but not the one that was lost")
-    return gone(f"{names(sorted(keys))} kept its value" + (f" and reached `{fault.reader}`" if fault.reader else ""))
+    keys = _keys_that_matter(trial, bad)
+    for key in keys:
+        if lost := _still_lost(trial, key, bad.parent.values.get(key), states[-1].values.get(key)):
+            return lost
+    reached = f" and reached `{fault.reader}`" if fault.reader else ""
+    return gone(f"{names(keys)} kept its value{reached}")
+
+
+def _keys_that_matter(trial: Trial, bad: Checkpoint) -> list[str]:
+    """One step can wipe several keys. The old code shows which of them the failing node wanted."""
+    fault = trial.fault
+    keys = {str(fault.key)}
+    if fault.cause != "partial":  # then `related` names parts of the value
+        keys.update(key for key in fault.related if key in bad.values)
+    wanted = {key for call in trial.old_calls_of(fault.reader) for key in call.missed & keys}
+    return sorted(wanted or keys)
+
+
+def _still_lost(trial: Trial, key: str, old: Any, now: Any) -> Outcome | None:
+    fault, partial = trial.fault, trial.fault.cause == "partial"
+    wiped = set(_lost_parts(old, now)) & set(fault.related) if partial else set()
+    if is_empty(now) or wiped:
+        return present(f"{names(sorted(wiped) or [key])} is still wiped by {actor(fault.writer)}")
+    if key in trial.expected or key in trial.supplied:
+        return None
+    pairs = [(old, now)]
+    if partial:
+        both_dicts = isinstance(old, dict) and isinstance(now, dict)
+        pairs = [(old.get(part), now.get(part)) for part in fault.related if both_dicts]
+    if all(_survived(before, after) for before, after in pairs):
+        return None
+    return present(f"`{key}` has a value again, but not the one that was lost")
+
+
+def _survived(before: Any, after: Any) -> bool:
+    """A default in its place is no rescue. A collection may have grown since."""
+    grew = isinstance(before, list | dict) and isinstance(after, Sized) and len(after) > len(before)
+    return grew or is_conversation(before) or compact(before) == compact(after)
 
 
 CHECK = Check(

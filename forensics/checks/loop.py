@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -14,11 +14,12 @@ from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.graph_view import where
 from forensics.checks.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
 from forensics.model import Checkpoint, History
-from forensics.values import Message, compact, content_key, is_conversation, preview, tool_calls
+from forensics.values import as_list, compact, content_key, is_conversation, messages_in, preview, tool_calls
 from forensics.wording import count, names
 
 NAME = "loop"
 _LONG_RUN = 20  # steps; a shorter run that is still due may only be at a breakpoint
+_LONGEST_CYCLE = 8
 _SURELY_STOPPED = timedelta(hours=1)
 _MAY_BE_RUNNING = ", or it is still running"
 
@@ -41,11 +42,9 @@ def _runs(history: History) -> Iterator[list[Checkpoint]]:
 
 def observe(scene: Scene) -> Iterator[Occurrence]:
     for run in _runs(scene.history):
-        repeats = max(Counter(step.nodes for step in run).values(), default=0) if len(run) > 2 else 0
-        if repeats >= scene.settings.loop_repeats and (
-            found := _repeated_call(scene, run) or _repeated_steps(scene, run)
-        ):
-            yield found
+        if len(run) > 2 and max(Counter(step.nodes for step in run).values()) >= scene.settings.loop_repeats:
+            if found := _repeated_call(scene, run) or _repeated_steps(scene, run):
+                yield found
 
 
 def _was_cut_off(run: list[Checkpoint]) -> bool:
@@ -53,37 +52,50 @@ def _was_cut_off(run: list[Checkpoint]) -> bool:
     return run[-1].status == "unfinished"
 
 
-def _repeated_call(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
-    calls: dict[str, tuple[Checkpoint, str, Any]] = {}
-    results: dict[str, list[tuple[Checkpoint, str]]] = {}
+class _Round(NamedTuple):
+    asked_at: Checkpoint
+    tool: str
+    arguments: Any
+    result: str
+
+
+def _rounds_by_call(run: list[Checkpoint]) -> list[list[_Round]]:
+    """The answered tool calls, grouped by tool and arguments."""
+    waiting: dict[str, tuple[Checkpoint, str, Any]] = {}
+    rounds: dict[str, list[_Round]] = {}
     for step in run:
-        written = (w.value if isinstance(w.value, list) else [w.value] for task in step.writers for w in task.writes)
-        for message in (item for items in written for item in items[-8:] if isinstance(item, Message)):
+        # A node that returns the whole conversation has only its last few messages to add.
+        tails = (as_list(write.value)[-8:] for task in step.writers for write in task.writes)
+        for message in (message for tail in tails for message in messages_in(tail)):
             for call in tool_calls(message):
-                calls[str(call.get("id"))] = step, str(call.get("name")), call.get("args")
-            if asked := calls.pop(str(message.get("tool_call_id")), None):
-                results.setdefault(compact(asked[1:]), []).append((asked[0], compact(message["content"])))
-                calls[compact(asked[1:])] = asked
-    for signature, answers in results.items():
-        rounds = len({step for step, _ in answers})
-        streaks = [len(list(same)) for _, same in groupby(result for _, result in answers)]
-        cut_off = _was_cut_off(run) and answers[-1][0] in run[-6:]
+                waiting[str(call.get("id"))] = step, str(call.get("name")), call.get("args")
+            if asked := waiting.pop(str(message.get("tool_call_id")), None):
+                answered = _Round(*asked, compact(message["content"]))
+                rounds.setdefault(compact([answered.tool, answered.arguments]), []).append(answered)
+    return list(rounds.values())
+
+
+def _repeated_call(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
+    enough = scene.settings.loop_repeats
+    for rounds in _rounds_by_call(run):
+        last, times = rounds[-1], len({one.asked_at for one in rounds})
+        streaks = [len(list(same)) for _, same in groupby(one.result for one in rounds)]
+        cut_off = _was_cut_off(run) and last.asked_at in run[-6:]
         # Polling repeats too, and then gets another answer.
-        if rounds < scene.settings.loop_repeats or not (cut_off or streaks[-1] >= scene.settings.loop_repeats):
+        if times < enough or not (cut_off or streaks[-1] >= enough):
             continue
-        _, tool, arguments = calls[signature]
+        arguments = preview(scene.masker.value(last.arguments), 80)
         same = " and got the same result each time" if len(streaks) == 1 else ""
         ending = ", until the run was cut off" if cut_off else ""
         return scene.occurrence(
             NAME,
             "error" if cut_off else "warning",
-            answers[1][0],
-            f"The model called `{tool}` {rounds} times in one turn with "
-            f"{preview(scene.masker.value(arguments), 80)}{same}{ending}.",
+            rounds[1].asked_at,
+            f"The model called `{last.tool}` {times} times in one turn with {arguments}{same}{ending}.",
             cause="tool",
-            node=tool,
-            reader=tool,
-            fix=f"Make the result of `{tool}` tell the model what to do next, and cap calls with "
+            node=last.tool,
+            reader=last.tool,
+            fix=f"Make the result of `{last.tool}` tell the model what to do next, and cap calls with "
             "`ToolCallLimitMiddleware`.",
         )
     return None
@@ -101,35 +113,34 @@ def _output(step: Checkpoint) -> str:
 
 
 def _repeated_steps(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
-    outputs = [_output(step) for step in run]
-    cut_off = _was_cut_off(run)
-    # The whole cycle must repeat: in a batch job the router says the same each time, and the worker does not.
-    period, start = max(((p, _cycle_start(outputs, p)) for p in range(1, 9)), key=lambda c: (len(run) - c[1]) // c[0])
-    rounds = (len(run) - start) // period
-    severity: Severity
-    if cut_off and rounds >= scene.settings.loop_repeats:
-        severity, cycle = "error", run[start : start + period]
-        ending = f"ran {rounds} times with the same output, until the run was cut off"
-    elif cut_off and len(run) >= _LONG_RUN:
-        severity, cycle, start, period = "note", run[-4:], 0, 1
-        ending = (
-            f"kept running for {count(len(run), 'step')} and never finished: most likely it hit the recursion "
-            f"limit{_MAY_BE_RUNNING}"
-        )
-    else:
+    if not _was_cut_off(run):
         return None
+    outputs = [_output(step) for step in run]
+    # The whole cycle must repeat: in a batch job the router says the same each time, and the worker does not.
+    starts = {period: _cycle_start(outputs, period) for period in range(1, _LONGEST_CYCLE + 1)}
+    rounds = {period: (len(run) - start) // period for period, start in starts.items()}
+    period = max(rounds, key=rounds.__getitem__)
+    if rounds[period] >= scene.settings.loop_repeats:
+        again = starts[period] + period
+        cycle = run[starts[period] : again]
+        story = f"ran {rounds[period]} times with the same output, until the run was cut off"
+        return _steps_occurrence(scene, "error", run[again], cycle, story, _stuck_key(cycle, run[-1]))
+    if len(run) >= _LONG_RUN:
+        story = f"kept running for {count(len(run), 'step')} and never finished: most likely it hit the recursion limit"
+        return _steps_occurrence(scene, "note", run[1], run[-4:], story + _MAY_BE_RUNNING, None)
+    return None
+
+
+def _steps_occurrence(
+    scene: Scene, severity: Severity, at: Checkpoint, cycle: list[Checkpoint], story: str, stuck_key: str | None
+) -> Occurrence:
     nodes = [node for step in cycle for node in step.nodes]
-    key = _stuck_key(cycle, run[-1]) if severity == "error" else None
-    held = f"; `{key}` keeps its items although [] is returned, because a reducer only adds" if key else ""
-    fix = (
-        f"Clear `{key}` with `Overwrite([])`."
-        if key
-        else "Check the router's exit condition, and what should change it."
-    )
-    return scene.occurrence(
-        NAME, severity, run[start + period], f"{names(nodes)} {ending}{held}.",
-        key=key, cause="steps", node=", ".join(sorted(set(nodes))), fix=fix,
-    )  # fmt: skip
+    fix = "Check the router's exit condition, and what should change it."
+    if stuck_key:
+        story += f"; `{stuck_key}` keeps its items although [] is returned, because a reducer only adds"
+        fix = f"Clear `{stuck_key}` with `Overwrite([])`."
+    summary, node = f"{names(nodes)} {story}.", ", ".join(sorted(set(nodes)))
+    return scene.occurrence(NAME, severity, at, summary, key=stuck_key, cause="steps", node=node, fix=fix)
 
 
 def _cycle_start(outputs: list[str], period: int) -> int:
@@ -155,14 +166,12 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
 
 
 def _with_router(found: Occurrence, evidence: Evidence) -> Occurrence:
-    graph = evidence.peers(evidence.thread_of(found)).graph
-    for code in graph.facts.code if graph else ():
-        if code.kind == "router" and code.node in str(found.node).split(", ") and code.accesses:
-            tested = names(access.key for access in code.accesses)
-            fix = (
-                f"The router after `{code.node}` ({where(code)}) tests {tested}: change that in the "
-                "loop, or mend the test."
-            )
+    graph = evidence.graph_of(found)
+    routers = [code for code in graph.facts.code if code.kind == "router" and code.accesses] if graph else []
+    for code in routers:
+        if code.node in str(found.node).split(", "):
+            tests = f"tests {names(access.key for access in code.accesses)}"
+            fix = f"The router after `{code.node}` ({where(code)}) {tests}: change that in the loop, or mend the test."
             return replace(found, fix=fix)
     return found
 
@@ -171,16 +180,12 @@ def is_gone(trial: Trial) -> Outcome:
     run, bad = trial.run, trial.first_bad
     assert bad
     if again := run.shows(NAME):
-        if (
-            again.cause == "tool"
-            and any(p.served for p in run.prompts)
-            and _results(run.history) - _results(trial.recorded)
-        ):
-            return unknown(
-                f"`{again.node}` answers differently now, but recorded replies cannot react to that; use --live-model"
-            )
+        served = any(prompt.served for prompt in run.prompts)
+        if again.cause == "tool" and served and _results(run.history) - _results(trial.recorded):
+            reason = f"`{again.node}` answers differently now, but recorded replies cannot react to that"
+            return unknown(f"{reason}; use --live-model")
         return shows_again(again)
-    if any(stop.kind == "limit" for stop in run.stops):
+    if run.stop("limit"):
         return present("it was still repeating steps at the step limit")
     steps = [checkpoint for checkpoint in run.new if checkpoint.turn == bad.turn and not checkpoint.namespace]
     if not steps or steps[-1].status not in ("finished", "waiting"):
@@ -219,7 +224,7 @@ def _decides(run: Run) -> bool:
 
 def _results(history: History) -> set[str]:
     chats = filter(is_conversation, history.latest.values.values())
-    return {content_key(m) for chat in chats for m in chat if isinstance(m, Message) and m["type"] == "tool"}
+    return {content_key(m) for chat in chats for m in messages_in(chat) if m["type"] == "tool"}
 
 
 def _as_set(value: Any) -> Any:

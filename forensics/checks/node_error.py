@@ -7,7 +7,7 @@ from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Call, Outcome, Trial, gone, never_ran, present, unknown
 from forensics.model import Task
-from forensics.values import Message
+from forensics.values import messages_in
 from forensics.wording import names
 
 NAME = "node-error"
@@ -48,7 +48,7 @@ def is_gone(trial: Trial) -> Outcome:
     if last is None:
         return never_ran(name)
     saved = [task for checkpoint in run.new for task in checkpoint.writers if task.id == last.task_id]
-    if last.error and not last.cut_short:
+    if last.failed:
         if not saved:
             return present(f"`{name}` raised {last.error}")
         return unknown(f"`{name}` still raises {last.error}, which is now handled", expectable=True)
@@ -58,7 +58,7 @@ def is_gone(trial: Trial) -> Outcome:
         return doubt
     if last.caught:
         return unknown(f"{last.caught[0]} is still raised inside `{name}`, and now caught", expectable=True)
-    if missed := _missed([last]) & _missed(trial.baseline.calls_of(name, trial.turn) if trial.baseline else []):
+    if missed := last.missed & {key for call in trial.old_calls_of(name, trial.turn) for key in call.missed}:
         return unknown(f"`{name}` no longer raises, but still runs without {names(sorted(missed))}", expectable=True)
     if not any(task.writes for task in saved):
         return unknown(f"`{name}` no longer raises, but it produced nothing", expectable=True)
@@ -69,24 +69,16 @@ def is_gone(trial: Trial) -> Outcome:
 def _tools_still_fail(trial: Trial, node: Call, task: Task) -> Outcome | None:
     """A tool node that ran several calls stores one error, and can now be hiding it or have lost the tool."""
     ran = [call for call in trial.run.calls if call.kind == "tool" and call.task_id == node.task_id]
-    old = trial.baseline.calls_of(trial.fault.reader, trial.turn) if trial.baseline else []
-    failing = [call.name for call in ran if call.error]
-    failing += [
-        call.name for call in old if call.kind == "tool" and call.error and call.name not in {c.name for c in ran}
+    old = [call for call in trial.old_calls_of(trial.fault.reader, trial.turn) if call.kind == "tool"]
+    results = [message for write in task.writes for message in messages_in(write.value)]
+    failing = [
+        *(call.name for call in ran if call.error),
+        *(call.name for call in old if call.error and all(call.name != new.name for new in ran)),
+        *(str(message.get("name")) for message in results if message.get("status") == "error"),
     ]
-    results = (item for write in task.writes if isinstance(write.value, list) for item in write.value)
-    failing += [
-        str(item.get("name")) for item in results if isinstance(item, Message) and item.get("status") == "error"
-    ]
-    return (
-        unknown(f"{names(failing)} still gives no result; the error is only handled", expectable=True)
-        if failing
-        else None
-    )
-
-
-def _missed(calls: list[Call]) -> set[str]:
-    return {read.key for call in calls for read in call.reads if not read.found}
+    if not failing:
+        return None
+    return unknown(f"{names(failing)} still gives no result; the error is only handled", expectable=True)
 
 
 CHECK = Check(

@@ -11,7 +11,7 @@ from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, present, unknown
 from forensics.model import Checkpoint
-from forensics.values import Message, is_conversation, tool_calls
+from forensics.values import is_conversation, messages_in, tool_calls
 
 NAME = "orphan-tool-call"
 _KEEP_PAIRS = "Trim a conversation at a human message, so that a tool call and its result stay together."
@@ -26,9 +26,7 @@ def broken_pairs(messages: list[Any], *, sent: bool = False) -> dict[str, tuple[
     broken: dict[str, tuple[str, str]] = {}
     waiting: dict[str, str] = {}
     called: set[str] = set()
-    for message in messages:
-        if not isinstance(message, Message):
-            continue
+    for message in messages_in(messages):
         if message["type"] == "tool":
             call_id = str(message.get("tool_call_id"))
             waiting.pop(call_id, None)
@@ -66,13 +64,13 @@ def _was_rejected(checkpoint: Checkpoint) -> bool:
 
 def _lost_messages(checkpoint: Checkpoint, key: str) -> bool:
     before = checkpoint.parent.values.get(key) if checkpoint.parent else None
-    now = {message["id"] for message in checkpoint.values[key] if isinstance(message, Message)}
-    return isinstance(before, list) and any(isinstance(m, Message) and m["id"] not in now for m in before)
+    now = {message["id"] for message in messages_in(checkpoint.values[key])}
+    return isinstance(before, list) and any(message["id"] not in now for message in messages_in(before))
 
 
 def _call_ids(checkpoint: Checkpoint) -> set[str]:
-    messages = (m for value in checkpoint.values.values() if is_conversation(value) for m in value)
-    return {str(call.get("id")) for m in messages if isinstance(m, Message) for call in tool_calls(m)}
+    chats = filter(is_conversation, checkpoint.values.values())
+    return {str(call.get("id")) for chat in chats for message in messages_in(chat) for call in tool_calls(message)}
 
 
 def _occurrence(scene: Scene, end: Checkpoint, key: str, call_id: str, tool: str, missing: str) -> Occurrence | None:
@@ -101,9 +99,18 @@ def _occurrence(scene: Scene, end: Checkpoint, key: str, call_id: str, tool: str
     else:
         how = f"A call to `{tool}` has no result in `{key}`, and the conversation went on"
     return scene.occurrence(
-        NAME, "warning", bad, how, key=key, node=tool, reader=tool, writer=trimmer, fix=fix,
-        related=(call_id,), from_turn=asked.turn,
-    )  # fmt: skip
+        NAME,
+        "warning",
+        bad,
+        how,
+        key=key,
+        node=tool,
+        reader=tool,
+        writer=trimmer,
+        fix=fix,
+        related=(call_id,),
+        from_turn=asked.turn,
+    )
 
 
 def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
@@ -116,11 +123,9 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
             for i, f in open_failures
             if f.place.checkpoint_id >= found.place.checkpoint_id and _REJECTION.search(f.error)
         ]
-        ending = (
-            f"; `{rejected[0][1].node}` then failed on that history."
-            if rejected
-            else "; hosted models reject such a history."
-        )
+        ending = "; hosted models reject such a history."
+        if rejected:
+            ending = f"; `{rejected[0][1].node}` then failed on that history."
         yield replace(
             found,
             severity="error" if rejected else "warning",

@@ -6,10 +6,10 @@ from typing import Any
 
 from forensics.checks.check import Check, Scene, author
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again, starves
 from forensics.model import START, Checkpoint
 from forensics.values import Message, compact, is_conversation, leaves, path_text
-from forensics.wording import actor, count, size
+from forensics.wording import actor, size
 
 NAME = "oversized-value"
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{200}")
@@ -25,13 +25,13 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
             reported.add(key)
             writer = author(checkpoint, key)
             copies = sum(c.sizes.get(key, 0) >= limit and key not in c.inferred for c in history.checkpoints)
-            held = f", and {count(copies, 'checkpoint')} hold{'s' * (copies == 1)} it" if copies else ""
+            held = {0: "", 1: ", and 1 checkpoint holds it"}.get(copies, f", and {copies:,} checkpoints hold it")
+            what = _what(key, checkpoint.values[key])
             yield scene.occurrence(
                 NAME,
                 "warning",
                 checkpoint,
-                f"{actor(writer, capital=True)} put {size(added)} into `{key}` at "
-                f"once{_what(key, checkpoint.values[key])}{held}.",
+                f"{actor(writer, capital=True)} put {size(added)} into `{key}` at once{what}{held}.",
                 key=key,
                 node=writer,
                 writer=writer,
@@ -42,21 +42,16 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
 def _added_at_once(checkpoint: Checkpoint, key: str, limit: int) -> int:
     """The bytes that one step added. A list that got large item by item is growth, not a large value."""
     parent, value = checkpoint.parent, checkpoint.values[key]
-    if parent is None and checkpoint.outer:
+    if checkpoint.outer and (parent is None or START in checkpoint.nodes):
+        return 0  # handed down by the enclosing graph, where it is judged
+    added = checkpoint.sizes[key] - (parent.sizes.get(key, 0) if parent else 0)
+    if parent and added < limit:
         return 0
     one_step = parent is not None and not parent.problem and (checkpoint.step or 0) <= (parent.step or 0) + 1
-    if parent and one_step and not (checkpoint.outer and START in checkpoint.nodes) and not is_conversation(value):
-        added = checkpoint.sizes[key] - parent.sizes.get(key, 0)
-    elif checkpoint.outer and START in checkpoint.nodes:
-        return 0  # handed down by the enclosing graph, where it is judged
-    elif isinstance(value, list):
+    if isinstance(value, list) and (is_conversation(value) or not one_step):  # the items may have come one by one
         old = parent.values.get(key) if parent else None
-        if parent and checkpoint.sizes[key] - parent.sizes.get(key, 0) < limit:
-            return 0
         known = set(map(id, old)) if isinstance(old, list) else set()
         added = max((len(compact(item)) for item in value if id(item) not in known), default=0)
-    else:
-        added = checkpoint.sizes[key] - (parent.sizes.get(key, 0) if parent else 0)
     return added if added >= limit else 0
 
 
@@ -65,10 +60,16 @@ def _what(key: str, value: Any) -> str:
     path, largest = max(texts, key=lambda pair: len(pair[1]), default=((), ""))
     if 2 * len(largest) < sum(len(leaf) for _, leaf in texts) or not largest:
         return ""
-    kind = "binary data" if isinstance(largest, bytes) else "base64" if _BASE64.match(largest) else "text"
+    kind = _encoding(largest)
     if is_conversation(value) and isinstance(message := value[path[0]], Message):
         return f" ({kind} in a {message['type']} message)"
     return f" ({kind} at `{path_text((key, *path))}`)" if path else f" ({kind})"
+
+
+def _encoding(content: str | bytes) -> str:
+    if isinstance(content, bytes):
+        return "binary data"
+    return "base64" if _BASE64.match(content) else "text"
 
 
 def is_gone(trial: Trial) -> Outcome:
@@ -84,9 +85,9 @@ def is_gone(trial: Trial) -> Outcome:
     if sum(after[0].sizes.values()) - before >= trial.settings.oversized_bytes and len(known) < 2:
         return present(f"{actor(fault.writer)} stores as much as before, spread over several keys")
     key = str(fault.key)
-    starved = next((call for call in run.calls if call.read({key}, found=False) and call.name != fault.writer), None)
-    if starved and not any(call.read({key}, found=True) for call in run.calls):
-        return present(f"`{key}` is no longer stored, and `{starved.name}` goes without it")
+    starved = next((call for call in run.calls if key in call.missed and call.name != fault.writer), None)
+    if starved and not run.found(key):
+        return starves(starved, key)
     return gone(f"the largest value after {actor(fault.writer)} is {size(max(after[-1].sizes.values(), default=0))}")
 
 

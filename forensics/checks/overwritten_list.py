@@ -7,7 +7,7 @@ from typing import Any
 from forensics.checks.check import STOCK_KEYS, Check, Scene, same_item, tool_or_node
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
-from forensics.model import START, Checkpoint, Task
+from forensics.model import START, Checkpoint, History, Task
 from forensics.values import Message, as_message, compact, content_key
 from forensics.wording import actor, count
 
@@ -17,20 +17,28 @@ _ON_PURPOSE = re.compile(r"summar|compact|condens|trim|prun|clear|reset|forget",
 
 def observe(scene: Scene) -> Iterator[Occurrence]:
     reported: dict[str, Severity] = {}
-    for checkpoint in scene.history.current:
-        for task in checkpoint.writers if checkpoint.source == "loop" and checkpoint.parent else ():
+    for checkpoint, task, key, old, new in _replacements(scene.history):
+        if reported.get(key) == "warning":
+            continue
+        severity = _how_sure(checkpoint, task, key, old, new)
+        if severity and severity != reported.get(key):
+            reported[key] = severity
+            yield _occurrence(scene, checkpoint, task, key, severity)
+
+
+def _replacements(history: History) -> Iterator[tuple[Checkpoint, Task, str, list[Any], list[Any]]]:
+    """Each write that put a new list in the place of an old one."""
+    for checkpoint in history.current:
+        if checkpoint.source != "loop" or checkpoint.parent is None:
+            continue
+        for task in checkpoint.writers:
             for write in task.writes:
-                assert checkpoint.parent
                 old, new = checkpoint.parent.values.get(write.key), checkpoint.values.get(write.key)
                 if not (isinstance(old, list) and old and isinstance(new, list) and new) or old[0] is new[0]:
                     continue
                 # With no reducer the write is the new value. RemoveMessage and Overwrite are deliberate.
-                if new != write.value or write.key in scene.history.delta_keys or reported.get(write.key) == "warning":
-                    continue
-                severity = _how_sure(checkpoint, task, write.key, old, new)
-                if severity and severity != reported.get(write.key):
-                    reported[write.key] = severity
-                    yield _occurrence(scene, checkpoint, task, write.key, severity)
+                if new == write.value and write.key not in history.delta_keys:
+                    yield checkpoint, task, write.key, old, new
 
 
 def _is_chat(items: list[Any]) -> bool:
@@ -72,8 +80,7 @@ def _occurrence(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, seve
         severity,
         checkpoint,
         f"{actor(writer, capital=True)} replaced the {count(len(old), noun)} in `{key}` with "
-        f"{count(len(new), f'new {noun}')}, "
-        f"because `{key}` has no reducer.{doubt}",
+        f"{count(len(new), f'new {noun}')}, because `{key}` has no reducer.{doubt}",
         key=key,
         node=writer,
         writer=writer,

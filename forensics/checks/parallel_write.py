@@ -10,7 +10,7 @@ from forensics.checks.check import Check, Scene, tool_or_node
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, present, unknown
-from forensics.model import Checkpoint
+from forensics.model import Checkpoint, written
 from forensics.values import as_message, content_key, is_conversation, leaves
 from forensics.wording import names
 
@@ -34,14 +34,12 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                     writers.setdefault(write.key, []).append(tool_or_node(task))
         for key, who in writers.items():
             if len(who) > 1:
-                several = f"{names(who)} all" if len(set(who)) > 2 else f"{names(who)} both"
-                subject = several if len(set(who)) > 1 else f"{len(who)} parallel runs of {names(who)}"
                 yield scene.occurrence(
                     NAME,
                     "error",
                     checkpoint,
-                    f"{subject} wrote `{key}` in one step, and it has no reducer, so the step was "
-                    "refused and never saved.",
+                    f"{_subject(who)} wrote `{key}` in one step, and it has no reducer, so the step was refused "
+                    "and never saved.",
                     key=key,
                     node=", ".join(sorted(set(who))),
                     related=tuple(who),
@@ -49,8 +47,15 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                 )
 
 
+def _subject(writers: list[str]) -> str:
+    distinct = len(set(writers))
+    if distinct == 1:
+        return f"{len(writers)} parallel runs of {names(writers)}"
+    return f"{names(writers)} {'both' if distinct == 2 else 'all'}"
+
+
 def _fix(checkpoint: Checkpoint, key: str) -> str:
-    values = [write.value for task in checkpoint.tasks for write in task.writes if write.key == key]
+    values = written(checkpoint.tasks, key)
     if all(value == checkpoint.values.get(key) for value in values):
         return (
             f"They only hand `{key}` back unchanged: return just the keys that change, or give a "
@@ -85,8 +90,8 @@ def is_gone(trial: Trial) -> Outcome:
     assert bad
     if run.shows(NAME) or any(_REFUSED.search(turn.error or "") for turn in run.turns):
         return present(f"parallel writes to `{(run.shows(NAME) or trial.fault).key}` are refused")
-    recorded = [write.value for task in bad.tasks for write in task.writes if write.key == key]
-    nodes = {task.name for task in bad.tasks if any(write.key == key for write in task.writes)}
+    recorded = written(bad.tasks, key)
+    nodes = {task.name for task in bad.tasks if task.wrote(key)}
     states = [c for c in run.new if c.turn == bad.turn]
     tasks = [task for c in states for task in c.writers if task.name in nodes]
     if len(tasks) < len(nodes) and not (run.ran_to_the_end and states and states[-1].status == "finished"):
@@ -94,9 +99,8 @@ def is_gone(trial: Trial) -> Outcome:
     if idle := [node for node in sorted(nodes) if run.has(node) and node not in {task.name for task in tasks}]:
         return unknown(f"{names(idle)} no longer runs, so its work is not done", expectable=True)
     # Values that differ from run to run, such as times, can only be compared within the candidate.
-    own = [write.value for task in tasks for write in task.writes if write.key == key]
-    for values in (recorded, own) if len(own) >= len(recorded) else (recorded,):
-        if any(_all_survive(values, state, key, bad) for state in states):
+    for values in (recorded, written(tasks, key)):
+        if len(values) >= len(recorded) and any(_all_survive(values, state, key, bad) for state in states):
             return gone(f"each of the {len(values)} parallel values of `{key}` was kept")
     if key in trial.expected:
         return unknown(f"the step is saved, with fewer values of `{key}` than were written", expectable=True)

@@ -1,7 +1,7 @@
 """What each thread looked like, in few enough bytes to compare thousands of them. It holds no state values."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from datetime import datetime
 
 import xxhash
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from forensics.checks.failures import Failure
 from forensics.checks.finding import Occurrence, Place
-from forensics.model import START, UNKNOWN_NODE, History, Status
+from forensics.model import START, UNKNOWN_NODE, Checkpoint, History, Status
 from forensics.presence import Presence, dropped_on_entry, presence
 from forensics.settings import Settings
 from forensics.tokens import TokenCounter
@@ -67,27 +67,13 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     def updated_at(self) -> datetime | None:
         return self.latest.at
 
+    @property
+    def paused(self) -> bool:
+        return self.status in ("waiting", "unfinished")
+
 
 def profile_of(history: History, settings: Settings, budgeted: Collection[str]) -> Profile:
     latest, line = history.latest, history.main_line
-    ran: dict[str, tuple[int, int]] = {}
-    nodes: set[str] = set()
-    dropped: list[Dropped] = []
-    for order, checkpoint in enumerate(history.current):
-        for task in checkpoint.tasks:
-            if task.kind in ("node", "send") and not checkpoint.namespace:
-                nodes.add(task.name)
-            if task.finished or task.error or task.interrupts:
-                ran.setdefault(task.name, (order, checkpoint.turn))
-            for write in task.writes:
-                last = write.value[-1] if type(write.value) is list and write.value else write.value
-                for call in tool_calls(last) if type(last) is Message else ():
-                    ran.setdefault(str(call.get("name")), (order + 1, checkpoint.turn))
-        if not checkpoint.namespace:
-            nodes.update(name for name in checkpoint.nodes if checkpoint.source == "loop")
-        if checkpoint.parent and (checkpoint.parent.input is not None or len(checkpoint.writers) > 1):
-            place = Place.of(checkpoint)
-            dropped += [Dropped(key, checkpoint.graph_path, order, place) for key in dropped_on_entry(checkpoint)]
     chat: list[object] = next(filter(is_conversation, latest.values.values()), [])
     return Profile(
         thread_id=history.thread_id,
@@ -95,8 +81,8 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str]) 
         checkpoints=len(history.checkpoints),
         first=Place.of(line[0]),
         latest=Place.of(latest),
-        nodes=tuple(sorted(nodes - {START, UNKNOWN_NODE})),
-        ran=ran,
+        nodes=_top_level_nodes(history),
+        ran=_first_runs(history),
         keys=_key_uses(history, settings, budgeted),
         has_input=line[0].source == "input",
         label=next((str(latest.metadata[name]) for name in _GRAPH_LABELS if name in latest.metadata), ""),
@@ -104,9 +90,40 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str]) 
         config_keys=tuple(latest.metadata),
         user=_user(history, settings),
         human_messages=sum(isinstance(item, Message) and item["type"] == "human" for item in chat),
-        dropped=tuple(dropped),
+        dropped=tuple(_dropped(history)),
         unreadable=sum(checkpoint.problem is not None for checkpoint in history.checkpoints),
     )
+
+
+def _top_level_nodes(history: History) -> tuple[str, ...]:
+    nodes: set[str] = set()
+    for checkpoint in history.current:
+        if not checkpoint.namespace:
+            nodes.update(task.name for task in checkpoint.tasks if task.kind in ("node", "send"))
+            if checkpoint.source == "loop":
+                nodes.update(checkpoint.nodes)
+    return tuple(sorted(nodes - {START, UNKNOWN_NODE}))
+
+
+def _first_runs(history: History) -> dict[str, tuple[int, int]]:
+    ran: dict[str, tuple[int, int]] = {}
+    for order, checkpoint in enumerate(history.current):
+        for task in checkpoint.tasks:
+            if task.finished or task.error or task.interrupts:
+                ran.setdefault(task.name, (order, checkpoint.turn))
+            for write in task.writes:
+                last = write.value[-1] if type(write.value) is list and write.value else write.value
+                if type(last) is Message:  # the tools that it calls run in the next step
+                    for call in tool_calls(last):
+                        ran.setdefault(str(call.get("name")), (order + 1, checkpoint.turn))
+    return ran
+
+
+def _dropped(history: History) -> Iterator[Dropped]:
+    for order, checkpoint in enumerate(history.current):
+        if checkpoint.parent and (checkpoint.parent.input is not None or len(checkpoint.writers) > 1):
+            for key in dropped_on_entry(checkpoint):
+                yield Dropped(key, checkpoint.graph_path, order, Place.of(checkpoint))
 
 
 def _key_uses(history: History, settings: Settings, budgeted: Collection[str]) -> dict[str, KeyUse]:
@@ -126,22 +143,26 @@ def _key_uses(history: History, settings: Settings, budgeted: Collection[str]) -
                 use.peak_bytes, peaks[key] = checkpoint.sizes[key], checkpoint
             if counter and key in budgeted:
                 use.peak_tokens = max(use.peak_tokens or 0, counter.count(value))
-        for task in checkpoint.writers:
-            for write in task.writes:
-                if (use_ := uses.get(write.key)) is None or write.key not in checkpoint.values:
-                    continue
-                if task.name == START or task.kind == "caller":
-                    use_.sent |= write.value is not None
-                elif task.name not in use_.writers:
-                    use_.writers += (task.name,)
-                if not use_.merged and checkpoint.source == "loop":
-                    value = checkpoint.values[write.key]
-                    use_.merged = value is not write.value and value != write.value
+        _note_writes(checkpoint, uses)
         before = checkpoint.values
     for key, use in uses.items():
         use.latest = presence(readable[-1], key)
         use.peak = Place.of(peaks[key]) if key in peaks else None
     return uses
+
+
+def _note_writes(checkpoint: Checkpoint, uses: dict[str, KeyUse]) -> None:
+    for task in checkpoint.writers:
+        for write in task.writes:
+            if write.key not in checkpoint.values:
+                continue
+            use, value = uses[write.key], checkpoint.values[write.key]
+            if task.name == START or task.kind == "caller":
+                use.sent |= write.value is not None
+            elif task.name not in use.writers:
+                use.writers += (task.name,)
+            if not use.merged and checkpoint.source == "loop":
+                use.merged = value is not write.value and value != write.value
 
 
 def _user(history: History, settings: Settings) -> tuple[str, str] | None:

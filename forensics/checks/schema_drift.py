@@ -11,7 +11,7 @@ from forensics.checks.failures import Failure
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.graph_view import GraphView
 from forensics.checks.profile import Profile
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, unknown
+from forensics.checks.trial import Call, Outcome, Trial, gone, never_ran, present, still_raises, unknown
 from forensics.history.channels import GOTO
 from forensics.model import START, Checkpoint
 from forensics.values import compact, leaves
@@ -30,7 +30,8 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
         if parent and not (parent.problem or checkpoint.problem):
             if not checkpoint.values.keys() >= parent.values.keys():
                 yield from _vanished(scene, parent, checkpoint)
-            yield from _skipped(scene, parent, checkpoint)
+            if checkpoint.source == "loop":
+                yield from _skipped(scene, parent, checkpoint)
         if any(task.kind == "caller" and task.answers for task in checkpoint.tasks):
             yield from _answered_in_vain(scene, checkpoint)
 
@@ -54,7 +55,7 @@ def _vanished(scene: Scene, parent: Checkpoint, checkpoint: Checkpoint) -> Itera
 
 def _skipped(scene: Scene, parent: Checkpoint, checkpoint: Checkpoint) -> Iterator[Occurrence]:
     """A node that was due, and whose trigger disappeared although nothing consumed it."""
-    for task in parent.tasks if checkpoint.source == "loop" else ():
+    for task in parent.tasks:
         version = parent.versions.get(GOTO + task.name) if not task.finished and task.kind == "node" else None
         if version is not None and checkpoint.versions.get(GOTO + task.name, version) == version:
             if task.name not in checkpoint.next:
@@ -103,9 +104,8 @@ def _with_consequence(found: Occurrence, profile: Profile) -> Occurrence:
     assert found.place and found.key
     harmed = [(i, f) for i, f in enumerate(profile.failures) if _follows_from(f, found, profile)]
     if not harmed:
-        paused = profile.status in ("waiting", "unfinished")
-        ending = ", and the thread is still paused without it." if paused else "."
-        return replace(found, severity="warning" if paused else "note", summary=found.summary + ending)
+        ending = ", and the thread is still paused without it." if profile.paused else "."
+        return replace(found, severity="warning" if profile.paused else "note", summary=found.summary + ending)
     failure = harmed[0][1]
     missed = tuple(key for key in failure.wanted if failure.symptom != "none" and key != found.key)
     how = f"reading {names(missed or [found.key])}" if failure.symptom != "none" else f"with {failure.brief}"
@@ -138,7 +138,6 @@ def _no_such_node(node: str) -> str:
 
 def at_risk(profile: Profile, graph: GraphView) -> Iterator[Occurrence]:
     """What this thread would lose if the graph resumed it now."""
-    paused = profile.status in ("waiting", "unfinished")
     here = profile.latest
     occurrence = partial(
         Occurrence, check=NAME, thread_id=profile.thread_id, place=here, from_checkpoint=here.checkpoint_id
@@ -147,46 +146,63 @@ def at_risk(profile: Profile, graph: GraphView) -> Iterator[Occurrence]:
         if node != START and node not in graph.root.nodes:
             summary, fix = _no_such_node(node), _KEEP_NODE.format(node)
             yield occurrence(severity="warning", cause="node", node=node, reader=node, summary=summary, fix=fix)
-    for key, use in profile.keys.items() if graph.schema("") else ():
+    if not graph.schema(""):
+        return
+    state = "paused" if profile.paused else profile.status
+    severity: Severity = "warning" if profile.paused else "note"
+    for key, use in profile.keys.items():
         if use.latest == "value" and key not in graph.root.keys and not key.startswith("__"):
-            state = "A paused" if paused else f"A {profile.status}"
             summary = (
-                f"{state} thread holds `{key}`, which the graph no longer declares, so its next run drops the value."
+                f"A {state} thread holds `{key}`, which the graph no longer declares, so its next run drops the value."
             )
-            severity: Severity = "warning" if paused else "note"
             yield occurrence(severity=severity, cause="key", key=key, summary=summary, fix=_KEEP_KEY.format(key))
 
 
 def is_gone(trial: Trial) -> Outcome:
-    fault, run = trial.fault, trial.run
-    if fault.cause == "node":
-        if any(stop.kind == "node" for stop in run.stops):
-            return present(f"the graph has no node `{fault.node}`, so the paused thread resumed into nothing")
+    if trial.fault.cause == "node":
         return _node_resumed(trial)
-    keys = {str(fault.key), *fault.related}
-    readers = run.calls_of(fault.reader) if fault.reader else [c for c in run.calls if c.live]
-    if not fault.reader and fault.key not in run.facts.schemas[0].keys:
-        return present(f"the graph does not declare `{fault.key}`, so the thread loses its value")
-    if not fault.reader and not run.new and run.history.latest.status == "waiting":
-        return gone(f"the graph declares `{fault.key}`, so the thread will keep it when it is answered")
+    return _key_reached_reader(trial) if trial.fault.reader else _key_survived(trial)
+
+
+def _key_survived(trial: Trial) -> Outcome:
+    """For a thread that has not failed yet, so that we do not know which code needs the key."""
+    run, key = trial.run, str(trial.fault.key)
+    if key not in run.facts.schemas[0].keys:
+        return present(f"the graph does not declare `{key}`, so the thread loses its value")
+    if not run.new and run.history.latest.status == "waiting":
+        return gone(f"the graph declares `{key}`, so the thread will keep it when it is answered")
+    if trouble := _resumed_badly(trial, [call for call in run.calls if call.live]):
+        return trouble
+    if any(map(run.found, (key, *trial.fault.related))):
+        return gone(f"`{key}` survived the resume, and was read")
+    return unknown(f"`{key}` survived the resume, but nothing read it", expectable=True)
+
+
+def _key_reached_reader(trial: Trial) -> Outcome:
+    fault, run, key = trial.fault, trial.run, str(trial.fault.key)
+    readers = run.calls_of(fault.reader)
+    if trouble := _resumed_badly(trial, readers):
+        return trouble
+    if not any(call.found & {key, *fault.related} or call.copied for call in readers):
+        return present(f"`{fault.reader}` ran without the value of `{key}`")
+    if not (run.found(key) or any(call.copied for call in run.calls) or _carried(trial)):
+        return present(f"nothing read the stored `{key}`, so `{fault.reader}` used another value")
+    return gone(f"the stored `{key}` survived the resume and reached `{fault.reader}`")
+
+
+def _resumed_badly(trial: Trial, readers: list[Call]) -> Outcome | None:
+    run, key = trial.run, str(trial.fault.key)
     if not readers or not run.new:
-        return never_ran(fault.reader)
-    if failed := next((call for call in readers if call.error and not call.cut_short), None):
-        return present(f"`{failed.name}` raised {failed.error}")
-    if run.shows(NAME, fault.key) and not any(call.read({str(fault.key)}, found=True) for call in run.calls):
-        return present(f"`{fault.key}` still vanishes on resume, so its stored value is never used")
-    if not fault.reader:
-        if any(call.read(keys, found=True) for call in run.calls):
-            return gone(f"`{fault.key}` survived the resume, and was read")
-        return unknown(f"`{fault.key}` survived the resume, but nothing read it", expectable=True)
-    if not any(call.read(keys, found=True) or call.copied for call in readers):
-        return present(f"`{fault.reader}` ran without the value of `{fault.key}`")
-    if not any(call.read({str(fault.key)}, found=True) or call.copied for call in run.calls) and not _carried(trial):
-        return present(f"nothing read the stored `{fault.key}`, so `{fault.reader}` used another value")
-    return gone(f"the stored `{fault.key}` survived the resume and reached `{fault.reader}`")
+        return never_ran(trial.fault.reader)
+    if raised := still_raises(readers):
+        return raised
+    if run.shows(NAME, key) and not run.found(key):
+        return present(f"`{key}` still vanishes on resume, so its stored value is never used")
+    return None
 
 
 def _carried(trial: Trial) -> bool:
+    """Whether the old key's value is now held under the new name."""
     start = trial.recorded.checkpoint(trial.run.start_id)
     old = {compact(leaf) for _, leaf in leaves(start.values.get(str(trial.fault.key)))}
     held = [c.values[key] for c in trial.run.new for key in trial.fault.related if key in c.values]
@@ -195,6 +211,8 @@ def _carried(trial: Trial) -> bool:
 
 def _node_resumed(trial: Trial) -> Outcome:
     node, run = trial.fault.node, trial.run
+    if run.stop("node"):
+        return present(f"the graph has no node `{node}`, so the paused thread resumed into nothing")
     tasks = [task for _, task in run.tasks() if task.name == node]
     if not run.calls_of(node) or not any(task.finished or task.interrupts for task in tasks):
         return never_ran(node)

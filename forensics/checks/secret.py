@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from forensics.checks.check import Check, Scene, author, tool_or_node
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, starves
 from forensics.model import START, Checkpoint, History
 from forensics.redact import Masker
 from forensics.values import Path, is_conversation, leaves, path_text
@@ -46,7 +46,9 @@ def _holders(history: History, masker: Masker) -> Iterator[_Holder]:
 
 
 def observe(scene: Scene) -> Iterator[Occurrence]:
-    for holder in _holders(scene.history, scene.masker) if scene.masker.secrets else ():
+    if not scene.masker.secrets:
+        return
+    for holder in _holders(scene.history, scene.masker):
         checkpoint, writer = _origin(scene.history, holder)
         yield scene.occurrence(
             NAME,
@@ -66,9 +68,9 @@ def _origin(history: History, holder: _Holder) -> tuple[Checkpoint, str | None]:
     checkpoint = holder.checkpoint
     if holder.place in _FROM_CALLER:
         return checkpoint, START
-    for task in checkpoint.tasks if holder.place == "write" else ():
-        if task.name == holder.node and any(write.key == holder.key for write in task.writes):
-            return next((c for c in history.children(checkpoint) if task in c.writers), checkpoint), tool_or_node(task)
+    writers = (task for task in checkpoint.tasks if task.name == holder.node and task.wrote(str(holder.key)))
+    if holder.place == "write" and (task := next(writers, None)):
+        return next((c for c in history.children(checkpoint) if task in c.writers), checkpoint), tool_or_node(task)
     return checkpoint, holder.node or author(checkpoint, holder.key or "")
 
 
@@ -116,16 +118,9 @@ def is_gone(trial: Trial) -> Outcome:
         return present(f"`{fault.key}` is still passed in the config")
     if not trial.after(fault.writer, trial.turn):
         return never_ran(fault.writer)
-    starved = next(
-        (c for c in run.calls if c.read({str(fault.key)}, found=False) and not c.read({str(fault.key)}, found=True)),
-        None,
-    )
-    if (
-        starved
-        and fault.key != "messages"
-        and not any(read.found and read.scope == "context" for read in starved.reads)
-    ):
-        return present(f"`{fault.key}` is no longer stored, and `{starved.name}` goes without it")
+    starved = next((call for call in run.calls if fault.key in call.missed - call.found), None)
+    if starved and fault.key != "messages" and not any(r.found and r.scope == "context" for r in starved.reads):
+        return starves(starved, fault.key)
     caller = f"; the caller must also stop sending `{fault.key}` in the {fault.cause}" if moved and fault.cause else ""
     return gone(f"no credential is in any new checkpoint or write{caller}")
 

@@ -12,7 +12,7 @@ from msgspec import Struct
 from forensics.agent.facts import GraphFacts
 from forensics.checks.finding import Occurrence
 from forensics.contract import Contract
-from forensics.model import Checkpoint, History, Task
+from forensics.model import START, Checkpoint, History, Task
 from forensics.settings import Settings
 
 
@@ -51,8 +51,28 @@ class Call(Struct, frozen=True, kw_only=True):
     caught: tuple[str, ...] = ()  # errors like the recorded one that were raised inside it
     cut_short: bool = False  # by us: a blocked connection, the end of the recording, or an interrupt
 
-    def read(self, keys: set[str], *, found: bool) -> list[Read]:
-        return [read for read in self.reads if read.key in keys and read.found == found]
+    @property
+    def failed(self) -> bool:
+        """Whether it raised of its own accord, and not because we stopped it."""
+        return bool(self.error) and not self.cut_short
+
+    @property
+    def found(self) -> set[str]:
+        """The keys that it looked for and got."""
+        return {read.key for read in self.reads if read.found}
+
+    @property
+    def missed(self) -> set[str]:
+        """The keys that it looked for in vain. It may have found one of them in another scope."""
+        return {read.key for read in self.reads if not read.found}
+
+    @property
+    def asked(self) -> set[str]:
+        return {read.key for read in self.reads}
+
+    def is_part_of(self, name: str | None) -> bool:
+        """Whether it is the named tool or node, or ran inside that node."""
+        return name in (self.name, self.node)
 
 
 class Prompt(Struct, frozen=True):
@@ -106,7 +126,7 @@ class Run:
                 yield from ((checkpoint, task) for task in checkpoint.tasks)
 
     def calls_of(self, name: str | None, turn: int | None = None) -> list[Call]:
-        return [c for c in self.calls if name in (c.name, c.node) and turn in (None, c.turn)]
+        return [c for c in self.calls if c.is_part_of(name) and turn in (None, c.turn)]
 
     def state_of(self, call: Call) -> dict[str, Any]:
         """What was really stored for a call to read. A schema's default is not."""
@@ -131,6 +151,13 @@ class Run:
 
     def shows(self, check: str, key: str | None = None) -> Occurrence | None:
         return next((found for found in self.observed if found.check == check and key in (None, found.key)), None)
+
+    def stop(self, kind: str) -> Stop | None:
+        return next((stop for stop in self.stops if stop.kind == kind), None)
+
+    def found(self, key: str) -> bool:
+        """Whether any code read the key and got a value."""
+        return any(key in call.found for call in self.calls)
 
     def has(self, name: str) -> bool:
         nodes = (node for schema in self.facts.schemas for node in schema.nodes)
@@ -166,9 +193,13 @@ class Trial:
     def first_bad(self) -> Checkpoint | None:
         return self.recorded.checkpoint(self.fault.place.checkpoint_id) if self.fault.place else None
 
+    def old_calls_of(self, name: str | None, turn: int | None = None) -> list[Call]:
+        """Those of the baseline, if there is one."""
+        return self.baseline.calls_of(name, turn) if self.baseline else []
+
     def after(self, name: str | None, turn: int | None = None) -> list[Checkpoint]:
         """Where to look for a node's effect. If the fix removed or renamed it, that is the end of its turn."""
-        if name and (name == "__start__" or self.run.has(name)):
+        if name and (name == START or self.run.has(name)):
             saved = self.run.saved_after(name, turn)
             if saved or not self.run.ran_to_the_end or self.run.calls_of(name, turn):
                 return saved
@@ -190,6 +221,15 @@ def present(reason: str) -> Outcome:
 def shows_again(found: Occurrence) -> Outcome:
     """The check that found the fault in the recording finds it in the replay too."""
     return present(re.sub(r"^(?:The|A) ", lambda word: word[0].lower(), found.summary).rstrip("."))
+
+
+def still_raises(calls: list[Call]) -> Outcome | None:
+    return next((present(f"`{call.name}` raised {call.error}") for call in calls if call.failed), None)
+
+
+def starves(call: Call, key: str | None) -> Outcome:
+    """The fix removed a value from the state, and with it from code that needs it."""
+    return present(f"`{key}` is no longer stored, and `{call.name}` goes without it")
 
 
 def gone(reason: str) -> Outcome:

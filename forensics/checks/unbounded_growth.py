@@ -6,8 +6,8 @@ from typing import Any
 
 from forensics.checks.check import STOCK_KEYS, Check, Scene, author
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, present, shows_again, unknown
-from forensics.model import Checkpoint, History
+from forensics.checks.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
+from forensics.model import Checkpoint, History, written
 from forensics.values import compact, is_conversation, leaves
 from forensics.wording import actor, count, size
 
@@ -47,80 +47,93 @@ def _growing_since(ends: list[Checkpoint], key: str) -> tuple[int, int]:
 
 
 def observe(scene: Scene) -> Iterator[Occurrence]:
-    history, settings = scene.history, scene.settings
-    ends = turn_ends(history)
-    for key, value in ends[-1].values.items() if len(ends) >= settings.growth_turns else ():
-        start, turns = _growing_since(ends, key)
-        final = ends[-1].sizes[key]
-        chat = key == "messages" or is_conversation(value)  # a conversation is meant to grow
-        if (
-            turns < settings.growth_turns
-            or key in history.doubtful_keys
-            or STOCK_KEYS.fullmatch(key)
-            or (chat and final < 5 * settings.oversized_bytes)
-        ):
-            continue
-        steps = [c for c in history.main_line if c.parent and c.sizes.get(key, 0) > c.parent.sizes.get(key, 0)]
-        steps = [step for step in steps if step.turn >= ends[start].turn] or [ends[start]]
-        writer = author(steps[-1], key)
-        first = ends[start].sizes[key]
-        items = f" ({count(len(value), 'item')})" if isinstance(value, list | dict) else ""
-        guess = " These sizes are inferred, on the guess that its reducer appends." * (key in ends[-1].inferred)
-        yield scene.occurrence(
-            NAME,
-            "note" if chat or final < settings.growth_min_bytes else "warning",
-            steps[0],
-            f"`{key}` grew on {count(turns, 'turn')} and never shrank, from {size(first)} to {size(final)}{items}; "
-            f"{actor(writer)} adds about {size((final - first) / (turns - 1))} a turn.{guess}",
-            key=key,
-            node=writer,
-            writer=writer,
-            fix="Trim or summarise old messages."
-            if chat
-            else f"Cap `{key}` where it is written or in its reducer, or keep it in a store and hold ids in state.",
-        )
+    ends = turn_ends(scene.history)
+    if len(ends) < scene.settings.growth_turns:
+        return
+    for key in ends[-1].values:
+        if key not in scene.history.doubtful_keys and not STOCK_KEYS.fullmatch(key):
+            if found := _growth(scene, ends, key):
+                yield found
+
+
+def _growth(scene: Scene, ends: list[Checkpoint], key: str) -> Occurrence | None:
+    settings, value = scene.settings, ends[-1].values[key]
+    start, turns = _growing_since(ends, key)
+    chat = key == "messages" or is_conversation(value)  # a conversation is meant to grow
+    if turns < settings.growth_turns or (chat and ends[-1].sizes[key] < 5 * settings.oversized_bytes):
+        return None
+    first, final = ends[start].sizes[key], ends[-1].sizes[key]
+    steps = [c for c in scene.history.main_line if c.parent and c.sizes.get(key, 0) > c.parent.sizes.get(key, 0)]
+    steps = [step for step in steps if step.turn >= ends[start].turn] or [ends[start]]
+    writer = author(steps[-1], key)
+    items = f" ({count(len(value), 'item')})" if isinstance(value, list | dict) else ""
+    summary = (
+        f"`{key}` grew on {count(turns, 'turn')} and never shrank, from {size(first)} to {size(final)}{items}; "
+        f"{actor(writer)} adds about {size((final - first) / (turns - 1))} a turn."
+    )
+    if key in ends[-1].inferred:
+        summary += " These sizes are inferred, on the guess that its reducer appends."
+    fix = f"Cap `{key}` where it is written or in its reducer, or keep it in a store and hold ids in state."
+    return scene.occurrence(
+        NAME,
+        "note" if chat or final < settings.growth_min_bytes else "warning",
+        steps[0],
+        summary,
+        key=key,
+        node=writer,
+        writer=writer,
+        fix="Trim or summarise old messages." if chat else fix,
+    )
 
 
 def is_gone(trial: Trial) -> Outcome:
-    run, key = trial.run, str(trial.fault.key)
+    run, key, writer = trial.run, str(trial.fault.key), trial.fault.writer
     if again := run.shows(NAME, key):
         return shows_again(again)
     ends = [end for end in turn_ends(run.history) if end.id not in run.seeded]
-    writer = trial.fault.writer
     turns = len({c.turn for c in run.saved_after(writer)}) if writer and run.has(writer) else len(ends)
     pauses = len(ends) - len({end.turn for end in ends})
     if min(turns + pauses, len(ends)) < trial.settings.growth_turns:
         return unknown(f"only {count(turns, 'turn')} wrote `{key}`, too few to tell whether it levels off")
-    extents = [_extent(end, key) for end in ends]
-    if not any(extents):
-        starved = next(
-            (call for call in reversed(run.calls) if call.name != writer and key in {r.key for r in call.reads}), None
-        )
-        if starved:
-            return present(f"`{key}` is never filled now, and `{starved.name}` still reads it")
-        still_there = key in run.facts.schemas[0].keys and run.facts.schemas[0].keys[key].channel in (
-            "plain",
-            "reducer",
-        )
-        kept_elsewhere = any(access.scope == "store" for code in run.facts.code for access in code.accesses)
-        if still_there and not kept_elsewhere and not any(c.written_by(key) for c in run.new):
-            return unknown(f"`{key}` is still declared, and nothing fills it now", expectable=True)
-        return gone(f"`{key}` is no longer kept in state")
-    news = {
-        compact(w.value) for c in run.new if c.id > ends[-3:][0].id for t in c.writers for w in t.writes if w.key == key
-    }
-    if len(news) > 1 and ends[-1].values.get(key) == ends[-3:][0].values.get(key):
+    if not any(_extent(end, key) for end in ends):
+        return _left_the_state(run, key, writer)
+    if _writes_bounce(run, ends, key):
         return unknown(f"`{key}` stopped growing, but what is written to it no longer lands", expectable=True)
+    peak = max(end.sizes.get(key, 0) for end in ends)
+    return _still_climbs(ends, key) or gone(f"`{key}` levelled off at {size(peak)} over {count(len(ends), 'turn')}")
+
+
+def _left_the_state(run: Run, key: str, writer: str | None) -> Outcome:
+    """An empty field is a fix only if the data went elsewhere, or nobody needs it."""
+    if readers := [call.name for call in run.calls if call.name != writer and key in call.asked]:
+        return present(f"`{key}` is never filled now, and `{readers[-1]}` still reads it")
+    declared = run.facts.schemas[0].keys.get(key)
+    still_there = declared is not None and declared.channel in ("plain", "reducer")
+    kept_elsewhere = any(access.scope == "store" for code in run.facts.code for access in code.accesses)
+    if still_there and not kept_elsewhere and not any(c.written_by(key) for c in run.new):
+        return unknown(f"`{key}` is still declared, and nothing fills it now", expectable=True)
+    return gone(f"`{key}` is no longer kept in state")
+
+
+def _writes_bounce(run: Run, ends: list[Checkpoint], key: str) -> bool:
+    """A cap that keeps the oldest items, as `[:20]` does, throws each new one away."""
+    earlier = ends[-3:][0]
+    news = {compact(value) for c in run.new if c.id > earlier.id for value in written(c.writers, key)}
+    return len(news) > 1 and ends[-1].values.get(key) == earlier.values.get(key)
+
+
+def _still_climbs(ends: list[Checkpoint], key: str) -> Outcome | None:
+    """Growth that is too slow or too uneven for the check itself to fire."""
+    extents, half = [_extent(end, key) for end in ends], len(ends) // 2
     shrank = any(after < before for before, after in pairwise(extents))
     if not shrank and _growing_since(ends, key)[1] and extents[-1] > extents[-3:][0]:
         return present(f"`{key}` was still growing on the last turn")
-    half = len(ends) // 2
     if shrank and min(extents[half:]) > max(extents[:half]) and extents[-1] > 1.2 * max(extents[: half + 2]):
         return present(f"`{key}` shrinks now and then, but still climbs")
     sizes = [end.sizes.get(key, 0) for end in ends]
-    if len(sizes) > 4 and sizes[-1] > 1.1 * sizes[-3] > 1.21 * sizes[-5] and len(set(extents[-5:])) == 1:
+    if len(sizes) > 4 and len(set(extents[-5:])) == 1 and sizes[-1] > 1.1 * sizes[-3] and sizes[-3] > 1.1 * sizes[-5]:
         return present(f"`{key}` has a fixed number of items, but they keep getting larger")
-    return gone(f"`{key}` levelled off at {size(max(sizes))} over {count(len(ends), 'turn')}")
+    return None
 
 
 CHECK = Check(

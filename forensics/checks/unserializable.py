@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from forensics.checks.check import Check, Scene, tool_or_node
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present
-from forensics.model import START, Checkpoint
+from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, starves
+from forensics.model import START, Checkpoint, History, written
 from forensics.values import TYPE, Unreadable, is_empty, leaves
 from forensics.wording import actor, names
 
@@ -23,44 +23,47 @@ _FIX = "Store plain data, a dataclass or a Pydantic model. Pass clients and hand
 def observe(scene: Scene) -> Iterator[Occurrence]:
     yield from _pickled(scene)
     history = scene.history
-    for checkpoint in history.current if history.complete else ():
-        if checkpoint.status != "unfinished" or checkpoint.problem:
-            continue
-        if any(child.source != "input" for child in history.children(checkpoint)):
-            continue
-        stalled = [task for task in checkpoint.tasks if not task.finished]
-        node = tool_or_node((stalled or checkpoint.tasks)[0]) if checkpoint.tasks else None
-        # Writes can be committed for a checkpoint that never was. Older ones are what pruning leaves.
-        went_on = [task.name for lost, task in history.unsaved if lost > checkpoint.id]
-        if went_on:
-            summary = (
-                f"The step in which {actor(node)} ran was never saved, although the run went on to {names(went_on)}: "
-                "most likely it returned a value that the checkpointer cannot encode." + _ASK_A_REPLAY
-            )
-            yield scene.occurrence(NAME, "warning", checkpoint, summary, cause="save", node=node, writer=node, fix=_FIX)
-        elif stalled and not any(inner.outer is checkpoint for inner in history.current):
-            summary = (
-                f"The run stopped at {actor(node)} and stored no error. It is at a breakpoint or still running, "
-                "or its process ended, or the save failed."
-            )
-            fix = (
-                "If it should have finished, replay the thread: a failed save or validation shows there with its cause."
-            )
-            yield scene.occurrence(NAME, "note", checkpoint, summary, cause="stalled", node=node, writer=node, fix=fix)
+    if history.complete:
+        for checkpoint in history.current:
+            if _is_dead_end(history, checkpoint) and (found := _never_saved(scene, checkpoint)):
+                yield found
+    yield from _refused(scene)
+
+
+def _is_dead_end(history: History, checkpoint: Checkpoint) -> bool:
+    """Work was due here, and nothing came of it. Only a new input may have followed."""
+    if checkpoint.status != "unfinished" or checkpoint.problem:
+        return False
+    return all(child.source == "input" for child in history.children(checkpoint))
+
+
+def _never_saved(scene: Scene, checkpoint: Checkpoint) -> Occurrence | None:
+    stalled = [task for task in checkpoint.tasks if not task.finished]
+    node = tool_or_node((stalled or checkpoint.tasks)[0]) if checkpoint.tasks else None
+    # Writes can be committed for a checkpoint that never was. Older ones are what pruning leaves.
+    if went_on := [task.name for lost, task in scene.history.unsaved if lost > checkpoint.id]:
+        summary = (
+            f"The step in which {actor(node)} ran was never saved, although the run went on to {names(went_on)}: "
+            "most likely it returned a value that the checkpointer cannot encode." + _ASK_A_REPLAY
+        )
+        return scene.occurrence(NAME, "warning", checkpoint, summary, cause="save", node=node, writer=node, fix=_FIX)
+    if stalled and not any(inner.outer is checkpoint for inner in scene.history.current):
+        summary = (
+            f"The run stopped at {actor(node)} and stored no error. It is at a breakpoint or still running, "
+            "or its process ended, or the save failed."
+        )
+        fix = "If it should have finished, replay the thread: a failed save or validation shows there with its cause."
+        return scene.occurrence(NAME, "note", checkpoint, summary, cause="stalled", node=node, writer=node, fix=fix)
+    return None
+
+
+def _refused(scene: Scene) -> Iterator[Occurrence]:
     for index, failure in enumerate(scene.failures):
         if _REFUSED.search(failure.error):
-            at = history.checkpoint(failure.place.checkpoint_id)
-            summary = f"`{failure.actor}` produced a value that cannot be stored: {failure.brief}."
+            at, node = scene.history.checkpoint(failure.place.checkpoint_id), failure.actor
+            summary = f"`{node}` produced a value that cannot be stored: {failure.brief}."
             yield scene.occurrence(
-                NAME,
-                "error",
-                at,
-                summary,
-                cause="save",
-                node=failure.actor,
-                writer=failure.actor,
-                fix=_FIX,
-                explains=(index,),
+                NAME, "error", at, summary, cause="save", node=node, writer=node, fix=_FIX, explains=(index,)
             )
 
 
@@ -94,18 +97,20 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
 
 
 def _with_suspect_keys(found: Occurrence, evidence: Evidence) -> Occurrence:
-    graph = evidence.peers(evidence.thread_of(found)).graph
+    graph = evidence.graph_of(found)
     accesses = [a for code in (graph.facts.code if graph else ()) if code.name == found.writer for a in code.accesses]
     keys = list(dict.fromkeys(a.key for a in accesses if a.mode == "write" and a.key != "messages"))
     if not keys:
         return found
     summary = found.summary.removesuffix(_ASK_A_REPLAY) + f" `{found.writer}` writes {names(keys, 8)}."
-    return replace(found, summary=summary + _ASK_A_REPLAY * (len(keys) > 1 and found.cause == "save"))
+    if len(keys) > 1 and found.cause == "save":
+        summary += _ASK_A_REPLAY
+    return replace(found, summary=summary)
 
 
 def is_gone(trial: Trial) -> Outcome:
     run, fault = trial.run, trial.fault
-    if failed := next((stop for stop in run.stops if stop.kind == "save"), None):
+    if failed := run.stop("save"):
         return present(f"`{failed.subject}` cannot be saved: {failed.detail}")
     if error := next((turn.error for turn in run.turns if turn.error and turn.turn == trial.turn), None):
         return present(f"the turn raised {error}")
@@ -114,14 +119,14 @@ def is_gone(trial: Trial) -> Outcome:
         return never_ran(fault.writer)
     refused = [stop.subject for stop in trial.baseline.stops if stop.kind == "save"] if trial.baseline else []
     for key in {*refused, *filter(None, [fault.key])}:
-        writes = [w.value for c in after for task in c.writers for w in task.writes if w.key == key]
+        writes = [value for checkpoint in after for value in written(checkpoint.writers, key)]
         if any(isinstance(leaf, str) and _ADDRESS.search(leaf) for _, leaf in leaves(writes)):
             return present(f"`{key}` is saved, but as an object's address and not its data")
         if writes and all(map(is_empty, writes)):
             return present(f"`{key}` is saved, but only because its content is thrown away")
-        later = [call for call in run.calls if call.read({key}, found=False) and not call.read({key}, found=True)]
+        later = [call for call in run.calls if key in call.missed - call.found]
         if later and fault.writer not in (later[-1].name, START):
-            return present(f"`{key}` is no longer stored, and `{later[-1].name}` goes without it")
+            return starves(later[-1], key)
     return gone(f"the step in which {actor(fault.writer)} ran was saved")
 
 

@@ -10,7 +10,7 @@ from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, 
 from forensics.diff import Change, text_edits
 from forensics.growth import Point
 from forensics.investigation import Investigation
-from forensics.model import Checkpoint, Status, Task
+from forensics.model import Checkpoint, Status, Task, ThreadSummary
 from forensics.presence import dropped_on_entry
 from forensics.records import record
 from forensics.times import show_time
@@ -46,15 +46,14 @@ def threads(investigation: Investigation, form: str, metadata: tuple[str, ...], 
     elif not found:
         say(f"{investigation.label} has no threads{' that match' if metadata or any(filters.values()) else ''}.")
     else:
-        detail = [
-            shorten(t.error, 80) if t.error else f"next: {', '.join(dict.fromkeys(t.next))}" if t.next else ""
-            for t in found
-        ]
-        rows = (
-            (t.thread_id, t.status, show_time(t.updated_at), t.checkpoints, d)
-            for t, d in zip(found, detail, strict=True)
-        )
+        rows = ((t.thread_id, t.status, show_time(t.updated_at), t.checkpoints, _what_stopped(t)) for t in found)
         table(["THREAD", "STATUS", "UPDATED (UTC)", "CHECKPOINTS", ""], rows)
+
+
+def _what_stopped(thread: ThreadSummary) -> str:
+    if thread.error:
+        return shorten(thread.error, 80)
+    return f"next: {', '.join(dict.fromkeys(thread.next))}" if thread.next else ""
 
 
 @click.command(epilog="Example: forensics history runs.db ticket-1042 --values")
@@ -78,13 +77,18 @@ def history(investigation: Investigation, thread: str, with_values: bool, form: 
         (c.step, c.id, show_time(c.created_at), _title(c, c in current), "; ".join(_events(c)))
         for c in found.checkpoints
     ]
-    if not with_values:
+    if with_values:
+        for checkpoint, (step, _, time, title, events) in zip(found.checkpoints, rows, strict=True):
+            say(f"step {step}  {title}  {checkpoint.id}  {time}  {events}".rstrip(), bold=True)
+            for key, value in checkpoint.values.items():
+                say(f"  {_marked(key, inferred=key in checkpoint.inferred)} = {preview(value, 160)}")
+    else:
         table(["STEP", "CHECKPOINT", "TIME (UTC)", "AFTER", ""], rows)
-    for checkpoint, (step, _, time, title, events) in zip(found.checkpoints, rows, strict=True) if with_values else ():
-        say(f"step {step}  {title}  {checkpoint.id}  {time}  {events}".rstrip(), bold=True)
-        for key, value in checkpoint.values.items():
-            say(f"  {key}{' (inferred)' * (key in checkpoint.inferred)} = {preview(value, 160)}")
     say(f"\nThe thread is {found.latest.status}." if found.latest.status != "failed" else "\nThe thread failed.")
+
+
+def _marked(text: str, *, inferred: bool) -> str:
+    return f"{text} (inferred)" if inferred else text
 
 
 def _title(checkpoint: Checkpoint, is_current: bool) -> str:
@@ -94,12 +98,15 @@ def _title(checkpoint: Checkpoint, is_current: bool) -> str:
 
 def _events(checkpoint: Checkpoint) -> list[str]:
     wrote = dict.fromkeys(write.key for task in checkpoint.writers for write in task.writes)
-    events = [checkpoint.problem] if checkpoint.problem else [f"wrote {', '.join(wrote)}"] if wrote else []
+    events = []
+    if checkpoint.problem or wrote:
+        events.append(checkpoint.problem or f"wrote {', '.join(wrote)}")
     if not checkpoint.namespace:
         events += [f"DROPPED {key}" for key in dropped_on_entry(checkpoint)]
     for task in checkpoint.tasks:
         if task.error:
-            events.append(f"then {task.name} raised {shorten(task.error, 100)}{', and recovered' * task.recovered}")
+            outcome = ", and recovered" if task.recovered else ""
+            events.append(f"then {task.name} raised {shorten(task.error, 100)}{outcome}")
         if task.interrupts:
             answer = f", answered {preview(task.answers[-1], 40)}" if task.answers else ""
             events.append(f"then {task.name} asked {preview(task.interrupts[0], 60)}{answer}")
@@ -143,7 +150,8 @@ def diff(investigation: Investigation, thread: str, from_id: str | None, to_id: 
     """Show what changed between two checkpoints."""
     found = investigation.diff(thread, from_id=from_id, to_id=to_id)
     before, after = found.before, found.after
-    warn(*([f"Note: {found.notice}"] if found.notice else []))
+    if found.notice:
+        warn(f"Note: {found.notice}")
     if form == "json":
         changes = [
             replace(c, path=to_json(c.path), before=to_json(c.before), after=to_json(c.after)) for c in found.changes
@@ -160,7 +168,8 @@ def diff(investigation: Investigation, thread: str, from_id: str | None, to_id: 
 def _print_change(change: Change) -> None:
     mark = {"added": "+", "removed": "-", "changed": "~", "moved": "↕"}[change.kind]
     by = f"  (by {', '.join(change.nodes)})" if change.nodes else "  (no stored write)"
-    say(f"{mark} {path_text(change.path)}{by}{' (inferred)' * change.inferred}", fg=COLOURS.get(change.kind, "yellow"))
+    title = _marked(f"{mark} {path_text(change.path)}{by}", inferred=change.inferred)
+    say(title, fg=COLOURS.get(change.kind, "yellow"))
     old, new = change.before, change.after
     if change.kind == "moved":
         say(f"    from position {old} to {new}")
@@ -190,11 +199,7 @@ def growth(investigation: Investigation, thread: str, tokenizer: str | None, for
     series: dict[str, list[Point]] = {}
     for point in (point for point in found.points if not point.namespace):
         series.setdefault(point.field, []).append(point)
-    rows = [
-        (field + " (inferred)" * any(p.inferred for p in points), points[0].tokens, points[-1].tokens,
-         max(p.tokens for p in points), size(points[-1].bytes), _sparkline([p.tokens for p in points]))
-        for field, points in sorted(series.items(), key=lambda item: -item[1][-1].tokens)
-    ]  # fmt: skip
+    rows = map(_growth_row, sorted(series.values(), key=lambda points: -points[-1].tokens))
     table(["FIELD", "FIRST", "LAST", "PEAK", "LAST SIZE", "BY STEP"], rows)
     paragraph(f"Tokens by {found.tokenizer}, in the top-level graph. --format json has every checkpoint.", "\n")
     if found.billed:
@@ -204,6 +209,12 @@ def growth(investigation: Investigation, thread: str, tokenizer: str | None, for
             f"Billed input went from {first:,} to {last:,} tokens over "
             f"{count(len(found.billed), 'model call')}.{follows}"
         )
+
+
+def _growth_row(points: list[Point]) -> tuple[Any, ...]:
+    field = _marked(points[0].field, inferred=any(point.inferred for point in points))
+    tokens = [point.tokens for point in points]
+    return field, tokens[0], tokens[-1], max(tokens), size(points[-1].bytes), _sparkline(tokens)
 
 
 def _sparkline(values: list[int], width: int = 30) -> str:

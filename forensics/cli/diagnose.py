@@ -46,10 +46,11 @@ def check(investigation: Investigation, form: str, **choices: Any) -> None:
         result = investigation.check(progress=progress, **choices)
     warn(*(f"Note: {notice}" for notice in result.notices))
     if form == "json":
-        print_json({**record(result), "findings": [finding_json(finding) for finding in result.findings]})
+        print_json({**record(result), "findings": [_finding_json(finding) for finding in result.findings]})
     else:
+        show = _print_concise if form == "concise" else _print_finding
         for finding in result.findings:
-            _print_concise(finding) if form == "concise" else print_finding(finding)
+            show(finding)
         tally = Counter(finding.severity for finding in result.findings)
         found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
         ignored = f" The settings hide {count(result.ignored, 'occurrence')}." if result.ignored else ""
@@ -57,7 +58,7 @@ def check(investigation: Investigation, form: str, **choices: Any) -> None:
     click.get_current_context().exit(0 if result.clean else 1)
 
 
-def finding_json(finding: Finding) -> dict[str, Any]:
+def _finding_json(finding: Finding) -> dict[str, Any]:
     places = [
         {
             "thread_id": o.thread_id,
@@ -80,7 +81,7 @@ def _print_concise(finding: Finding) -> None:
     say(f"{finding.id} {finding.severity} {_title(finding)} ({where}): {finding.summary}", fg=COLOURS[finding.severity])
 
 
-def print_finding(finding: Finding) -> None:
+def _print_finding(finding: Finding) -> None:
     say(
         f"{finding.severity}  {_title(finding)}  {finding.key or finding.node or ''}  [{finding.id}]",
         fg=COLOURS[finding.severity],
@@ -134,7 +135,7 @@ def inventory(source: str | None, graph: str, python: str | None, form: str, **g
     else:
         found = take_inventory(describe(GraphRef(graph, python)), None)
     if form == "json":
-        print_json({**record(found), "faults": [finding_json(fault) for fault in found.faults]})
+        print_json({**record(found), "faults": [_finding_json(fault) for fault in found.faults]})
     else:
         _print_inventory(found)
     click.get_current_context().exit(int(any(thread.risks for thread in found.paused or ())))
@@ -164,7 +165,7 @@ def _print_inventory(found: Inventory) -> None:
     )
     say()
     for fault in found.faults:
-        print_finding(fault)
+        _print_finding(fault)
     for title, lines in (("Remarks", found.remarks), ("Could not be read without running it", found.unknown)):
         if lines:
             say(title, bold=True)

@@ -15,6 +15,7 @@ from forensics.investigation import Investigation
 from forensics.replay.options import ReplayOptions
 from forensics.report.regression import identifier
 
+_TEST_PASSES = ("passes", "not-reproduced")
 _MARK = 40  # every packet, and every test, starts with the same so many bytes
 
 
@@ -64,14 +65,8 @@ def packet(
     else:
         say(f"Wrote {' and '.join(map(str, files))}. {made.notice}")
         for which, verdict in verdicts.items():
-            say(
-                f"The test {'passes' if verdict in ('passes', 'not-reproduced') else 'fails'} on the "
-                f"{which} ({verdict})."
-            )
-    sound = verdicts.get("candidate", "passes") == "passes" and verdicts.get("baseline") not in (
-        "passes",
-        "not-reproduced",
-    )
+            say(f"The test {'passes' if verdict in _TEST_PASSES else 'fails'} on the {which} ({verdict}).")
+    sound = verdicts.get("candidate", "passes") == "passes" and verdicts.get("baseline") not in _TEST_PASSES
     if not sound:
         warn(
             "Warning: the test should fail on the old code and pass on the new. `forensics replay` on the "
@@ -85,7 +80,8 @@ def _write(files: dict[Path, str], force: bool) -> None:
         ours = path.is_file() and _start_of(path) == files[path].encode()[:_MARK]
         # Even --force replaces only what we wrote, so that a slip cannot cost a database.
         if not (force and ours):
-            raise ConfigError(f"{path} already exists. Name another with --output{', or pass --force' * ours}.")
+            or_force = ", or pass --force" if ours else ""
+            raise ConfigError(f"{path} already exists. Name another with --output{or_force}.")
     for path, text in files.items():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ from forensics.cli.output import print_json, progress_line, say, table
 from forensics.investigation import Investigation
 from forensics.model import History
 from forensics.presence import key_history, keys_along, presence
+from forensics.scan.keys import KeySummary
 from forensics.values import preview
 from forensics.wording import count
 
@@ -32,15 +33,8 @@ def keys(investigation: Investigation, thread: str | None, key: str | None, besi
             found = [summary for summary in investigation.keys(progress=progress) if key in (None, summary.key)]
         if form == "json":
             print_json({"keys": found})
-        for graph in dict.fromkeys(summary.graph for summary in found) if form == "text" else ():
-            own = [summary for summary in found if summary.graph == graph]
-            say(f"{count(own[0].threads, 'thread')} of the graph with {graph}")
-            rows = (
-                (k.key, k.value, k.empty, k.none, len(k.absent_from), k.sent, k.dropped, ", ".join(k.writers))
-                for k in own
-            )
-            table(["KEY", "VALUE", "EMPTY", "NONE", "ABSENT", "SENT", "DROPPED", "WRITTEN BY"], rows)
-            say()
+        else:
+            _print_summaries(found)
         return
     histories = [investigation.history(thread_id) for thread_id in filter(None, (thread, beside))]
     shown = [key] if key else list(dict.fromkeys(name for one in histories for name in keys_along(one.main_line)))
@@ -48,17 +42,37 @@ def keys(investigation: Investigation, thread: str | None, key: str | None, besi
         print_json({"threads": [_keys_json(one, shown) for one in histories]})
         return
     for one in histories:
-        line = one.main_line
-        strips = (
-            (name, "".join(_MARKS[presence(checkpoint, name)] for checkpoint in line), _last_event(one, name))
-            for name in shown
-        )
-        table([one.thread_id, f"STEPS {line[0].step} TO {line[-1].step}", "LAST"], strips)
-        for event in key_history(line, key) if key else ():
-            by = f" by {', '.join(event.nodes)}" if event.nodes and event.action != "dropped on entry" else ""
-            say(f"  step {event.checkpoint.step}: {event.action}{by}: {preview(event.value)}")
+        _print_strips(one, shown)
+        if key:
+            _print_events(one, key)
         say()
     say("  ".join(f"{mark} {meaning}" for meaning, mark in _MARKS.items()))
+
+
+def _print_summaries(found: list[KeySummary]) -> None:
+    for graph in dict.fromkeys(summary.graph for summary in found):
+        own = [summary for summary in found if summary.graph == graph]
+        say(f"{count(own[0].threads, 'thread')} of the graph with {graph}")
+        rows = (
+            (k.key, k.value, k.empty, k.none, len(k.absent_from), k.sent, k.dropped, ", ".join(k.writers)) for k in own
+        )
+        table(["KEY", "VALUE", "EMPTY", "NONE", "ABSENT", "SENT", "DROPPED", "WRITTEN BY"], rows)
+        say()
+
+
+def _print_strips(history: History, shown: list[str]) -> None:
+    line = history.main_line
+    strips = (
+        (key, "".join(_MARKS[presence(checkpoint, key)] for checkpoint in line), _last_event(history, key))
+        for key in shown
+    )
+    table([history.thread_id, f"STEPS {line[0].step} TO {line[-1].step}", "LAST"], strips)
+
+
+def _print_events(history: History, key: str) -> None:
+    for event in key_history(history.main_line, key):
+        by = f" by {', '.join(event.nodes)}" if event.nodes and event.action != "dropped on entry" else ""
+        say(f"  step {event.checkpoint.step}: {event.action}{by}: {preview(event.value)}")
 
 
 def _last_event(history: History, key: str) -> str:

@@ -96,4 +96,7 @@ def samples(folder: Path, form: str) -> None:
     except OSError as error:
         raise ConfigError(f"Cannot write to {folder}: {error.strerror}. Name another folder.") from None
     database = folder / SAMPLE_DATABASE.name
-    print_json({"database": str(database)}) if form == "json" else say(f"Copied. Try: forensics check {database}")
+    if form == "json":
+        print_json({"database": str(database)})
+    else:
+        say(f"Copied. Try: forensics check {database}")

@@ -110,7 +110,7 @@ def _disk_usage(investigation: Investigation) -> "DiskUsage":
 
 def _protect(output: Path, sources: Sequence[Investigation]) -> None:
     """Runs before the scan, so that a slip costs neither a database nor the wait."""
-    paths = [path for one in sources if (path := one._source.path)]
+    paths = [one.path for one in sources if one.path]
     theirs = [Path(f"{path}{suffix}") for path in paths for suffix in ("", *_SIDE_FILES)]
     try:
         target = Path(os.path.realpath(output))

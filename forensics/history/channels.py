@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from forensics.history.blobs import Envelope
 from forensics.model import START
-from forensics.values import Typed
+from forensics.values import Typed, as_list
 
 SENDS = "__pregel_tasks"
 GOTO = "branch:to:"
@@ -38,10 +38,9 @@ def target_of(channel: str) -> str | None:
 
 
 def as_sends(value: Any) -> list[Send]:
-    items = value if isinstance(value, list) else [value]
     return [
         Send(item["node"], item.get("arg", item.get("args")))  # JS calls it `args`
-        for item in items
+        for item in as_list(value)
         if isinstance(item, dict) and isinstance(item.get("node"), str)
     ]
 
@@ -58,7 +57,8 @@ def due_nodes(envelope: Envelope, triggers: dict[str, Any], listeners: dict[str,
             continue
         target = target_of(channel)
         version = envelope.channel_versions.get(channel)
-        for node in [target] if target else listeners.get(channel, [START] if channel == START else []):
+        nodes = [target] if target else listeners.get(channel, [START] if channel == START else [])
+        for node in nodes:
             if version != envelope.versions_seen.get(node, {}).get(channel):
                 due.setdefault(node, []).append(channel)
     return due

@@ -7,8 +7,8 @@ against each snapshot that it should reproduce.
 from collections.abc import Callable
 from typing import Any
 
-from forensics.model import Checkpoint
-from forensics.values import Message, Typed, Unreadable, as_message, content_key, is_conversation, overwrite_of
+from forensics.model import Checkpoint, written
+from forensics.values import Message, Typed, Unreadable, as_list, as_message, content_key, is_conversation, overwrite_of
 
 _NOTHING = object()
 
@@ -54,8 +54,7 @@ def _outline(value: Any) -> Any:
 
 def _holds_messages(checkpoints: list[Checkpoint], key: str) -> bool:
     for checkpoint in checkpoints:
-        written = (write.value for task in checkpoint.tasks for write in task.writes if write.key == key)
-        for value in (checkpoint.values.get(key), *written):
+        for value in (checkpoint.values.get(key), *written(checkpoint.tasks, key)):
             if isinstance(value, Message) or is_conversation(value):
                 return True
     return key == "messages"
@@ -66,8 +65,8 @@ def _fold(checkpoint: Checkpoint, key: str, chat: bool) -> Any:
     value = parent.values.get(key, _NOTHING) if parent else _NOTHING
     # A new input still takes in the writes of a step that was cut short.
     tasks = parent.tasks if parent and checkpoint.source == "input" else checkpoint.writers
-    for write in (write for task in tasks for write in task.writes if write.key == key):
-        overwritten, update = overwrite_of(write.value)
+    for write in written(tasks, key):
+        overwritten, update = overwrite_of(write)
         if overwritten or isinstance(update, Unreadable):
             value = update
         elif not isinstance(value, Unreadable):
@@ -78,7 +77,7 @@ def _fold(checkpoint: Checkpoint, key: str, chat: bool) -> Any:
 def _add_messages(old: Any, update: Any) -> list[Any]:
     items = old if isinstance(old, list) else []
     merged = {(item.get("id") if isinstance(item, Message) else None) or n: item for n, item in enumerate(items)}
-    for n, item in enumerate(update if isinstance(update, list) else [update], len(items)):
+    for n, item in enumerate(as_list(update), len(items)):
         message = as_message(item)
         identity = message["id"] if message and isinstance(message["id"], str) else n
         if message is None or message["type"] != "remove":
@@ -95,7 +94,7 @@ def _combine(old: Any, update: Any) -> Any:
         merged = {**(old if type(old) is dict else {}), **update}
         return {key: item for key, item in merged.items() if item is not None or key not in update}
     if isinstance(old, list) and (old or isinstance(update, list | Typed)):
-        return old + (update if isinstance(update, list) else [update])
+        return old + as_list(update)
     if (type(old) in (int, float) and type(update) in (int, float)) or type(old) is type(update) is str:
         return old + update
     return update

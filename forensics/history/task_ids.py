@@ -39,7 +39,8 @@ class TaskIds:
     def of_node(self, node: str, triggers: Sequence[str]) -> Iterator[str]:
         # Releases differ on whether all the node's triggers count, or only those that fired.
         ordered = sorted(triggers[:_MOST_TRIGGERS])
-        for size in [1] if self._from_js else range(len(ordered), 0, -1):
+        sizes = [1] if self._from_js else range(len(ordered), 0, -1)
+        for size in sizes:
             for chosen in combinations(ordered, size):
                 yield self._hash(node, _PULL, list(chosen))
                 if self._version == 1:

@@ -11,7 +11,7 @@ from forensics.history.blobs import Envelope
 from forensics.history.channels import GOTO, NULL_TASK, SENDS, Send
 from forensics.history.task_ids import TaskIds
 from forensics.model import START, UNKNOWN_NODE, Checkpoint, Task, Write
-from forensics.values import TYPE, Unreadable, compact
+from forensics.values import TYPE, Unreadable, as_list, compact
 
 _PULL_PATH = re.compile(r"(?:~~\d{10})?~__pregel_pull, (.*)", re.DOTALL)
 _SEND_PATH = re.compile(r"(?:~~\d{10})?~__pregel_push, (\d{10})(?:, 0{10})?$")
@@ -50,7 +50,9 @@ class Wiring:
         for channel in sorted(known):
             if node := channels.target_of(channel):
                 self.triggers.setdefault(node, []).append(channel)
-        for envelope in envelopes if envelopes and envelopes[0].v < 3 else envelopes[-1:]:
+        # From format 3 on, channel names tell the wiring, and the last checkpoint has all that is still needed.
+        telling = envelopes if envelopes and envelopes[0].v < 3 else envelopes[-1:]
+        for envelope in telling:
             for node in channels.nodes_seen(envelope):
                 if envelope.v < 3 and node != START:
                     self.node_channels.add(node)
@@ -161,12 +163,7 @@ def build_task(task_id: str, stored: StoredTask, sends: list[Send], old_format: 
         if channel == "__error__":
             task.error = _error_text(value)
         elif channel == "__interrupt__":
-            items = value if isinstance(value, list) else [value]
-            task.interrupts = [item.get("value", item) if isinstance(item, dict) else item for item in items]
-            if task.name == UNKNOWN_NODE and items and isinstance(items[0], dict):
-                scope = items[0].get("ns")  # old releases name the node here, and nowhere else
-                if isinstance(scope, list) and scope and str(scope[-1]).endswith(f":{task_id}"):
-                    task.name = str(scope[-1]).partition(":")[0]
+            _take_interrupts(task, as_list(value))
         elif channel == "__resume__":
             task.answers = list(value) if isinstance(value, list) and task.kind != "caller" else [value]
         elif channel == "__error_source_node__":
@@ -177,14 +174,27 @@ def build_task(task_id: str, stored: StoredTask, sends: list[Send], old_format: 
                 task.name = channel if task.name == UNKNOWN_NODE else task.name
             elif not channels.is_internal(channel):
                 task.writes.append(Write(channel, value, size))
-            elif channel == "__return__":
-                task.name, task.kind = "@task", "call"
-                task.writes.append(Write(channel, value, size))
-            elif channel == SENDS:
-                task.goto += [send.node for send in channels.as_sends(value)]
-            elif not channel.startswith("join:") and (node := channels.target_of(channel)):
-                task.goto.append(node)
+            else:
+                _take_internal_write(task, Write(channel, value, size))
     return task
+
+
+def _take_interrupts(task: Task, items: list[Any]) -> None:
+    task.interrupts = [item.get("value", item) if isinstance(item, dict) else item for item in items]
+    if task.name == UNKNOWN_NODE and items and isinstance(items[0], dict):
+        scope = items[0].get("ns")  # old releases name the node here, and nowhere else
+        if isinstance(scope, list) and scope and str(scope[-1]).endswith(f":{task.id}"):
+            task.name = str(scope[-1]).partition(":")[0]
+
+
+def _take_internal_write(task: Task, write: Write) -> None:
+    if write.key == "__return__":
+        task.name, task.kind = "@task", "call"
+        task.writes.append(write)
+    elif write.key == SENDS:
+        task.goto += [send.node for send in channels.as_sends(write.value)]
+    elif not write.key.startswith("join:") and (node := channels.target_of(write.key)):
+        task.goto.append(node)
 
 
 def _name_from_path(task: Task, path: str, sends: list[Send]) -> None:

@@ -18,7 +18,7 @@ def judge_expectations(run: Run, expect: dict[str, Any]) -> Outcome | None:
         actual = _look_up(run.history.latest.values, path)
         if actual is _ABSENT or not _matches(to_json(actual), wanted):
             shown = "absent" if actual is _ABSENT else preview(actual, 80)
-            if any(stop.kind == "end" for stop in run.stops) and not run.shows("loop"):
+            if run.stop("end") and not run.shows("loop"):
                 return unknown(f"`{path}` was {shown} when the recording ended, and the run was not over")
             return present(f"`{path}` ends as {shown}, not {preview(wanted, 80)}")
     return gone(" and ".join(f"`{path}` ends as {preview(value, 60)}" for path, value in expect.items()))
@@ -26,7 +26,8 @@ def judge_expectations(run: Run, expect: dict[str, Any]) -> Outcome | None:
 
 def _look_up(values: dict[str, Any], path: str) -> Any:
     value: Any = values
-    for part in [path] if path in values else path.replace("[", ".").replace("]", "").split("."):
+    parts = [path] if path in values else path.replace("[", ".").replace("]", "").split(".")
+    for part in parts:
         if isinstance(value, list) and part.removeprefix("-").isdecimal() and -len(value) <= int(part) < len(value):
             value = value[int(part)]
         elif isinstance(value, dict) and part in value:

@@ -53,9 +53,10 @@ def root_finding(thread_id: str, evidence: Evidence, options: ReplayOptions) -> 
 def sharpen(fault: Occurrence | None, run: Run) -> Occurrence | None:
     """What the probes saw that neither the rows nor the code could show. None if they add nothing."""
     if fault and fault.check == "unserializable" and not fault.key:
-        stop = next((stop for stop in run.stops if stop.kind == "save"), None)
-        summary = stop and f"`{fault.node}` wrote a value to `{stop.subject}` that cannot be saved: {stop.detail}."
-        return replace(fault, key=stop.subject, cause="save", summary=summary) if stop and summary else None
+        if not (stop := run.stop("save")):
+            return None
+        summary = f"`{fault.node}` wrote a value to `{stop.subject}` that cannot be saved: {stop.detail}."
+        return replace(fault, key=stop.subject, cause="save", summary=summary)
     if fault and (fault.check != MISSING_KEY or fault.writer or fault.cause not in ("unknown", "unset", "invocation")):
         return None
     missed = {read.key for call in run.calls for read in call.reads if not read.found and read.scope == "state"}

@@ -4,14 +4,16 @@ from forensics.checks.finding import Occurrence
 from forensics.checks.node_error import error_type
 from forensics.checks.trial import Outcome, Run, present, unknown
 from forensics.replay.terms import Terms
-from forensics.values import Message, shorten
+from forensics.values import messages_in, shorten
 from forensics.wording import names, near_miss
 
 _ERROR_LENGTH = 200
 
 
 def needs_context(terms: Terms, run: Run) -> Outcome | None:
-    for call in run.calls if terms.options.context is None else ():
+    if terms.options.context is not None:
+        return None
+    for call in run.calls:
         if "NoneType" not in (call.error or "") or call.context_type or call.lacks_runtime:
             continue
         code = [c for c in run.facts.code if c.name == call.name or (c.node == call.name and c.kind != "tool")]
@@ -61,13 +63,13 @@ def _new_tool_error(terms: Terms, baseline: Run | None, run: Run) -> Outcome | N
         for checkpoint in terms.recorded.current
         for task in checkpoint.tasks
         for write in task.writes
-        for item in (write.value if isinstance(write.value, list) else ())
-        if isinstance(item, Message) and item["type"] == "tool"
+        for item in messages_in(write.value)
+        if item["type"] == "tool"
     }
     worked |= {(call.name, call.turn): False for call in (baseline.calls if baseline else ()) if call.error}
     last_calls = {(call.name, call.turn): call for call in run.calls if call.kind == "tool"}
     for place, call in last_calls.items():
-        if call.error and not call.cut_short and worked.get(place):
+        if call.error and call.failed and worked.get(place):
             return present(f"`{call.name}` now fails with {shorten(call.error, _ERROR_LENGTH)}")
     return None
 
@@ -97,7 +99,7 @@ def still_leaks(terms: Terms, baseline: Run | None, run: Run) -> Outcome | None:
         return None
     old = {(c.name, key) for c in baseline.calls if c.turn <= failed.turn for key in (*c.lost, *c.dropped)}
     # A node that passes on a subgraph's whole result drops keys that nobody wants.
-    wanted = {read.key for call in (*baseline.calls, *run.calls) for read in call.reads}
+    wanted = {key for call in (*baseline.calls, *run.calls) for key in call.asked}
     wanted |= {access.key for code in run.facts.code for access in code.accesses}
     for call in run.calls:
         for key in (*call.lost, *call.dropped):
@@ -108,10 +110,10 @@ def still_leaks(terms: Terms, baseline: Run | None, run: Run) -> Outcome | None:
 
 
 def depends_on_store(terms: Terms, run: Run) -> Outcome | None:
-    stop = next((stop for stop in run.stops if stop.kind == "store"), None)
+    stop = run.stop("store")
     key = terms.fault.key if terms.fault and terms.fault.check == "missing-key" else None
     # A key that was read has arrived, whatever the store then held.
-    if stop is None or (key and any(call.read({key}, found=True) for call in run.calls)):
+    if stop is None or (key and run.found(key)):
         return None
     reason = f"`{stop.subject}` looked in the store, which starts empty, so it may have taken another path"
     return unknown(reason, expectable=True)

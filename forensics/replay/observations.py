@@ -32,6 +32,6 @@ def _sentence(call: Call) -> str | None:
         "returned in vain": list(call.dropped),
     }
     parts += [f"{what} {names(keys)}" for what, keys in facts.items() if keys]
-    if call.error and not call.cut_short:
+    if call.failed:
         parts.append(f"raised {call.error}")
     return f"Turn {call.turn}, `{call.name}` {'; '.join(parts)}." if parts else None

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from forensics.agent.facts import GraphFacts
 from forensics.model import START, Checkpoint, History, Task
-from forensics.values import Message, Typed, is_conversation, to_json, tool_calls
+from forensics.values import Message, Typed, is_conversation, messages_in, to_json, tool_calls
 
 Blob = list[str]  # a serializer tag, and base64
 # Gives a task's stored writes to one channel, still encoded.
@@ -27,14 +27,15 @@ def recorded_tasks(history: History, line: list[Checkpoint]) -> list[tuple[Check
 
 def _new_messages(checkpoint: Checkpoint, task: Task, kind: str) -> Iterator[tuple[str, Message]]:
     for write in task.writes:
-        old = checkpoint.values.get(write.key)
-        known = {
-            item["id"] or id(item) for item in (old if isinstance(old, list) else [old]) if isinstance(item, Message)
-        }
+        known = set(map(_identity, messages_in(checkpoint.values.get(write.key))))
         value = write.value.get("value") if isinstance(write.value, Typed) else write.value
-        for item in value if isinstance(value, list) else [value]:
-            if isinstance(item, Message) and item["type"] == kind and (item["id"] or id(item)) not in known:
-                yield write.key, item
+        for message in messages_in(value):
+            if message["type"] == kind and _identity(message) not in known:
+                yield write.key, message
+
+
+def _identity(message: Message) -> str | int:
+    return message["id"] or id(message)  # equal messages of one thread decode to one object
 
 
 def _from_a_model(message: Message) -> bool:
@@ -55,8 +56,8 @@ def replies(tasks: list[tuple[Checkpoint, Task]]) -> list[dict[str, Any]]:
         chat = next(filter(is_conversation, checkpoint.values.values()), None)
         # A node may write a message of its own beside the model's.
         for message in list(filter(_from_a_model, written)) or written:
-            if (message["id"] or id(message)) not in seen:
-                seen.add(message["id"] or id(message))
+            if _identity(message) not in seen:
+                seen.add(_identity(message))
                 found.append(
                     {
                         "turn": checkpoint.turn,

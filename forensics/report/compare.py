@@ -58,9 +58,12 @@ def compare(before: Review, after: Review) -> Comparison:
     def row(
         name: str, old: int, new: int, was: FieldReview | None = None, now: FieldReview | None = None
     ) -> FieldChange:
+        status: Literal["added", "removed", "both"] = "both"
+        if bool(was) != bool(now):
+            status = "added" if now else "removed"
         return FieldChange(
             name,
-            "added" if now and not was else "removed" if was and not now else "both",
+            status,
             Change.between(_per(old, before.threads), _per(new, after.threads)),
             Change.between(_per(old, before.turns), _per(new, after.turns)),
             Change.between(*(_median(field.latest_tokens) if field else None for field in (was, now))),

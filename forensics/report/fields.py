@@ -154,7 +154,9 @@ def _billing(held: Held) -> BillingEvidence:
         return BillingEvidence("unknown", 0, 0)
     # With as few as four calls, a thread now and then lines up by chance.
     share = tracking / len(tested)
-    return BillingEvidence("tracks" if share > 0.5 else "mixed" if share > 0.1 else "no sign", tracking, len(tested))
+    if share > 0.5:
+        return BillingEvidence("tracks", tracking, len(tested))
+    return BillingEvidence("mixed" if share > 0.1 else "no sign", tracking, len(tested))
 
 
 def _nearest_limit(held: Held, window: int, rule: KeyRule | None, bound: Held) -> Runway | None:

@@ -129,10 +129,10 @@ class _Thread:
                 continue
             written = [(task, write.size) for task in step.writers for write in task.writes if write.key == key]
             total = sum(size for _, size in written)
-            for task, size in written if total else ():
+            for task, size in written:
                 name = INPUT if task.name == START or task.kind == "caller" else task.name
                 inside = f"{step.graph_path} › " if step.namespace else ""
-                added[_encodable(inside + name)] += rise * size // total
+                added[_encodable(inside + name)] += rise * size // max(total, 1)
             if not total and value:  # an empty list is the channel's own starting value
                 added[UNKNOWN_NODE] += rise
         sizes.added = dict(added)

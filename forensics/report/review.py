@@ -100,8 +100,8 @@ def build_review(label: str, scanned: Scan[ThreadSizes], settings: Settings, con
     notices = list(_notices(scanned, checkpoints, counter.exact))
     if contract and not rules:
         notices.append("The contract sets no max_tokens or max_bytes, so no budget was tested.")
-    notices += (f"No thread that the contract binds holds `{name}`, so its budget was not tested." for name in rules
-                if not bound[name])  # fmt: skip
+    untested = (name for name in rules if not bound[name])
+    notices += (f"No thread that the contract binds holds `{name}`, so its budget was not tested." for name in untested)
     return Review(
         label=label,
         threads=len(threads),

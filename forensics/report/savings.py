@@ -3,7 +3,7 @@
 from itertools import accumulate
 from typing import Any
 
-from forensics.model import Checkpoint
+from forensics.model import Checkpoint, written
 from forensics.report.sizes import CAPS, KEEPS
 from forensics.report.storage import Storage, Version, weigh
 from forensics.values import Message, Unreadable, is_conversation, overwrite_of
@@ -43,7 +43,10 @@ def cap_savings(storage: Storage, key: str) -> tuple[int, ...]:
 
 
 def _header(items: int) -> int:
-    return 1 if items < 16 else 3 if items < 65_536 else 5
+    """The bytes in which msgpack states a list's length."""
+    if items < 16:
+        return 1
+    return 3 if items < 65_536 else 5
 
 
 def reference_saving(storage: Storage, key: str, limit: int) -> int:
@@ -105,12 +108,12 @@ def delta_saving(storage: Storage, key: str) -> int:
         snapshot = False
         if size and (parent is None or checkpoint.versions.get(key) != parent.versions.get(key)):
             updates += 1
-            written = [write.value for task in checkpoint.writers for write in task.writes if write.key == key]
-            snapshot = any(type(value) is not list and overwrite_of(value)[0] for value in written)
-            if not written:  # saved on exit, without the writes that a delta channel would need
+            values = written(checkpoint.writers, key)
+            snapshot = any(type(value) is not list and overwrite_of(value)[0] for value in values)
+            if not values:  # saved on exit, without the writes that a delta channel would need
                 cost += max(size - (parent.sizes.get(key, 0) if parent else 0), 0)
         if parent and history.children(parent)[0] is not checkpoint:  # a fork must not replay its sibling's writes
-            snapshot |= any(write.key == key for task in parent.tasks for write in task.writes)
+            snapshot |= any(task.wrote(key) for task in parent.tasks)
         if size and (snapshot or updates >= SNAPSHOT_UPDATES or steps + 1 >= _SNAPSHOT_STEPS):
             cost += size
             counts[checkpoint] = 0, 0

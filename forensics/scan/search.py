@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from forensics.model import History
 from forensics.redact import Masker
-from forensics.values import as_message, compact, is_conversation, message_text, tool_calls
+from forensics.values import as_list, as_message, compact, is_conversation, message_text, tool_calls
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Mentions:
         lists = [
             value for _, _, key, _, value in history.stored_values() if key == "messages" or is_conversation(value)
         ]
-        items = {id(item): item for value in lists for item in (value if isinstance(value, list) else [value])}
+        items = {id(item): item for value in lists for item in as_list(value)}
         messages = filter(None, map(as_message, items.values()))
         texts = (
             " ".join([message_text(m), *(f"{c.get('name')} {compact(c.get('args'))}" for c in tool_calls(m))])

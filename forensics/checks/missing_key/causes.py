@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 from forensics.agent.facts import Access, Code, Schema
+from forensics.checks.failures import Failure
 from forensics.checks.graph_view import runner, where
+from forensics.wording import count, names, near_miss
 
 NAME = "missing-key"
 
@@ -35,15 +37,19 @@ def declare(key: str, schema: Schema | None) -> str:
 def dropped_on_entry(key: str, path: str, schema: Schema | None) -> Cause:
     if path:
         story = f"The subgraph `{path}` was handed `{key}`, and dropped it on entry"
-        return Cause(
-            "schema", key, story, declare(key, schema) if schema else f"Declare `{key}` in that subgraph's state."
-        )
+        fix = declare(key, schema) if schema else f"Declare `{key}` in that subgraph's state."
+        return Cause("schema", key, story, fix)
     return Cause("schema", key, f"The caller sent `{key}`, and the graph dropped it on entry", declare(key, schema))
 
 
 def misspelt_by_caller(sent: str, declared: str) -> Cause:
     story = f"The caller sent `{sent}`, which the graph dropped because its key is `{declared}`"
     return Cause("typo", declared, story, f"Send it as `{declared}`.", related=(sent,))
+
+
+def misspelt_in_schema(sent: str, declared: str) -> Cause:
+    story = f"The caller sent `{sent}`, which the graph dropped because the schema spells it `{declared}`"
+    return Cause("typo", declared, story, f"Spell it `{sent}` in the schema.", related=(sent,))
 
 
 def misspelt_write(code: Code, access: Access, declared: str) -> Cause:
@@ -85,17 +91,88 @@ def hidden_runtime(tool: str, key: str | None, why: str | None) -> Cause:
     story = f"The runtime never reaches `{tool}`{needs}{because}"
     fix = (
         f"Declare `runtime: ToolRuntime`, not optional, on the outermost function of `{tool}` "
-        "(`functools.wraps` carries "
-        "it through a decorator). If it has an `args_schema`, remove that or add `runtime` to it."
+        "(`functools.wraps` carries it through a decorator). If it has an `args_schema`, remove that or add "
+        "`runtime` to it."
     )
     return Cause("wrapper", key, story, fix)
 
 
 def not_supplied(key: str, scope: str, senders: int = 0) -> Cause:
-    others = f", which {senders:,} other thread{'s' * (senders > 1)} got" if senders else ""
+    others = f", which {count(senders, 'other thread')} got" if senders else ""
     if scope == "state":
         fix = f"Send `{key}` from every entry point; `forensics.guard.build_initial_state` checks that."
         return Cause("invocation", key, f"The caller never sent `{key}`{others}", fix)
     place = "`context`" if scope == "context" else "`config['configurable']`"
     fix = f"Pass `{key}` in {place} on every call, resumes included."
     return Cause("invocation", key, f"The caller did not pass `{key}` in {place}{others}", fix)
+
+
+def likely_no_context(key: str) -> Cause:
+    story = f"Most likely the caller passed no `context`, since `{key}` was read from None and no state key was None"
+    return Cause(
+        "invocation", key, story, f"Pass `context` with `{key}` on every call. `--graph` can confirm the cause."
+    )
+
+
+def passed_in_config(key: str) -> Cause:
+    story = f"The caller passed `{key}` in the config, and not in the input, so it never entered the state"
+    return Cause("invocation", key, story, f"Send `{key}` in the input, or read it from `config['configurable']`.")
+
+
+def left_out_of_send(key: str, node: str, payload: tuple[str, ...]) -> Cause:
+    if sent := near_miss(key, payload):
+        story = f"The Send to `{node}` carries `{sent}`, not `{key}`"
+        return Cause("typo", key, story, "Use one spelling in the Send and in the node.", related=(sent,))
+    story = f"The Send to `{node}` left out `{key}`, and such a node gets only what the Send carries"
+    return Cause("invocation", key, story, f"Add `{key}` to the Send's payload.")
+
+
+def not_passed_down(key: str, path: str) -> Cause:
+    story = f"The enclosing graph had `{key}`, and `{path}` did not pass it to its subgraph"
+    return Cause("invocation", key, story, f"Include `{key}` in the input that `{path}` gives the subgraph.")
+
+
+def likely_narrowed(key: str, node: str) -> Cause:
+    story = f"`{key}` was in the state, so most likely the node's own input schema leaves it out"
+    return Cause("schema", key, story, f"Check the class that annotates the state of `{node}`, or use `--graph`.")
+
+
+def written_beside(key: str, sibling: str, failure: Failure) -> Cause:
+    who = "another tool call" if sibling == failure.node else f"`{sibling}`"
+    story = f"`{key}` is written by {who} in the same step, so the value was not visible yet"
+    order = "Have the model make the two calls in turn" if failure.tool else f"Add an edge from `{sibling}`"
+    return Cause("unset", key, story, f"{order}, so that `{failure.actor}` runs a step later.")
+
+
+def not_written_yet(key: str, reader: str, writers: list[str], ran: list[str]) -> Cause:
+    """`ran` are those of the writers that had their turn."""
+    who = "a tool" if writers == ["tools"] else names(writers)
+    story = (
+        f"{names(ran)} ran without setting `{key}`"
+        if ran
+        else f"Only {who} sets `{key}`, and that had not happened yet"
+    )
+    return Cause("unset", key, story, f"Set `{key}` before `{reader}` can run, or let `{reader}` handle its absence.")
+
+
+def never_seen(key: str, *, with_graph: bool) -> Cause:
+    fix = "Add the graph (`--graph`): its code can show an assignment in place, or a write that the schema drops."
+    if with_graph:
+        fix = "Replay the thread to see which node loses it."
+    return Cause("unknown", key, f"No thread shows `{key}` being sent or written", fix)
+
+
+def cleared(key: str) -> Cause:
+    return Cause(
+        "unknown", key, f"`{key}` was set, and has no value at the end", f"Find who clears `{key}` in its history."
+    )
+
+
+def never_set(key: str) -> Cause:
+    return Cause(
+        "unset", key, f"The thread finished and nothing set `{key}`", f"Set `{key}` on every path through the graph."
+    )
+
+
+def undeclared(key: str, schema: Schema) -> Cause:
+    return Cause("schema", key, f"The graph does not declare `{key}`", declare(key, schema))

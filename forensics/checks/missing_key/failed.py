@@ -12,7 +12,7 @@ from forensics.checks.graph_view import READS, runner
 from forensics.checks.missing_key import causes, in_code
 from forensics.checks.missing_key.causes import NAME, Cause
 from forensics.checks.profile import Profile
-from forensics.wording import names, near_miss
+from forensics.wording import near_miss
 
 _SAYS_MISSING = re.compile(
     r"missing|required|not (set|found|provided|available|in state)|\bno \w+|without", re.IGNORECASE
@@ -30,13 +30,7 @@ def diagnose(
     case = _Case(failure, profile, peers, faults)
     for cause, began in case.causes():
         reader = case.reader_of(cause)
-        if cause.cause == "wrapper":
-            ending = f"; it failed with {failure.brief}" if not peers.graph else ""
-        elif cause.related and cause.story.startswith(f"`{reader}` reads"):
-            ending = ", so it failed"
-        else:
-            ending = f"; `{reader}` then failed reading {'it' if not cause.related else f'`{cause.key}`'}"
-        told = ", and the model was given the error" if failure.swallowed else ""
+        # Where no row shows when the value was lost, any earlier turn may have lost it.
         from_turn = None if began or cause.cause in ("invocation", "wrapper") else 1
         if cause.writer in profile.ran:
             from_turn = min(profile.ran[cause.writer][1], failure.place.turn)
@@ -46,7 +40,7 @@ def diagnose(
             key=cause.key,
             cause=cause.cause,
             node=reader,
-            summary=f"{cause.story}{ending}{told}.",
+            summary=f"{cause.story}{case.consequence(cause, reader)}.",
             fix=cause.fix,
             thread_id=profile.thread_id,
             place=began or failure.place,
@@ -75,6 +69,7 @@ class _Case:
         self.dropped = [drop for drop in self.profile.dropped if drop.order <= failure.order]
 
     def causes(self) -> Iterator[tuple[Cause, Place | None]]:
+        """Each with the checkpoint where it began, if a row shows that."""
         failure = self.failure
         hider = next((code for code in self.code if code.hides_runtime and code.kind == "tool"), None)
         if failure.symptom == "runtime" or (hider and failure.symptom in ("other", "none", "field")):
@@ -86,11 +81,22 @@ class _Case:
             yield cause, None
             return
         for key in self._wanted():
-            found = self._dropped(key) or (
-                (cause, None) if (cause := self._from_code(key) or self._from_rows(key)) else None
-            )
-            if found:
-                yield found
+            if dropped := self._dropped(key):
+                yield dropped
+            elif cause := self._from_code(key) or self._from_this_step(key) or self._from_other_threads(key):
+                yield cause, None
+
+    def consequence(self, cause: Cause, reader: str) -> str:
+        """The second half of the sentence."""
+        if cause.cause == "wrapper":
+            ending = "" if self.peers.graph else f"; it failed with {self.failure.brief}"
+        elif not cause.related:
+            ending = f"; `{reader}` then failed reading it"
+        elif cause.story.startswith(f"`{reader}` reads"):
+            ending = ", so it failed"
+        else:
+            ending = f"; `{reader}` then failed reading `{cause.key}`"
+        return f"{ending}, and the model was given the error" if self.failure.swallowed else ending
 
     def reader_of(self, cause: Cause) -> str:
         """The rows blame a router's failure on the node before it. The code knows better."""
@@ -100,6 +106,7 @@ class _Case:
         return readers[0].name if only_routers else self.failure.actor
 
     def _wanted(self) -> list[str]:
+        """The state, context or config keys that the error is about."""
         failure, peers = self.failure, self.peers
         known = {*peers.held, *peers.configured, *failure.outer, *(drop.key for drop in self.dropped)}
         read = {access.key for access in self.reads}
@@ -132,13 +139,7 @@ class _Case:
             return causes.not_supplied((named or wanted)[0], "context")
         if self.code or failure.none or not failure.wanted or failure.wanted[0] in _EVERYDAY or self.dropped:
             return None
-        key = failure.wanted[0]
-        story = (
-            f"Most likely the caller passed no `context`, since `{key}` was read from None and no state key was None"
-        )
-        return Cause(
-            "invocation", key, story, f"Pass `context` with `{key}` on every call. `--graph` can confirm the cause."
-        )
+        return causes.likely_no_context(failure.wanted[0])
 
     def _dropped(self, key: str) -> tuple[Cause, Place] | None:
         failure = self.failure
@@ -148,10 +149,10 @@ class _Case:
         if same := [drop for drop in inside if drop.key == key]:
             drop = next((d for d in same if not d.path), same[-1])
             schema = self.peers.graph.schema(drop.path) if self.peers.graph else None
-            declared = near_miss(key, schema.keys) if schema and key not in schema.keys and not drop.path else None
-            if declared and declared not in failure.present and key not in schema.unused_schemas:  # type: ignore[union-attr]
-                story = f"The caller sent `{key}`, which the graph dropped because the schema spells it `{declared}`"
-                return Cause("typo", declared, story, f"Spell it `{key}` in the schema.", related=(key,)), drop.place
+            if schema and not drop.path and key not in schema.keys and key not in schema.unused_schemas:
+                declared = near_miss(key, schema.keys)
+                if declared and declared not in failure.present:
+                    return causes.misspelt_in_schema(key, declared), drop.place
             return causes.dropped_on_entry(key, drop.path, schema), drop.place
         sent = near_miss(key, [drop.key for drop in inside if not drop.path])
         return (causes.misspelt_by_caller(sent, key), next(d.place for d in inside if d.key == sent)) if sent else None
@@ -173,73 +174,50 @@ class _Case:
                     return Cause(
                         str(fault.cause), fault.key, fault.summary[:-1], fault.fix, fault.writer, fault.related
                     )
-        for code in self.code if self.schema else ():
+        for code in self.code:
             for access in code.accesses:
                 if self.schema and access.key == key and access.scope == "state" and access.mode in READS:
                     if cause := in_code.unreachable(graph, self.schema, code, access):
-                        return cause._replace(story=cause.story.removesuffix(", so the read always fails"))
+                        return cause._replace(story=cause.story.removesuffix(in_code.ALWAYS_FAILS))
         return None
 
     def _ran_before(self, name: str) -> bool:
         return name in self.profile.ran and self.profile.ran[name][0] <= self.failure.order
 
-    def _from_rows(self, key: str) -> Cause | None:
-        failure, peers, graph = self.failure, self.peers, self.peers.graph
+    def _from_this_step(self, key: str) -> Cause | None:
+        failure = self.failure
         if failure.payload is not None and key not in failure.payload:
-            if sent := near_miss(key, failure.payload):
-                story = f"The Send to `{failure.node}` carries `{sent}`, not `{key}`"
-                return Cause("typo", key, story, "Use one spelling in the Send and in the node.", related=(sent,))
-            story = f"The Send to `{failure.node}` left out `{key}`, and such a node gets only what the Send carries"
-            return Cause("invocation", key, story, f"Add `{key}` to the Send's payload.")
+            return causes.left_out_of_send(key, failure.node, failure.payload)
         if key in failure.present:
-            if self.code:
-                return None
-            story = f"`{key}` was in the state, so most likely the node's own input schema leaves it out"
-            return Cause(
-                "schema", key, story, f"Check the class that annotates the state of `{failure.node}`, or use `--graph`."
-            )
+            return None if self.code else causes.likely_narrowed(key, failure.node)
         if key in failure.outer:
-            story = f"The enclosing graph had `{key}`, and `{failure.path}` did not pass it to its subgraph"
-            return Cause(
-                "invocation", key, story, f"Include `{key}` in the input that `{failure.path}` gives the subgraph."
-            )
+            return causes.not_passed_down(key, failure.path)
         if sibling := failure.beside.get(key):
-            who = "another tool call" if sibling == failure.node else f"`{sibling}`"
-            story = f"`{key}` is written by {who} in the same step, so the value was not visible yet"
-            order = "Have the model make the two calls in turn" if failure.tool else f"Add an edge from `{sibling}`"
-            return Cause("unset", key, story, f"{order}, so that `{failure.actor}` runs a step later.")
+            return causes.written_beside(key, sibling, failure)
         if key in self.profile.config_keys and key not in self.profile.keys:
-            story = f"The caller passed `{key}` in the config, and not in the input, so it never entered the state"
-            return Cause(
-                "invocation", key, story, f"Send `{key}` in the input, or read it from `config['configurable']`."
-            )
+            return causes.passed_in_config(key)
+        return None
+
+    def _from_other_threads(self, key: str) -> Cause | None:
+        """Whoever supplies the key elsewhere failed to here."""
+        failure, profile, peers, graph = self.failure, self.profile, self.peers, self.peers.graph
+        if key in failure.present:
+            return None
         declared = key in peers.held or bool(self.schema and key in self.schema.keys)
         if not declared and (meant := near_miss(key, failure.present)):
             return causes.misspelt_read(failure.actor, key, meant)
         coded = [runner(code) for code, _ in graph.uses(key, "write")] if graph else []
         writers = coded or list(peers.writers.get(key, ()))
-        senders = peers.sent[key] - (key in self.profile.keys and self.profile.keys[key].sent)
+        senders = peers.sent[key] - (key in profile.keys and profile.keys[key].sent)
         if senders or (self.schema and declared and not writers):
             return causes.not_supplied(key, "state", senders)
-        if not declared and peers.configured[key] and key not in self.profile.config_keys:
+        if not declared and peers.configured[key] and key not in profile.config_keys:
             return causes.not_supplied(key, "config", peers.configured[key])
         if writers:
-            ran = [
-                writer
-                for writer in writers
-                if writer != "tools" and writer != failure.actor and self._ran_before(writer)
-            ]
-            who = "a tool" if writers == ["tools"] else names(writers)
-            story = (
-                f"{names(ran)} ran without setting `{key}`"
-                if ran
-                else f"Only {who} sets `{key}`, and that had not happened yet"
-            )
-            fix = f"Set `{key}` before `{failure.actor}` can run, or let `{failure.actor}` handle its absence."
-            return Cause("unset", key, story, fix)
-        earlier = [name for name in self.profile.ran if name not in (*_BUILT_IN_NODES, failure.actor, failure.node)]
-        if self.profile.has_input and not any(map(self._ran_before, earlier)) and failure.place.turn == 1:
+            ran = [name for name in writers if name not in ("tools", failure.actor) and self._ran_before(name)]
+            return causes.not_written_yet(key, failure.actor, writers, ran)
+        # If none of the user's code had run yet, only the caller can have been meant to supply it.
+        earlier = [name for name in profile.ran if name not in (*_BUILT_IN_NODES, failure.actor, failure.node)]
+        if profile.has_input and not any(map(self._ran_before, earlier)) and failure.place.turn == 1:
             return causes.not_supplied(key, "state")
-        story = f"No thread shows `{key}` being sent or written"
-        fix = "Add the graph (`--graph`): its code can show an assignment in place, or a write that the schema drops."
-        return Cause("unknown", key, story, "Replay the thread to see which node loses it." if graph else fix)
+        return causes.never_seen(key, with_graph=graph is not None)

@@ -11,7 +11,7 @@ def is_gone(trial: Trial) -> Outcome:
     fault, run = trial.fault, trial.run
     keys = {key for key in (fault.key, *fault.related) if key}
     readers = _readers(trial, keys)
-    if failed := next((call for call in readers if call.error and not call.cut_short), None):
+    if failed := next((call for call in readers if call.failed), None):
         return present(f"`{failed.name}` raised {failed.error}{_arrived(failed, keys)}")
     if fault.failed and not readers and (error := next((t.error for t in run.turns if t.turn == trial.turn), None)):
         return present(f"the turn raised {error}")
@@ -31,9 +31,9 @@ def _readers(trial: Trial, keys: set[str]) -> list[Call]:
         if fault.cause == "unset" and tools:  # told that it was too early, a model may call again
             return [call for call in calls if call.kind == "tool"][-1:]
         return calls
-    writes = [n for n, call in enumerate(run.calls) if fault.writer in (call.name, call.node)]
+    writes = [n for n, call in enumerate(run.calls) if call.is_part_of(fault.writer)]
     after = run.calls[writes[0] + 1 :] if writes else run.calls
-    lookers = [c for c in after if any(read.key in keys for read in c.reads) and fault.writer not in (c.name, c.node)]
+    lookers = [call for call in after if call.asked & keys and not call.is_part_of(fault.writer)]
     lookers = [call for call in lookers if keys.isdisjoint(call.returned)]  # a writer may start from nothing
     return list({call.name: call for call in lookers}.values())
 
@@ -48,7 +48,7 @@ def _runtime_arrived(trial: Trial, readers: list[Call]) -> Outcome:
     if not tools:
         return never_ran(trial.fault.reader)
     missed = [read.key for call in tools for read in call.reads if not read.found]
-    if all(call.state_keys is not None or any(read.found for read in call.reads) for call in tools) and not missed:
+    if all(call.state_keys is not None or call.found for call in tools) and not missed:
         return gone(f"the runtime reached `{tools[0].name}`")
     if missed:
         return unknown(f"the runtime reached `{tools[0].name}`, which did not find {names(missed)}", expectable=True)
@@ -60,9 +60,7 @@ def _runtime_arrived(trial: Trial, readers: list[Call]) -> Outcome:
 def _still_lost(trial: Trial, keys: set[str]) -> Outcome | None:
     for call in trial.run.calls:
         # The fault's own writer may have traded one wrong name for another.
-        misses_key = trial.fault.writer in (call.name, call.node) and keys.isdisjoint(
-            {*call.returned} - {*call.dropped}
-        )
+        misses_key = call.is_part_of(trial.fault.writer) and keys.isdisjoint({*call.returned} - {*call.dropped})
         for key in call.dropped:
             if misses_key or key in keys or near_miss(key, keys):
                 return present(f"`{call.name}` returned `{key}`, and the graph dropped it")
@@ -85,9 +83,9 @@ def _still_dropped(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome
 
 
 def _found(trial: Trial, call: Call, keys: set[str]) -> list[Read]:
-    untracked = {
-        name for s in trial.run.facts.schemas for name, key in s.keys.items() if key.channel in ("untracked", "managed")
-    }
+    """The reads of the key that got a real value, and not a default that the schema or the context class filled in."""
+    declared = (key for schema in trial.run.facts.schemas for key in schema.keys.values())
+    untracked = {key.name for key in declared if key.channel in ("untracked", "managed")}
     state = trial.run.state_of(call)
 
     def is_real(read: Read) -> bool:
@@ -95,12 +93,12 @@ def _found(trial: Trial, call: Call, keys: set[str]) -> list[Read]:
             return isinstance(trial.context, dict) and read.key in trial.context
         return read.scope == "config" or not state or read.key in untracked or state.get(read.key) is not None
 
-    return [read for read in call.read(keys, found=True) if is_real(read)]
+    return [read for read in call.reads if read.key in keys and read.found and is_real(read)]
 
 
 def _judge_readers(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome:
     key = trial.fault.key
-    lookers = [call for call in readers if any(read.key in keys for read in call.reads)]
+    lookers = [call for call in readers if call.asked & keys]
     for call in lookers:
         if _found(trial, call, keys):
             continue
@@ -127,7 +125,7 @@ def _no_read_seen(trial: Trial, keys: set[str], call: Call) -> Outcome | None:
         return unknown(f"`{key}` is in the state, but `{call.name}` did not read it", expectable=not call.cut_short)
     if call.cut_short:
         return never_ran(call.name)
-    reads_another = {read.key for read in call.reads if read.found} - _old_reads(trial) - {"messages"}
+    reads_another = call.found - _old_reads(trial) - {"messages"}
     if reads_another or may_do_without(trial, keys):
         return unknown(f"`{call.name}` no longer reads `{key}`", expectable=True)
     return present(f"`{call.name}` ran without `{key}`")
@@ -146,9 +144,10 @@ def _no_reader_ran(trial: Trial, keys: set[str]) -> Outcome | None:
 
 
 def _old_reads(trial: Trial) -> set[str]:
-    calls = trial.baseline.calls_of(trial.fault.reader) if trial.baseline else []
-    code = [c for c in (trial.baseline or trial.run).facts.code if c.name == trial.fault.reader]
-    return {read.key for call in calls for read in call.reads} | {access.key for c in code for access in c.accesses}
+    reader = trial.fault.reader
+    code = [code for code in (trial.baseline or trial.run).facts.code if code.name == reader]
+    seen = {key for call in trial.old_calls_of(reader) for key in call.asked}
+    return seen | {access.key for one in code for access in one.accesses}
 
 
 def _reads_in_code(trial: Trial, call: Call, keys: set[str]) -> bool:

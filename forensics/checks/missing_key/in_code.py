@@ -9,20 +9,22 @@ from forensics.checks.missing_key import causes
 from forensics.checks.missing_key.causes import NAME, Cause
 from forensics.wording import near_miss
 
+ALWAYS_FAILS = ", so the read always fails"
 # LangChain adds these to some agents and not to others, so shared code asks for them politely.
 _SOMETIMES_THERE = {"structured_response", "jump_to", "remaining_steps", "is_last_step", "__interrupt__"}
 
 
 def faults(graph: GraphView) -> Iterator[Occurrence]:
     seen = set()
+    badly_written = set()
     # Writes come first: a read of the same key is only their symptom.
-    found = [*_bad_writes(graph), *_hidden_runtimes(graph), *_bad_reads(graph)]
-    for cause, code, reader in found:
-        if (identity := (cause.key, cause.cause, cause.writer or reader)) in seen or (
-            reader and (cause.key, cause.cause) in seen
-        ):
+    for cause, code, reader in (*_bad_writes(graph), *_hidden_runtimes(graph), *_bad_reads(graph)):
+        identity = cause.key, cause.cause, cause.writer or reader
+        if identity in seen or (reader and (cause.key, cause.cause) in badly_written):
             continue
-        seen |= {identity, *([(cause.key, cause.cause)] if cause.writer else [])}
+        seen.add(identity)
+        if cause.writer:
+            badly_written.add((cause.key, cause.cause))
         yield Occurrence(
             check=NAME,
             severity="warning",
@@ -69,7 +71,7 @@ def first_read(code: Code) -> str | None:
 def _bad_reads(graph: GraphView) -> Iterator[tuple[Cause, Code, str]]:
     for code in graph.facts.code:
         schema = graph.schema(code.path)
-        for access in code.accesses if schema else ():
+        for access in code.accesses:
             if schema and access.scope == "state" and access.mode in READS:
                 if cause := unreachable(graph, schema, code, access):
                     yield cause, code, runner(code)
@@ -99,6 +101,6 @@ def unreachable(graph: GraphView, schema: Schema, code: Code, access: Access) ->
     declared = near_miss(key, [name for name in graph.custom_keys(schema) if name not in reads])
     if declared and key not in schema.unused_schemas and not (parent and key in parent.keys):
         return causes.misspelt_read(code.name, key, declared, f" ({where(access)})")
-    result = "so the read always fails" if access.mode == "read" else "so it always gets its default"
-    story = f"`{code.name}` reads `{key}` ({where(access)}), which the graph does not declare, {result}"
+    result = ALWAYS_FAILS if access.mode == "read" else ", so it always gets its default"
+    story = f"`{code.name}` reads `{key}` ({where(access)}), which the graph does not declare{result}"
     return Cause("schema", key, story, causes.declare(key, schema))

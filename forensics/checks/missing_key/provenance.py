@@ -36,12 +36,12 @@ def substituted(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | 
         return None
     key, writer = trial.fault.key, trial.fault.writer
     # A writer that read nothing, and was given no arguments, can only have written a constant.
-    constant = not any(call.kind == "tool" or any(read.found for read in call.reads) for call in writers)
+    constant = not any(call.kind == "tool" or call.found for call in writers)
     if trial.fault.cause == "invocation" and not any(k in c.values for c in trial.recorded.current for k in keys):
         if constant:
             return present(f"`{writers[0].name}` fills `{key}` with a fixed value; the caller still does not send it")
         return unknown(f"the caller still does not send `{key}`, and the graph now derives it", expectable=True)
-    if constant and writer and run.has(writer) and not any(writer in (call.name, call.node) for call in writers):
+    if constant and writer and run.has(writer) and not any(call.is_part_of(writer) for call in writers):
         return present(f"`{key}` gets a fixed value from `{writers[0].name}`, not the one from `{writer}`")
     return None
 
@@ -59,7 +59,7 @@ def _not_the_callers(
     kept = {compact(leaf) for _, leaf in leaves(held)}
     intact = any({compact(leaf) for path, leaf in leaves(value) if TYPE not in path} <= kept for value in sent)
     coerced = not writers and any(isinstance(value, Typed) for value in held)  # by the schema, as text to a date
-    derived = any(call.read(keys, found=True) for call in writers)
+    derived = any(call.found & keys for call in writers)
     if intact or coerced or derived:
         return None
     return present(f"`{trial.fault.key}` has a value, but not the one that the caller sent")

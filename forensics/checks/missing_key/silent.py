@@ -1,19 +1,33 @@
 """Keys that were dropped or never sent, where no error row says so."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from forensics.checks.contract_breach import binds
 from forensics.checks.evidence import Peers
 from forensics.checks.finding import Occurrence, Place, Severity
-from forensics.checks.graph_view import READS, runner, where
+from forensics.checks.graph_view import runner, where
 from forensics.checks.missing_key import causes
 from forensics.checks.missing_key.causes import NAME, Cause
 from forensics.checks.profile import Profile
 from forensics.contract import Contract
+from forensics.model import START
 from forensics.wording import near_miss
 
 _USUAL_SHARE = 0.9
 _FEWEST_PEERS = 5
+
+
+def _only_from_caller(peers: Peers) -> set[str]:
+    """The keys that the schema requires, and that no code writes."""
+    graph = peers.graph
+    if graph is None:
+        return set()
+    keys = graph.root.keys.values()
+    required = (
+        key.name for key in keys if key.required and key.in_input and not key.builtin and key.channel == "plain"
+    )
+    return {name for name in required if name not in peers.writers and not any(graph.uses(name, "write", "assign"))}
 
 
 class Expectations:
@@ -23,106 +37,87 @@ class Expectations:
         self._peers = peers
         self._rules = contract.keys if contract and binds(contract, peers) else {}
         self._with_input = sum(profile.has_input for profile in peers.threads)
-        graph = peers.graph
-        declared = graph.root.keys if graph else {}
-        # Only the caller can supply a required key that no code writes.
-        self._from_caller = {
-            name
-            for name, key in declared.items()
-            if graph and key.required and key.in_input and not key.builtin and key.channel == "plain"
-            and name not in peers.writers and not any(graph.uses(name, "write", "assign"))
-        }  # fmt: skip
+        self._from_caller = _only_from_caller(peers)
 
     def unmet(self, profile: Profile, covered: set[str | None]) -> Iterator[Occurrence]:
-        peers, graph = self._peers, self._peers.graph
-        schema = graph.schema("") if graph else None
+        """`covered` are the keys that another finding already explains."""
         for drop in profile.dropped:
             # A subgraph is handed all of its parent's state, and is meant to take only part.
-            if drop.path or drop.key in covered:
-                continue
-            known = graph.custom_keys(schema) if graph and schema else peers.held
-            absent = [] if drop.key in known else [key for key in known if key not in profile.keys]
-            declared = near_miss(drop.key, absent)
-            cause = (
-                causes.misspelt_by_caller(drop.key, declared)
-                if declared
-                else causes.dropped_on_entry(drop.key, "", schema)
-            )
-            covered = covered | {drop.key, declared}
-            yield self._occurrence(profile, cause, "warning", drop.place, *self._fallback(profile, str(cause.key)))
+            if not drop.path and drop.key not in covered:
+                cause = self._why_dropped(profile, drop.key)
+                covered = covered | {drop.key, cause.key}
+                yield self._occurrence(profile, cause, "warning", drop.place, *self._fallback(profile, str(cause.key)))
         if profile.unreadable or (not profile.keys and not profile.nodes):
             return
-        for key in dict.fromkeys([*self._rules, *sorted(self._from_caller), *peers.sent]):
+        for key in dict.fromkeys([*self._rules, *sorted(self._from_caller), *self._peers.sent]):
             use = profile.keys.get(key)
-            if key not in covered and (use is None or use.latest in ("absent", "none")):
-                if found := self._absence(profile, key):
-                    yield found
+            if key in covered or (use and use.latest not in ("absent", "none")):
+                continue
+            ever_held = use is not None and set(use.kinds) != {"null"}
+            if key in self._rules:
+                found = self._against_contract(profile, key, ever_held=ever_held)
+            else:
+                found = None if ever_held else self._against_habit(profile, key)
+            if found:
+                yield found
 
-    def _absence(self, profile: Profile, key: str) -> Occurrence | None:
-        peers, ever_held = self._peers, key in profile.keys and set(profile.keys[key].kinds) != {"null"}
-        senders = peers.sent[key]
-        cause = causes.not_supplied(key, "state", senders)
-        if key in self._rules:
-            written_later = key in peers.writers and profile.status != "finished"
-            if not self._rules[key].required or written_later:
-                return None
-            if ever_held:
-                cause = Cause(
-                    "unknown",
-                    key,
-                    f"`{key}` was set, and has no value at the end",
-                    f"Find who clears `{key}` in its history.",
-                )
-            elif key in peers.writers and not senders:
-                cause = Cause(
-                    "unset",
-                    key,
-                    f"The thread finished and nothing set `{key}`",
-                    f"Set `{key}` on every path through the graph.",
-                )
-            elif peers.graph and peers.graph.schema("") and key not in peers.graph.root.keys:
-                cause = Cause(
-                    "schema", key, f"The graph does not declare `{key}`", causes.declare(key, peers.graph.root)
-                )
-            return self._occurrence(
-                profile,
-                cause,
-                "error",
-                profile.latest if ever_held else profile.first,
-                "; the contract requires it",
-                None,
-            )
-        if ever_held:
+    def _why_dropped(self, profile: Profile, key: str) -> Cause:
+        graph = self._peers.graph
+        schema = graph.schema("") if graph else None
+        known = graph.custom_keys(schema) if graph and schema else self._peers.held
+        absent = [name for name in known if name not in profile.keys]
+        if key not in known and (declared := near_miss(key, absent)):
+            return causes.misspelt_by_caller(key, declared)
+        return causes.dropped_on_entry(key, "", schema)
+
+    def _against_contract(self, profile: Profile, key: str, *, ever_held: bool) -> Occurrence | None:
+        peers = self._peers
+        written_later = key in peers.writers and profile.status != "finished"
+        if not self._rules[key].required or written_later:
             return None
+        schema = peers.graph.schema("") if peers.graph else None
+        if ever_held:
+            cause = causes.cleared(key)
+        elif key in peers.writers and not peers.sent[key]:
+            cause = causes.never_set(key)
+        elif schema and key not in schema.keys:
+            cause = causes.undeclared(key, schema)
+        else:
+            cause = causes.not_supplied(key, "state", peers.sent[key])
+        place = profile.latest if ever_held else profile.first
+        return self._occurrence(profile, cause, "error", place, "; the contract requires it")
+
+    def _against_habit(self, profile: Profile, key: str) -> Occurrence | None:
+        """A key that the schema requires, or that nearly every other thread was sent."""
+        peers, senders = self._peers, self._peers.sent[key]
+        report = partial(self._occurrence, profile, causes.not_supplied(key, "state", senders))
         # Pydantic refuses such an input between steps, and LangGraph stores no error for that.
-        stalled = profile.status == "unfinished" and set(profile.ran) <= {"__start__"}
+        stalled = profile.status == "unfinished" and set(profile.ran) <= {START}
         if key in self._from_caller:
             ending, reader = self._fallback(profile, key)
-            if stalled or reader:
-                ending = ending if reader else "; the schema requires it, and the run stopped before its first node"
-                return self._occurrence(profile, cause, "warning", profile.first, ending, reader)
-        others = self._with_input - 1
+            if reader:
+                return report("warning", profile.first, ending, reader)
+            if stalled:
+                ending = "; the schema requires it, and the run stopped before its first node"
+                return report("warning", profile.first, ending)
         if not profile.has_input or key in peers.writers or (peers.graph and key not in self._from_caller):
             return None
-        if stalled and senders == others > 0:
-            return self._occurrence(
-                profile, cause, "warning", profile.first, "; the run stopped before its first node", None
-            )
+        if stalled and senders == self._with_input - 1 > 0:
+            return report("warning", profile.first, "; the run stopped before its first node")
         if senders >= _FEWEST_PEERS and senders >= _USUAL_SHARE * self._with_input:
-            return self._occurrence(
-                profile, cause, "note", profile.first, ". Nothing failed, so it may be optional", None
-            )
+            return report("note", profile.first, ". Nothing failed, so it may be optional")
         return None
 
     def _fallback(self, profile: Profile, key: str) -> tuple[str, str | None]:
-        graph = self._peers.graph
-        for code, access in graph.uses(key, *READS) if graph else ():
-            if access.mode != "read" and runner(code) in profile.ran and code.sent is None:
-                return f"; `{code.name}` then ran without it ({where(access)})", runner(code)
+        """Words on the code that ran with a default in the key's place, and its name."""
+        if graph := self._peers.graph:
+            for code, access in graph.uses(key, "default", "test"):
+                if runner(code) in profile.ran and code.sent is None:
+                    return f"; `{code.name}` then ran without it ({where(access)})", runner(code)
         return "", None
 
     def _occurrence(
-        self, profile: Profile, cause: Cause, severity: Severity, place: Place, ending: str, reader: str | None
+        self, profile: Profile, cause: Cause, severity: Severity, place: Place, ending: str, reader: str | None = None
     ) -> Occurrence:
         return Occurrence(
             check=NAME,

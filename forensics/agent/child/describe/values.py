@@ -140,9 +140,9 @@ def options(value: Value) -> list[Value]:
 
 def either(values: Iterable[Value]) -> Value:
     flat = list({id(option): option for value in values for option in options(value)}.values())
-    if len(flat) > 200:
+    if not flat or len(flat) > 200:
         return UNKNOWN
-    return Either(flat) if len(flat) > 1 else flat[0] if flat else UNKNOWN
+    return Either(flat) if len(flat) > 1 else flat[0]
 
 
 def strings(value: Value | None) -> list[str] | None:
@@ -198,6 +198,11 @@ def carried(value: Value, depth: int = 3) -> str | None:
         return value.role if value.role in ("runtime", "request") else None
     if isinstance(value, Bag) and value.scope:
         return value.scope
-    inner = [item for item, _ in value.entries.values()] if isinstance(value, Bag) else []
-    inner += value.items if isinstance(value, Items) else value.options if isinstance(value, Either) else []
+    inner: list[Value] = []
+    if isinstance(value, Bag):
+        inner = [item for item, _ in value.entries.values()]
+    elif isinstance(value, Items):
+        inner = value.items
+    elif isinstance(value, Either):
+        inner = value.options
     return next(filter(None, (carried(item, depth - 1) for item in inner)), None) if depth else None

@@ -14,7 +14,7 @@ from langgraph.prebuilt import tool_node
 
 from .. import project
 from .log import Call, LeftRecordingError, Log, open_calls, place_of, require
-from .probes import StateProbe, Watched, note_context, note_result, watch_config
+from .probes import StateProbe, Watched, as_items, note_context, note_result, watch_config
 
 _PLUMBING = ("ChannelWrite", "ChannelRead")
 _routing: ContextVar[bool] = ContextVar("routing", default=False)
@@ -47,18 +47,18 @@ class _Observation:
             raise LeftRecordingError(f"{self._call.name} went on after it was stopped")
         if self._call.kind == "router":
             return result
-        self._note_refused_tools(result)
+        if "tool" in self._call.node.lower():
+            self._note_refused_tools(result)
         return note_result(self._call, result)
 
     def _note_refused_tools(self, result: Any) -> None:
         """A tool node can turn a failed injection into a message, without the tool ever being called."""
-        for update in result if isinstance(result, list) else [result]:
-            messages = dict.get(update, "messages") if isinstance(update, dict) else [update]
-            for message in messages if isinstance(messages, list) and "tool" in self._call.node.lower() else ():
-                if isinstance(message, ToolMessage) and message.status == "error":
-                    if message.tool_call_id not in self._log.answered:
-                        refused = self._log.begin("tool", message.name, self._config.get("metadata", {}))
-                        refused.error = str(message.content)[:2000]
+        for update in as_items(result):
+            for message in as_items(dict.get(update, "messages") if isinstance(update, dict) else update):
+                is_error = isinstance(message, ToolMessage) and message.status == "error"
+                if is_error and message.tool_call_id not in self._log.answered:
+                    refused = self._log.begin("tool", message.name, self._config.get("metadata", {}))
+                    refused.error = str(message.content)[:2000]
 
 
 def install(log: Log) -> None:

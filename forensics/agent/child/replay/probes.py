@@ -182,13 +182,20 @@ def _same(snapshot: Any, value: Any) -> bool:
         return True
 
 
+def as_items(result: Any) -> list[Any] | tuple[Any, ...]:
+    """A node or tool returns one update or several."""
+    return result if isinstance(result, (list, tuple)) else [result]
+
+
 def note_result(call: Call, result: Any) -> Any:
     """Note the keys that a node or tool returned. The result comes back free of our watchers."""
     if isinstance(result, Watched):
         result = fields_of(result)
-    for item in result if isinstance(result, (list, tuple)) else [result]:
+    for item in as_items(result):
         is_command = isinstance(item, Command)
-        update = item.update if is_command else None if call.kind == "tool" else item
+        if call.kind == "tool" and not is_command:
+            continue  # it becomes a message, whatever its keys
+        update = item.update if is_command else item
         keys = [str(key) for key in fields_of(update) or ()]
         call.returned += keys
         if isinstance(update, dict) and not (is_command and item.graph):

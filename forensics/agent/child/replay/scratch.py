@@ -107,18 +107,21 @@ class ScratchSaver(InMemorySaver):
     def put_writes(self, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = "") -> None:
         place = config["configurable"]
         blobs = [self._encode(value, [(channel, value)]) for channel, value in writes]
-        for position, (channel, _) in enumerate(writes) if place["thread_id"] == self._thread else ():
-            idx = WRITES_IDX_MAP.get(channel, position)
-            key = (place.get("checkpoint_ns", ""), place["checkpoint_id"], task_id, idx)
-            if idx < 0 or key not in self._writes:
-                self._writes[key] = [*key[:3], task_path, idx, channel, *blobs[position]]
+        if place["thread_id"] == self._thread:
+            for position, (channel, _) in enumerate(writes):
+                idx = WRITES_IDX_MAP.get(channel, position)
+                key = (place.get("checkpoint_ns", ""), place["checkpoint_id"], task_id, idx)
+                if idx < 0 or key not in self._writes:
+                    self._writes[key] = [*key[:3], task_path, idx, channel, *blobs[position]]
         super().put_writes(config, writes, task_id, task_path)
 
     def _delta_values(self, graph: Any) -> list[list[Any]]:
         """The parent can only guess at a delta channel's reducer. Here the real one is at hand."""
         keys = [key for key, channel in graph.channels.items() if type(channel).__name__ == "DeltaChannel"]
+        if not keys:
+            return []
         rows = []
-        for state in graph.get_state_history({"configurable": {"thread_id": self._thread}}) if keys else ():
+        for state in graph.get_state_history({"configurable": {"thread_id": self._thread}}):
             saved: Any = self.get_tuple(state.config)
             versions = saved.checkpoint["channel_versions"]
             rows += [["", k, str(versions[k]), *self._encode(state.values[k], ())] for k in keys if k in versions]
