@@ -53,17 +53,37 @@ def is_gone(trial: Trial) -> Outcome:
             return present(f"`{name}` raised {last.error}")
         return unknown(f"`{name}` still raises {last.error}, which is now handled", expectable=True)
     if not saved:
-        return never_ran(name)
-    if doubt := _tools_still_fail(trial, last, saved[0]):
+        return _without_its_step(trial, last)
+    if doubt := _tools_still_fail(trial, last, saved[0]) or _only_hidden(trial, last):
         return doubt
-    if last.caught:
-        return unknown(f"{last.caught[0]} is still raised inside `{name}`, and now caught", expectable=True)
-    if missed := last.missed & {key for call in trial.old_calls_of(name, trial.turn) for key in call.missed}:
-        return unknown(f"`{name}` no longer raises, but still runs without {names(sorted(missed))}", expectable=True)
     if not any(task.writes for task in saved):
         return unknown(f"`{name}` no longer raises, but it produced nothing", expectable=True)
     unchecked = "" if trial.expected else " (add --expect to check that it is the right result)"
     return gone(f"`{name}` ran on the same input, and its result was saved{unchecked}")
+
+
+def _without_its_step(trial: Trial, last: Call) -> Outcome:
+    """When one of several calls failed, none has a recorded result, so we stop the step at those that are not live."""
+    tools = [call for call in trial.run.calls if call.kind == "tool" and call.task_id == last.task_id]
+    held_back = [call.name for call in tools if not call.live and call.cut_short]
+    if held_back and last.kind == "tool" and not last.cut_short:
+        answered = f"`{last.name}` answered the same call without an error, while {names(held_back)} did not run"
+        return _only_hidden(trial, last) or gone(answered)
+    if held_back and last.kind != "tool" and len({call.name for call in tools}) > 1:
+        return unknown(
+            f"the rows do not say which of {names(sorted(call.name for call in tools))} failed; to find out, give a "
+            "baseline and name the one that you suspect with --live-tool, which really runs it"
+        )
+    return never_ran(trial.fault.reader)
+
+
+def _only_hidden(trial: Trial, last: Call) -> Outcome | None:
+    name = trial.fault.reader
+    if last.caught:
+        return unknown(f"{last.caught[0]} is still raised inside `{name}`, and now caught", expectable=True)
+    if missed := last.missed & {key for call in trial.old_calls_of(name, trial.turn) for key in call.missed}:
+        return unknown(f"`{name}` no longer raises, but still runs without {names(sorted(missed))}", expectable=True)
+    return None
 
 
 def _tools_still_fail(trial: Trial, node: Call, task: Task) -> Outcome | None:

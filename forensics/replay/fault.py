@@ -5,13 +5,15 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from forensics.agent.facts import GraphFacts
-from forensics.checks import CHECKS
+from forensics.checks import CHECKS, node_error, unserializable
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import SEVERITIES, Occurrence
 from forensics.checks.missing_key.causes import NAME as MISSING_KEY
 from forensics.checks.trial import Run
 from forensics.replay.options import ReplayOptions
 from forensics.wording import near_miss
+
+_VAGUE_CAUSES = ("unknown", "unset", "invocation")  # a write that was lost unseen looks like any of these
 
 
 def choose_fault(
@@ -23,7 +25,7 @@ def choose_fault(
 ) -> Occurrence | None:
     """The thread's root finding, or the one about `options.key`."""
     fault = root_finding(thread_id, judged_with(baseline), options)
-    if baseline is None and (fault is None or fault.severity == "note" or fault.check == "node-error"):
+    if baseline is None and (fault is None or fault.severity == "note" or fault.check == node_error.NAME):
         # The candidate may already hide the fault, so its code counts only where the rows say little.
         second = root_finding(thread_id, judged_with(candidate), options)
         fault = second if second and second.severity != "note" else fault or second
@@ -52,13 +54,31 @@ def root_finding(thread_id: str, evidence: Evidence, options: ReplayOptions) -> 
 
 def sharpen(fault: Occurrence | None, run: Run) -> Occurrence | None:
     """What the probes saw that neither the rows nor the code could show. None if they add nothing."""
-    if fault and fault.check == "unserializable" and not fault.key:
-        if not (stop := run.stop("save")):
-            return None
-        summary = f"`{fault.node}` wrote a value to `{stop.subject}` that cannot be saved: {stop.detail}."
-        return replace(fault, key=stop.subject, cause="save", summary=summary)
-    if fault and (fault.check != MISSING_KEY or fault.writer or fault.cause not in ("unknown", "unset", "invocation")):
+    if fault is None or (fault.check == MISSING_KEY and not fault.writer and fault.cause in _VAGUE_CAUSES):
+        return _lost_write(fault, run)
+    if fault.check == unserializable.NAME and not fault.key:
+        return _refused_key(fault, run)
+    return _failing_tool(fault, run) if fault.check == node_error.NAME else None
+
+
+def _refused_key(fault: Occurrence, run: Run) -> Occurrence | None:
+    if not (stop := run.stop("save")):
         return None
+    summary = f"`{fault.node}` wrote a value to `{stop.subject}` that cannot be saved: {stop.detail}."
+    return replace(fault, key=stop.subject, cause="save", summary=summary)
+
+
+def _failing_tool(fault: Occurrence, run: Run) -> Occurrence | None:
+    """A tool node that runs several calls stores one error, and does not say whose it is."""
+    for call in run.calls_of(fault.reader, fault.failed.turn if fault.failed else None):
+        is_recorded_error = call.failed and node_error.error_type(str(call.error)) == fault.cause
+        if call.kind == "tool" and call.name != fault.reader and is_recorded_error:
+            summary = f"Of the calls that `{call.node}` ran, `{call.name}` is the one that raises {fault.cause}."
+            return replace(fault, reader=call.name, summary=summary)
+    return None
+
+
+def _lost_write(fault: Occurrence | None, run: Run) -> Occurrence | None:
     missed = {read.key for call in run.calls for read in call.reads if not read.found and read.scope == "state"}
     wanted = {fault.key} if fault and fault.key else missed
     base = fault or Occurrence(check=MISSING_KEY, severity="warning", summary="")

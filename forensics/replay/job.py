@@ -109,6 +109,7 @@ def make_job(rows: Rows, history: History, plan: Plan, facts: GraphFacts, option
         "turns": [_turn(rows, history, part, after, options) for part, after in _parts(line)],
         "replies": recording.replies(tasks),
         "results": recording.results(tasks, facts, set(plan.live_tools), rows.written),
+        "failed_together": recording.failed_together(tasks),
         "nodes": [node for schema in facts.schemas for node in schema.nodes],
         "live_tools": list(plan.live_tools),
         "live_model": options.live_model,

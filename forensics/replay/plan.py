@@ -35,27 +35,32 @@ class Plan:
 
     def sentences(self) -> list[str]:
         """The plan in words, as both front ends show it."""
-        called = {name: why for name, why in self.live_tools.items() if name not in self.uncalled_tools}
-        live = "; ".join(f"`{name}` ({why})" for name, why in called.items())
-        uncalled = f" The recording never calls {names(self.uncalled_tools, 20)}, which would really run if called."
-        return [
-            f"Start at step {self.start_step}, {self.why}, and replay {count(self.turns, 'turn')}.",
-            "Model calls are real, and may be billed." if self.live_model else "Model replies come from the recording.",
-            (f"These tools really run: {live}." if live else "No recorded tool call really runs.")
-            + uncalled * bool(self.uncalled_tools),
-            *(
-                [f"These tools give their recorded results: {names(self.recorded_tools, 20)}."]
-                * bool(self.recorded_tools)
-            ),
-            "The module is imported, and its nodes and middleware really "
-            f"run{': ' + names(self.live_code, 20) if self.live_code else ''}.",
-            "Outbound connections are allowed."
-            if self.allow_network
-            else "Other outbound connections are refused."
-            if self.live_model
-            else "Outbound connections are refused.",
-            "The source is not written. This is not a sandbox, so replay only code and data that you trust.",
-        ]
+        start = f"Start at step {self.start_step}, {self.why}, and replay {count(self.turns, 'turn')}."
+        return [start, *what_runs([self])]
+
+
+def what_runs(plans: list[Plan]) -> list[str]:
+    """All that would really execute in any of these plans, which share their options and graphs."""
+    first = plans[0]
+    live = {name: why for plan in plans for name, why in plan.live_tools.items() if name not in plan.uncalled_tools}
+    uncalled = [name for plan in plans for name in plan.uncalled_tools if name not in live]
+    recorded = sorted({name for plan in plans for name in plan.recorded_tools} - live.keys())
+    tools = "No recorded tool call really runs."
+    if live:
+        tools = f"These tools really run: {'; '.join(f'`{name}` ({why})' for name, why in live.items())}."
+    if uncalled:
+        tools += f" The recording never calls {names(uncalled, 20)}, which would really run if called."
+    connections = "Other outbound connections are refused." if first.live_model else "Outbound connections are refused."
+    code = f": {names(first.live_code, 20)}" if first.live_code else ""
+    sentences = [
+        "Model calls are real, and may be billed." if first.live_model else "Model replies come from the recording.",
+        tools,
+        f"These tools give their recorded results: {names(recorded, 20)}." if recorded else "",
+        f"The module is imported, and its nodes and middleware really run{code}.",
+        "Outbound connections are allowed." if first.allow_network else connections,
+        "The source is not written. This is not a sandbox, so replay only code and data that you trust.",
+    ]
+    return list(filter(None, sentences))
 
 
 def make_plan(
@@ -83,13 +88,13 @@ def make_plan(
     _check_graph(line, candidate, baseline, options)
     warnings += _cautions(line, candidate, baseline, options)
     live = suspects(history, fault, candidate, baseline, options)
-    called = {
-        str(call.get("name"))
-        for c in history.current
-        if c.root in line
-        for t in c.tasks
-        for call in pending_calls(c, t)
-    }
+    called = _called_tools([checkpoint for checkpoint in history.current if checkpoint.root in line])
+    unfound = called - _tool_names(candidate, baseline) - live.keys()
+    if unfound and "*" not in live:
+        warnings.append(
+            f"The recording calls {names(sorted(unfound), 20)}, which was not found among the graph's tools. A "
+            "LangChain tool gives its recorded result all the same, but a plain function that a node calls really runs."
+        )
     return Plan(
         thread_id=history.thread_id,
         fault=fault,
@@ -99,7 +104,7 @@ def make_plan(
         turns=len({checkpoint.turn for checkpoint in line}),
         live_tools=live,
         uncalled_tools=tuple(name for name in live if name not in called and name != "*"),
-        recorded_tools=() if "*" in live else tuple(sorted(called - live.keys())),
+        recorded_tools=() if "*" in live else tuple(sorted(called - live.keys() - unfound)),
         live_code=tuple(dict.fromkeys(code.name for code in candidate.code if code.kind != "tool")),
         live_model=options.live_model,
         allow_network=options.allow_network,
@@ -110,12 +115,19 @@ def make_plan(
     )
 
 
+def _called_tools(checkpoints: list[Checkpoint]) -> set[str]:
+    return {str(call.get("name")) for c in checkpoints for task in c.tasks for call in pending_calls(c, task)}
+
+
+def _tool_names(*graphs: GraphFacts | None) -> set[str]:
+    return {code.name for facts in filter(None, graphs) for code in facts.code if code.kind == "tool"}
+
+
 def ideal_start(history: History, fault: Occurrence | None) -> tuple[Checkpoint, str]:
     """The failing checkpoint is too late: the damage is already in its state."""
     if fault and fault.from_checkpoint:
-        return history.checkpoint(
-            fault.from_checkpoint
-        ), "the last checkpoint that still holds what the old release stored"
+        why = "the last checkpoint that still holds what the old release stored"
+        return history.checkpoint(fault.from_checkpoint), why
     bad = history.checkpoint(fault.place.checkpoint_id).root if fault and fault.place else history.latest
     line = history.main_line if bad in history.main_line else bad.lineage()
     whole = fault is None or fault.place is None
@@ -129,9 +141,8 @@ def ideal_start(history: History, fault: Occurrence | None) -> tuple[Checkpoint,
         return start, "the thread's first input"
     if fault and fault.cause == "schema" and not fault.writer:
         return start, f"the input of turn {start.turn}, the only place where the dropped value survives"
-    return start, f"the input of turn {start.turn}, " + (
-        "where the fault began" if start.turn == bad.turn else "since an earlier turn set up the fault"
-    )
+    why = "where the fault began" if start.turn == bad.turn else "since an earlier turn set up the fault"
+    return start, f"the input of turn {start.turn}, {why}"
 
 
 def line_from(history: History, start: Checkpoint) -> list[Checkpoint]:
@@ -156,23 +167,17 @@ def with_needed_ancestors(start: Checkpoint) -> list[Checkpoint]:
 def _check_graph(
     line: list[Checkpoint], candidate: GraphFacts, baseline: GraphFacts | None, options: ReplayOptions
 ) -> None:
-    nodes = {task.name for c in line[-1].lineage() for task in c.tasks if task.kind in ("node", "send")} - {
-        START,
-        UNKNOWN_NODE,
-    }
+    tasks = (task for checkpoint in line[-1].lineage() for task in checkpoint.tasks)
+    nodes = {task.name for task in tasks if task.kind in ("node", "send")} - {START, UNKNOWN_NODE}
     for facts in filter(None, (candidate, baseline)):
         root = GraphView(facts).root
-        if (
-            len(nodes) > 1
-            and nodes.isdisjoint(root.nodes)
-            and set(line[-1].values).isdisjoint(root.keys.keys() - {"messages"})
-        ):
+        shares_a_key = not set(line[-1].values).isdisjoint(root.keys.keys() - {"messages"})
+        if len(nodes) > 1 and nodes.isdisjoint(root.nodes) and not shares_a_key:
             raise GraphError(
                 f"{facts.file} is not the graph that ran this thread: it has {names(root.nodes)}, and the thread ran "
                 f"{names(sorted(nodes))}. Name the right one."
             )
-    tools = {code.name for facts in filter(None, (candidate, baseline)) for code in facts.code if code.kind == "tool"}
-    tools |= {str(call.get("name")) for c in line for task in c.tasks for call in pending_calls(c, task)}
+    tools = _tool_names(candidate, baseline) | _called_tools(line)
     for name in options.live_tools:
         if name != "*" and name not in tools and tools and not any(code.unknown for code in candidate.code):
             raise GraphError(f"--live-tool {name} names no tool of this graph. It has {names(sorted(tools), 20)}.")

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from forensics.agent.facts import GraphFacts
+from forensics.checks.failures import pending_calls
 from forensics.model import START, Checkpoint, History, Task
 from forensics.values import Message, Typed, is_conversation, messages_in, to_json, tool_calls
 
@@ -114,6 +115,7 @@ def results(
             found.append(
                 {
                     "turn": checkpoint.turn,
+                    "node": task.name,
                     "call_id": asked.call.get("id"),
                     "name": name,
                     "args": _plain(asked.call.get("args") or {}),
@@ -125,6 +127,12 @@ def results(
                 }
             )
     return found
+
+
+def failed_together(tasks: list[tuple[Checkpoint, Task]]) -> list[list[Any]]:
+    """As turn, node and tool, the calls that have no result because one of several failed the whole task."""
+    asked = ((checkpoint, task, pending_calls(checkpoint, task)) for checkpoint, task in tasks if task.failed)
+    return [[c.turn, task.name, call.get("name")] for c, task, calls in asked if len(calls) > 1 for call in calls]
 
 
 def _last_message(checkpoint: Checkpoint) -> list[Message]:

@@ -1,6 +1,7 @@
 """Says where a run left the recording, and which flag would take it further."""
 
 from forensics.checks.trial import Outcome, Run, Stop
+from forensics.wording import names
 
 
 def describe_stop(stop: Stop) -> str:
@@ -25,17 +26,23 @@ def advice(run: Run, outcome: Outcome) -> str:
     stop = next(iter(run.stops), None)
     if stop is None:
         return " State the right final value with --expect KEY=JSON to settle it." if outcome.expectable else ""
-    is_tool = any(call.kind == "tool" and call.name == stop.subject for call in run.calls)
-    flags = {
-        "end": f"--live-tool {stop.subject}" if is_tool else "--live-model",
+    flag = "--expect KEY=JSON" if outcome.expectable else _flag_for(stop, run)
+    cure = f" Try {flag}." if flag else ""
+    return f" The run stopped because {describe_stop(stop)}.{cure}"
+
+
+def _flag_for(stop: Stop, run: Run) -> str | None:
+    tools = {call.name for call in run.calls if call.kind == "tool"}
+    if stop.kind == "tool" or (stop.kind == "end" and stop.subject in tools):
+        unrun = {other.subject for other in run.stops if other.turn == stop.turn and other.subject in tools}
+        if len(unrun) > 1:  # the first to be stopped is no likelier to matter, and may be the one that sends mail
+            return f"--live-tool with whichever of {names(sorted(unrun))} you suspect, which really runs it"
+        return f"--live-tool {stop.subject}, which really runs it"
+    return {
+        "end": "--live-model",
         "model": "--live-model",
-        "tool": f"--live-tool {stop.subject}",
         "blocked": "--allow-network",
         "limit": "--max-steps",
         "node": "--checkpoint with that turn's input",
         "store": "--expect KEY=JSON",
-    }
-    cure = (
-        " Try --expect KEY=JSON." if outcome.expectable else f" Try {flags[stop.kind]}." if stop.kind in flags else ""
-    )
-    return f" The run stopped because {describe_stop(stop)}.{cure}"
+    }.get(stop.kind)

@@ -1,5 +1,7 @@
 """Small graphs whose replay takes an unusual path. In each pair, the old one does not declare `zone`."""
 
+import asyncio
+import json
 import operator
 import time
 from functools import partial
@@ -8,6 +10,7 @@ from typing import Annotated, TypedDict
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import AgentMiddleware
 from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
@@ -105,11 +108,13 @@ def awaiting(state):
     return create_agent(on_words(price=("zone_of", {})), [zone_of], state_schema=schema, middleware=[AsyncOnly()])
 
 
-for _make in (asking, paused, routed, fanned, handing_off, remembering, sleepy, awaiting):
-    globals()[f"{_make.__name__}_old"], globals()[f"{_make.__name__}_new"] = (
-        partial(_make, Lacking),
-        partial(_make, Whole),
-    )
+def _add_pairs(*makers):
+    for make in makers:
+        globals()[f"{make.__name__}_old"] = partial(make, Lacking)
+        globals()[f"{make.__name__}_new"] = partial(make, Whole)
+
+
+_add_pairs(asking, paused, routed, fanned, handing_off, remembering, sleepy, awaiting)
 renamed_old, renamed_new = partial(renamed, Lacking, "chat"), partial(renamed, Whole, "talk")
 
 
@@ -125,14 +130,95 @@ def divide() -> str:
     return str(1 // 0)
 
 
-def tool_pair(**options):
-    model = on_words(price=("divide", {}), please=("notify", {}))
+@tool("divide")
+def divide_by_one() -> str:
+    """Work."""
+    return str(1 // 1)
+
+
+@tool("divide")
+def divide_and_catch() -> str:
+    """Fail in silence."""
+    try:
+        return str(1 // 0)
+    except ZeroDivisionError:
+        return "0"
+
+
+def slowly(divisor):
+    @tool
+    async def divide() -> str:
+        """Divide, some time after the call beside it has ended."""
+        await asyncio.sleep(0.2)
+        return str(1 // divisor)
+
+    return divide
+
+
+def tool_pair(second=divide, **options):
+    model = on_words(please=("notify", {}), price=("divide", {}))
     return tool_loop(
-        Whole, lambda s: {"messages": [model.invoke(s["messages"])]}, ToolNode([notify, divide], **options)
+        Whole, lambda s: {"messages": [model.invoke(s["messages"])]}, ToolNode([notify, second], **options)
     )
 
 
 tool_pair_old, tool_pair_new = tool_pair, partial(tool_pair, handle_tool_errors=True)
+tool_pair_mended, tool_pair_caught = partial(tool_pair, divide_by_one), partial(tool_pair, divide_and_catch)
+slow_pair_old, slow_pair_new = partial(tool_pair, slowly(0)), partial(tool_pair, slowly(1))
+slow_pair_wrong = partial(tool_pair, slowly(0.0))
+
+
+@tool
+def stock(sku: str) -> dict:
+    """Count what is left."""
+    return {"sku": sku, "left": 3}
+
+
+@tool
+def shelf() -> str:
+    """Say where it is."""
+    return "12"
+
+
+def with_tool_node(state, model, run_tool):
+    """The tool node of LangGraph's quickstart, which builds each message itself."""
+
+    def run_tools(state):
+        calls = state["messages"][-1].tool_calls
+        return {"messages": [ToolMessage(run_tool(call), tool_call_id=call["id"]) for call in calls]}
+
+    builder = StateGraph(state).add_node("ask", lambda state: {"messages": [model.invoke(state["messages"])]})
+    builder.add_node("tools", run_tools).add_node("price", price)
+    return builder.add_edge(START, "ask").add_edge("ask", "tools").add_edge("tools", "price").compile()
+
+
+def by_hand(state, word=json.dumps):
+    model = on_words(price=("stock", {"sku": "a-1"}), please=("shelf", {}))
+    named = {"stock": stock, "shelf": shelf}
+    return with_tool_node(state, model, lambda call: word(named[call["name"]].invoke(call["args"])))
+
+
+def printed(state):
+    return by_hand(state, str)
+
+
+def reworded(state):
+    return by_hand(state, "Found {}".format)
+
+
+def picked(state):
+    return by_hand(state, lambda value: value if value == "12" else value["sku"])
+
+
+def plain_function(state):
+    return with_tool_node(state, on_words(price=("count", {})), lambda call: "3")
+
+
+def answering_first(state):
+    return line(state, chat=lambda state: {"messages": [ECHO.invoke(state["messages"])], **price(state)})
+
+
+_add_pairs(by_hand, printed, reworded, picked, plain_function, answering_first)
 
 
 class Order(TypedDict, total=False):

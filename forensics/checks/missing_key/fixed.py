@@ -108,7 +108,8 @@ def _judge_readers(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome
             return unknown(f"`{call.name}` was cut short before it showed how it copes without `{key}`")
         return gone(f"`{call.name}` now copes with `{key}` not being set, and no value was lost")
     if not lookers:
-        lookers = [call for call in readers if call.name == trial.fault.reader][:1] or readers[-1:]
+        own = [call for call in readers if call.name == trial.fault.reader]
+        lookers = [call for call in own if call.cut_short][:1] or own[:1] or readers[-1:]
         if doubt := _no_read_seen(trial, keys, lookers[0]) if lookers else _no_reader_ran(trial, keys):
             return doubt
     from_outside = any(read.scope != "state" for call in lookers for read in _found(trial, call, keys))
@@ -122,7 +123,8 @@ def _no_read_seen(trial: Trial, keys: set[str], call: Call) -> Outcome | None:
     if any(trial.run.state_of(call).get(name) is not None for name in keys):
         if call.copied and _reads_in_code(trial, call, keys):
             return None
-        return unknown(f"`{key}` is in the state, but `{call.name}` did not read it", expectable=not call.cut_short)
+        how = "was stopped before it read it" if call.cut_short else "did not read it"
+        return unknown(f"`{key}` is in the state, but `{call.name}` {how}", expectable=not call.cut_short)
     if call.cut_short:
         return never_ran(call.name)
     reads_another = call.found - _old_reads(trial) - {"messages"}

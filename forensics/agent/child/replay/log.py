@@ -1,5 +1,6 @@
 """What the probes observe, in the shapes of the parent's `checks.trial`."""
 
+import asyncio
 import contextlib
 import sys
 import threading
@@ -14,6 +15,7 @@ from langgraph.errors import GraphBubbleUp
 from .. import guards, project
 from ..refusal import Refusal
 
+WRONG_GUESS = "only the message that the node made of it was stored"
 _OUR_FOLDER = __file__.rpartition("replay")[0]
 
 
@@ -91,6 +93,7 @@ class Log:
         self.stops: list[dict[str, Any]] = []
         self.turns: list[dict[str, Any]] = []
         self.missed_store: set[Call] = set()
+        self.guessed: dict[Call, list[tuple[str, Any]]] = {}  # by node: tools whose raw value we gave, and its message
         self.answered: set[str] = set()  # ids of the tool calls that reached a tool
         self._running: set[Call] = set()
         guards.on_blocked.append(lambda what: self.stop("blocked", what))
@@ -129,6 +132,11 @@ class Log:
             if call in self.missed_store and call.error != self.recorded_error:
                 for outer in open_calls.get():
                     outer.cut_short = True
+            if call in self.guessed and not call.cut_short and call.error != self.recorded_error:
+                self.stop("tool", self.guessed[call][-1][0], WRONG_GUESS)
+            raise
+        except asyncio.CancelledError:  # it neither failed nor finished
+            call.cut_short = True
             raise
         finally:
             self._running.discard(call)
@@ -157,5 +165,7 @@ class Log:
         sys.settrace(on_call)
 
     def report(self, store_misses: list[dict[str, Any]]) -> dict[str, Any]:
+        for call in list(self._running):  # left behind in a thread
+            call.cut_short = True
         calls = [vars(call) for call in self.calls]
         return {"calls": calls, "prompts": self.prompts, "stops": [*self.stops, *store_misses], "turns": self.turns}

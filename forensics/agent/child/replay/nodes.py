@@ -11,10 +11,11 @@ from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langgraph._internal._runnable import RunnableCallable
 from langgraph.prebuilt import tool_node
+from langgraph.types import Command
 
 from .. import project
-from .log import Call, LeftRecordingError, Log, open_calls, place_of, require
-from .probes import StateProbe, Watched, as_items, note_context, note_result, watch_config
+from .log import WRONG_GUESS, Call, LeftRecordingError, Log, open_calls, place_of, require
+from .probes import StateProbe, Watched, as_items, fields_of, note_context, note_result, watch_config
 
 _PLUMBING = ("ChannelWrite", "ChannelRead")
 _routing: ContextVar[bool] = ContextVar("routing", default=False)
@@ -47,9 +48,19 @@ class _Observation:
             raise LeftRecordingError(f"{self._call.name} went on after it was stopped")
         if self._call.kind == "router":
             return result
+        self._test_guesses(result)
         if "tool" in self._call.node.lower():
             self._note_refused_tools(result)
         return note_result(self._call, result)
+
+    def _test_guesses(self, result: Any) -> None:
+        """A raw value was guessed right if the node has made the recorded message of it again."""
+        for tool, content in self._log.guessed.pop(self._call, ()):
+            updates = (item.update if isinstance(item, Command) else item for item in as_items(result))
+            values = (value for update in updates for value in (fields_of(update) or {}).values())
+            messages = (fields_of(item) or {} for value in values for item in as_items(value))
+            if not any(message.get("content") == content for message in messages):
+                self._log.leave("tool", tool, WRONG_GUESS)
 
     def _note_refused_tools(self, result: Any) -> None:
         """A tool node can turn a failed injection into a message, without the tool ever being called."""

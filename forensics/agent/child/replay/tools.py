@@ -12,67 +12,26 @@ from typing import Any
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables.config import ensure_config
 from langchain_core.tools import BaseTool
-from langgraph.types import Command
 
 from .log import Call, Log, open_calls, require
 from .probes import StateProbe, note_context, note_result, watch_config
+from .results import Results
 from .scratch import ScratchSaver
 
 _probes: ContextVar[list[StateProbe]] = ContextVar("tool_probes")
 
 
-class _Results:
-    def __init__(self, log: Log, job: dict[str, Any], saver: ScratchSaver) -> None:
-        self._log, self._saver = log, saver
-        self._results: list[dict[str, Any]] = job["results"]
-        self._live = set(job["live_tools"])
-
-    def begin(self, tool: Any, options: dict[str, Any]) -> Call:
-        metadata = ensure_config(options.get("config")).get("metadata") or {}
-        call = self._log.begin("tool", tool.name, metadata)
-        call.live = bool(self._log.turn) and ("*" in self._live or tool.name in self._live)
-        self._log.answered.add(str(options.get("tool_call_id")))
-        return call
-
-    def serve(self, call: Call, given: Any, call_id: str | None) -> Any:
-        with self._log.running(call):
-            named = [result for result in self._results if result["name"] == call.name]
-            # A live model makes up new ids, so the same arguments are enough.
-            same = [
-                r for r in named if isinstance(given, dict) and all(given.get(k) == v for k, v in r["args"].items())
-            ]
-            same.sort(key=lambda r: (r["turn"] != call.turn, r["call_id"] != call_id, r.get("used", False)))
-            if not same or call_id is None:
-                changed = any(result["call_id"] == call_id for result in named)
-                kind = "end" if call_id and not changed and self._log.at_recorded_end() else "tool"
-                self._log.leave(kind, call.name, "its arguments differ from the recorded ones" if changed else "")
-            same[0]["used"] = True
-            return self._rebuild(same[0], call_id)
-
-    def _rebuild(self, result: dict[str, Any], call_id: str) -> Any:
-        fields = {name: value for name, value in result["message"].items() if name != "type" and value is not None}
-        if result["call_id"] != call_id or result.get("served"):
-            fields.pop("id", None)
-        result["served"] = True
-        message = ToolMessage(**{**fields, "tool_call_id": call_id})
-        update = {key: self._saver.decode(blob) for key, blob in result["writes"]}
-        if result["to_parent"]:
-            return Command(graph=Command.PARENT, update=update, goto=result["goto"])
-        if not update and not result["goto"]:
-            return message
-        return Command(update={**update, result["messages_key"]: [message]}, goto=result["goto"])
-
-    @contextlib.contextmanager
-    def running(self, call: Call) -> Iterator[None]:
-        probes: list[StateProbe] = []
-        token = _probes.set(probes)
-        try:
-            with self._log.running(call):
-                yield
-        finally:
-            _probes.reset(token)
-            for probe in probes:
-                probe.finish()
+@contextlib.contextmanager
+def _running(log: Log, call: Call) -> Iterator[None]:
+    probes: list[StateProbe] = []
+    token = _probes.set(probes)
+    try:
+        with log.running(call):
+            yield
+    finally:
+        _probes.reset(token)
+        for probe in probes:
+            probe.finish()
 
 
 def _returned(call: Call, result: Any) -> Any:
@@ -87,22 +46,28 @@ def _returned(call: Call, result: Any) -> Any:
 
 def install(log: Log, job: dict[str, Any], saver: ScratchSaver) -> None:
     require(BaseTool, "run", "arun", "_to_args_and_kwargs")
-    results = _Results(log, job, saver)
+    results, live = Results(log, job, saver), set(job["live_tools"])
     kind: Any = BaseTool
     run, arun, to_arguments = kind.run, kind.arun, kind._to_args_and_kwargs
 
+    def begin(tool: Any, options: dict[str, Any]) -> Call:
+        call = log.begin("tool", tool.name, ensure_config(options.get("config")).get("metadata") or {})
+        call.live = bool(log.turn) and ("*" in live or tool.name in live)
+        log.answered.add(str(options.get("tool_call_id")))
+        return call
+
     def probed_run(self: Any, tool_input: Any, *args: Any, **options: Any) -> Any:
-        call = results.begin(self, options)
+        call = begin(self, options)
         if not call.live:
-            return results.serve(call, tool_input, options.get("tool_call_id"))
-        with results.running(call):
+            return results.serve(call, self, tool_input, options.get("tool_call_id"))
+        with _running(log, call):
             return _returned(call, run(self, tool_input, *args, **_with_watched_config(options, call)))
 
     async def probed_arun(self: Any, tool_input: Any, *args: Any, **options: Any) -> Any:
-        call = results.begin(self, options)
+        call = begin(self, options)
         if not call.live:
-            return results.serve(call, tool_input, options.get("tool_call_id"))
-        with results.running(call):
+            return results.serve(call, self, tool_input, options.get("tool_call_id"))
+        with _running(log, call):
             return _returned(call, await arun(self, tool_input, *args, **_with_watched_config(options, call)))
 
     def probed_arguments(self: Any, *args: Any, **options: Any) -> Any:
