@@ -32,11 +32,12 @@ from forensics.tokens import TokenCounter
 
 if TYPE_CHECKING:
     from forensics.agent.facts import GraphFacts
+    from forensics.checks.evidence import Evidence
     from forensics.checks.finding import Finding, Occurrence
     from forensics.checks.profile import Profile
     from forensics.replay import Replayer, ReplayResult
     from forensics.replay.options import ReplayOptions
-    from forensics.replay.plan import Plan
+    from forensics.replay.plan import BatchPlan, Plan
     from forensics.report.packet import Packet
     from forensics.report.review import Review
     from forensics.scan import Job, Progress, Scan
@@ -171,9 +172,10 @@ class Investigation:
         *,
         finding: Finding | None = None,
         contract: Contract | None = None,
+        cancel: threading.Event | None = None,
     ) -> Plan:
         """What `replay` would do. The graphs are imported, and none of their steps run."""
-        return self._prepare(thread_id, options, finding, contract, None)[2]
+        return self._prepare(thread_id, options, finding, contract, cancel)[1]
 
     def replay(
         self,
@@ -189,10 +191,23 @@ class Investigation:
 
         `on_plan` is called before any step runs.
         """
-        replayer, history, plan, profiles = self._prepare(thread_id, options, finding, contract, cancel)
+        replayer, plan, profiles = self._prepare(thread_id, options, finding, contract, cancel)
         if on_plan:
             on_plan(plan)
-        return replayer.run(history, plan, replayer.judged(profiles, None).found.get(thread_id, []))
+        return replayer.run(plan, replayer.judged(profiles, None).found.get(thread_id, []))
+
+    def plan_verify(
+        self,
+        finding: Finding,
+        options: ReplayOptions,
+        *,
+        healthy: int = 3,
+        limit: int | None = None,
+        contract: Contract | None = None,
+        cancel: threading.Event | None = None,
+    ) -> BatchPlan:
+        """What `verify` would do. The graphs are imported, and none of their steps run."""
+        return self._prepare_many(finding, options, healthy, limit, contract, cancel)[1]
 
     def verify(
         self,
@@ -204,22 +219,23 @@ class Investigation:
         contract: Contract | None = None,
         progress: Progress | None = None,
         cancel: threading.Event | None = None,
+        on_plan: Callable[[BatchPlan], None] | None = None,
     ) -> list[ReplayResult]:
-        """Replay the finding's threads, or the latest `limit` of them, and some healthy ones to catch regressions."""
-        from forensics.replay import Replayer
-        from forensics.scan.findings import conclude
+        """Replay the finding's threads, or the latest `limit` of them, and some healthy ones to catch regressions.
 
-        if not finding.threads:
-            raise ConfigError("This finding was seen only in code. Replay a thread that ran that code, with --key.")
-        if options.checkpoint:
-            raise ConfigError("A checkpoint belongs to one thread. Leave it out, or replay that thread alone.")
-        faults: dict[str, Occurrence | None] = dict(
-            list(zip(finding.threads, finding.occurrences, strict=True))[:limit]
-        )
-        result = conclude(self.label, self._profiles(list(faults), contract, None), self.settings, None, contract)
-        peers = [thread for thread in result.healthy_peers(finding.threads[0]) if thread not in finding.threads]
-        replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
-        return replayer.run_many(faults | dict.fromkeys(peers[:healthy]), result._evidence, progress)
+        `on_plan` is called before any step runs.
+        """
+        from forensics.replay import ReplayResult
+
+        replayer, batch, evidence = self._prepare_many(finding, options, healthy, limit, contract, cancel)
+        if on_plan:
+            on_plan(batch)
+        skipped = [
+            ReplayResult(thread, "inconclusive", why, None, was_healthy=thread not in finding.threads)
+            for thread, why in batch.skipped.items()
+        ]
+        results = [*replayer.run_many(batch, evidence, progress), *skipped]
+        return sorted(results, key=lambda result: result.was_healthy)
 
     def packet(
         self,
@@ -292,12 +308,36 @@ class Investigation:
         finding: Finding | None,
         contract: Contract | None,
         cancel: threading.Event | None,
-    ) -> tuple[Replayer, History, Plan, list[Profile]]:
+    ) -> tuple[Replayer, Plan, list[Profile]]:
         from forensics.replay import Replayer
 
         history, profiles = self._with_peers(thread_id, contract)
         replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
-        return replayer, history, replayer.plan(history, profiles, _occurrence(finding, thread_id)), profiles
+        return replayer, replayer.plan(history, profiles, _occurrence(finding, thread_id)), profiles
+
+    def _prepare_many(
+        self,
+        finding: Finding,
+        options: ReplayOptions,
+        healthy: int,
+        limit: int | None,
+        contract: Contract | None,
+        cancel: threading.Event | None,
+    ) -> tuple[Replayer, BatchPlan, Evidence]:
+        from forensics.replay import Replayer
+        from forensics.scan.findings import conclude
+
+        if not finding.threads:
+            raise ConfigError("This finding was seen only in code. Replay a thread that ran that code, with --key.")
+        if options.checkpoint:
+            raise ConfigError("A checkpoint belongs to one thread. Leave it out, or replay that thread alone.")
+        if healthy < 0 or (limit is not None and limit < 1):
+            raise ConfigError("`limit` must be 1 or more, and `healthy` 0 or more.")
+        faults = dict(zip(finding.threads[:limit], finding.occurrences, strict=False))
+        result = conclude(self.label, self._profiles(list(faults), contract, None), self.settings, None, contract)
+        peers = [thread for thread in result.healthy_peers(finding.threads[0]) if thread not in finding.threads]
+        replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
+        return replayer, replayer.plan_many(faults, peers[:healthy]), result._evidence
 
     def _with_peers(self, thread_id: str, contract: Contract | None) -> tuple[History, list[Profile]]:
         history = load_history(self._source, thread_id)

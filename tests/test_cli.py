@@ -145,6 +145,21 @@ def test_what_cannot_run_exits_2_and_says_why(arguments, message, warm):
     assert message in result.stderr
 
 
+def test_the_plan_for_a_finding_covers_every_thread_that_would_run(warm):
+    finding = next(f for f in ask("check", SAMPLE, exit_code=1)["findings"] if f["key"] == "customer_tier")
+    arguments = ("verify", SAMPLE, finding["id"], "--graph", FIXED, "--baseline", BROKEN, "--healthy", 1, "--plan")
+    plans = ask(*arguments)["plans"]
+    assert [plan["thread_id"] for plan in plans if plan["fault"]] == finding["threads"]
+    assert len(plans) == len(finding["threads"]) + 1
+    text = call(*arguments).stdout
+    assert "3 affected threads" in text
+    assert "VERDICT" not in text
+    really_run = text.partition("These tools really run:")[2].partition(".")[0]
+    called = {name for plan in plans for name in plan["live_tools"] if name not in plan["uncalled_tools"]}
+    assert called
+    assert all(f"`{name}`" in really_run for name in called)
+
+
 class Note(TypedDict):
     text: str
 

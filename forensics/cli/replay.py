@@ -1,10 +1,12 @@
 """replay and verify."""
 
 import textwrap
+from collections.abc import Callable
 from typing import Any
 
 import click
 
+from forensics.checks.finding import Finding
 from forensics.checks.trial import Run
 from forensics.cli.options import (
     contract_option,
@@ -25,11 +27,13 @@ from forensics.records import record
 from forensics.replay import ReplayResult
 from forensics.replay.observations import observations, tracebacks
 from forensics.replay.options import ReplayOptions
-from forensics.replay.plan import Plan
+from forensics.replay.plan import BatchPlan, Plan
 from forensics.values import to_json
+from forensics.wording import count
 
 _MOST_LINES = 30
 
+plan_option = click.option("--plan", "only_plan", is_flag=True, help="Print what would run, and run no step.")
 replay_options = stack(
     python_option,
     click.option("--baseline", metavar="G", help="The old code, which must reproduce the fault."),
@@ -70,7 +74,7 @@ def _expected(key: str, text: str) -> Any:
 @click.option("--checkpoint", metavar="ID", help="Start here, not where the fault began.")
 @replay_options
 @contract_option
-@click.option("--plan", "only_plan", is_flag=True, help="Print what would run, and run no step.")
+@plan_option
 @reveal_option
 @format_option()
 def replay(
@@ -80,13 +84,12 @@ def replay(
     options = read_options(given)
     if only_plan:
         plan = investigation.plan(thread, options, contract=contract)
-        print_json({"plan": _plan_json(plan)}) if form == "json" else _print_plan(plan)
+        if form == "json":
+            print_json({"plan": _plan_json(plan)})
+        else:
+            _print_plan(plan)
         return
-
-    def announce(plan: Plan) -> None:
-        _print_plan(plan) if form == "text" else warn(*(f"Warning: {warning}" for warning in plan.warnings))
-
-    result = investigation.replay(thread, options, contract=contract, on_plan=announce)
+    result = investigation.replay(thread, options, contract=contract, on_plan=_announcer(form))
     if form == "json":
         print_json(_result_json(result))
     else:
@@ -99,9 +102,16 @@ def replay(
     click.get_current_context().exit(0 if result.ok else 1)
 
 
-def _print_plan(plan: Plan) -> None:
+def _announcer(form: str) -> Callable[[Plan | BatchPlan], None]:
+    """Stdout holds one object in JSON, so there only the warnings come first."""
+    if form == "text":
+        return _print_plan
+    return lambda plan: warn(*(f"Warning: {warning}" for warning in plan.warnings))
+
+
+def _print_plan(plan: Plan | BatchPlan) -> None:
     say("Plan", bold=True)
-    if plan.fault:
+    if isinstance(plan, Plan) and plan.fault:
         paragraph(plan.fault.summary, "  Fault: ")
     for sentence in plan.sentences():
         paragraph(sentence, "  ")
@@ -172,52 +182,57 @@ def _result_json(result: ReplayResult) -> dict[str, Any]:
 @contract_option
 @click.option("--healthy", type=click.IntRange(0), default=3, show_default=True, help="Healthy threads to replay too.")
 @click.option("--limit", type=click.IntRange(1), help="Replay only the latest so many of the finding's threads.")
+@plan_option
 @format_option()
 def verify(
-    investigation: Investigation,
-    finding_id: str,
-    contract: Contract | None,
-    healthy: int,
-    limit: int | None,
-    form: str,
-    **given: Any,
+    investigation: Investigation, finding_id: str, contract: Contract | None, only_plan: bool, form: str, **given: Any
 ) -> None:
     """Replay every thread of a finding, and some healthy ones. FINDING is an id from `check`."""
+    scope = {"healthy": given.pop("healthy"), "limit": given.pop("limit"), "contract": contract}
     options = read_options(given)
-    with progress_line("Checked") as progress:
-        result = investigation.check(contract=contract, progress=progress)
-        if all(finding.id != finding_id for finding in result.findings):  # the id may come from `check --graph`
-            result = investigation.check(
-                graph=options.baseline or options.graph, python=options.python, contract=contract
-            )
-    finding = result.finding(finding_id)
-    if form == "text" and finding.threads:
-        _print_plan(investigation.plan(finding.threads[0], options, finding=finding, contract=contract))
-        say()
+    finding = _look_up(investigation, finding_id, options, contract)
+    if form == "text":
+        paragraph(finding.summary, "Finding: ")
+    if only_plan:
+        batch = investigation.plan_verify(finding, options, **scope)
+        if form == "json":
+            print_json({"plans": [_plan_json(plan) for plan in batch.plans], "skipped": batch.skipped})
+        else:
+            _print_plan(batch)
+        return
     with progress_line("Replayed") as progress:
-        results = investigation.verify(
-            finding, options, healthy=healthy, limit=limit, contract=contract, progress=progress
-        )
+        results = investigation.verify(finding, options, progress=progress, on_plan=_announcer(form), **scope)
     # A healthy thread that leaves its recording proves nothing, and is no evidence against the fix either.
     fixed = all(r.verdict != "still-failing" if r.was_healthy else r.ok for r in results)
     if form == "json":
         parts = ("thread_id", "was_healthy", "verdict", "reason")
         print_json({"fixed": fixed, "results": [{name: getattr(r, name) for name in parts} for r in results]})
     else:
-        table(
-            ["THREAD", "WAS", "VERDICT", "REASON"],
-            ((r.thread_id, "healthy" if r.was_healthy else "affected", r.verdict, r.reason) for r in results),
-        )
-        affected = [r for r in results if not r.was_healthy]
-        broken = sum(r.was_healthy and r.verdict == "still-failing" for r in results)
-        left_out = (
-            f" {len(finding.threads) - len(affected):,} more were not replayed."
-            if len(affected) < len(finding.threads)
-            else ""
-        )
-        say(
-            f"\nFixed in {sum(r.ok for r in affected)} of {len(affected)} affected threads; {broken} of "
-            f"{len(results) - len(affected)} healthy threads broke.{left_out}",
-            bold=True,
-        )
+        _print_verdicts(results, len(finding.threads))
     click.get_current_context().exit(0 if fixed else 1)
+
+
+def _look_up(
+    investigation: Investigation, finding_id: str, options: ReplayOptions, contract: Contract | None
+) -> Finding:
+    with progress_line("Checked") as progress:
+        result = investigation.check(contract=contract, progress=progress)
+    if all(finding.id != finding_id for finding in result.findings):  # the id may come from `check --graph`
+        result = investigation.check(graph=options.baseline or options.graph, python=options.python, contract=contract)
+    return result.finding(finding_id)
+
+
+def _print_verdicts(results: list[ReplayResult], total: int) -> None:
+    say()
+    rows = ((r.thread_id, "healthy" if r.was_healthy else "affected", r.verdict, r.reason) for r in results)
+    table(["THREAD", "WAS", "VERDICT", "REASON"], rows)
+    affected = [result for result in results if not result.was_healthy]
+    healthy = [result for result in results if result.was_healthy]
+    broken = sum(result.verdict == "still-failing" for result in healthy)
+    summary = f"Fixed in {sum(result.ok for result in affected)} of {count(len(affected), 'affected thread')}"
+    if healthy:
+        summary += f"; {broken} of {count(len(healthy), 'healthy thread')} broke"
+    if unproven := sum(result.verdict == "inconclusive" for result in healthy):
+        summary += f", and {unproven} proved nothing"
+    left_out = f" {total - len(affected):,} more were not replayed." if len(affected) < total else ""
+    say(f"\n{summary}.{left_out}", bold=True)

@@ -24,7 +24,7 @@ from forensics.model import History
 from forensics.replay.fault import choose_fault, sharpen
 from forensics.replay.job import Rows, make_job
 from forensics.replay.options import ReplayOptions, baseline_ref, candidate_ref
-from forensics.replay.plan import Plan, make_plan
+from forensics.replay.plan import BatchPlan, Plan, make_plan
 from forensics.replay.result import ReplayResult, masked
 from forensics.replay.run import run_graph
 from forensics.replay.terms import Terms
@@ -73,14 +73,31 @@ class Replayer:
             fault = self.fault(history.thread_id, profiles)
         return make_plan(history, fault, self.facts[1], self.facts[0], self.options)
 
-    def run(self, history: History, plan: Plan, known: list[Occurrence], *, was_healthy: bool = False) -> ReplayResult:
-        options, rows = self.options, Rows(self.source, history, plan._line)
+    def plan_many(self, faults: dict[str, Occurrence], healthy: list[str]) -> BatchPlan:
+        """A thread that cannot be replayed costs only itself."""
+        baseline, candidate = self.facts
+        # The tools under suspicion elsewhere are the ones that could break a healthy thread.
+        elsewhere = msgspec.structs.replace(next(iter(faults.values())), place=None, failed=None, from_checkpoint=None)
+        plans, skipped = [], {}
+        for thread_id in (*faults, *healthy):
+            try:
+                history = load_history(self.source, thread_id)
+                plan = make_plan(history, faults.get(thread_id, elsewhere), candidate, baseline, self.options)
+                plans.append(replace(plan, fault=faults.get(thread_id)))
+            except SourceError as error:
+                skipped[thread_id] = str(error)
+        return BatchPlan(tuple(plans), skipped)
+
+    def run(self, plan: Plan, known: list[Occurrence], *, was_healthy: bool = False) -> ReplayResult:
+        """`known` is all that the checks found in the recorded thread."""
+        options, history = self.options, plan._history
+        rows = Rows(self.source, history, plan._line)
 
         def run_one(ref: GraphRef, is_candidate: bool) -> Run:
             facts = self.facts[is_candidate]
             assert facts
             supplied = msgspec.to_builtins(options.input) if is_candidate and not was_healthy else {}
-            job = {**make_job(rows, history, plan, facts, options), "input": supplied}
+            job = {**make_job(rows, plan, facts, options), "input": supplied}
             return run_graph(
                 ref,
                 facts,
@@ -103,27 +120,17 @@ class Replayer:
         )
         return result if self.reveal else masked(result, options)
 
-    def run_many(
-        self, faults: dict[str, Occurrence | None], evidence: Evidence, progress: Progress | None
-    ) -> list[ReplayResult]:
-        """Replay each thread for its fault, or with None for a regression. One that cannot run costs only itself."""
-        baseline, candidate = self.facts
-
-        def one(thread_id: str) -> ReplayResult:
-            fault = faults[thread_id]
+    def run_many(self, batch: BatchPlan, evidence: Evidence, progress: Progress | None) -> list[ReplayResult]:
+        def one(plan: Plan) -> ReplayResult:
+            was_healthy = plan.fault is None
             try:
-                history = load_history(self.source, thread_id)
-                suspect = fault or next(filter(None, faults.values()))
-                plan = make_plan(history, fault, candidate, baseline, self.options)
-                if fault is None:  # the tools under suspicion elsewhere are the ones that could break it
-                    elsewhere = msgspec.structs.replace(suspect, place=None, failed=None, from_checkpoint=None)
-                    plan = replace(make_plan(history, elsewhere, candidate, baseline, self.options), fault=None)
-                return self.run(history, plan, evidence.found.get(thread_id, []), was_healthy=fault is None)
+                return self.run(plan, evidence.found.get(plan.thread_id, []), was_healthy=was_healthy)
             except (SourceError, GraphTimeoutError) as error:
-                return ReplayResult(thread_id, "inconclusive", str(error), None, was_healthy=fault is None)
+                return ReplayResult(plan.thread_id, "inconclusive", str(error), None, was_healthy=was_healthy)
 
-        with ThreadPoolExecutor(max((os.cpu_count() or 2) // (2 if baseline else 1), 1)) as pool:
-            futures = [pool.submit(one, thread_id) for thread_id in faults]
+        processes_each = 2 if self.facts[0] else 1
+        with ThreadPoolExecutor(max((os.cpu_count() or 2) // processes_each, 1)) as pool:
+            futures = [pool.submit(one, plan) for plan in batch.plans]
             try:
                 for done, future in enumerate(as_completed(futures), 1):
                     future.result()

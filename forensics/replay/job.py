@@ -97,9 +97,9 @@ class Rows:
         }
 
 
-def make_job(rows: Rows, history: History, plan: Plan, facts: GraphFacts, options: ReplayOptions) -> dict[str, Any]:
+def make_job(rows: Rows, plan: Plan, facts: GraphFacts, options: ReplayOptions) -> dict[str, Any]:
     """The job for either graph. `input` is left for the caller, since only the candidate gets it."""
-    line, fault = plan._line, plan.fault
+    history, line, fault = plan._history, plan._line, plan.fault
     tasks = recording.recorded_tasks(history, line)
     failing = history.checkpoint(fault.failed.checkpoint_id).tasks if fault and fault.failed else []
     return {

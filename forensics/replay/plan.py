@@ -1,5 +1,6 @@
 """Where a replay starts, and what will really run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
@@ -31,15 +32,43 @@ class Plan:
     candidate_file: str
     baseline_file: str | None
     warnings: tuple[str, ...]
+    _history: History = field(repr=False, compare=False)
     _line: list[Checkpoint] = field(repr=False, compare=False)
 
     def sentences(self) -> list[str]:
         """The plan in words, as both front ends show it."""
         start = f"Start at step {self.start_step}, {self.why}, and replay {count(self.turns, 'turn')}."
-        return [start, *what_runs([self])]
+        return [start, *_what_runs([self])]
 
 
-def what_runs(plans: list[Plan]) -> list[str]:
+@dataclass(frozen=True)
+class BatchPlan:
+    """The plans for a finding's threads, and for the healthy ones that are replayed to catch a regression."""
+
+    plans: tuple[Plan, ...]  # a healthy thread's has no `fault`
+    skipped: dict[str, str]  # threads that cannot be replayed, and why
+
+    @property
+    def live_tools(self) -> dict[str, str]:
+        return {name: why for plan in self.plans for name, why in plan.live_tools.items()}
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        skipped = (f"Thread {thread} is left out. {why}" for thread, why in self.skipped.items())
+        return (*dict.fromkeys(warning for plan in self.plans for warning in plan.warnings), *skipped)
+
+    def sentences(self) -> list[str]:
+        if not self.plans:
+            return ["No thread can be replayed."]
+        affected = sum(plan.fault is not None for plan in self.plans)
+        scope = f"Replay {count(affected, 'affected thread')} from where the fault began"
+        if healthy := len(self.plans) - affected:
+            scope += f", and {count(healthy, 'healthy thread')} from the start"
+        turns = count(sum(plan.turns for plan in self.plans), "turn")
+        return [f"{scope}: {turns} in all.", *_what_runs(self.plans)]
+
+
+def _what_runs(plans: Sequence[Plan]) -> list[str]:
     """All that would really execute in any of these plans, which share their options and graphs."""
     first = plans[0]
     live = {name: why for plan in plans for name, why in plan.live_tools.items() if name not in plan.uncalled_tools}
@@ -111,6 +140,7 @@ def make_plan(
         candidate_file=candidate.file,
         baseline_file=baseline.file if baseline else None,
         warnings=tuple(warnings),
+        _history=history,
         _line=line,
     )
 
