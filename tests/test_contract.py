@@ -55,6 +55,15 @@ def test_a_contract_finds_what_is_absent_mistyped_or_over_budget(database, tmp_p
     }
 
 
+def test_the_check_and_the_review_agree_on_a_budget_passed_only_in_a_subgraph(tmp_path):
+    inner = line(Desk, draft=lambda state: {"notes": "word " * 40}, trim=lambda state: {"notes": "word"})
+    run(tmp_path / "a.db", line(Desk, research=inner.compile()), {"tenant": "acme"})
+    investigation, contract = Investigation(tmp_path / "a.db"), Contract({"notes": KeyRule(max_tokens=20)})
+    (finding,) = investigation.check(contract=contract).findings
+    (breach,) = investigation.review(contract=contract).breaches
+    assert f"{breach.peak} tokens, over its budget of 20, in the subgraph `research`" in finding.summary
+
+
 def test_without_one_the_unusual_is_only_a_note(database):
     assert brief(database.check()) == {("missing-key", "invocation", "tenant", "note"): ("absent",)}
     assert brief(database.check(contract=Contract({"tenant": KeyRule()}))) == {}

@@ -79,6 +79,11 @@ def test_a_healthy_look_alike_raises_no_alarm(case, recorded):
         assert not [finding.summary for finding in loud(recorded(case).check(graph=graph).findings)]
 
 
+def test_a_question_from_a_subgraph_is_put_down_to_the_node_that_asked(recorded):
+    case = next(case for case in CASES if case.name == "deploy-approval-as-input")
+    assert [finding.node for finding in loud(recorded(case).check().findings)] == ["gate"]
+
+
 def options_for(case, variant, baseline=None):
     options = ReplayOptions(
         graph=case.target(variant),

@@ -8,6 +8,7 @@ from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.profile import Profile
 from forensics.checks.trial import Outcome, Trial, gone, shows_again, unknown
 from forensics.contract import Contract, KeyRule
+from forensics.model import graph_path
 from forensics.tokens import is_exact
 from forensics.wording import size
 
@@ -30,48 +31,60 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
         }
         for profile in peers.threads:
             for key, rule in stated.items():
-                yield from _breaches(profile, key, rule, "error", "the contract")
+                yield from _wrong_types(profile, key, rule, by_contract=True)
+                yield from _over_budget(profile, key, rule)
             for key, rule in hinted.items():
-                yield from _breaches(profile, key, rule, "warning", "the state schema")
+                yield from _wrong_types(profile, key, rule, by_contract=False)
 
 
-def _breaches(profile: Profile, key: str, rule: KeyRule, severity: Severity, source: str) -> Iterator[Occurrence]:
+def _last_writer(profile: Profile, key: str) -> str | None:
     use = profile.keys.get(key)
-    if use is None:
-        return
-    writer = use.writers[-1] if use.writers else None
-    for kind, place in use.kinds.items():
-        if not rule.allows(kind):
-            wanted = " or ".join(name for name in rule.type if name != "null")
-            loose = source != "the contract" and not _is_text_for_number({kind, *rule.type})
-            yield Occurrence(
-                check=NAME,
-                severity="note" if loose else severity,
-                key=key,
-                cause="type",
-                thread_id=profile.thread_id,
-                place=place,
-                writer=writer,
-                summary=f"`{key}` held a value of type {kind}, and {source} says {wanted}.",
-                fix=f"Convert `{key}` where it is set, or correct {source}.",
-            )
-    over = []
-    if rule.max_tokens is not None and (use.peak_tokens or 0) > rule.max_tokens:
-        about = "" if is_exact() else "an estimated "
-        over.append(f"{about}{use.peak_tokens:,} tokens, over its budget of {rule.max_tokens:,}")
-    if rule.max_bytes is not None and use.peak_bytes > rule.max_bytes:
-        over.append(f"{size(use.peak_bytes)}, over its budget of {rule.max_bytes:,} bytes")
-    if over:
+    return use.writers[-1] if use and use.writers else None
+
+
+def _wrong_types(profile: Profile, key: str, rule: KeyRule, *, by_contract: bool) -> Iterator[Occurrence]:
+    kinds = profile.keys[key].kinds if key in profile.keys else {}
+    for kind, place in kinds.items():
+        if rule.allows(kind):
+            continue
+        severity: Severity = "warning" if _is_text_for_number({kind, *rule.type}) else "note"
+        source = "the contract" if by_contract else "the state schema"
+        wanted = " or ".join(name for name in rule.type if name != "null")
         yield Occurrence(
             check=NAME,
-            severity=severity,
+            severity="error" if by_contract else severity,
+            key=key,
+            cause="type",
+            thread_id=profile.thread_id,
+            place=place,
+            writer=_last_writer(profile, key),
+            summary=f"`{key}` held a value of type {kind}, and {source} says {wanted}.",
+            fix=f"Convert `{key}` where it is set, or correct {source}.",
+        )
+
+
+def _over_budget(profile: Profile, key: str, rule: KeyRule) -> Iterator[Occurrence]:
+    peak = profile.peaks.get(key)
+    if peak is None:
+        return
+    over = []
+    if rule.max_tokens is not None and (peak.tokens or 0) > rule.max_tokens:
+        about = "" if is_exact() else "an estimated "
+        over.append(f"{about}{peak.tokens:,} tokens, over its budget of {rule.max_tokens:,}")
+    if rule.max_bytes is not None and peak.bytes > rule.max_bytes:
+        over.append(f"{size(peak.bytes)}, over its budget of {rule.max_bytes:,} bytes")
+    if over:
+        inside = f", in the subgraph `{graph_path(peak.place.namespace)}`" if peak.place.namespace else ""
+        yield Occurrence(
+            check=NAME,
+            severity="error",
             key=key,
             cause="budget",
             thread_id=profile.thread_id,
-            place=use.peak,
-            writer=writer,
+            place=peak.place,
+            writer=_last_writer(profile, key),
             from_turn=1,
-            summary=f"`{key}` reached {' and '.join(over)}.",
+            summary=f"`{key}` reached {' and '.join(over)}{inside}.",
             fix=f"Cap or trim `{key}`, or raise its budget.",
         )
 

@@ -30,9 +30,14 @@ class KeyUse(Struct, array_like=True, gc=False):
     writers: tuple[str, ...] = ()
     kinds: dict[str, Place] = {}  # each JSON type that it had, and where first
     merged: bool = False  # a reducer was seen at work on it
-    peak_bytes: int = 0
-    peak_tokens: int | None = None  # counted only for keys with a token budget
-    peak: Place | None = None
+
+
+class Peak(Struct, frozen=True, array_like=True, gc=False):
+    """A key at its largest, in the top-level graph or in a subgraph."""
+
+    bytes: int
+    tokens: int | None  # counted only for keys with a token budget
+    place: Place
 
 
 class Dropped(Struct, frozen=True, array_like=True):
@@ -51,6 +56,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: tuple[str, ...]  # of the top-level graph
     ran: dict[str, tuple[int, int]]  # each node and tool, with the order and turn of its first run
     keys: dict[str, KeyUse]
+    peaks: dict[str, Peak]
     has_input: bool = True  # False when saved on exit or by a shallow saver, so what the caller sent is unknown
     label: str = ""  # the graph's name, where the metadata gives one
     pending: tuple[str, ...] = ()
@@ -83,7 +89,8 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str]) 
         latest=Place.of(latest),
         nodes=_top_level_nodes(history),
         ran=_first_runs(history),
-        keys=_key_uses(history, settings, budgeted),
+        keys=_key_uses(history),
+        peaks=_peaks(history, settings, budgeted),
         has_input=line[0].source == "input",
         label=next((str(latest.metadata[name]) for name in _GRAPH_LABELS if name in latest.metadata), ""),
         pending=tuple(dict.fromkeys(latest.next)),
@@ -126,10 +133,21 @@ def _dropped(history: History) -> Iterator[Dropped]:
                 yield Dropped(key, checkpoint.graph_path, order, Place.of(checkpoint))
 
 
-def _key_uses(history: History, settings: Settings, budgeted: Collection[str]) -> dict[str, KeyUse]:
+def _peaks(history: History, settings: Settings, budgeted: Collection[str]) -> dict[str, Peak]:
+    largest: dict[str, Checkpoint] = {}
+    for checkpoint in history.current:
+        for key, size in checkpoint.sizes.items():
+            if key not in largest or size > largest[key].sizes[key]:
+                largest[key] = checkpoint
+    tokens = {}
+    for key in largest.keys() & budgeted:
+        counter = TokenCounter(settings.tokenizer)
+        tokens[key] = max(counter.count(c.values[key]) for c in history.current if key in c.values)
+    return {key: Peak(at.sizes[key], tokens.get(key), Place.of(at)) for key, at in largest.items()}
+
+
+def _key_uses(history: History) -> dict[str, KeyUse]:
     uses: dict[str, KeyUse] = {}
-    peaks = {}
-    counter = TokenCounter(settings.tokenizer) if budgeted else None
     before: dict[str, object] = {}
     readable = [checkpoint for checkpoint in history.main_line if not checkpoint.problem]
     for checkpoint in readable:
@@ -139,15 +157,10 @@ def _key_uses(history: History, settings: Settings, budgeted: Collection[str]) -
             use = uses.get(key) or uses.setdefault(key, KeyUse())
             if not isinstance(value, Unreadable) and (kind := kind_of(value)) not in use.kinds:
                 use.kinds[kind] = Place.of(checkpoint)
-            if checkpoint.sizes[key] > use.peak_bytes:
-                use.peak_bytes, peaks[key] = checkpoint.sizes[key], checkpoint
-            if counter and key in budgeted:
-                use.peak_tokens = max(use.peak_tokens or 0, counter.count(value))
         _note_writes(checkpoint, uses)
         before = checkpoint.values
     for key, use in uses.items():
         use.latest = presence(readable[-1], key)
-        use.peak = Place.of(peaks[key]) if key in peaks else None
     return uses
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from forensics.checks.check import Check, Scene
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, present, unknown
-from forensics.model import Checkpoint
+from forensics.model import Checkpoint, History
 from forensics.values import compact, preview
 
 NAME = "stuck-interrupt"
@@ -19,10 +19,11 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                 unanswered.pop(task.name, None)
             else:
                 unanswered.setdefault(task.name, []).append((checkpoint, task.interrupts[0]))
-    for node, asks in unanswered.items():
+    for outer_node, asks in unanswered.items():
         # A different question may follow from a real change of mind, so it takes one more to be sure.
         reworded = compact(asks[-1][1]) not in [compact(question) for _, question in asks[:-1]]
         if len(asks) >= scene.settings.interrupt_repeats + reworded:
+            node = _asker(scene.history, asks[0][0], outer_node)
             question = preview(scene.masker.value(asks[0][1]), 80)
             yield scene.occurrence(
                 NAME,
@@ -35,6 +36,13 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                 fix="Send the reply as `Command(resume=reply)` on the same thread, not as a new message.",
                 from_turn=asks[0][0].turn,
             )
+
+
+def _asker(history: History, paused: Checkpoint, node: str) -> str:
+    """A subgraph's question is stored again on the node that runs it. The user must look at the one that asked."""
+    inner = [c for c in history.current if c.root is paused and c.graph_path.partition("|")[0] == node]
+    inner.sort(key=lambda checkpoint: -len(checkpoint.namespace))
+    return next((task.name for checkpoint in inner for task in checkpoint.tasks if task.waiting), node)
 
 
 def is_gone(trial: Trial) -> Outcome:
