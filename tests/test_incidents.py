@@ -79,9 +79,20 @@ def test_a_healthy_look_alike_raises_no_alarm(case, recorded):
         assert not [finding.summary for finding in loud(recorded(case).check(graph=graph).findings)]
 
 
-def test_a_question_from_a_subgraph_is_put_down_to_the_node_that_asked(recorded):
-    case = next(case for case in CASES if case.name == "deploy-approval-as-input")
-    assert [finding.node for finding in loud(recorded(case).check().findings)] == ["gate"]
+@pytest.mark.parametrize("with_graph", [False, True], ids=["rows", "graph"])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("deploy-approval-as-input", "`gate` asked"),  # not the node that runs its subgraph
+        ("pool-tools-run-by-hand", "Run `book_lane` in a `ToolNode`"),
+        ("letting-subagent-not-told", "`ask_caretaker` did not pass it"),
+        ("post-office-in-neither-schema", "input schema"),  # and not that it is private
+    ],
+)
+def test_a_finding_names_the_code_to_change(name, words, with_graph, recorded):
+    case = next(case for case in CASES if case.name == name)
+    (finding,) = loud(recorded(case).check(graph=case.target() if with_graph else None).findings)
+    assert words in f"{finding.summary} {finding.fix}"
 
 
 def options_for(case, variant, baseline=None):
@@ -126,7 +137,12 @@ def test_nothing_is_confirmed_against_a_baseline_that_works(case, recorded):
 
 
 # These write the key with a wrong value. The right one was never stored, so only the old code can show it.
-NEEDS_BASELINE = {"till-returns-an-empty-basket", "invoice-declared-but-flat"}
+NEEDS_BASELINE = {
+    "till-returns-an-empty-basket",
+    "invoice-declared-but-flat",
+    "valet-declared-then-reset",
+    "ward-handoff-misspelt",
+}
 
 
 @pytest.mark.parametrize(

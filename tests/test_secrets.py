@@ -1,16 +1,18 @@
 """The table of what is a secret and what only looks like one. Every value here is made up."""
 
+from contextlib import suppress
 from typing import Any, TypedDict
 
 import pytest
 from click.testing import CliRunner
 from pydantic import SecretStr
 
-from forensics import Investigation
+from forensics import Investigation, ReplayOptions, Settings
 from forensics.cli import commands
 from forensics.redact import mask
 from forensics.scan.index import cache_folder
 from forensics.secret_patterns import find_secrets
+from forensics.settings import Ignore
 from tests.databases import line, run
 
 FAKE = "N0tARea1" * 5
@@ -119,6 +121,30 @@ def test_no_command_prints_a_secret_and_the_cache_holds_none(command, form, leak
     assert result.stdout
     assert "N0tARea1" not in result.output
     assert not any(b"N0tARea1" in file.read_bytes() for file in cache_folder().iterdir())
+
+
+def quoting():
+    """Wherever a long text is cut, one of the copies of the secret is cut in two."""
+
+    def quote(state):
+        text = "-".join([state["first"].get_secret_value()] * 30)
+        if state["second"] == "raise":
+            raise ValueError(text)
+        return {"second": text}
+
+    return line(Leaky, quote=quote)
+
+
+@pytest.mark.parametrize("how", ["raise", "return"])
+def test_a_verdict_that_shortens_a_text_shows_no_part_of_a_secret(how, tmp_path, warm):
+    with suppress(ValueError):
+        run(tmp_path / "a.db", quoting(), {"first": SecretStr("only-N0tARea1-in-state"), "second": how})
+    options = ReplayOptions(graph=f"{__name__}:quoting", expect={"second": "x"})
+    investigation = Investigation(tmp_path / "a.db", settings=Settings(ignore=(Ignore(check="secret"),)))
+    reason = investigation.replay("t", options).reason
+    assert "masked" in reason
+    assert "only-" not in reason
+    assert "-state" not in reason
 
 
 def test_reveal_shows_it_and_a_changed_secret_still_shows_as_a_change(leaky):

@@ -15,7 +15,7 @@ class StateKey(Struct, frozen=True):
     reducer: str | None = None
     channel: Literal["plain", "reducer", "delta", "ephemeral", "untracked", "managed"] = "plain"
     in_input: bool = True  # False when a caller who sends it has it dropped
-    private: bool = False
+    private: bool = False  # marked with PrivateStateAttr or OmitFromInput
     builtin: bool = False  # declared by LangChain or LangGraph, not by the user
 
 
@@ -63,6 +63,7 @@ class Code(Struct, frozen=True):
     unknown: tuple[str, ...] = ()  # what could not be read statically, a short phrase each
     receives: tuple[str, ...] | None = None  # its state keys, when its own input schema narrows them
     hides_runtime: str | None = None  # why the runtime or state it asks for will not be injected
+    invoked_by: str | None = None  # the user's own code that calls this tool without them, where that is why
     hands_off: bool = False  # returns Command(goto=...)
     returns_state: bool = False  # returns the state it received, whole, so every key is written again
     sent: tuple[str, ...] | None = None  # the literal keys of the Send payloads aimed at its node; else None

@@ -43,6 +43,7 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     present: tuple[str, ...] = ()  # the keys that held a value
     none: tuple[str, ...] = ()  # the keys that held None
     outer: tuple[str, ...] = ()  # the keys of the enclosing graph
+    host: str | None = None  # the tool that invoked this subgraph
     beside: dict[str, str] = {}  # keys that other tasks of the same step wrote, and which task
     payload: tuple[str, ...] | None = None  # the keys of the Send that started the node
 
@@ -53,6 +54,11 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def brief(self) -> str:
         return shorten(self.error.replace("`", "'"), 160)
+
+    @property
+    def refused_arguments(self) -> bool:
+        """Whether the tool never started, because its arguments did not fit."""
+        return self.tool is not None and _refuses_arguments(self.error, self.tool)
 
     def mentions(self, key: str) -> bool:
         return key in self.wanted or re.search(rf"(?<!\w){re.escape(key)}(?!\w)", self.error) is not None
@@ -108,8 +114,12 @@ def _error_messages(task: Task) -> Iterator[Message]:
                     yield item
 
 
+def _refuses_arguments(error: str, tool: str) -> bool:
+    return re.search(rf"validation errors? for {re.escape(tool)}(?:\n|\\n)", error) is not None
+
+
 def _failed_tool(tools: tuple[str, ...], error: str, *, ran_tools: bool) -> str | None:
-    if named := [tool for tool in tools if f"{tool}(" in error]:
+    if named := [tool for tool in tools if f"{tool}(" in error or _refuses_arguments(error, tool)]:
         return named[0]
     return tools[0] if len(tools) == 1 and ran_tools else None
 
@@ -143,6 +153,7 @@ def _failure(
         present=tuple(key for key, value in values.items() if value is not None),
         none=tuple(key for key, value in values.items() if value is None),
         outer=tuple(checkpoint.outer.values) if checkpoint.outer else (),
+        host=hosting_tool(checkpoint),
         beside={write.key: other.name for other in checkpoint.tasks if other is not task for write in other.writes},
         payload=None if sent is None else tuple(map(str, sent)),
     )
@@ -186,6 +197,15 @@ def pending_calls(checkpoint: Checkpoint, task: Task) -> list[dict[str, Any]]:
         if is_conversation(value) and value[-1]["type"] == "ai":
             return tool_calls(value[-1])
     return []
+
+
+def hosting_tool(inner: Checkpoint) -> str | None:
+    """The tool that invoked this subgraph, where the enclosing task ran just the one."""
+    outer = inner.outer
+    task = next((task for task in outer.tasks if task.id in inner.namespace), None) if outer else None
+    calls = pending_calls(outer, task) if outer and task and is_tool_node(task) else []
+    tools = {str(call.get("name")) for call in calls}
+    return tools.pop() if len(tools) == 1 else None
 
 
 def _is_call(item: Any) -> bool:

@@ -187,23 +187,43 @@ def is_gone(trial: Trial) -> Outcome:
         return shows_again(again)
     if run.stop("limit"):
         return present("it was still repeating steps at the step limit")
-    steps = [checkpoint for checkpoint in run.new if checkpoint.turn == bad.turn and not checkpoint.namespace]
-    if not steps or steps[-1].status not in ("finished", "waiting"):
+    turn = [checkpoint for checkpoint in run.new if checkpoint.turn == bad.turn]
+    outer = [checkpoint for checkpoint in turn if not checkpoint.namespace]
+    if not outer or outer[-1].status not in ("finished", "waiting"):
         return unknown("the turn that looped did not come to an end")
-    stuck = [c for c in trial.recorded.main_line if c.turn == bad.turn]
-    progress = _progress(stuck, steps[-1])
-    repeats = max(Counter(map(_output, steps)).values()) > 1
-    answered = trial.fault.cause == "tool" and any(map(is_conversation, steps[-1].values.values()))
-    if trial.fault.key and trial.fault.key not in progress and repeats:
-        return present(f"the run is only capped: `{trial.fault.key}` is still never cleared")
-    if not progress and not answered:
-        if repeats:
-            return unknown("it repeats a step and then stops, in the state that it was stuck in", expectable=True)
-        if not _decides(run) and (trial.baseline is None or _decides(trial.baseline)):
-            return unknown(
-                "no router tests anything now, and it ends in the state that it was stuck in", expectable=True
-            )
-    return gone(f"the turn came to an end after {count(len(steps), 'step')}")
+    steps = [checkpoint for checkpoint in turn if checkpoint.graph_path == bad.graph_path] or outer
+    stuck = [c for c in trial.recorded.current if (c.turn, c.namespace) == (bad.turn, bad.namespace)]
+    return _only_capped(trial, stuck or [bad], steps) or gone(
+        f"the turn came to an end after {count(len(steps), 'step')}"
+    )
+
+
+def _only_capped(trial: Trial, stuck: list[Checkpoint], steps: list[Checkpoint]) -> Outcome | None:
+    """The run ends now. Did it get anywhere, or does it only give up sooner?"""
+    fault, end, outputs = trial.fault, steps[-1], list(map(_output, steps))
+    progress = _progress(stuck, end)
+    repeats = max(Counter(outputs).values()) > 1
+    if fault.key and fault.key not in progress and repeats:
+        return present(f"the run is only capped: `{fault.key}` is still never cleared")
+    if fault.cause == "tool" and any(map(is_conversation, end.values.values())):
+        return None  # the model went on to an answer
+    if not progress and repeats:
+        return unknown("it repeats a step and then stops, in the state that it was stuck in", expectable=True)
+    if not progress and not _decides(trial.run) and (trial.baseline is None or _decides(trial.baseline)):
+        return unknown("no router tests anything now, and it ends in the state that it was stuck in", expectable=True)
+    # A counter that the old code looked for in vain is the fix itself, and no cap.
+    wanted = {key for call in (trial.baseline.calls if trial.baseline else ()) for key in call.missed}
+    wanted -= stuck[-1].values.keys()
+    only_flags = all(isinstance(end.values[key], bool | str) for key in progress)
+    if _goes_round(outputs) and only_flags and wanted.isdisjoint(end.values):
+        return unknown(f"it still goes round with the same output, until {names(progress)} ends it", expectable=True)
+    return None
+
+
+def _goes_round(outputs: list[str]) -> bool:
+    """Whether some run of steps is followed at once by the very same."""
+    periods = range(1, _LONGEST_CYCLE + 1)
+    return any(outputs[n : n + p] == outputs[n + p : n + 2 * p] for p in periods for n in range(len(outputs) - p))
 
 
 def _progress(stuck: list[Checkpoint], end: Checkpoint) -> list[str]:

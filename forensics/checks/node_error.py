@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from forensics.checks.check import Check
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Call, Outcome, Trial, gone, never_ran, present, unknown
+from forensics.checks.trial import Call, Outcome, Run, Trial, brief, gone, never_ran, present, unknown
 from forensics.model import Task
-from forensics.values import messages_in
+from forensics.values import leaves, messages_in, preview
 from forensics.wording import names
 
 NAME = "node-error"
@@ -50,16 +50,26 @@ def is_gone(trial: Trial) -> Outcome:
     saved = [task for checkpoint in run.new for task in checkpoint.writers if task.id == last.task_id]
     if last.failed:
         if not saved:
-            return present(f"`{name}` raised {last.error}")
-        return unknown(f"`{name}` still raises {last.error}, which is now handled", expectable=True)
+            return present(f"`{name}` raised {brief(last.error)}")
+        return unknown(f"`{name}` still raises {brief(last.error)}, which is now handled", expectable=True)
     if not saved:
         return _without_its_step(trial, last)
     if doubt := _tools_still_fail(trial, last, saved[0]) or _only_hidden(trial, last):
         return doubt
     if not any(task.writes for task in saved):
         return unknown(f"`{name}` no longer raises, but it produced nothing", expectable=True)
-    unchecked = "" if trial.expected else " (add --expect to check that it is the right result)"
-    return gone(f"`{name}` ran on the same input, and its result was saved{unchecked}")
+    values = [write.value for task in saved for write in task.writes]
+    if not any(values) and not _was_given_a_blank(run, last):
+        return unknown(f"`{name}` no longer raises, but it saved only {preview(values[0])}", expectable=True)
+    unchecked = "" if trial.expected else "; add --expect to check that it is the right one"
+    return gone(f"`{name}` ran without the error and saved a result{unchecked}")
+
+
+def _was_given_a_blank(run: Run, call: Call) -> bool:
+    """Zero is a fair average of no items. From full input, it is more likely a default that hides the error."""
+    state = run.state_of(call)
+    given = [state.get(key) for key in call.asked]
+    return not all(given) or any(not leaf for _, leaf in leaves(given))
 
 
 def _without_its_step(trial: Trial, last: Call) -> Outcome:
@@ -80,7 +90,7 @@ def _without_its_step(trial: Trial, last: Call) -> Outcome:
 def _only_hidden(trial: Trial, last: Call) -> Outcome | None:
     name = trial.fault.reader
     if last.caught:
-        return unknown(f"{last.caught[0]} is still raised inside `{name}`, and now caught", expectable=True)
+        return unknown(f"{brief(last.caught[0])} is still raised inside `{name}`, and now caught", expectable=True)
     if missed := last.missed & {key for call in trial.old_calls_of(name, trial.turn) for key in call.missed}:
         return unknown(f"`{name}` no longer raises, but still runs without {names(sorted(missed))}", expectable=True)
     return None

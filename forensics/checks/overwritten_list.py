@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from forensics.checks.check import STOCK_KEYS, Check, Scene, same_item, tool_or_node
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
@@ -12,6 +14,7 @@ from forensics.values import Message, as_message, compact, content_key
 from forensics.wording import actor, count
 
 NAME = "overwritten-list"
+_DOUBT = " That is a fault only if the list is meant to accumulate."
 _ON_PURPOSE = re.compile(r"summar|compact|condens|trim|prun|clear|reset|forget", re.IGNORECASE)
 
 
@@ -74,7 +77,7 @@ def _occurrence(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, seve
     assert checkpoint.parent
     old, new, writer = checkpoint.parent.values[key], checkpoint.values[key], tool_or_node(task)
     noun, reducer = ("message", "add_messages") if _is_chat(old) else ("item", "operator.add")
-    doubt = "" if severity == "warning" else " That is a fault only if the list is meant to accumulate."
+    doubt = "" if severity == "warning" else _DOUBT
     return scene.occurrence(
         NAME,
         severity,
@@ -93,7 +96,7 @@ def is_gone(trial: Trial) -> Outcome:
     fault, run, bad = trial.fault, trial.run, trial.first_bad
     assert bad and bad.parent and fault.key
     if again := run.shows(NAME, fault.key):
-        return shows_again(again)
+        return shows_again(replace(again, summary=again.summary.removesuffix(_DOUBT)))
     after = [c for c in trial.after(fault.writer, bad.turn) if c.parent and isinstance(c.values.get(fault.key), list)]
     if not after:
         return never_ran(fault.writer)

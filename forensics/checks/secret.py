@@ -113,7 +113,7 @@ def is_gone(trial: Trial) -> Outcome:
         if checkpoint.id in run.seeded and (checkpoint.id != run.start_id or place in ("state", "metadata")):
             continue
         if not (moved and place == fault.cause and key == fault.key) and _holds(value, spellings, own):
-            return present(f"a credential is still stored in {f'`{key}`' if key else f'the {place}'}")
+            return present(f"a credential is stored in {f'`{key}`' if key else f'the {place}'}")
     if fault.cause == "metadata" and fault.key in run.history.latest.metadata and not moved:
         return present(f"`{fault.key}` is still passed in the config")
     if not trial.after(fault.writer, trial.turn):

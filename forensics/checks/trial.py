@@ -14,11 +14,16 @@ from forensics.checks.finding import Occurrence
 from forensics.contract import Contract
 from forensics.model import START, Checkpoint, History, Task
 from forensics.settings import Settings
+from forensics.values import shorten
 
 
 def mark(scalar: Any) -> int:
     """The child reports values that were never stored only by these checksums."""
     return zlib.crc32(ascii(scalar).encode())
+
+
+def brief(error: str | None) -> str:
+    return shorten(" ".join((error or "").split()), 200)
 
 
 class Read(Struct, frozen=True):
@@ -44,6 +49,7 @@ class Call(Struct, frozen=True, kw_only=True):
     returned: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()  # keys that it changed in place and did not return
     dropped: tuple[str, ...] = ()  # keys that it returned and the graph did not take
+    handed_up: tuple[str, ...] = ()  # keys that it returned to the enclosing graph, through Command.PARENT
     marks: dict[str, tuple[int, ...]] = {}  # of the values that it returned or changed; see `mark`
     lacks_runtime: bool = False
     error: str | None = None
@@ -113,6 +119,7 @@ class Run:
     prompts: tuple[Prompt, ...] = field(repr=False)
     stops: tuple[Stop, ...]
     turns: tuple[TurnResult, ...]
+    unbuilt: tuple[str, ...]  # stored classes that the run got as plain data
     observed: tuple[Occurrence, ...] = field(repr=False)  # what the checks find in the new checkpoints
 
     @cached_property
@@ -224,7 +231,7 @@ def shows_again(found: Occurrence) -> Outcome:
 
 
 def still_raises(calls: list[Call]) -> Outcome | None:
-    return next((present(f"`{call.name}` raised {call.error}") for call in calls if call.failed), None)
+    return next((present(f"`{call.name}` raised {brief(call.error)}") for call in calls if call.failed), None)
 
 
 def starves(call: Call, key: str | None) -> Outcome:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from forensics.checks.check import Check, Scene, tool_or_node
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, starves
+from forensics.checks.trial import Outcome, Trial, brief, gone, never_ran, present, starves
 from forensics.model import START, Checkpoint, History, written
 from forensics.values import TYPE, Unreadable, is_empty, leaves
 from forensics.wording import actor, names
@@ -113,7 +113,7 @@ def is_gone(trial: Trial) -> Outcome:
     if failed := run.stop("save"):
         return present(f"`{failed.subject}` cannot be saved: {failed.detail}")
     if error := next((turn.error for turn in run.turns if turn.error and turn.turn == trial.turn), None):
-        return present(f"the turn raised {error}")
+        return present(f"the turn raised {brief(error)}")
     after = trial.after(fault.writer, trial.turn)
     if not after:
         return never_ran(fault.writer)

@@ -25,7 +25,7 @@ from forensics.replay.fault import choose_fault, sharpen
 from forensics.replay.job import Rows, make_job
 from forensics.replay.options import ReplayOptions, baseline_ref, candidate_ref
 from forensics.replay.plan import BatchPlan, Plan, make_plan
-from forensics.replay.result import ReplayResult, masked
+from forensics.replay.result import ReplayResult, masked, masker_for, with_masked_errors
 from forensics.replay.run import run_graph
 from forensics.replay.terms import Terms
 from forensics.replay.verdict import decide, judge_regression
@@ -110,15 +110,20 @@ class Replayer:
             )
 
         baseline, candidate = self._both(run_one)
+        masker = None
+        if not self.reveal:
+            masker = masker_for([history, *(run.history for run in (baseline, candidate) if run)], options)
+            baseline = baseline and with_masked_errors(baseline, masker)
+            candidate = with_masked_errors(candidate, masker)
         sharper = None if was_healthy else sharpen(plan.fault, baseline or candidate)
         fault = sharper if sharper and (plan.fault or not options.expect) else plan.fault
-        terms = Terms(fault, history, tuple(known), options, self.settings, self.contract)
+        terms = Terms(fault, history, tuple(known), options, self.settings, self.contract, masker)
         verdict, reason = (judge_regression if was_healthy else decide)(terms, baseline, candidate)
         cause = sharper.summary if sharper else None
         result = ReplayResult(
             history.thread_id, verdict, reason, plan, history, baseline, candidate, cause, was_healthy
         )
-        return result if self.reveal else masked(result, options)
+        return masked(result, masker) if masker else result
 
     def run_many(self, batch: BatchPlan, evidence: Evidence, progress: Progress | None) -> list[ReplayResult]:
         def one(plan: Plan) -> ReplayResult:

@@ -3,25 +3,31 @@
 from typing import Any
 
 from forensics.checks.trial import Outcome, Run, gone, present, unknown
+from forensics.replay.terms import Terms
 from forensics.values import TYPE, preview, to_json
 
 _ABSENT = object()
 
 
-def judge_expectations(run: Run, expect: dict[str, Any]) -> Outcome | None:
+def judge_expectations(terms: Terms, run: Run) -> Outcome | None:
     """None if there are none."""
+    expect = terms.options.expect
     if not expect:
         return None
+
+    def quoted(value: Any) -> str:
+        return preview(terms.masker.value(value) if terms.masker else value, 80)
+
     if not run.ran_to_the_end and not any(stop.kind in ("limit", "save", "node") for stop in run.stops):
         return unknown("the run stopped early, so its final state cannot be compared with what was expected")
     for path, wanted in expect.items():
         actual = _look_up(run.history.latest.values, path)
         if actual is _ABSENT or not _matches(to_json(actual), wanted):
-            shown = "absent" if actual is _ABSENT else preview(actual, 80)
+            shown = "absent" if actual is _ABSENT else quoted(actual)
             if run.stop("end") and not run.shows("loop"):
                 return unknown(f"`{path}` was {shown} when the recording ended, and the run was not over")
-            return present(f"`{path}` ends as {shown}, not {preview(wanted, 80)}")
-    return gone(" and ".join(f"`{path}` ends as {preview(value, 60)}" for path, value in expect.items()))
+            return present(f"`{path}` ends as {shown}, not {quoted(wanted)}")
+    return gone(" and ".join(f"`{path}` ends as {quoted(value)}" for path, value in expect.items()))
 
 
 def _look_up(values: dict[str, Any], path: str) -> Any:

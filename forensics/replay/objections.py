@@ -2,15 +2,30 @@
 
 from forensics.checks.finding import Occurrence
 from forensics.checks.node_error import error_type
-from forensics.checks.trial import Outcome, Run, present, unknown
+from forensics.checks.trial import Outcome, Run, brief, present, unknown
 from forensics.replay.terms import Terms
-from forensics.values import messages_in, shorten
+from forensics.values import messages_in
 from forensics.wording import names, near_miss
 
-_ERROR_LENGTH = 200
+
+def ill_equipped(terms: Terms, run: Run) -> Outcome | None:
+    """An error that is the replay's own doing says nothing about the code."""
+    return _needs_context(terms, run) or _needs_class(terms, run)
 
 
-def needs_context(terms: Terms, run: Run) -> Outcome | None:
+def _needs_class(terms: Terms, run: Run) -> Outcome | None:
+    recorded = {task.error for checkpoint in terms.recorded.current for task in checkpoint.tasks}
+    new = [call for call in run.calls if call.failed and call.error not in recorded]
+    misused = next((call for call in new if error_type(str(call.error)) in ("AttributeError", "TypeError")), None)
+    if not (misused and run.unbuilt):
+        return None
+    return unknown(
+        f"`{misused.name}` raised {brief(misused.error)}, perhaps because it got {names(run.unbuilt)} as plain data. "
+        "A replay builds only the models, dataclasses and enums that your code imports by name"
+    )
+
+
+def _needs_context(terms: Terms, run: Run) -> Outcome | None:
     if terms.options.context is not None:
         return None
     for call in run.calls:
@@ -34,7 +49,7 @@ def fails_otherwise(terms: Terms, baseline: Run) -> Outcome | None:
     raised = [turn.error for turn in baseline.turns if turn.error]
     if not raised or any(error_type(error) in known for error in raised):
         return None
-    return unknown(f"the run raised {shorten(raised[0], _ERROR_LENGTH)}, which is not what the recording shows")
+    return unknown(f"the run raised {brief(raised[0])}, which is not what the recording shows")
 
 
 def new_trouble(terms: Terms, baseline: Run | None, run: Run) -> Outcome | None:
@@ -47,7 +62,7 @@ def _new_error(terms: Terms, run: Run) -> Outcome | None:
     old = {(c.turn, error_type(t.error)) for c in terms.recorded.current for t in c.tasks if t.failed and t.error}
     for turn in run.turns:
         if turn.error and (turn.turn == own_turn or (turn.turn, error_type(turn.error)) not in old):
-            return present(f"turn {turn.turn} now raises {shorten(turn.error, _ERROR_LENGTH)}")
+            return present(f"turn {turn.turn} now raises {brief(turn.error)}")
     for stop in run.stops:
         if stop.kind == "save":
             return present(f"`{stop.subject}` cannot be saved: {stop.detail}")
@@ -69,8 +84,8 @@ def _new_tool_error(terms: Terms, baseline: Run | None, run: Run) -> Outcome | N
     worked |= {(call.name, call.turn): False for call in (baseline.calls if baseline else ()) if call.error}
     last_calls = {(call.name, call.turn): call for call in run.calls if call.kind == "tool"}
     for place, call in last_calls.items():
-        if call.error and call.failed and worked.get(place):
-            return present(f"`{call.name}` now fails with {shorten(call.error, _ERROR_LENGTH)}")
+        if call.failed and worked.get(place):
+            return present(f"`{call.name}` now fails with {brief(call.error)}")
     return None
 
 

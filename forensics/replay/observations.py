@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from forensics.checks.trial import Call, Run
+from forensics.checks.trial import Call, Run, brief
 from forensics.wording import names
 
 
@@ -33,5 +33,5 @@ def _sentence(call: Call) -> str | None:
     }
     parts += [f"{what} {names(keys)}" for what, keys in facts.items() if keys]
     if call.failed:
-        parts.append(f"raised {call.error}")
+        parts.append(f"raised {brief(call.error)}")
     return f"Turn {call.turn}, `{call.name}` {'; '.join(parts)}." if parts else None

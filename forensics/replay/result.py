@@ -31,39 +31,40 @@ class ReplayResult:
         return self.verdict in ("confirmed", "passes")
 
 
-def masked(result: ReplayResult, options: ReplayOptions) -> ReplayResult:
+def masker_for(histories: list[History], options: ReplayOptions) -> Masker:
     """Live code can also quote a secret from the options or the environment, in an error or a traceback."""
-    histories = [
-        h for h in (result.recorded, *(run.history for run in (result.baseline, result.candidate) if run)) if h
-    ]
     secrets = Masker.for_values([options.context, options.config, options.input, dict(os.environ)]).secrets
     secrets = {text: secret for text, secret in secrets.items() if secret.certain}
     for history in histories:
         secrets = Masker.for_history(history).secrets | secrets
-    masker = Masker(secrets)
+    return Masker(secrets)
+
+
+def with_masked_errors(run: Run, masker: Masker) -> Run:
+    """This comes before the verdict, which shortens them: half of a secret would no longer be recognised."""
+
+    def clean(value: Any) -> Any:
+        return tuple(map(masker.text, value)) if isinstance(value, tuple) else value and masker.text(value)
 
     def texts(items: tuple[Any, ...], *fields: str) -> tuple[Any, ...]:
-        def clean(value: Any) -> Any:
-            return tuple(map(masker.text, value)) if isinstance(value, tuple) else value and masker.text(value)
+        return tuple(msgspec.structs.replace(i, **{name: clean(getattr(i, name)) for name in fields}) for i in items)
 
-        return tuple(
-            msgspec.structs.replace(item, **{name: clean(getattr(item, name)) for name in fields}) for item in items
-        )
+    return replace(
+        run,
+        calls=texts(run.calls, "error", "traceback", "caught"),
+        turns=texts(run.turns, "error", "traceback"),
+        stops=texts(run.stops, "subject", "detail"),
+    )
 
-    def run(one: Run | None) -> Run | None:
-        return one and replace(
-            one,
-            history=masker.history(one.history),
-            calls=texts(one.calls, "error", "traceback", "caught"),
-            turns=texts(one.turns, "error", "traceback"),
-            stops=texts(one.stops, "subject", "detail"),
-        )
 
+def masked(result: ReplayResult, masker: Masker) -> ReplayResult:
+    """This comes after the verdict, which must see the real values."""
+    baseline, candidate = result.baseline, result.candidate
     return replace(
         result,
         reason=masker.text(result.reason),
         cause=result.cause and masker.text(result.cause),
         recorded=result.recorded and masker.history(result.recorded),
-        baseline=run(result.baseline),
-        candidate=run(result.candidate),
+        baseline=baseline and replace(baseline, history=masker.history(baseline.history)),
+        candidate=candidate and replace(candidate, history=masker.history(candidate.history)),
     )

@@ -11,6 +11,7 @@ from forensics import checks
 from forensics.agent import GraphRef, run_job
 from forensics.agent.facts import GraphFacts
 from forensics.checks.finding import Occurrence
+from forensics.checks.graph_view import GraphView
 from forensics.checks.trial import Call, Prompt, Run, Stop, TurnResult
 from forensics.contract import Contract
 from forensics.history import build_history
@@ -36,6 +37,7 @@ class _Result(msgspec.Struct):
     prompts: tuple[Prompt, ...]
     stops: tuple[Stop, ...]
     turns: tuple[TurnResult, ...]
+    unbuilt: tuple[str, ...]
 
 
 def run_graph(
@@ -64,7 +66,7 @@ def run_graph(
     offset = job["turns"][0]["turn"] - history.checkpoint(seeded[-1]).turn
     for checkpoint in history.checkpoints:
         checkpoint.turn += offset
-    calls = tuple(_with_real_drops(call, history, facts) for call in result.calls)
+    calls = tuple(_with_real_drops(call, history, GraphView(facts)) for call in result.calls)
     observed = _observed(history, seeded, settings, contract)
     return Run(
         ref.label,
@@ -76,29 +78,27 @@ def run_graph(
         result.prompts,
         result.stops,
         result.turns,
+        result.unbuilt,
         observed,
     )
 
 
-def _with_real_drops(call: Call, history: History, facts: GraphFacts) -> Call:
-    """LangGraph filters a returned update without a word, so a drop is a returned key with no stored write."""
-    if not call.dropped:
-        return call
-    task = next((t for c in history.checkpoints for t in c.tasks if t.id == call.task_id and t.finished), None)
-    stored = {write.key for write in task.writes} if task else set(call.dropped)
-    declared = {
-        name
-        for schema in facts.schemas
-        if schema.path == call.path
-        for name, key in schema.keys.items()
-        if key.channel != "plain" and key.channel != "reducer"
-    }
-    dropped = (
-        ()
-        if "__root__" in stored
-        else [k for k in call.dropped if k not in stored | declared and not k.startswith("__")]
-    )
-    return replace(call, dropped=tuple(dict.fromkeys(dropped)))
+def _with_real_drops(call: Call, history: History, graph: GraphView) -> Call:
+    """LangGraph filters a returned update without a word."""
+    parent = graph.parent_of(call.path)
+    undeclared_above = [key for key in call.handed_up if parent and key not in parent.keys]
+    return replace(call, dropped=tuple(dict.fromkeys([*_not_stored(call, history, graph), *undeclared_above])))
+
+
+def _not_stored(call: Call, history: History, graph: GraphView) -> list[str]:
+    tasks = (task for checkpoint in history.checkpoints for task in checkpoint.tasks)
+    task = next((task for task in tasks if task.id == call.task_id and task.finished), None) if call.dropped else None
+    if task is None or task.wrote("__root__"):
+        return []
+    schema = graph.schema(call.path)
+    # Other kinds of channel take a value without storing a write.
+    unstored = {key.name for key in schema.keys.values() if key.channel not in ("plain", "reducer")} if schema else ()
+    return [key for key in call.dropped if not (task.wrote(key) or key in unstored or key.startswith("__"))]
 
 
 def _observed(

@@ -19,6 +19,16 @@ def describe_stop(stop: Stop) -> str:
     }[stop.kind]
 
 
+def how_it_ended(run: Run) -> str:
+    """For a run that had its evidence before it stopped."""
+    stop = next((stop for stop in run.stops if stop.kind != "store"), None)
+    if stop is None:
+        return ""
+    if stop.kind == "end":
+        return f" As expected, the run stopped at `{stop.subject}`: the failed turn recorded nothing more."
+    return f" The run then stopped: {describe_stop(stop)}."
+
+
 def advice(run: Run, outcome: Outcome) -> str:
     """Where the run stopped, and the flag that would take it further."""
     if " --" in outcome.reason:  # it names its own cure

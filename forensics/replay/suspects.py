@@ -1,7 +1,7 @@
 """Which tools really run in a replay. All others give their recorded results."""
 
 from forensics.agent.facts import Code, GraphFacts
-from forensics.checks.failures import pending_calls
+from forensics.checks.failures import hosting_tool, pending_calls
 from forensics.checks.finding import Occurrence
 from forensics.model import History
 from forensics.replay.options import ReplayOptions
@@ -29,12 +29,15 @@ def suspects(
     failed = _failed(history, fault)
     # A plain tool node stores one error for all its calls. Running them all could repeat an innocent one's effect.
     failed = failed if len(failed) == 1 else set()
+    hosts = _hosts(history, fault)
     live = {}
-    for name in dict.fromkeys([*new, *old, *sorted(failed), *options.live_tools]):
+    for name in dict.fromkeys([*new, *old, *sorted(failed), *hosts, *options.live_tools]):
         if name in options.live_tools:
             live[name] = "you asked for it"
         elif name in failed or (fault and fault.failed and name == fault.reader):
             live[name] = "it failed"
+        elif name in hosts:
+            live[name] = "it runs the subgraph at fault"
         elif name in touches:
             live[name] = f"it touches `{touches[name]}`"
         elif fault and name in (fault.reader, fault.writer):
@@ -46,6 +49,17 @@ def suspects(
 
 def _tools(facts: GraphFacts | None) -> dict[str, Code]:
     return {code.name: code for code in facts.code if code.kind == "tool"} if facts else {}
+
+
+def _hosts(history: History, fault: Occurrence | None) -> list[str]:
+    """The tools inside which the fault happened, such as one that asks a subagent."""
+    places = [place for place in (fault.place, fault.failed) if place] if fault else []
+    hosts: list[str] = []
+    for checkpoint in (history.checkpoint(place.checkpoint_id) for place in places):
+        while checkpoint.outer:
+            hosts += filter(None, [hosting_tool(checkpoint)])
+            checkpoint = checkpoint.outer
+    return hosts
 
 
 def _failed(history: History, fault: Occurrence | None) -> set[str]:

@@ -7,6 +7,7 @@ from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Run, Trial
 from forensics.contract import Contract
 from forensics.model import History
+from forensics.redact import Masker
 from forensics.replay.options import ReplayOptions
 from forensics.settings import Settings
 
@@ -19,6 +20,7 @@ class Terms:
     options: ReplayOptions
     settings: Settings
     contract: Contract | None
+    masker: Masker | None  # for values that a reason quotes
 
     def trial(self, fault: Occurrence, run: Run, baseline: Run | None, supplied: dict[str, Any]) -> Trial:
         expected = frozenset(path.partition(".")[0] for path in self.options.expect)

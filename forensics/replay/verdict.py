@@ -6,7 +6,7 @@ from forensics.checks import CHECKS
 from forensics.checks.trial import Outcome, Run, gone, unknown
 from forensics.replay import objections
 from forensics.replay.expectations import judge_expectations
-from forensics.replay.stops import advice, describe_stop
+from forensics.replay.stops import advice, how_it_ended
 from forensics.replay.terms import Terms
 from forensics.values import compact
 from forensics.wording import names
@@ -23,16 +23,15 @@ def decide(terms: Terms, baseline: Run | None, candidate: Run) -> tuple[Verdict,
     new = _assess_candidate(terms, baseline, candidate)
     old = _assess_baseline(terms, baseline) if baseline else None
     if old and old.state == "gone":
-        reason = f"The baseline does not show the fault ({old.reason}), so this run proves nothing."
-        return "not-reproduced", f"{reason} Is it the code that failed?"
+        reason = f"The baseline does not show the fault: {old.reason}."
+        return "not-reproduced", f"{reason} So this run proves nothing. Is it the code that failed?"
     if new.state == "present":
         return "still-failing", f"In the candidate, {new.reason}."
     if baseline and old and old.state == "unknown":
         return "inconclusive", f"In the baseline, {old.reason}.{advice(baseline, old)}"
     if new.state == "unknown":
         return "inconclusive", f"In the candidate, {new.reason}.{advice(candidate, new)}"
-    stop = next((stop for stop in candidate.stops if stop.kind != "store"), None)
-    evidence = f"In the candidate, {new.reason}." + (f" The run then stopped: {describe_stop(stop)}." if stop else "")
+    evidence = f"In the candidate, {new.reason}.{how_it_ended(candidate)}"
     if old is None:
         return "passes", f"{evidence} No baseline was given, so old code was not shown to fail."
     if options.baseline == options.graph and not options.input:
@@ -42,7 +41,7 @@ def decide(terms: Terms, baseline: Run | None, candidate: Run) -> tuple[Verdict,
 
 def judge_regression(terms: Terms, baseline: Run | None, candidate: Run) -> tuple[Verdict, str]:
     """The verdict for a thread that was healthy: does the candidate break it?"""
-    outcome = objections.needs_context(terms, candidate) or objections.new_trouble(terms, baseline, candidate)
+    outcome = objections.ill_equipped(terms, candidate) or objections.new_trouble(terms, baseline, candidate)
     if outcome and outcome.state == "present":
         return "still-failing", f"In the candidate, {outcome.reason}."
     if outcome or not candidate.ran_to_the_end:
@@ -59,17 +58,17 @@ def _assess_baseline(terms: Terms, run: Run) -> Outcome:
     """It reproduces the fault if it shows the finding, or fails an expectation."""
     fault = terms.fault
     own = CHECKS[fault.check].gone(terms.trial(fault, run, None, {})) if fault else None
-    outcomes = [outcome for outcome in (own, judge_expectations(run, terms.options.expect)) if outcome]
+    outcomes = [outcome for outcome in (own, judge_expectations(terms, run)) if outcome]
     shown = next((outcome for outcome in outcomes if outcome.state == "present"), None)
     if shown is None:
-        return objections.needs_context(terms, run) or outcomes[0]
+        return objections.ill_equipped(terms, run) or outcomes[0]
     other = objections.fails_otherwise(terms, run)
-    return (objections.needs_context(terms, run) or other) if other else shown
+    return (objections.ill_equipped(terms, run) or other) if other else shown
 
 
 def _assess_candidate(terms: Terms, baseline: Run | None, run: Run) -> Outcome:
     """It is fixed only if the finding is gone, nothing speaks against that, and every expectation holds."""
-    if asking := objections.needs_context(terms, run):
+    if asking := objections.ill_equipped(terms, run):
         return asking
     fault = terms.fault
     own = CHECKS[fault.check].gone(terms.trial(fault, run, baseline, terms.options.input)) if fault else None
@@ -77,7 +76,7 @@ def _assess_candidate(terms: Terms, baseline: Run | None, run: Run) -> Outcome:
         return own
     if trouble := objections.new_trouble(terms, baseline, run) or objections.still_leaks(terms, baseline, run):
         return trouble
-    expected = judge_expectations(run, terms.options.expect)
+    expected = judge_expectations(terms, run)
     if expected is None:
         assert own
         return (objections.depends_on_store(terms, run) or own) if own.state == "gone" else own

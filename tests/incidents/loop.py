@@ -112,7 +112,6 @@ CASES = [
         failing=("account-2",),
         fixed=sync_fixed,
         wrong=(sync_capped,),
-        expect={"cursor": 3},
     ),
     Case(
         "contact-sync-many-pages",

@@ -34,7 +34,13 @@ def add_track(track: str, runtime: ToolRuntime) -> str:
 @tool("add_track")
 def add_track_or_queue(track: str, runtime: ToolRuntime) -> str:
     """Add a track to the open playlist, or to the queue when none is open."""
-    return f"{track} added to {runtime.state.get('playlist', 'the queue')}"
+    return f"{track} added to {runtime.state.get('playlist', 'the queue, as no playlist is open yet')}"
+
+
+@tool("add_track")
+def add_track_or_pretend(track: str, runtime: ToolRuntime) -> str:
+    """Add a track to the open playlist."""
+    return f"{track} added to {runtime.state['playlist']}" if "playlist" in runtime.state else "done"
 
 
 @wrap_tool_call
@@ -52,6 +58,7 @@ def radio(add, middleware):
 
 radio_broken = partial(radio, add_track, ())
 radio_fixed = partial(radio, add_track_or_queue, ())
+radio_silent = partial(radio, add_track_or_pretend, ())
 radio_swallowed = partial(radio, add_track, (report_failures,))
 
 
@@ -161,7 +168,7 @@ CASES = [
         key="playlist",
         failing=("dj-2",),
         fixed=radio_fixed,
-        wrong=(radio_swallowed,),
+        wrong=(radio_swallowed, radio_silent),
     ),
     fault(
         "print-shop-skipped-writer",

@@ -10,7 +10,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import RetryPolicy, Send
 
-from tests.incidents.kit import Call, Case, on_words, say, unless_reply, unless_value
+from tests.incidents.kit import Call, Case, chain, on_words, say, unless_reply, unless_value
 
 fault = partial(Case, check="node-error")
 
@@ -37,12 +37,18 @@ def parse_or_zero(state):
         return {"cents": 0}
 
 
+def parse_if_plain(state):
+    plain = state["printed"].replace(".", "").isdigit()
+    return {"cents": round(100 * float(state["printed"])) if plain else 0}
+
+
 def receipts(node):
     return StateGraph(Receipt).add_node("parse", node, retry_policy=RETRY).add_edge(START, "parse").compile()
 
 
 receipts_broken = partial(receipts, parse_total)
 receipts_fixed = partial(receipts, parse_either_decimal)
+receipts_guarded = partial(receipts, parse_if_plain)
 receipts_zero = partial(receipts, parse_or_zero)
 
 GRAMS = {"kg": 1000, "lb": 454}
@@ -93,6 +99,18 @@ cricket_broken = partial(cricket, average)
 cricket_fixed = partial(cricket, average_not_out)
 
 
+class Marks(TypedDict):
+    marks: list[int]
+    mean: float
+
+
+def school(divisor):
+    return chain(Marks, mean=lambda state: {"mean": sum(state["marks"]) / divisor(len(state["marks"]))})
+
+
+school_broken, school_fixed = partial(school, int), partial(school, partial(max, 1))
+
+
 class Quote(TypedDict):
     pair: str
     rate: float
@@ -122,8 +140,7 @@ CASES = [
         unless_value("cents", {"receipt-1": 420, "receipt-2": 1250}),
         failing=("receipt-2",),
         fixed=receipts_fixed,
-        wrong=(receipts_zero,),
-        expect={"cents": 1250},
+        wrong=(receipts_zero, receipts_guarded),
     ),
     fault(
         "converter-lookup-keyerror",
@@ -146,6 +163,15 @@ CASES = [
         unless_value("averages", {"club-1": [30], "club-2": [20, 12]}),
         failing=("club-2",),
         fixed=cricket_fixed,
+    ),
+    fault(
+        "school-mean-of-no-marks",
+        "The mean of an empty list divides by zero, and zero is the right answer.",
+        school_broken,
+        [Call("pupil-1", {"marks": [4, 6]}), Call("pupil-2", {"marks": []})],
+        unless_value("mean", {"pupil-1": 5, "pupil-2": 0}),
+        failing=("pupil-2",),
+        fixed=school_fixed,
     ),
     Case(
         "bureau-recovered-errors",

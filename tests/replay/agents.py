@@ -218,7 +218,11 @@ def answering_first(state):
     return line(state, chat=lambda state: {"messages": [ECHO.invoke(state["messages"])], **price(state)})
 
 
-_add_pairs(by_hand, printed, reworded, picked, plain_function, answering_first)
+def naming_a_status(state):
+    return priced_after(state, name=lambda state: {"log": [state["log"][0].name]})
+
+
+_add_pairs(naming_a_status, by_hand, printed, reworded, picked, plain_function, answering_first)
 
 
 class Order(TypedDict, total=False):

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from http import HTTPStatus
 
 import pytest
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
@@ -195,6 +196,12 @@ def test_a_key_that_is_read_after_an_unrecorded_reply_asks_for_the_live_model(re
     result = investigation.replay("t", pair("answering_first"))
     assert (result.verdict, "--live-model" in result.reason) == ("inconclusive", True), result.reason
     assert confirmed_log(investigation, "answering_first", live_model=True) == ["north"]
+
+
+def test_an_error_from_a_class_that_the_replay_would_not_build_is_not_held_against_the_fix(record):
+    investigation = record("naming_a_status_old", {**ASK, "log": [HTTPStatus.GONE]})
+    result = investigation.replay("t", replace(pair("naming_a_status"), baseline=None))
+    assert (result.verdict, "`http.HTTPStatus` as plain data" in result.reason) == ("inconclusive", True), result.reason
 
 
 def test_an_encrypted_source(record, monkeypatch):

@@ -26,6 +26,7 @@ _DATABASE_MODULES = (
     "langgraph.store.postgres.base",
     "langgraph.store.postgres.aio",
 )
+_SECRET_TYPES = {(m, n) for m in ("pydantic.types", "pydantic.v1.types") for n in ("SecretStr", "SecretBytes")}
 _graphs: list[Any] = []
 
 
@@ -50,6 +51,7 @@ def allow_project_types(saver: Any) -> None:
     if not hasattr(saver, "with_allowlist"):
         return
     allowed = {entry for graph in _graphs for entry in getattr(graph, "_serde_allowlist", None) or ()}
+    allowed |= _SECRET_TYPES
     for module in project.modules():
         for value in list(vars(module).values()):
             if isinstance(value, type) and _holds_data(value):

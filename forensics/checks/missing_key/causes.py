@@ -27,7 +27,10 @@ def declare(key: str, schema: Schema | None) -> str:
         )
     if schema and key in schema.keys:
         if schema.keys[key].private:
-            return f"`{key}` is private, so no caller can set it: remove `PrivateStateAttr`, or pass it in `context`."
+            return (
+                f"`{key}` is private, so no caller can set it: remove its `PrivateStateAttr` or `OmitFromInput`, or "
+                "pass it in `context`."
+            )
         return f"Add `{key}` to the graph's input schema."
     if schema and schema.path:
         return f"Declare `{key}` in `{schema.name}`, the state of the subgraph `{schema.path}`."
@@ -97,6 +100,12 @@ def hidden_runtime(tool: str, key: str | None, why: str | None) -> Cause:
     return Cause("wrapper", key, story, fix)
 
 
+def not_injected(tool: str, key: str | None, caller: str) -> Cause:
+    what = f"`{key}`" if key else "the runtime"
+    story = f"`{caller}` invokes `{tool}` itself, without {what}, and only a ToolNode injects that"
+    return Cause("wrapper", key, story, f"Run `{tool}` in a `ToolNode`, or have `{caller}` pass it the argument.")
+
+
 def not_supplied(key: str, scope: str, senders: int = 0) -> Cause:
     others = f", which {count(senders, 'other thread')} got" if senders else ""
     if scope == "state":
@@ -127,9 +136,9 @@ def left_out_of_send(key: str, node: str, payload: tuple[str, ...]) -> Cause:
     return Cause("invocation", key, story, f"Add `{key}` to the Send's payload.")
 
 
-def not_passed_down(key: str, path: str) -> Cause:
-    story = f"The enclosing graph had `{key}`, and `{path}` did not pass it to its subgraph"
-    return Cause("invocation", key, story, f"Include `{key}` in the input that `{path}` gives the subgraph.")
+def not_passed_down(key: str, host: str) -> Cause:
+    story = f"The enclosing graph had `{key}`, and `{host}` did not pass it to its subgraph"
+    return Cause("invocation", key, story, f"Include `{key}` in the input that `{host}` gives the subgraph.")
 
 
 def likely_narrowed(key: str, node: str) -> Cause:

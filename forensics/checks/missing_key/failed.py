@@ -75,7 +75,10 @@ class _Case:
         if failure.symptom == "runtime" or (hider and failure.symptom in ("other", "none", "field")):
             tool = hider or next((code for code in self.code if code.kind == "tool"), None)
             key, why = (in_code.first_read(tool), tool.hides_runtime) if tool else (None, None)
-            yield causes.hidden_runtime(failure.actor, key, why), None
+            if hider and hider.invoked_by:
+                yield causes.not_injected(hider.name, key, hider.invoked_by), None
+            else:
+                yield causes.hidden_runtime(hider.name if hider else failure.actor, key, why), None
             return
         if failure.symptom == "none" and (cause := self._no_context()):
             yield cause, None
@@ -89,21 +92,22 @@ class _Case:
     def consequence(self, cause: Cause, reader: str) -> str:
         """The second half of the sentence."""
         if cause.cause == "wrapper":
-            ending = "" if self.peers.graph else f"; it failed with {self.failure.brief}"
-        elif not cause.related:
-            ending = f"; `{reader}` then failed reading it"
+            ending = "" if self.peers.graph or cause.key else f"; it failed with {self.failure.brief}"
         elif cause.story.startswith(f"`{reader}` reads"):
             ending = ", so it failed"
+        elif not cause.related:
+            ending = f"; `{reader}` then failed reading it"
         else:
             ending = f"; `{reader}` then failed reading `{cause.key}`"
         return f"{ending}, and the model was given the error" if self.failure.swallowed else ending
 
     def reader_of(self, cause: Cause) -> str:
-        """The rows blame a router's failure on the node before it. The code knows better."""
+        """The rows blame the node for a failure of its router, or of one of several tools. The code knows better."""
         keys = (cause.key, *cause.related)
         readers = [code for code in self.code if any(a.key in keys and a.mode == "read" for a in code.accesses)]
         only_routers = readers and all(code.kind == "router" and code.name.isidentifier() for code in readers)
-        return readers[0].name if only_routers else self.failure.actor
+        one_tool = len(readers) == 1 and readers[0].kind == "tool" and readers[0].name in self.failure.tools
+        return readers[0].name if only_routers or one_tool else self.failure.actor
 
     def _wanted(self) -> list[str]:
         """The state, context or config keys that the error is about."""
@@ -188,10 +192,12 @@ class _Case:
         failure = self.failure
         if failure.payload is not None and key not in failure.payload:
             return causes.left_out_of_send(key, failure.node, failure.payload)
+        if key in failure.present and failure.refused_arguments:
+            return causes.not_injected(failure.actor, key, failure.node)
         if key in failure.present:
             return None if self.code else causes.likely_narrowed(key, failure.node)
         if key in failure.outer:
-            return causes.not_passed_down(key, failure.path)
+            return causes.not_passed_down(key, failure.host or failure.path)
         if sibling := failure.beside.get(key):
             return causes.written_beside(key, sibling, failure)
         if key in self.profile.config_keys and key not in self.profile.keys:

@@ -1,7 +1,7 @@
 """Whether a replay shows that the key now reaches the code that wanted it. No exception is never enough."""
 
-from forensics.checks.missing_key.provenance import may_do_without, substituted
-from forensics.checks.trial import Call, Outcome, Read, Trial, gone, never_ran, present, unknown
+from forensics.checks.missing_key.provenance import may_do_without, substituted, unsaid
+from forensics.checks.trial import Call, Outcome, Read, Trial, brief, gone, never_ran, present, unknown
 from forensics.presence import dropped_on_entry
 from forensics.values import is_empty
 from forensics.wording import names, near_miss
@@ -12,9 +12,9 @@ def is_gone(trial: Trial) -> Outcome:
     keys = {key for key in (fault.key, *fault.related) if key}
     readers = _readers(trial, keys)
     if failed := next((call for call in readers if call.failed), None):
-        return present(f"`{failed.name}` raised {failed.error}{_arrived(failed, keys)}")
+        return present(f"`{failed.name}` raised {brief(failed.error)}{_arrived(failed, keys)}")
     if fault.failed and not readers and (error := next((t.error for t in run.turns if t.turn == trial.turn), None)):
-        return present(f"the turn raised {error}")
+        return present(f"the turn raised {brief(error)}")
     if bare := next((call for call in readers if call.lacks_runtime), None):
         return present(f"`{bare.name}` ran without its runtime")
     if not keys:
@@ -58,7 +58,7 @@ def _runtime_arrived(trial: Trial, readers: list[Call]) -> Outcome:
 
 
 def _still_lost(trial: Trial, keys: set[str]) -> Outcome | None:
-    for call in trial.run.calls:
+    for call in sorted(trial.run.calls, key=lambda call: call.kind != "tool"):  # a tool node repeats its tools
         # The fault's own writer may have traded one wrong name for another.
         misses_key = call.is_part_of(trial.fault.writer) and keys.isdisjoint({*call.returned} - {*call.dropped})
         for key in call.dropped:
@@ -106,7 +106,8 @@ def _judge_readers(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome
             return present(f"`{call.name}` did not get `{key}` and fell back to a default")
         if call.cut_short:
             return unknown(f"`{call.name}` was cut short before it showed how it copes without `{key}`")
-        return gone(f"`{call.name}` now copes with `{key}` not being set, and no value was lost")
+        copes = gone(f"`{call.name}` now copes with `{key}` not being set, and no value was lost")
+        return unsaid(trial, keys, call) or copes
     if not lookers:
         own = [call for call in readers if call.name == trial.fault.reader]
         lookers = [call for call in own if call.cut_short][:1] or own[:1] or readers[-1:]

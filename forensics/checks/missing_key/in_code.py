@@ -59,7 +59,9 @@ def _bad_writes(graph: GraphView) -> Iterator[tuple[Cause, Code, None]]:
 
 def _hidden_runtimes(graph: GraphView) -> Iterator[tuple[Cause, Code, str]]:
     for code in graph.facts.code:
-        if code.hides_runtime:
+        if code.hides_runtime and code.invoked_by:
+            yield causes.not_injected(code.name, first_read(code), code.invoked_by), code, code.name
+        elif code.hides_runtime:
             yield causes.hidden_runtime(code.name, first_read(code), code.hides_runtime), code, code.name
 
 

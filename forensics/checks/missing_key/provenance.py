@@ -1,9 +1,13 @@
 """The key has a value now. Is it the one that went missing, or one that the fix made up?"""
 
+import re
 from typing import Any
 
 from forensics.checks.trial import Call, Outcome, Trial, mark, present, unknown
-from forensics.values import TYPE, Typed, compact, leaves
+from forensics.model import written
+from forensics.values import TYPE, Typed, compact, leaves, message_text, messages_in
+
+_ADMITS_A_LACK = re.compile(r"\b(no|not|cannot|first|yet|again|before|missing|needs?|required?|error)\b|n't", re.I)
 
 
 def may_do_without(trial: Trial, keys: set[str]) -> bool:
@@ -22,6 +26,24 @@ def _written_beside(trial: Trial, keys: set[str]) -> bool:
     return any(write.key in keys for task in others for write in task.writes)
 
 
+def unsaid(trial: Trial, keys: set[str], call: Call) -> Outcome | None:
+    """A tool that does without what the call beside it wrote must use the same value, or tell the model."""
+    for checkpoint, task in trial.run.tasks():
+        if task.id != call.task_id or call.kind != "tool":
+            continue
+        values = [value for key in keys for value in written(checkpoint.tasks, key)]
+        results = (message for write in task.writes for message in messages_in(write.value))
+        answer = next((message for message in results if message.get("name") in (call.name, None)), None)
+        if not values or answer is None or answer.get("status") == "error":
+            return None
+        text = message_text(answer)
+        if _ADMITS_A_LACK.search(text) or any(str(leaf) in text for _, leaf in leaves(values) if leaf):
+            return None
+        reason = f"`{call.name}` goes without the `{trial.fault.key}` that the call beside it wrote"
+        return unknown(f"{reason}, and does not tell the model so", expectable=True)
+    return None
+
+
 def substituted(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | None:
     """None if nothing speaks against the value that the readers got."""
     run = trial.run
@@ -31,7 +53,7 @@ def substituted(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | 
     if sent := _sent(trial, keys):
         return _not_the_callers(trial, keys, sent, held, writers)
     if lost := _lost_in_baseline(trial, keys):
-        return _not_the_lost_one(trial, keys, *lost)
+        return _not_the_lost_one(trial, keys, *lost) or _overwritten(trial, keys, *lost, held, readers)
     if may_do_without(trial, keys) or not writers:
         return None
     key, writer = trial.fault.key, trial.fault.writer
@@ -71,11 +93,30 @@ def _lost_in_baseline(trial: Trial, keys: set[str]) -> tuple[Call, str] | None:
     return next(((call, key) for call in calls for key in (*call.lost, *call.dropped) if key in keys), None)
 
 
+def _overwritten(
+    trial: Trial, keys: set[str], loser: Call, lost_key: str, held: list[Any], readers: list[Call]
+) -> Outcome | None:
+    """The lost value is saved now. Does new code put another in its place before it is read?"""
+    calls = trial.run.calls
+    earlier = calls[: calls.index(readers[-1])] if readers else ()
+    last = next((call for call in reversed(earlier) if keys.intersection(call.returned)), None)
+    if last is None or last.asked & keys or _holds(held, loser, lost_key):
+        return None
+    if any(keys.intersection(call.returned) for call in trial.old_calls_of(last.name)) or last.name == loser.name:
+        return None
+    reason = f"`{last.name}` replaces the value that `{loser.name}` gave `{trial.fault.key}` before it is read"
+    return unknown(reason, expectable=True)
+
+
+def _holds(values: list[Any], loser: Call, lost_key: str) -> bool:
+    return set(loser.marks.get(lost_key, ())) <= {mark(leaf) for _, leaf in leaves(values)}
+
+
 def _not_the_lost_one(trial: Trial, keys: set[str], loser: Call, lost_key: str) -> Outcome | None:
     stored = [c.values.get(key) for c in trial.run.new for key in keys]
-    stored += [write.value for _, task in trial.run.tasks() for write in task.writes if write.key in keys]
-    saved = [leaf for _, leaf in leaves(list({id(value): value for value in stored}.values()))]
-    if set(loser.marks.get(lost_key, ())) <= set(map(mark, saved)):
+    stored += [value for key in keys for value in written((task for _, task in trial.run.tasks()), key)]
+    distinct = list({id(value): value for value in stored}.values())
+    if _holds(distinct, loser, lost_key):
         return None
     reason = f"`{trial.fault.key}` has a value, but not the one that `{loser.name}` lost in the baseline"
-    return unknown(reason, expectable=True) if any(saved) else present(reason)
+    return unknown(reason, expectable=True) if any(leaf for _, leaf in leaves(distinct)) else present(reason)

@@ -111,7 +111,7 @@ def why_withheld(tool: Any, name: str, *, was_injected: bool) -> str:
     except (TypeError, ValueError):
         return f"LangGraph cannot see its `{name}` parameter"
     if name not in parameters:
-        return f"a wrapper without functools.wraps hides its `{name}` parameter"
+        return f"its wrapper's signature has no `{name}` parameter"
     if fields.is_model(schema) and not fields.model_fields(schema):
         return f"its args_schema {schema.__name__} has no fields, so it is called with no arguments, not even `{name}`"
     shown = f"args_schema {schema.__name__}" if isinstance(schema, type) else "args_schema"

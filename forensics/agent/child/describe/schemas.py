@@ -64,7 +64,7 @@ def _key(builder: Any, name: str, declared: list[tuple[Any, dict[str, Any]]]) ->
         "reducer": reducer,
         "channel": channel,
         "in_input": in_input,
-        "private": channel != "managed" and not in_input and name not in builder.schemas[builder.output_schema],
+        "private": not in_input and any(is_a(marker, "OmitFromSchema") for marker in fields.peel(hint)[1]),
         "builtin": not owner or not fields.is_users(owner, name),
     }
 

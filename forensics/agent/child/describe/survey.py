@@ -153,7 +153,7 @@ class Survey:
             return injection.why_withheld(tool, name, was_injected=name in added)
 
         inside = replace(site, above=(*site.above, tool))
-        self._read(functions, [tool], tool.name, "tool", inside, read, why=why)
+        self._read(functions, [tool], tool.name, "tool", inside, read, why=why, invoked_by=by if call else None)
 
     def _read(
         self,
@@ -165,6 +165,7 @@ class Survey:
         read: Callable[[Reader, Place], None],
         *,
         why: Callable[[str], str] | None = None,
+        invoked_by: str | None = None,
         wraps_tool: bool = False,
     ) -> None:
         """Describe one piece of code, unless it is all a library's."""
@@ -200,6 +201,7 @@ class Survey:
             "unknown": list(ledger.unknown),
             "receives": None if builder.channels.keys() <= given.keys() else list(given),
             "hides_runtime": why(ledger.withheld[0]) if why and ledger.withheld else None,
+            "invoked_by": invoked_by if ledger.withheld else None,
             "hands_off": ledger.hands_off,
             "returns_state": ledger.returns_state,
         }
@@ -207,7 +209,8 @@ class Survey:
         kept = self.code.setdefault((site.path, site.node, kind, name, place), found)
         if kept is not found:
             kept["accesses"] += [access for access in accesses if access not in kept["accesses"]]
-            kept["hides_runtime"] = kept["hides_runtime"] or found["hides_runtime"]
+            if not kept["hides_runtime"]:
+                kept.update(hides_runtime=found["hides_runtime"], invoked_by=found["invoked_by"])
         for sending in ledger.sends:
             self._sends.append((site.path.rpartition("|")[0] if sending.to_parent else site.path, sending))
         for each in {(id(each.target), *each.arguments.named): each for each in ledger.invoked}.values():

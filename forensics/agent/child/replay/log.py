@@ -39,6 +39,7 @@ class Call:
     returned: list[str] = field(default_factory=list)
     lost: list[str] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)  # candidates: the parent removes those that were stored
+    handed_up: list[str] = field(default_factory=list)
     marks: dict[str, list[int]] = field(default_factory=dict)
     lacks_runtime: bool = False
     error: str | None = None
@@ -95,6 +96,7 @@ class Log:
         self.missed_store: set[Call] = set()
         self.guessed: dict[Call, list[tuple[str, Any]]] = {}  # by node: tools whose raw value we gave, and its message
         self.answered: set[str] = set()  # ids of the tool calls that reached a tool
+        self.unbuilt: set[str] = set()  # stored classes that strict mode handed over as plain data
         self._running: set[Call] = set()
         guards.on_blocked.append(lambda what: self.stop("blocked", what))
 
@@ -149,7 +151,7 @@ class Log:
         def on_event(frame: Any, event: str, argument: Any) -> Any:
             if event == "exception" and argument[0].__name__ == name:
                 for call in open_calls.get()[-1:]:
-                    call.caught[:] = [repr(argument[1])[:200]]
+                    call.caught[:] = [repr(argument[1])[:2000]]
             return on_event
 
         own: dict[str, bool] = {}
@@ -168,4 +170,10 @@ class Log:
         for call in list(self._running):  # left behind in a thread
             call.cut_short = True
         calls = [vars(call) for call in self.calls]
-        return {"calls": calls, "prompts": self.prompts, "stops": [*self.stops, *store_misses], "turns": self.turns}
+        return {
+            "calls": calls,
+            "prompts": self.prompts,
+            "stops": [*self.stops, *store_misses],
+            "turns": self.turns,
+            "unbuilt": sorted(self.unbuilt),
+        }

@@ -198,8 +198,11 @@ def note_result(call: Call, result: Any) -> Any:
         update = item.update if is_command else item
         keys = [str(key) for key in fields_of(update) or ()]
         call.returned += keys
-        if isinstance(update, dict) and not (is_command and item.graph):
-            call.dropped += keys
+        if isinstance(update, dict):
+            if is_command and item.graph:
+                call.handed_up += keys
+            else:
+                call.dropped += keys
             call.marks |= {
                 str(k): _marks(_snapshot(v))[-_MOST_MARKS:] for k, v in dict.items(update) if k != "messages"
             }

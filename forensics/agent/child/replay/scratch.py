@@ -1,6 +1,7 @@
 """The saver and store that a replay runs on. The saver really serializes, and keeps each row for the parent."""
 
 import base64
+import contextlib
 import json
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -24,6 +25,14 @@ class ScratchSaver(InMemorySaver):
         self._thread: str | None = None
         self._checkpoints: list[list[Any]] = []
         self._writes: dict[tuple[Any, ...], list[Any]] = {}
+        with contextlib.suppress(ImportError):  # releases without it have no strict mode either
+            from langgraph.checkpoint.serde.event_hooks import register_serde_event_listener
+
+            register_serde_event_listener(self._note_unbuilt)
+
+    def _note_unbuilt(self, event: Any) -> None:
+        if event["kind"] == "msgpack_blocked":
+            self._log.unbuilt.add(f"{event['module']}.{event['name']}")
 
     @property
     def steps(self) -> int:

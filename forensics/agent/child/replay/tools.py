@@ -70,11 +70,11 @@ def install(log: Log, job: dict[str, Any], saver: ScratchSaver) -> None:
         with _running(log, call):
             return _returned(call, await arun(self, tool_input, *args, **_with_watched_config(options, call)))
 
-    def probed_arguments(self: Any, *args: Any, **options: Any) -> Any:
+    def probed_arguments(self: Any, given: Any, *args: Any, **options: Any) -> Any:
         # This is what the function really receives, after its `args_schema` has had its say.
-        positional, keywords = to_arguments(self, *args, **options)
+        positional, keywords = to_arguments(self, given, *args, **options)
         calls = open_calls.get()
-        return positional, _probe(self, dict(keywords), calls[-1]) if calls else keywords
+        return positional, _probe(self, given, dict(keywords), calls[-1]) if calls else keywords
 
     kind.run, kind.arun, kind._to_args_and_kwargs = probed_run, probed_arun, probed_arguments
 
@@ -85,7 +85,7 @@ def _with_watched_config(options: dict[str, Any], call: Call) -> dict[str, Any]:
     return {**options, "config": watch_config(config, call)} if config else options
 
 
-def _probe(tool: Any, keywords: dict[str, Any], call: Call) -> dict[str, Any]:
+def _probe(tool: Any, given: Any, keywords: dict[str, Any], call: Call) -> dict[str, Any]:
     def watched(state: Any) -> Any:
         _probes.get([]).append(probe := StateProbe(state, call))
         return probe.state
@@ -97,11 +97,14 @@ def _probe(tool: Any, keywords: dict[str, Any], call: Call) -> dict[str, Any]:
             runtime = keywords[name] = copy.copy(value)
             runtime.state, runtime.config = watched(value.state), watch_config(value.config, call)
             note_context(call, value.context)
-        elif injected.get(name):
-            call.state_keys = [*(call.state_keys or ()), injected[name]] if value is not None else call.state_keys
-            call.note_read("state", str(injected[name]), value is not None)
-        elif name in injected:
+        elif name in injected and injected[name] is None:
             keywords[name] = watched(value)
+    for name, key in injected.items():
+        if key:  # the parameter's own default can stand in `keywords`, so only what was passed in counts
+            arrived = isinstance(given, dict) and given.get(name) is not None and keywords.get(name) is not None
+            call.note_read("state", key, arrived)
+            if arrived:
+                call.state_keys = [*(call.state_keys or ()), key]
     wanted = [p.name for p in inspect.signature(function).parameters.values() if "ToolRuntime" in str(p.annotation)]
     call.lacks_runtime = any(keywords.get(name) is None for name in wanted)
     return keywords
