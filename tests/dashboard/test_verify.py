@@ -1,8 +1,17 @@
 """The Verify fix page, under AppTest. Replays are real."""
 
 import time
+from dataclasses import replace
+from unittest.mock import Mock
 
+import pytest
+from forensics_ui.loaders.jobs import Jobs, Question
+
+from forensics import Investigation
 from forensics.bundled import SAMPLE_DATABASE, SAMPLES
+from forensics.errors import CancelledError, SourceError
+from forensics.replay import ReplayResult
+from forensics.replay.plan import Plan
 
 
 def run(dashboard):
@@ -21,10 +30,74 @@ def test_a_whole_finding_gets_a_table_of_verdicts(start):
     assert "Recorded ticket-1045" in dashboard.text("verdict")
 
 
+def test_a_whole_findings_plan_covers_every_thread(start, monkeypatch):
+    real, made = Investigation.plan, []
+
+    def plan(self, thread_id, *arguments, **options):
+        if thread_id == "ticket-1042":
+            raise SourceError("Its start is pickled.")
+        if thread_id == "ticket-1045":
+            return replace(made[0], thread_id=thread_id, live_tools={"refund": "it failed"})
+        made.append(real(self, thread_id, *arguments, **options))
+        return made[0]
+
+    monkeypatch.setattr(Investigation, "plan", plan)
+    dashboard = start().go("verify?thread=ticket-1042&scope=all")
+    assert dashboard.text("heading").startswith("Is it fixed in 3 threads?")
+    summary, by_thread = dashboard.text("plan").split("Thread by thread")
+    assert "Replay 2 affected threads, and up to 3 healthy threads" in summary
+    assert "refund (it failed)" in summary
+    assert "book_collection (its code changed)" in summary  # no affected thread calls it, but a healthy one may
+    assert "never calls" not in summary
+    assert "ticket-1050 Start at step -1" in by_thread
+    assert "ticket-1042 Its start is pickled." in by_thread
+    assert not any(box.label.startswith("Judge this key") for box in dashboard.app.text_input)
+
+
+def test_an_abandoned_job_ends_and_is_started_afresh_for_whoever_still_wants_it():
+    def work(job):
+        job.cancel.wait(120)
+        job.report(1, 2)
+
+    jobs, question = Jobs(), Question("source", "revision", "plan")
+    first = jobs.start(question, work)
+    jobs.abandon(first)
+    with pytest.raises(CancelledError):
+        first.result(120)
+    assert jobs.start(question, lambda _: "answer").result(120) == "answer"
+
+
+@pytest.mark.parametrize(
+    ("affected", "healthy", "tone", "says"),
+    [
+        ("confirmed", "inconclusive", "orange", "1 healthy thread gave no evidence either way"),
+        ("confirmed", "still-failing", "red", "1 of 1 healthy thread broke"),
+        ("passes", "passes", "green", "Passes in 1 of 1 affected thread Add a baseline"),
+    ],
+)
+def test_a_whole_findings_verdict_claims_only_what_was_shown(start, monkeypatch, affected, healthy, tone, says):
+    results = [ReplayResult("bad", affected, "", None), ReplayResult("good", healthy, "", None, was_healthy=True)]
+    plan = Mock(spec=Plan, thread_id="bad", live_tools={})
+    monkeypatch.setattr(Investigation, "plan", lambda *_, **__: plan)
+    monkeypatch.setattr(Investigation, "verify", lambda *_, **__: results)
+    monkeypatch.setattr("forensics_ui.widgets.plan.plan_view", lambda *_, **__: None)
+    dashboard = run(start().go("verify?thread=ticket-1042&scope=all"))
+    assert says in dashboard.text("verdicts")
+    assert dashboard.trees("verdicts")[0]["class"] == f"banner {tone}"
+
+
+def test_the_plan_names_the_fault_when_no_finding_does(start):
+    dashboard = start().go("verify?thread=ticket-1043")
+    assert "No fault is known in this thread" in dashboard.text("plan")
+    dashboard.widget("text_input", "Judge this key").set_value("tenant_id")
+    assert "The fault to judge: tenant_id should reach" in dashboard.settle().text("plan")
+
+
 def test_a_callers_fix_is_given_as_input_and_an_old_verdict_is_marked(start):
     dashboard = start().go("verify?thread=ticket-1038")
     dashboard.widget("text_input", "Add to the candidate").set_value('{"tenant_id": "brightline-home"}')
-    text = run(dashboard.settle()).text("verdict")
+    assert "first input is changed at tenant_id" in dashboard.settle().text("plan")
+    text = run(dashboard).text("verdict")
     assert text.startswith("confirmed")
     assert "did not find tenant_id" in text
     assert "Traceback (most recent call last)" in text

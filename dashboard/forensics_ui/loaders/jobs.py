@@ -74,6 +74,12 @@ class Jobs:
     def find(self, key: Question) -> Job[Any] | None:
         return self._jobs.get(key)
 
+    def abandon(self, unwanted: Job[Any]) -> None:
+        """End a job at its next report. A session that still wants the answer starts it afresh."""
+        unwanted.cancel.set()
+        with self._lock:
+            self._jobs = {key: job for key, job in self._jobs.items() if job is not unwanted}
+
     def forget(self, unwanted: Callable[[Question, Job[Any]], bool]) -> None:
         with self._lock:
             self._jobs = {key: job for key, job in self._jobs.items() if job.running or not unwanted(key, job)}

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import streamlit as st
 
 from forensics.checks.finding import Finding
-from forensics.errors import ConfigError
+from forensics.errors import ConfigError, SourceError
 from forensics.replay import ReplayResult
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import Plan
@@ -29,6 +29,19 @@ class Request:
     def subject(self) -> tuple[str | None, str | None]:
         return None if self.whole_finding else self.thread_id, self.finding.id if self.finding else None
 
+    @property
+    def thread_ids(self) -> tuple[str, ...]:
+        """The threads whose fault is judged. Healthy ones are chosen when the run starts."""
+        if self.finding and self.whole_finding:
+            return self.finding.threads[: self.limit]
+        return (self.thread_id,)
+
+
+@dataclass(frozen=True)
+class Plans:
+    made: list[Plan]  # never empty, and in the order of the request's threads
+    impossible: dict[str, str]  # threads that cannot be replayed, and why
+
 
 @dataclass(frozen=True)
 class Replay:
@@ -37,29 +50,45 @@ class Replay:
     started_at: datetime
 
 
-def plan(source: Snapshot, request: Request) -> Job[Plan]:
+def plan(source: Snapshot, request: Request) -> Job[Plans]:
+    """A plan for each thread, because a tool that failed in only one of them really runs there."""
     _require_permission()
     against, investigation = scans.standard(source), source.masked
-    what = ("plan", request.thread_id, request.finding and request.finding.id, repr(request.options), against)
 
-    def work(_: Job[Plan]) -> Plan:
-        contract = against.contract()
-        return investigation.plan(request.thread_id, request.options, finding=request.finding, contract=contract)
+    def work(job: Job[Plans]) -> Plans:
+        contract, made, impossible = against.contract(), [], {}
+        for done, thread_id in enumerate(request.thread_ids):
+            if request.whole_finding:
+                job.report(done, len(request.thread_ids))
+            try:
+                made.append(investigation.plan(thread_id, request.options, finding=request.finding, contract=contract))
+            except SourceError as error:
+                if not made:  # the first thread's fault also decides which tools run in the healthy ones
+                    raise
+                impossible[thread_id] = str(error)
+        return Plans(made, impossible)
 
-    return scans.ask(source, what, work, reads_code=True)
+    what = ("plan", request.subject, request.thread_ids, repr(request.options), against)
+    job = scans.ask(source, what, work, reads_code=True)
+    # Planning many threads is slow, and each change to the form would otherwise leave one more at work.
+    earlier = st.session_state.get("planning")
+    if earlier and earlier is not job and earlier.running:
+        jobs().abandon(earlier)
+    st.session_state["planning"] = job
+    return job
 
 
-def plan_again(failed: Job[Plan]) -> None:
-    jobs().forget(lambda _, job: job is failed)
+def plan_again(failed: Job[Plans]) -> None:
+    jobs().abandon(failed)
 
 
-def start(source: Snapshot, request: Request, shown: Plan) -> None:
+def start(source: Snapshot, request: Request, shown: Plans) -> None:
     _require_permission()
     against, investigation, shared_jobs = scans.standard(source), source.investigation, jobs()
 
     def hold_to_plan(fresh: Plan) -> None:
         """The code may have been edited since the plan was read."""
-        if fresh.live_tools.keys() - shown.live_tools.keys():
+        if fresh.live_tools.keys() - shown.made[0].live_tools.keys():
             shared_jobs.forget(lambda _, job: job.value is shown)
             raise ConfigError("The code has changed, and more tools would now really run. Read the new plan first.")
 

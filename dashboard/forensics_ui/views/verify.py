@@ -7,23 +7,25 @@ import streamlit as st
 from forensics.checks.finding import Finding
 from forensics.errors import ConfigError, GraphError, NotFoundError, SourceError
 from forensics.model import History
-from forensics.replay.plan import Plan
 from forensics.values import shorten
+from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders import replays, scans
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.replays import Replay, Request
+from forensics_ui.loaders.replays import Plans, Replay, Request
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.markup import el, empty_state, heading, link, notice, pill, prose, table
+from forensics_ui.markup import Child, el, empty_state, heading, link, notice, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import errors_shown, problem
+from forensics_ui.widgets.plan import plan_view
 from forensics_ui.widgets.progress import watch
 from forensics_ui.widgets.replay_form import replay_form
 from forensics_ui.widgets.share import share_menu
 from forensics_ui.widgets.surface import show
-from forensics_ui.widgets.verdict import batch_view, plan_view, result_view
+from forensics_ui.widgets.verdict import batch_view, result_view
 
 _SCOPES = ("thread", "all")
+_USUAL_THREADS = 10  # each takes seconds to plan, and again to run
 
 
 def choose_finding(source: Snapshot) -> None:
@@ -60,7 +62,7 @@ def scope_controls(source: Snapshot, request: Request) -> Request:
         )
         if scope == "all":
             most = len(finding.threads)
-            limit = st.number_input("Latest threads", 1, most, min(most, 20), width=130) if most > 1 else 1
+            limit = st.number_input("Latest threads", 1, most, min(most, _USUAL_THREADS), width=130) if most > 1 else 1
             healthy = st.number_input("Healthy threads", 0, 50, 3, width=130)
             return replace(request, thread_id=finding.threads[0], whole_finding=True, limit=limit, healthy=healthy)
     if step := links.param("step"):
@@ -105,14 +107,13 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
         request = scope_controls(source, request)
     replay, planning = replays.last(source, request), replays.plan(source, request)
     running = replay is not None and replay.job.running
-    plan: Plan | None = None
+    plan: Plans | None = None
     with st.container(), errors_shown("plan"):
         plan = planning.result(0.1)
-        watch(planning, "Importing the code to make a plan. No step runs yet", waiting=plan is None)
+        watch(planning, "Importing the code to make a plan, which runs no step", waiting=plan is None)
         if plan:
             has_verdict = replay is not None and replay.request == request and replay.job.value is not None
-            title = "The plan for the latest thread; each has its own" if request.whole_finding else "The plan"
-            show("plan", plan_view(plan, title, is_folded=has_verdict))
+            show("plan", plan_view(request, plan, is_folded=has_verdict))
     if replay and running:
         button.button("Cancel", icon=":material/stop:", on_click=replay.job.cancel.set)
         watch(replay.job, "Replaying", waiting=True)
@@ -145,16 +146,26 @@ def fault_of(source: Snapshot, history: History) -> tuple[bool, Finding | None]:
     return True, next((f for f in found if f.id == wanted or (not wanted and f.severity != "note")), None)
 
 
+def question(thread_id: str, finding: Finding | None, *, whole_finding: bool) -> Child:
+    if finding and whole_finding:
+        threads = link(links.to("threads", finding=finding.id), count(len(finding.threads), "thread"))
+        return el("header", el("h1", "Is it fixed in ", threads, "?"), el("p", prose(finding.summary)))
+    back = link(links.to("thread", thread=thread_id, finding=finding.id if finding else None), shorten(thread_id, 60))
+    if finding:
+        fault = finding.occurrences[finding.threads.index(thread_id)].summary
+    else:
+        fault = "No finding is chosen, so the plan picks the fault. You can also say what you expect."
+    return el("header", el("h1", "Is ", back, " fixed?"), el("p", prose(fault)))
+
+
 def verify_page(source: Snapshot, thread_id: str) -> None:
     ready, finding = fault_of(source, source.history(thread_id))
     if not ready:
         return
+    whole_finding = finding is not None and links.param("scope") == "all"
     title, actions = st.columns([5, 1], vertical_alignment="top")
-    back = link(links.to("thread", thread=thread_id, finding=finding.id if finding else None), shorten(thread_id, 60))
-    fault = finding.occurrences[finding.threads.index(thread_id)].summary if finding else ""
     with title:
-        unknown = "No finding is chosen, so the plan picks the fault. You can also say what you expect."
-        show("heading", el("header", el("h1", "Is ", back, " fixed?"), el("p", prose(fault or unknown))))
+        show("heading", question(thread_id, finding, whole_finding=whole_finding))
     options = None
     try:
         if not catalogue().start.may_replay:
@@ -162,7 +173,7 @@ def verify_page(source: Snapshot, thread_id: str) -> None:
                 "Replay is off on this shared server, because it runs code. Download the incident packet under Share "
                 "and replay it on your own machine, or ask the operator to start the server with --allow-replay."
             )
-        options = replay_form(source, thread_id)
+        options = replay_form(source, thread_id, whole_finding=whole_finding)
     finally:
         with actions, st.container(horizontal_alignment="right"):
             share_menu(source, thread_id, finding, links.here(), options)

@@ -16,7 +16,7 @@ from forensics_ui.loaders.snapshot import Snapshot
 _AT_REF = "git:"
 
 
-def replay_form(source: Snapshot, thread_id: str) -> ReplayOptions | None:
+def replay_form(source: Snapshot, thread_id: str, *, whole_finding: bool) -> ReplayOptions | None:
     """None until a graph is named."""
     start = catalogue().start
     graph, baseline = _suggested(source)
@@ -61,7 +61,9 @@ def replay_form(source: Snapshot, thread_id: str) -> ReplayOptions | None:
                 placeholder='e.g. {"order.paid": true}',
                 per_thread=True,
             )
-            key = text("Judge this key instead `--key`", "key", placeholder="The thread's finding", per_thread=True)
+            key = ""
+            if not whole_finding:  # a whole finding is always judged on its own fault
+                key = text("Judge this key instead `--key`", "key", placeholder="The thread's finding", per_thread=True)
         with middle:
             context = text("Context, for both runs `--context`", "context", placeholder='e.g. {"user_id": "u1"}')
             config = text("Config, over stored metadata `--config`", "config", placeholder='e.g. {"region": "eu"}')

@@ -1,21 +1,20 @@
-"""A replay's plan and result: the verdict, then recorded, baseline and candidate side by side."""
+"""A replay's result: the verdict, then recorded, baseline and candidate side by side."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from forensics.checks.trial import Run
 from forensics.diff import diff_checkpoints
 from forensics.model import Checkpoint, History
 from forensics.presence import dropped_on_entry
-from forensics.redact import mask
 from forensics.replay import ReplayResult
 from forensics.replay.observations import observations, tracebacks
-from forensics.replay.plan import Plan
 from forensics.replay.stops import describe_stop
 from forensics.values import shorten
 from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
-from forensics_ui.markup import Child, Element, el, flatten, folded, link, muted, notices, pill, prose, table, tone_of
+from forensics_ui.markup import Element, el, flatten, folded, link, muted, notices, pill, prose, table, tone_of
 from forensics_ui.widgets.changes import changes_view, events_view
 from forensics_ui.widgets.surface import show
 
@@ -34,12 +33,6 @@ class _Side(NamedTuple):
     name: str
     line: list[Checkpoint]  # from where the replay starts
     run: Run | None
-
-
-def plan_view(plan: Plan, title: str, *, is_folded: bool) -> Child:
-    steps = el("ul", (el("li", prose(mask(sentence))) for sentence in plan.sentences()))
-    body = folded(title, steps) if is_folded else el(".box", el("h3", title), steps)
-    return [body, notices(map(mask, plan.warnings))]
 
 
 def result_view(result: ReplayResult) -> None:
@@ -65,14 +58,6 @@ def result_view(result: ReplayResult) -> None:
 
 
 def batch_view(results: list[ReplayResult], affected_in_all: int) -> None:
-    affected = [result for result in results if not result.was_healthy]
-    fixed, healthy = sum(result.ok for result in affected), len(results) - len(affected)
-    broke = sum(result.was_healthy and result.verdict == "still-failing" for result in results)
-    failing = any(result.verdict == "still-failing" for result in results)
-    tone = "red" if failing else "green" if fixed == len(affected) else "orange"
-    left_out = (
-        f" {affected_in_all - len(affected):,} more were not replayed." if affected_in_all > len(affected) else ""
-    )
     rows = (
         [
             link(links.here(result=result.thread_id), shorten(result.thread_id, 60)),
@@ -82,13 +67,33 @@ def batch_view(results: list[ReplayResult], affected_in_all: int) -> None:
         ]
         for result in results
     )
-    banner = el(
-        f".banner.{tone}",
-        el("span.verdict", f"Fixed in {fixed:,} of {count(len(affected), 'affected thread')}"),
-        el("p", f"{broke} of {count(healthy, 'healthy thread')} broke.{left_out} Click a row to see its runs."),
-        role="status",
-    )
-    show("verdicts", banner, table(["Thread", "Was", "Verdict", "Why"], rows))
+    show("verdicts", batch_banner(results, affected_in_all), table(["Thread", "Was", "Verdict", "Why"], rows))
+
+
+def batch_banner(results: list[ReplayResult], affected_in_all: int) -> Element:
+    affected = Counter(result.verdict for result in results if not result.was_healthy)
+    healthy = Counter(result.verdict for result in results if result.was_healthy)
+    if affected["still-failing"] or healthy["still-failing"]:
+        tone = "red"
+    else:
+        tone = "green" if all(result.ok for result in results) else "orange"
+    outcome = "Passes" if affected["passes"] else "Fixed"
+    cleared = affected["confirmed"] + affected["passes"]
+    title = f"{outcome} in {cleared:,} of {count(affected.total(), 'affected thread')}"
+
+    said = []
+    if affected["passes"]:
+        said.append("Add a baseline to prove that the old code shows the fault.")
+    if healthy:
+        said.append(f"{healthy['still-failing']} of {count(healthy.total(), 'healthy thread')} broke.")
+    else:
+        said.append("No healthy thread was replayed.")
+    if unclear := healthy.total() - healthy["still-failing"] - healthy["passes"]:
+        said.append(f"{count(unclear, 'healthy thread')} gave no evidence either way.")
+    if left_out := affected_in_all - affected.total():
+        said.append(f"{count(left_out, 'more affected thread')} went untried.")
+    said.append("Click a row to see its runs.")
+    return el(f".banner.{tone}", el("span.verdict", title), el("p", " ".join(said)), role="status")
 
 
 def _side(title: str, name: str, history: History, start_id: str, run: Run | None) -> _Side:
