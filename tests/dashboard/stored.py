@@ -57,3 +57,29 @@ def record_draft(path, thread="draft", words=400_000):
         "edit": lambda state: {"text": state["text"].replace("Tuesday", "Friday"), "later": "now"},
     }
     return record(path, Draft, nodes, thread, {"nothing": None, "blank": []})
+
+
+# Two parallel nodes write one key. Run as a script, it records the clash in the database that it is given.
+CLASHING_AGENT = """
+import operator, sys
+from contextlib import suppress
+from typing import Annotated, TypedDict
+
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.errors import InvalidUpdateError
+from langgraph.graph import START, StateGraph
+
+class Loan(TypedDict, total=False):
+    amount: int
+    flags: list
+    decision: str
+
+graph = StateGraph(Loan)
+graph.add_node("fraud", lambda state: {"flags": ["address"]}).add_edge(START, "fraud")
+graph.add_node("income", lambda state: {"flags": ["income"]}).add_edge(START, "income")
+graph.add_node("decide", lambda state: {"decision": "refer"}).add_edge(["fraud", "income"], "decide")
+
+if __name__ == "__main__":
+    with SqliteSaver.from_conn_string(sys.argv[1]) as saver, suppress(InvalidUpdateError):
+        graph.compile(saver).invoke({"amount": 5}, {"configurable": {"thread_id": "loan"}}, durability="sync")
+"""

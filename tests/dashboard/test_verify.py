@@ -1,10 +1,14 @@
 """The Verify fix page, under AppTest. Replays are real."""
 
+import shutil
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
+import streamlit as st
 from forensics_ui.loaders.jobs import Jobs, Question
 
 from forensics import Investigation
@@ -12,6 +16,7 @@ from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 from forensics.errors import CancelledError, SourceError
 from forensics.replay import ReplayResult
 from forensics.replay.plan import Plan
+from tests.dashboard.stored import CLASHING_AGENT
 
 
 def run(dashboard):
@@ -104,6 +109,51 @@ def test_a_callers_fix_is_given_as_input_and_an_old_verdict_is_marked(start):
     assert "tenant_id" not in str(dashboard.app.query_params)
     dashboard.widget("text_input", "Add to the candidate").set_value("")
     assert "options as they were before" in dashboard.settle().text()
+    assert [part["tag"] for part in dashboard.trees("verdict")] == ["div", "details"]  # the notice, and the fold
+
+
+def test_a_verdict_stands_when_its_finding_turns_up_in_more_threads(start):
+    dashboard = start()
+    st.cache_resource.clear()  # as if the whole source had not been scanned yet
+    assert run(dashboard.go("verify?thread=ticket-1045")).text("verdict").startswith("confirmed")
+    dashboard.go("./?")
+    assert dashboard.go("verify?thread=ticket-1045").text("verdict").startswith("confirmed")
+
+
+def test_the_input_box_is_in_view_only_when_the_fix_is_the_callers(start, tmp_path):
+    def folded_boxes():
+        return " ".join(box.label for box in dashboard.app.get("expander")[0].text_input)
+
+    dashboard = start(shutil.copy(SAMPLE_DATABASE, tmp_path / "desk.db")).go("verify?thread=ticket-1038")
+    assert "give tenant_id here" in dashboard.text()
+    assert "Add to the candidate" not in folded_boxes()
+    dashboard.go("verify?thread=ticket-1042")
+    assert "Add to the candidate" in folded_boxes()
+
+
+def test_a_fix_is_confirmed_against_a_git_ref_until_the_code_is_edited_again(start, tmp_path):
+    def git(*arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        subprocess.run(["git", *identity, *arguments], cwd=tmp_path, check=True, capture_output=True)
+
+    agent = tmp_path / "agent.py"
+    agent.write_text(CLASHING_AGENT)
+    subprocess.run([sys.executable, agent, tmp_path / "runs.db"], check=True)
+    git("init")
+    git("add", "agent.py")
+    git("commit", "-m", "Add the agent")
+    agent.write_text(CLASHING_AGENT.replace("flags: list", "flags: Annotated[list, operator.add]"))
+
+    dashboard = start(tmp_path / "runs.db", f"--graph={agent}:graph", "--baseline-ref=HEAD").go("verify?thread=loan")
+    text = run(dashboard).text("verdict")
+    assert text.startswith("confirmed")
+    assert "Baseline agent.py:graph at HEAD failed InvalidUpdateError" in text
+    assert text.count("flags pending write") == 4  # the two that clashed, as recorded and in the baseline
+    assert text.index("decision added") < text.rindex("amount added")  # what the fix changed comes first
+    assert "No missed read" not in text.split("Traceback")[0]
+
+    agent.write_text(CLASHING_AGENT)
+    assert dashboard.settle().text("verdict").startswith("The last verdict is for the code as it was before an edit")
 
 
 def test_bad_json_is_reported_without_repeating_it(start):

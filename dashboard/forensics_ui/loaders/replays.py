@@ -1,7 +1,8 @@
 """Plans and replays. A replay belongs to the session that started it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 
 import streamlit as st
 
@@ -10,6 +11,7 @@ from forensics.errors import ConfigError, SourceError
 from forensics.replay import ReplayResult
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import Plan
+from forensics.wording import names
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.jobs import Job, jobs
@@ -19,8 +21,9 @@ from forensics_ui.loaders.snapshot import Snapshot
 @dataclass(frozen=True)
 class Request:
     thread_id: str
-    finding: Finding | None
+    finding: Finding | None = field(compare=False)  # it gains threads as more are checked, and is still the same
     options: ReplayOptions
+    against: scans.Standard
     whole_finding: bool = False
     limit: int | None = None
     healthy: int = 3
@@ -49,14 +52,34 @@ class Replay:
     job: Job[list[ReplayResult]]
     started_at: datetime
 
+    def why_outdated(self, request: Request) -> str | None:
+        """Why its verdict says nothing about the request as it now stands."""
+        if request != self.request:
+            return "The last verdict is for the options as they were before. Run again for the new ones."
+        runs = [run for result in self.job.value or () for run in (result.baseline, result.candidate) if run]
+        files = {run.facts.file for run in runs} | {code.file for run in runs for code in run.facts.code}
+        if edited := sorted(Path(file).name for file in files if _edited_since(Path(file), self.started_at)):
+            return f"The last verdict is for the code as it was before an edit to {names(edited)}. Run again."
+        return None
+
+
+def _edited_since(file: Path, when: datetime) -> bool:
+    try:
+        modified = datetime.fromtimestamp(file.stat().st_mtime, UTC)
+    except OSError:  # a git baseline's files are gone once it has run
+        return False
+    return when < modified <= datetime.now(UTC)  # a time in the future is another machine's clock, and no edit
+
 
 def plan(source: Snapshot, request: Request) -> Job[Plans]:
     """A plan for each thread, because a tool that failed in only one of them really runs there."""
     _require_permission()
-    against, investigation = scans.standard(source), source.masked
+    investigation = source.masked
 
     def work(job: Job[Plans]) -> Plans:
-        contract, made, impossible = against.contract(), [], {}
+        contract = request.against.contract()
+        made: list[Plan] = []
+        impossible = {}
         for done, thread_id in enumerate(request.thread_ids):
             if request.whole_finding:
                 job.report(done, len(request.thread_ids))
@@ -68,7 +91,7 @@ def plan(source: Snapshot, request: Request) -> Job[Plans]:
                 impossible[thread_id] = str(error)
         return Plans(made, impossible)
 
-    what = ("plan", request.subject, request.thread_ids, repr(request.options), against)
+    what = ("plan", request.subject, request.thread_ids, repr(request.options), request.against)
     job = scans.ask(source, what, work, reads_code=True)
     # Planning many threads is slow, and each change to the form would otherwise leave one more at work.
     earlier = st.session_state.get("planning")
@@ -84,7 +107,7 @@ def plan_again(failed: Job[Plans]) -> None:
 
 def start(source: Snapshot, request: Request, shown: Plans) -> None:
     _require_permission()
-    against, investigation, shared_jobs = scans.standard(source), source.investigation, jobs()
+    investigation, shared_jobs = source.investigation, jobs()
 
     def hold_to_plan(fresh: Plan) -> None:
         """The code may have been edited since the plan was read."""
@@ -93,7 +116,7 @@ def start(source: Snapshot, request: Request, shown: Plans) -> None:
             raise ConfigError("The code has changed, and more tools would now really run. Read the new plan first.")
 
     def work(job: Job[list[ReplayResult]]) -> list[ReplayResult]:
-        finding, options, contract = request.finding, request.options, against.contract()
+        finding, options, contract = request.finding, request.options, request.against.contract()
         if finding and request.whole_finding:
             hold_to_plan(investigation.plan(request.thread_id, options, finding=finding, contract=contract))
             return investigation.verify(

@@ -7,6 +7,7 @@ import streamlit as st
 from forensics.checks.finding import Finding
 from forensics.errors import ConfigError, GraphError, NotFoundError, SourceError
 from forensics.model import History
+from forensics.replay import ReplayResult
 from forensics.values import shorten
 from forensics.wording import count
 from forensics_ui import links
@@ -14,7 +15,7 @@ from forensics_ui.loaders import replays, scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.replays import Plans, Replay, Request
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.markup import Child, el, empty_state, heading, link, notice, pill, prose, table
+from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import errors_shown, problem
 from forensics_ui.widgets.plan import plan_view
@@ -73,26 +74,30 @@ def scope_controls(source: Snapshot, request: Request) -> Request:
     return request
 
 
-def outcome(replay: Replay, request: Request) -> None:
+def verdicts(request: Request, results: list[ReplayResult]) -> Child:
+    if not (request.whole_finding and request.finding):
+        return result_view(results[0])
+    wanted = links.param("result")
+    if wanted is None:
+        return batch_view(results, len(request.finding.threads))
+    back = link(links.here(result=None), "← All verdicts")
+    for result in results:
+        if result.thread_id == wanted:
+            return [back, result_view(result)]
+    return [back, problem(NotFoundError(f"The last run did not replay thread {wanted!r}."))]
+
+
+def outcome(replay: Replay, outdated: str | None) -> None:
     results = replay.job.result()
     if results is None:
         return
-    if replay.request != request:
-        show(
-            "outdated",
-            notice("This verdict is for the options as they were before. Run again for the new ones.", "orange"),
-        )
-    if not (replay.request.whole_finding and replay.request.finding):
-        result_view(results[0])
+    is_table = replay.request.whole_finding and not links.param("result")
+    shown = verdicts(replay.request, results)
+    if outdated:  # a green banner under other code would be read as a verdict on that code
+        shown = [notice(outdated, "orange"), folded("The earlier verdict", el(".stack", shown))]
+    show("verdicts" if is_table else "verdict", shown)
+    if outdated or not is_table:
         return
-    if wanted := links.param("result"):
-        chosen = next((result for result in results if result.thread_id == wanted), None)
-        show("all-verdicts", link(links.here(result=None), "← All verdicts"))
-        if chosen is None:
-            raise NotFoundError(f"The last run did not replay thread {wanted!r}.")
-        result_view(chosen)
-        return
-    batch_view(results, len(replay.request.finding.threads))
     download_table(
         "verdicts",
         ["thread_id", "was_healthy", "verdict", "reason"],
@@ -107,12 +112,13 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
         request = scope_controls(source, request)
     replay, planning = replays.last(source, request), replays.plan(source, request)
     running = replay is not None and replay.job.running
+    outdated = replay.why_outdated(request) if replay else None
     plan: Plans | None = None
     with st.container(), errors_shown("plan"):
         plan = planning.result(0.1)
         watch(planning, "Importing the code to make a plan, which runs no step", waiting=plan is None)
         if plan:
-            has_verdict = replay is not None and replay.request == request and replay.job.value is not None
+            has_verdict = replay is not None and replay.job.value is not None and not outdated
             show("plan", plan_view(request, plan, is_folded=has_verdict))
     if replay and running:
         button.button("Cancel", icon=":material/stop:", on_click=replay.job.cancel.set)
@@ -125,7 +131,7 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
     if replay and not running:
         controls.caption(f"Last run at {replay.started_at:%H:%M:%S} UTC", width="content")
         with errors_shown("replay"):
-            outcome(replay, request)
+            outcome(replay, outdated)
 
 
 def fault_of(source: Snapshot, history: History) -> tuple[bool, Finding | None]:
@@ -173,12 +179,12 @@ def verify_page(source: Snapshot, thread_id: str) -> None:
                 "Replay is off on this shared server, because it runs code. Download the incident packet under Share "
                 "and replay it on your own machine, or ask the operator to start the server with --allow-replay."
             )
-        options = replay_form(source, thread_id, whole_finding=whole_finding)
+        options = replay_form(source, thread_id, finding, whole_finding=whole_finding)
     finally:
         with actions, st.container(horizontal_alignment="right"):
             share_menu(source, thread_id, finding, links.here(), options)
     if options:
-        plan_and_run(source, Request(thread_id, finding, options))
+        plan_and_run(source, Request(thread_id, finding, options, scans.standard(source)))
     else:
         advice = "It is imported in a separate process. You see what would really run before anything does."
         show("plan", empty_state("Name the graph that has your fix", advice))

@@ -1,5 +1,7 @@
 """The diff widget. Recorded steps and replayed runs are both shown with it."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from forensics.diff import Change, Diff, text_edits
@@ -8,24 +10,24 @@ from forensics.values import path_text, shorten
 from forensics.wording import count
 from forensics_ui.charts.colours import colour_of
 from forensics_ui.markup import Child, Element, el, muted, notice, pill
-from forensics_ui.widgets.values import Budget, text_view, value_view
+from forensics_ui.widgets.values import Budget, field_name, text_view, value_view
 
 _LONG_TEXT = 120
 _MOST_EDITS = 12
 INFERRED = "Not stored in this checkpoint. It was rebuilt from the writes before it."
 
 
-def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, first: str | None = None) -> list[Child]:
+def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, leading: Sequence[str] = ()) -> list[Child]:
     """`dropped` is what the caller sent in vain. It is no change, and is often the point.
 
-    Changes to the key `first` lead.
+    Changes to the `leading` keys come first, in that order.
     """
     total = Budget(characters=120_000)
     parts: list[Child] = [notice(diff.notice, "orange") if diff.notice else None]
     for key, value in list(dropped.items())[:most]:
         head = _head(key, key, "dropped on entry", muted("by the graph"))
         parts.append(el(".change", head, el(".side.red", el("", value_view(value, Budget(3000))))))
-    for change in _fair_share(diff.changes, most, first):
+    for change in _fair_share(diff.changes, most, leading):
         budget = Budget(characters=min(total.characters, 14_000))
         allowed = budget.characters
         parts.append(_change(change, budget))
@@ -37,15 +39,20 @@ def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, first: 
     return parts
 
 
-def _fair_share(changes: list[Change], most: int, first: str | None) -> list[Change]:
+def _fair_share(changes: list[Change], most: int, leading: Sequence[str]) -> list[Change]:
     """Custom keys come before the conversation, and one busy field does not crowd out the others."""
-    seen: dict[Any, int] = {}
-    ranks = []
-    for position, change in enumerate(changes):
-        seen[change.path[0]] = seen.get(change.path[0], 0) + 1
-        ranks.append((seen[change.path[0]], position))
-    kept = [changes[position] for position in sorted(position for _, position in sorted(ranks)[:most])]
-    return sorted(kept, key=lambda change: (change.path[0] != first, change.path[0] == "messages"))
+    seen: Counter[Any] = Counter()
+    nth_of_its_key = []
+    for change in changes:
+        seen[change.path[0]] += 1
+        nth_of_its_key.append(seen[change.path[0]])
+    kept = sorted(range(len(changes)), key=nth_of_its_key.__getitem__)[:most]
+
+    def rank(position: int) -> tuple[int, bool, int]:
+        key = changes[position].path[0]
+        return leading.index(key) if key in leading else len(leading), key == "messages", position
+
+    return [changes[position] for position in sorted(kept, key=rank)]
 
 
 def _head(key: str, path: str, kind: str, *more: Child) -> Element:
@@ -89,6 +96,21 @@ def _edits(old: str, new: str) -> list[Child]:
     ]
     more = f"{count(len(edits) - _MOST_EDITS, 'more edit')} not shown. " if edits[_MOST_EDITS:] else ""
     return [*rows, el(".plain.muted.small", f"{more}From {len(old):,} to {len(new):,} characters.")]
+
+
+def pending_writes_view(end: Checkpoint) -> list[Child]:
+    """Writes that no checkpoint took in, as when a sibling task failed or two of them clashed."""
+    if end.source == "input":
+        return []
+    writes = [(task, write) for task in end.tasks for write in task.writes]
+    return [
+        el(
+            ".change",
+            el(".row", field_name(write.key), pill("pending write", "orange"), el("span.end.muted", f"by {task.name}")),
+            el(".plain", value_view(write.value, Budget(4000))),
+        )
+        for task, write in writes[:20]
+    ]
 
 
 def events_view(checkpoint: Checkpoint) -> list[Child]:

@@ -1,79 +1,52 @@
 """Asks how to replay. What is typed stays in the session, and never goes into a link."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from forensics.bundled import SAMPLES
+from forensics.checks.finding import Finding
 from forensics.errors import ConfigError
 from forensics.replay.options import ReplayOptions
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.snapshot import Snapshot
+from forensics_ui.markup import el, notice
+from forensics_ui.widgets.surface import show
 
 _AT_REF = "git:"
 
 
-def replay_form(source: Snapshot, thread_id: str, *, whole_finding: bool) -> ReplayOptions | None:
+def replay_form(
+    source: Snapshot, thread_id: str, finding: Finding | None, *, whole_finding: bool
+) -> ReplayOptions | None:
     """None until a graph is named."""
     start = catalogue().start
-    graph, baseline = _suggested(source)
-
-    def text(label: str, name: str, value: str = "", *, per_thread: bool = False, **more: Any) -> str:
-        key = f"replay-{name}-{source.name}" + (f"-{thread_id!a}" if per_thread else "")
-        return st.text_input(label, value, key=key, persist_state="session", autocomplete="off", **more).strip()
-
-    left, right = st.columns(2)
-    fixed = not start.may_name_code
-    with left:
-        typed_graph = text(
-            "Candidate: the code with your fix",
-            "graph",
-            graph,
-            placeholder="agent.py:graph, module:graph or langgraph.json",
-            disabled=fixed,
-        )
-    with right:
-        typed_baseline = text(
-            "Baseline: the old code, to prove the fault reproduces",
-            "baseline",
-            baseline,
-            placeholder="old_agent.py:graph, or git:HEAD for the same graph at a git ref",
-            disabled=fixed,
-        )
-    if not fixed:
-        graph, baseline = typed_graph, typed_baseline
+    # One thread's input must not leak into the verdict on another.
+    of_source, of_thread = _Boxes(source.name), _Boxes(f"{source.name}-{thread_id!a}")
+    graph, baseline = _code_boxes(source, of_source)
+    callers_fix = _callers_fix_panel(finding)
     with st.expander("Input, context, expectations and what runs live", type="compact"):
         left, middle, right = st.columns(3)
+        with callers_fix or left:
+            given = of_thread.text("input", "Add to the candidate's input `--input`", 'e.g. {"tenant_id": "acme"}')
         with left:
-            # One thread's input must not leak into the verdict on another.
-            given = text(
-                "Add to the candidate's input `--input`",
-                "input",
-                placeholder='e.g. {"tenant_id": "acme"}',
-                per_thread=True,
-            )
-            expect = text(
-                "Expect in the final state `--expect`",
-                "expect",
-                placeholder='e.g. {"order.paid": true}',
-                per_thread=True,
-            )
+            expect = of_thread.text("expect", "Expect in the final state `--expect`", 'e.g. {"order.paid": true}')
             key = ""
             if not whole_finding:  # a whole finding is always judged on its own fault
-                key = text("Judge this key instead `--key`", "key", placeholder="The thread's finding", per_thread=True)
+                key = of_thread.text("key", "Judge this key instead `--key`", "The thread's finding")
         with middle:
-            context = text("Context, for both runs `--context`", "context", placeholder='e.g. {"user_id": "u1"}')
-            config = text("Config, over stored metadata `--config`", "config", placeholder='e.g. {"region": "eu"}')
-            python = (
-                start.python
-                if start.shared
-                else text("The agent's Python", "python", scans.standard(source).python or "")
-            )
+            context = of_source.text("context", "Context, for both runs `--context`", 'e.g. {"user_id": "u1"}')
+            config = of_source.text("config", "Config, over stored metadata `--config`", 'e.g. {"region": "eu"}')
+            python = start.python
+            if not start.shared:
+                python = of_source.text("python", "The agent's Python", "This one", scans.standard(source).python or "")
         with right:
-            tools = text("Tools that really run `--live-tool`", "tools", placeholder="Names, or * for all")
+            tools = of_source.text("tools", "Tools that really run `--live-tool`", "Names, or * for all")
             with st.container(horizontal=True):
                 steps = st.number_input("Steps a turn", 1, value=None, placeholder="Auto", key="replay-steps")
                 timeout = st.number_input("Seconds a run", 1, value=120, key="replay-timeout")
@@ -98,6 +71,51 @@ def replay_form(source: Snapshot, thread_id: str, *, whole_finding: bool) -> Rep
         max_steps=steps,
         timeout=timeout,
     )
+
+
+@dataclass(frozen=True)
+class _Boxes:
+    """Text boxes that remember what was typed for one source, or for one thread."""
+
+    owner: str
+
+    def text(self, name: str, label: str, placeholder: str, value: str = "", *, disabled: bool = False) -> str:
+        typed = st.text_input(
+            label,
+            value,
+            key=f"replay-{name}-{self.owner}",
+            placeholder=placeholder,
+            disabled=disabled,
+            persist_state="session",
+            autocomplete="off",
+        )
+        # A disabled box is only a hint to the browser, so what comes back from one is not trusted.
+        return value if disabled else typed.strip()
+
+
+def _code_boxes(source: Snapshot, boxes: _Boxes) -> tuple[str, str]:
+    graph, baseline = _suggested(source)
+    locked = not catalogue().start.may_name_code
+    left, right = st.columns(2)
+    with left:
+        hint = "agent.py:graph, module:graph or langgraph.json"
+        graph = boxes.text("graph", "Candidate: the code with your fix", hint, graph, disabled=locked)
+    with right:
+        label = "Baseline: the old code, to prove the fault reproduces"
+        hint = "old_agent.py:graph, or git:HEAD for the same graph at a git ref"
+        baseline = boxes.text("baseline", label, hint, baseline, disabled=locked)
+    return graph, baseline
+
+
+def _callers_fix_panel(finding: Finding | None) -> DeltaGenerator | None:
+    """No change to the graph supplies a key that was never sent, so the input box is then not left folded away."""
+    if finding is None or finding.cause != "invocation":
+        return None
+    box, advice = st.columns(2, vertical_alignment="bottom")
+    with advice:
+        said = f"For a fix in the caller, give `{finding.key}` here as JSON, or below if it is part of the context."
+        show("callers-fix", el(".small", notice(said)))
+    return box
 
 
 def _suggested(source: Snapshot) -> tuple[str, str]:

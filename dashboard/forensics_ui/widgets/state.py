@@ -10,7 +10,7 @@ from forensics.wording import count, size
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through, step_name
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, printable
-from forensics_ui.widgets.changes import INFERRED, changes_view, events_view
+from forensics_ui.widgets.changes import INFERRED, changes_view, events_view, pending_writes_view
 from forensics_ui.widgets.downloads import download_json
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.timeline import step_title
@@ -33,7 +33,8 @@ def changes_tab(history: History, checkpoint: Checkpoint) -> None:
     else:
         diff = diff_checkpoints(checkpoint.parent, checkpoint)
         changes = changes_view(diff, {} if checkpoint.namespace else dropped_on_entry(checkpoint))
-        show("changes", events_view(checkpoint), _input(checkpoint), changes, _unsaved(history, checkpoint))
+        pending = None if history.children(checkpoint) else pending_writes_view(checkpoint)
+        show("changes", events_view(checkpoint), _input(checkpoint), changes, pending)
     with st.container(horizontal=True, vertical_alignment="center"):
         _compare_with(history, other)
         fields = ("path", "kind", "before", "after", "nodes", "inferred")
@@ -48,21 +49,6 @@ def _input(checkpoint: Checkpoint) -> Child:
     if checkpoint.input is None:
         return None
     return el(".change", el(".row", el("strong", "Input")), el(".plain", value_view(checkpoint.input, Budget())))
-
-
-def _unsaved(history: History, checkpoint: Checkpoint) -> Child:
-    """Writes that no checkpoint took in, as when a sibling task failed or two of them clashed."""
-    if history.children(checkpoint):
-        return None
-    writes = [(task, write) for task in checkpoint.tasks for write in task.writes if checkpoint.source != "input"]
-    return [
-        el(
-            ".change",
-            el(".row", field_name(write.key), pill("pending write", "orange"), el("span.end.muted", f"by {task.name}")),
-            el(".plain", value_view(write.value, Budget(4000))),
-        )
-        for task, write in writes[:20]
-    ]
 
 
 def _compare_with(history: History, chosen: Checkpoint | None) -> None:

@@ -14,9 +14,8 @@ from forensics.values import shorten
 from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
-from forensics_ui.markup import Element, el, flatten, folded, link, muted, notices, pill, prose, table, tone_of
-from forensics_ui.widgets.changes import changes_view, events_view
-from forensics_ui.widgets.surface import show
+from forensics_ui.markup import Child, Element, el, flatten, folded, link, muted, notices, pill, prose, table, tone_of
+from forensics_ui.widgets.changes import changes_view, events_view, pending_writes_view
 
 _MEANINGS = {
     "confirmed": "The baseline reproduces the fault, and the candidate does not.",
@@ -35,7 +34,7 @@ class _Side(NamedTuple):
     run: Run | None
 
 
-def result_view(result: ReplayResult) -> None:
+def result_view(result: ReplayResult) -> Child:
     banner = el(
         f".banner.{tone_of(result.verdict)}",
         el(
@@ -51,13 +50,30 @@ def result_view(result: ReplayResult) -> None:
     for title, run in (("Baseline", result.baseline), ("Candidate", result.candidate)):
         if run:
             sides.append(_side(title, run.graph, run.history, run.start_id, run))
-    key = result.plan.fault.key if result.plan and result.plan.fault else None
+    if not sides:
+        return banner
+    fault = result.plan.fault if result.plan else None
+    leading = _keys_that_differ(sides)
+    if fault and fault.key:
+        leading.insert(0, fault.key)
     # A row for each part, so that like stands beside like.
-    rows = (map(_ending, sides), (_changes(side, key) for side in sides), map(_probes, sides))
-    show("verdict", banner, (el(".columns", row) for row in rows if sides))
+    return [
+        banner,
+        el(".columns", map(_ending, sides)),
+        el(".columns", (_changes(side, leading) for side in sides)),
+        el(".columns", map(_probes, sides)),
+    ]
 
 
-def batch_view(results: list[ReplayResult], affected_in_all: int) -> None:
+def _keys_that_differ(sides: list[_Side]) -> list[str]:
+    """Between the last run and the one before it. Messages get new ids in every run, so they always would."""
+    if len(sides) < 2:
+        return []
+    old, new = (side.line[-1].values for side in sides[-2:])
+    return [key for key in {**old, **new} if key != "messages" and old.get(key) != new.get(key)]
+
+
+def batch_view(results: list[ReplayResult], affected_in_all: int) -> Child:
     rows = (
         [
             link(links.here(result=result.thread_id), shorten(result.thread_id, 60)),
@@ -67,10 +83,10 @@ def batch_view(results: list[ReplayResult], affected_in_all: int) -> None:
         ]
         for result in results
     )
-    show("verdicts", batch_banner(results, affected_in_all), table(["Thread", "Was", "Verdict", "Why"], rows))
+    return [_batch_banner(results, affected_in_all), table(["Thread", "Was", "Verdict", "Why"], rows)]
 
 
-def batch_banner(results: list[ReplayResult], affected_in_all: int) -> Element:
+def _batch_banner(results: list[ReplayResult], affected_in_all: int) -> Element:
     affected = Counter(result.verdict for result in results if not result.was_healthy)
     healthy = Counter(result.verdict for result in results if result.was_healthy)
     if affected["still-failing"] or healthy["still-failing"]:
@@ -103,28 +119,33 @@ def _side(title: str, name: str, history: History, start_id: str, run: Run | Non
 
 
 def _ending(side: _Side) -> Element:
-    end, run = side.line[-1], side.run
+    end = side.line[-1]
+    stops = side.run.stops if side.run else ()
+    error = side.run.turns[-1].error if side.run and side.run.turns else None
     # Where we ended a run, the error that it stores is our own stop and not the agent's failure.
-    stopped = run is not None and bool(run.stops) and not any(turn.error for turn in run.turns[-1:])
-    stopped = stopped and end.status in ("failed", "unfinished")
-    stops = [f"Stopped: {describe_stop(stop)}." for stop in (run.stops if run else ())]
-    # An error of the graph itself, such as two writes to one key, belongs to no task.
-    raised = run.turns[-1].error if run and run.turns and end.status != "failed" else None
-    status = el("span.end", pill("stopped" if stopped else end.status))
+    stopped = bool(stops) and not error and end.status in ("failed", "unfinished")
+    # An error of the graph itself, such as two writes to one key, belongs to no task and is not stored.
+    unstored_error = error if end.status != "failed" else None
+    status: str = end.status
+    if stopped:
+        status = "stopped"
+    elif unstored_error:
+        status = "failed"
+    name = el("span.muted.small", shorten(side.name, 40))
     return el(
         "section.stack",
-        el(".row", el("h2", side.title), el("span.muted.small", shorten(side.name, 40)), status),
+        el(".row", el("h2", side.title), name, el("span.end", pill(status))),
         None if stopped else events_view(end),
-        el(".banner.red.mono", shorten(raised, 400)) if raised else None,
-        notices(stops[:3], "gray"),
+        el(".banner.red.mono", shorten(unstored_error, 400)) if unstored_error else None,
+        notices((f"Stopped: {describe_stop(stop)}." for stop in stops[:3]), "gray"),
         aria_label=side.title,
     )
 
 
-def _changes(side: _Side, key: str | None) -> Element:
+def _changes(side: _Side, leading: list[str]) -> Element:
     dropped = {name: value for checkpoint in side.line[1:] for name, value in dropped_on_entry(checkpoint).items()}
     diff = diff_checkpoints(side.line[0], side.line[-1])
-    changes = flatten(changes_view(diff, dropped, most=30, first=key))
+    changes = flatten([pending_writes_view(side.line[-1]), changes_view(diff, dropped, most=30, leading=leading)])
     rest = folded("The other changes", el(".stack", changes[_CHANGES_OPEN:])) if changes[_CHANGES_OPEN:] else None
     return el("section.stack", changes[:_CHANGES_OPEN], rest, aria_label=f"{side.title} changes")
 
@@ -135,10 +156,12 @@ def _probes(side: _Side) -> Element:
         return el(".box.small.muted", f"Changes are since step {side.line[0].step}. A database stores no tracebacks.")
     lines, traces = observations(run), tracebacks(run)
     items = [el("li", prose(shorten(line, 600))) for line in lines[:100]]
+    # An injected argument, for one, is read by LangGraph before the tool is called.
+    nothing = "Nothing that explains the error." if traces else "No missed read, lost change or dropped write."
     return el(
         ".box.small",
         el("h3", "What the probes saw"),
-        el("ul", items[:_MOST_PROBES]) if items else muted("No missed read, lost change or dropped write."),
+        el("ul", items[:_MOST_PROBES]) if items else muted(nothing),
         folded(f"{len(items) - _MOST_PROBES} more", el("ul", items[_MOST_PROBES:])) if items[_MOST_PROBES:] else None,
         (folded("Traceback", el("pre", trace)) for trace in traces[:3]),
     )
