@@ -83,3 +83,18 @@ if __name__ == "__main__":
     with SqliteSaver.from_conn_string(sys.argv[1]) as saver, suppress(InvalidUpdateError):
         graph.compile(saver).invoke({"amount": 5}, {"configurable": {"thread_id": "loan"}}, durability="sync")
 """
+
+MISSPELLING_AGENT = """
+from typing import TypedDict
+
+from langgraph.graph import START, StateGraph
+
+class Draft(TypedDict, total=False):
+    text: str
+    later: str
+
+def write(state):
+    return {"latter": "now"}
+
+graph = StateGraph(Draft).add_node(write).add_edge(START, "write")
+"""

@@ -97,6 +97,16 @@ def test_rows_cards_and_chart_points_open_what_they_stand_for(plain_server, page
     expect(page.locator(".banner .lead")).to_contain_text("read_attachment put 51 KB")
 
 
+def test_the_graph_panel_gets_out_of_the_way_of_its_answer(plain_server, page):
+    page.goto(f"{plain_server}?source=samples")
+    expect(page.locator("h1")).to_contain_text("need attention")
+    page.get_by_role("button", name="Add your graph").click()
+    page.get_by_role("textbox", name="Contract file").fill("missing.toml")
+    page.get_by_role("button", name="Check again").click()
+    expect(page.get_by_role("alert")).to_contain_text("missing.toml")
+    expect(page.get_by_role("button", name="Check again")).to_be_hidden()
+
+
 def test_a_link_restores_thread_checkpoint_and_tab_or_says_not_found(plain_server, page):
     page.goto(f"{plain_server}thread?source=samples&thread=ticket-1035")
     page.locator("a.step", has_text="check_cover").click()

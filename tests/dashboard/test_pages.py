@@ -7,7 +7,7 @@ import pytest
 
 from forensics import Investigation
 from forensics.bundled import SAMPLE_DATABASE, SAMPLES
-from tests.dashboard.stored import Draft, record, record_draft
+from tests.dashboard.stored import MISSPELLING_AGENT, Draft, record, record_draft
 
 DROPPED = "The caller sent customer_tier, and the graph dropped it on entry"
 
@@ -45,6 +45,40 @@ def test_a_graph_sharpens_the_cause_and_answers_for_paused_threads(start):
     text = dashboard.go("./?tab=Graph+inventory").text()
     assert "Will paused threads survive broken.py? Yes." in text
     assert "assigns in place verified_email" in text
+
+
+def test_a_contract_file_is_named_and_its_faults_are_reported(start, tmp_path):
+    def check_against(text):
+        (tmp_path / "desk.toml").write_text(text)
+        dashboard.widget("text_input", "Contract file").set_value(str(tmp_path / "desk.toml"))
+        dashboard.widget("button", "Check again").click()
+        return dashboard.settle().text()
+
+    dashboard = start()
+    assert "is not valid TOML" in check_against("version = [")
+    text = check_against("version = 1\n[keys.help_notes]\nmax_tokens = 500\n")
+    assert "Checked against desk.toml." in text
+    assert "over its budget of 500" in text
+    assert "passed its budget" in dashboard.go("fields?").text()
+
+
+def test_a_clean_database_does_not_vouch_for_the_code(start, tmp_path):
+    agent = tmp_path / "agent.py"
+    agent.write_text(MISSPELLING_AGENT)
+    record(tmp_path / "runs.db", Draft, {"write": lambda _: {"latter": "now"}}, "quiet", {"text": "hello"})
+    dashboard = start(tmp_path / "runs.db")
+    assert "only the graph's code shows those" in dashboard.text("findings")
+    assert "only the graph's code shows those" in dashboard.go("thread?thread=quiet").text("summary")
+    assert dashboard.trees("summary")[0]["class"] == "notice gray"
+
+    dashboard.widget("text_input", "Graph").set_value(f"{agent}:graph")
+    dashboard.widget("button", "Check again").click()
+    text = dashboard.settle().text("summary")
+    assert "the graph's code does" in text
+    assert "write returns latter" in text
+    text = dashboard.go("./?").text("heading")
+    assert "Checked against agent.py:graph as it is now." in text
+    assert "Click one" not in text
 
 
 def test_a_graph_that_does_not_load_is_reported_and_can_be_changed(start):
@@ -90,6 +124,7 @@ def test_a_finding_lists_only_its_threads(start):
         ("threads?finding=0000", "There is no finding '0000'"),
         ("fields?field=nothing", "holds a field 'nothing'"),
         ("verify?thread=ticket-1042&finding=0000", "has no finding '0000'"),
+        ("verify?finding=0000", "There is no finding '0000'"),
     ],
 )
 def test_a_link_to_nothing_says_not_found(start, link, says):
@@ -154,6 +189,23 @@ def test_tool_calls_are_paired_with_their_results(start):
     assert 'upgrade_shipping(order_id="A-7312") no result' in text
 
 
+def test_a_conversation_says_when_it_goes_on_after_the_step(start):
+    dashboard = start().go("thread?thread=ticket-1042&tab=Messages")
+    assert "upgrade_shipping" not in dashboard.text("messages")
+    text = dashboard.go(dashboard.link("See how it ended")).text("messages")
+    assert "upgrade_shipping" in text
+    assert "See how it ended" not in text
+
+
+def test_a_rebuilt_conversation_is_marked_outside_its_scrolling_list(start, monkeypatch):
+    history = Investigation(SAMPLE_DATABASE).history("ticket-1043")
+    object.__setattr__(history.latest, "inferred", ("messages",))
+    monkeypatch.setattr(Investigation, "history", lambda *_: history)
+    dashboard = start().go("thread?thread=ticket-1043&tab=Messages")
+    assert dashboard.text("messages").startswith("inferred")
+    assert "inferred" not in json.dumps(dashboard.trees("messages")[-1])
+
+
 def test_growth_overlays_billed_input_on_tokens_only(start):
     def series(query):
         dashboard.go(f"thread?thread=ticket-1030&tab=Growth&{query}")
@@ -177,7 +229,9 @@ def test_fields_shows_cost_presence_and_a_comparison(start):
     assert dashboard.text("heading").startswith("messages is ")
     assert "What would cost less" in dashboard.text()
     assert "ticket-1036" in dashboard.go(dashboard.link("attachment")).text("review")
+    assert dashboard.text("heading").startswith("attachment is 14.0% of")
     assert "3 dropped" in dashboard.go("fields?tab=Presence").text()
+    assert "0 3 dropped" not in dashboard.text()  # which read as if no caller had sent it
     assert "On disk, before and after" in dashboard.go("fields?tab=Compare&split=2026-03-11").text()
 
 

@@ -156,6 +156,12 @@ def test_a_fix_is_confirmed_against_a_git_ref_until_the_code_is_edited_again(sta
     assert dashboard.settle().text("verdict").startswith("The last verdict is for the code as it was before an edit")
 
 
+def test_a_link_to_a_finding_alone_opens_its_latest_thread(start, tmp_path):
+    dashboard = start(shutil.copy(SAMPLE_DATABASE, tmp_path / "desk.db"))
+    finding = Investigation(SAMPLE_DATABASE).check().findings[0]
+    assert dashboard.go(f"verify?finding={finding.id}").text("heading").startswith("Is ticket-1050 fixed?")
+
+
 def test_bad_json_is_reported_without_repeating_it(start):
     dashboard = start().go("verify?thread=ticket-1042")
     dashboard.widget("text_input", "Context").set_value("{token: hunter2}")

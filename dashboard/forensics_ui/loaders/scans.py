@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 import streamlit as st
@@ -15,6 +16,7 @@ from forensics.report.review import Review
 from forensics.scan.findings import CheckResult
 from forensics.scan.inventory import Inventory
 from forensics.scan.keys import KeySummary
+from forensics.wording import count
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.jobs import Job, Question, jobs
 from forensics_ui.loaders.snapshot import Snapshot
@@ -30,6 +32,17 @@ class Standard:
     python: str | None = None
     contract_file: str | None = None
     required: tuple[str, ...] = ()
+
+    def in_words(self) -> str:
+        """Files go by their names alone, since a shared server keeps its paths to itself."""
+        parts = []
+        if self.graph:
+            parts.append(f"{Path(self.graph).name} as it is now")
+        if self.contract_file:
+            parts.append(Path(self.contract_file).name)
+        if self.required:
+            parts.append(count(len(self.required), "required key"))
+        return ", ".join(parts)
 
     def contract(self) -> Contract | None:
         if not self.contract_file:

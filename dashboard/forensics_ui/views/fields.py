@@ -30,9 +30,10 @@ _MOST_KEYS, _MOST_ABSENT = 300, 20
 def headline(review: Review | None) -> Child:
     if not (review and review.fields):
         return heading("Fields", "What each key costs, who writes it, and where it is absent.")
-    top = review.fields[0]
+    top = review.field(links.param("field") or "") or review.fields[0]
     return heading(
-        [el("code", shorten(top.name, 60)), f" is {top.share:.0%} of {size(review.bytes)}"], tables.headline(review)
+        [el("code", shorten(top.name, 60)), f" is {tables.percent(top.share)} of {size(review.bytes)}"],
+        tables.headline(review),
     )
 
 
@@ -63,13 +64,19 @@ def absences(key: KeySummary) -> Child:
     return folded(count(len(key.absent_from), "thread"), listed, more)
 
 
+def from_callers(key: KeySummary) -> Child:
+    taken = f"{key.sent:,} taken " if key.sent else None
+    dropped = pill(f"{key.dropped:,} dropped", "red") if key.dropped else None
+    return [taken, dropped] if taken or dropped else muted("0")
+
+
 def presence_tab(source: Snapshot) -> None:
     job = scans.keys(source)
     keys = scans.latest(source, "keys", job, wait=1.5)
     watch(job, "Reading keys", waiting=keys is None)
     if keys is None:
         return
-    header = ["Key", "Has a value", "Empty", "None", "Undecodable", "Absent from", "Sent by callers", "Written by"]
+    header = ["Key", "Has a value", "Empty", "None", "Undecodable", "Absent from", "From callers", "Written by"]
     parts: list[Child] = [el("p.muted", "As each thread's latest checkpoint has it. An absent key is often no fault.")]
     for (graph, threads), own in groupby(keys[:_MOST_KEYS], lambda key: (key.graph, key.threads)):
         rows = [
@@ -77,7 +84,7 @@ def presence_tab(source: Snapshot) -> None:
                 field_name(key.key),
                 *(f"{n:,}" if n else muted("0") for n in (key.value, key.empty, key.none, key.undecodable)),
                 absences(key),
-                [f"{key.sent:,} ", pill(f"{key.dropped:,} dropped", "red") if key.dropped else None],
+                from_callers(key),
                 shorten(", ".join(key.writers), 120),
             ]
             for key in own

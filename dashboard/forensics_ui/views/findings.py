@@ -1,5 +1,6 @@
 """Findings: what is wrong, how widely, and since when."""
 
+import math
 from collections import Counter
 
 import streamlit as st
@@ -15,7 +16,7 @@ from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, notices, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import errors_shown, problem
-from forensics_ui.widgets.finding import finding_card
+from forensics_ui.widgets.finding import NEEDS_GRAPH, finding_card
 from forensics_ui.widgets.inventory import inventory_view
 from forensics_ui.widgets.progress import watch
 from forensics_ui.widgets.standard import standard_picker
@@ -26,41 +27,50 @@ _PAGE = 30
 _TABS = ("Findings", "Graph inventory")
 
 
-def headline(source: Snapshot, result: CheckResult) -> Child:
+def headline(source: Snapshot, result: CheckResult, against: scans.Standard) -> Child:
     harmed = {thread for finding in result.findings if finding.severity != "note" for thread in finding.threads}
+    checked = count(result.threads, "thread")
     if harmed:
-        title = f"{len(harmed):,} of {count(result.threads, 'thread')} need{'s' * (len(harmed) == 1)} attention"
-    elif result.clean:
-        title = f"No {'errors or warnings' if result.findings else 'faults found'} in {count(result.threads, 'thread')}"
+        title = f"{len(harmed):,} of {checked} {'needs' if len(harmed) == 1 else 'need'} attention"
+    elif not result.clean:
+        title = "The code has faults that no thread's rows show"
+    elif result.findings:
+        title = f"No errors or warnings in {checked}"
     else:
-        title = "The code has faults that no thread shows yet"
+        title = f"No faults found in {checked}"
     tally = Counter(finding.severity for finding in result.findings)
     found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
-    hidden = f" The settings hide {count(result.ignored, 'occurrence')}." if result.ignored else ""
-    advice = " Click one to open the step where it began." if found else ""
-    return heading(title, f"{found or 'No findings'} in {source.investigation.label}.{hidden}{advice}")
+    said = [f"{found or 'No findings'} in {source.investigation.label}."]
+    if standards := against.in_words():
+        said.append(f"Checked against {standards}.")
+    if result.ignored:
+        said.append(f"The settings hide {count(result.ignored, 'occurrence')}.")
+    if any(finding.threads for finding in result.findings):
+        said.append("Click one to open the step where it began.")
+    return heading(title, " ".join(said))
 
 
-def findings_list(result: CheckResult) -> None:
+def findings_list(result: CheckResult, against: scans.Standard) -> None:
     unread = [[link(links.to("thread", thread=thread), thread), why] for thread, why in result.skipped.items()]
     skipped = folded("Threads that were skipped", table(["Thread", "Why"], unread[:200])) if unread else None
-    pages = -(-len(result.findings) // _PAGE)
-    first = (min(st.session_state.get("findings_page", 1), max(pages, 1)) - 1) * _PAGE
-    cards: Child = [finding_card(finding) for finding in result.findings[first : first + _PAGE]]
     if not result.findings:
+        caveat = None if against.graph else f"{NEEDS_GRAPH} "
         browse = link(links.to("threads"), "Browse the threads")
-        cards = empty_state(f"All {len(CHECKS)} checks passed", browse, ", or add your graph to check its code too.")
-    show("findings", notices(result.notices), skipped, cards)
+        nothing = empty_state(f"None of the {len(CHECKS)} checks found a fault", caveat, browse)
+        show("findings", notices(result.notices), skipped, nothing)
+        return
+    pages = math.ceil(len(result.findings) / _PAGE)
+    first = (min(st.session_state.get("findings_page", 1), pages) - 1) * _PAGE
+    show("findings", notices(result.notices), skipped, map(finding_card, result.findings[first : first + _PAGE]))
     with st.container(horizontal=True, vertical_alignment="center"):
         if pages > 1:
             st.pagination(pages, key="findings_page")
         columns = ("id", "severity", "check", "cause", "key", "node", "summary", "fix", "first_seen", "last_seen")
-        if result.findings:
-            download_table(
-                "findings",
-                [*columns, "threads"],
-                lambda: ([*(getattr(f, name) for name in columns), " ".join(f.threads)] for f in result.findings),
-            )
+        download_table(
+            "findings",
+            [*columns, "threads"],
+            lambda: ([*(getattr(f, name) for name in columns), " ".join(f.threads)] for f in result.findings),
+        )
 
 
 def graph_inventory(source: Snapshot, against: scans.Standard) -> None:
@@ -86,7 +96,7 @@ def findings_page() -> None:
     title, picker = st.columns([3, 1])
     with title:
         plain = heading(count(len(threads), "thread"), f"In {source.investigation.label}.")
-        show("heading", headline(source, result) if result and threads else plain)
+        show("heading", headline(source, result, against) if result and threads else plain)
     with picker, st.container(horizontal_alignment="right"):
         standard_picker(source)
     if catalogue().holds_samples(source.name):
@@ -103,9 +113,9 @@ def findings_page() -> None:
     elif against.graph:
         listed, inventory = st.tabs(_TABS, **links.bound("tab", _TABS[0], allowed=_TABS))
         with inventory if inventory.open else listed, errors_shown("tab"):
-            graph_inventory(source, against) if inventory.open else findings_list(result)
+            graph_inventory(source, against) if inventory.open else findings_list(result, against)
     else:
-        findings_list(result)
+        findings_list(result, against)
 
 
 findings_page()

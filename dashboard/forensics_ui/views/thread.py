@@ -17,7 +17,7 @@ from forensics_ui.loaders.lines import line_through, step_name
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, el, heading, link, muted, notice, notices, pill, printable
 from forensics_ui.widgets.errors import errors_shown, problem
-from forensics_ui.widgets.finding import finding_banner
+from forensics_ui.widgets.finding import finding_banner, no_finding_banner
 from forensics_ui.widgets.keys import keys_tab
 from forensics_ui.widgets.messages import conversations, messages_view
 from forensics_ui.widgets.progress import watch
@@ -57,17 +57,14 @@ def leading(result: CheckResult | None, thread_id: str) -> list[tuple[Finding, O
     return sorted(found, key=lambda pair: pair[0].id != wanted)
 
 
-def summary(result: CheckResult | None, found: list[tuple[Finding, Occurrence]]) -> Child:
-    if result is None:
-        return None
+def summary(source: Snapshot, history: History, result: CheckResult, found: list[tuple[Finding, Occurrence]]) -> Child:
     wanted, missing = links.param("finding"), None
-    if wanted and not (found and found[0][0].id == wanted):
+    if wanted and all(finding.id != wanted for finding, _ in found):
         missing = notice(f"Finding {wanted} was not found in this thread. It may need its graph or contract.", "orange")
-    lead = (
-        finding_banner(*found[0], found[1:], alone=result.threads == 1)
-        if found
-        else notice("No check found a fault in this thread.", "green")
-    )
+    if found:
+        lead = finding_banner(*found[0], found[1:], alone=result.threads == 1)
+    else:
+        lead = no_finding_banner(result, history, has_graph=bool(scans.standard(source).graph))
     return [missing, lead, notices(result.notices)]
 
 
@@ -95,15 +92,18 @@ def stepper(history: History, checkpoint: Checkpoint) -> None:
         st.button("Latest", on_click=links.follow, args=(last,), disabled=checkpoint is history.latest, size="small")
 
 
-def messages_tab(checkpoint: Checkpoint) -> None:
+def messages_tab(history: History, checkpoint: Checkpoint) -> None:
     keys = sorted(conversations(checkpoint), key=lambda key: key != "messages")
     key = st.selectbox("Key", keys, format_func=printable, width=260) if len(keys) > 1 else next(iter(keys), None)
-    show("messages", messages_view(checkpoint, key))
+    end, goes_on = line_through(history, checkpoint)[-1], None
+    if key and end.values.get(key) not in (None, checkpoint.values[key]):
+        goes_on = el("p.muted.small", "As it stood at this step. ", link(step_link(end), "See how it ended"))
+    show("messages", messages_view(checkpoint, key), goes_on)
 
 
 def path_tab(history: History, checkpoint: Checkpoint) -> None:
     st.graphviz_chart(path_diagram(line_through(history, checkpoint), checkpoint), alt="The path that the run took")
-    st.caption("What ran after what on this branch, and how often. Blue made the selected step.")
+    st.caption("What ran after what on this branch, and how often. The blue node made the selected step.")
 
 
 def panels(source: Snapshot, history: History, checkpoint: Checkpoint, key: str | None, peers: list[str]) -> None:
@@ -118,7 +118,7 @@ def panels(source: Snapshot, history: History, checkpoint: Checkpoint, key: str 
         elif name == "State":
             state_tab(history, checkpoint)
         elif name == "Messages":
-            messages_tab(checkpoint)
+            messages_tab(history, checkpoint)
         elif name == "Growth":
             from forensics_ui.widgets.growth import growth_tab  # pandas and Plotly take a second to import
 
@@ -160,7 +160,7 @@ def thread_page(source: Snapshot, history: History) -> None:
             show("verify", el("a.button", "Verify fix →", href=verify))
     with st.container():
         watch(job, "Checking this thread", waiting=result is None and unchecked is None)
-        show("summary", summary(result, found), unchecked, notices(history.notices))
+        show("summary", summary(source, history, result, found) if result else unchecked, notices(history.notices))
 
     left, right = st.columns([32, 68])
     with left:

@@ -30,12 +30,18 @@ _USUAL_THREADS = 10  # each takes seconds to plan, and again to run
 
 
 def choose_finding(source: Snapshot) -> None:
-    show("heading", heading("Which fault did you fix?", "Take a finding, or open a thread and press Verify fix."))
     job = scans.checks(source)
     result = job.result(1)
     watch(job, "Checking", waiting=result is None)
     if result is None:
         return
+    if wanted := links.param("finding"):
+        threads = result.finding(wanted).threads
+        if not threads:
+            raise ConfigError("This finding was seen only in code. Open a thread that ran it, and press Verify fix.")
+        links.follow(links.here(thread=threads[0]))
+        st.rerun()
+    show("heading", heading("Which fault did you fix?", "Take a finding, or open a thread and press Verify fix."))
     rows = [
         [
             link(links.to("verify", thread=finding.threads[0], finding=finding.id), prose(finding.summary)),

@@ -4,11 +4,14 @@ from datetime import datetime
 
 from forensics.checks import CHECKS
 from forensics.checks.finding import Finding, Occurrence
+from forensics.model import History
+from forensics.scan.findings import CheckResult
 from forensics.values import shorten
 from forensics.wording import count
 from forensics_ui import links
-from forensics_ui.markup import Child, Element, el, folded, link, muted, pill, prose, tone_of
+from forensics_ui.markup import Child, Element, el, folded, link, muted, notice, pill, prose, tone_of
 
+NEEDS_GRAPH = "A misspelt write or a change in place leaves no trace in a database; only the graph's code shows those."
 _ABOUT_SIZE = ("unbounded-growth",)
 
 
@@ -43,7 +46,11 @@ def finding_card(finding: Finding) -> Element:
             el("a.end", "Verify fix", href=links.to("verify", thread=finding.threads[0], finding=finding.id)),
         ]
     else:
-        lead, reach = el("p.lead", sentence), muted("Seen in the code; no thread's rows show it.")
+        lead = el("p.lead", sentence)
+        reach = [
+            muted("Seen in the code; no thread's rows show it."),
+            el("a.end", "Verify on a thread that ran it", href=links.to("threads")),
+        ]
     return el(
         f"article.card.{tone_of(finding.severity)}",
         lead,
@@ -84,3 +91,20 @@ def finding_banner(
         el(".row.small", ways),
         folded(f"{count(len(others), 'more finding')} in this thread", el(".stack", also)) if others else None,
     )
+
+
+def no_finding_banner(result: CheckResult, history: History, *, has_graph: bool) -> Element:
+    """Green only for a thread that finished, and whose code was read too."""
+    in_code = [finding for finding in result.findings if not finding.threads and finding.severity != "note"]
+    if in_code:
+        title = "This thread's rows show no fault, but the graph's code does, and it may have harmed this thread."
+        faults = (el("li", prose(finding.summary)) for finding in in_code[:3])
+        more = link(links.to(links.HOME), f"All {len(in_code):,} faults") if len(in_code) > 3 else None
+        return el(".banner.orange", el("p.lead", title), el("ul", faults), more)
+    said = ["No check found a fault in this thread."]
+    if result.ignored:
+        said.append("The settings hide some findings.")
+    if not has_graph:
+        said.append(NEEDS_GRAPH)
+    is_certain = has_graph and not result.ignored and history.latest.status == "finished"
+    return notice(" ".join(said), "green" if is_certain else "gray")

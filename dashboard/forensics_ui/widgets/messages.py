@@ -38,9 +38,7 @@ def messages_view(checkpoint: Checkpoint, key: str | None) -> list[Child]:
     upto = links.param("upto") or ""
     end = min(int(upto), len(items)) if upto.isdecimal() else len(items)
     first = max(end - _PAGE, 0)
-    parts: list[Child] = (
-        [el("", pill("inferred", "violet"), " ", muted(INFERRED))] if key in checkpoint.inferred else []
-    )
+    parts: list[Child] = []
     if first:
         parts.append(el("a.more", f"↑ {count(first, 'earlier message')}", href=links.here(upto=str(first))))
     for item, message in zip(items[first:end], messages[first:end], strict=True):
@@ -53,7 +51,9 @@ def messages_view(checkpoint: Checkpoint, key: str | None) -> list[Child]:
         parts.append(el("a.more", later, href=links.here(upto=str(end + _PAGE))))
     else:
         parts.append(el("", aria_current="location"))  # the list opens scrolled to its latest message
-    return [el(".scroll.chat", parts)]
+    # Above the list, which would scroll it out of sight.
+    inferred = el(".small", pill("inferred", "violet"), " ", muted(INFERRED)) if key in checkpoint.inferred else None
+    return [inferred, el(".scroll.chat", parts)]
 
 
 def _bubble(message: Message, results: dict[str, Message], *, is_new: bool) -> Element:

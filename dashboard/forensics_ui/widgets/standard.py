@@ -13,7 +13,9 @@ def standard_picker(source: Snapshot) -> None:
     start, now = catalogue().start, scans.standard(source)
     label = "Graph and contract" if now != scans.Standard() else "Add your graph"
     label = label if start.may_name_code else "Required keys"
-    with st.popover(label, icon=":material/account_tree:"), st.form(f"standard-{source.name}", border=False, width=420):
+    # A new key closes the panel, which would otherwise cover the answer or the error.
+    panel = st.popover(label, icon=":material/account_tree:", key=f"standard-{st.session_state.get('applied', 0)}")
+    with panel, st.form(f"standard-{source.name}", border=False, width=420):
         graph, python, contract_file = now.graph, now.python, now.contract_file
         if start.may_name_code:
             st.caption("Code shows typos and in-place changes that a database cannot. It is imported; no step runs.")
@@ -34,5 +36,6 @@ def standard_picker(source: Snapshot) -> None:
         graph, python, contract_file = ((text or "").strip() or None for text in (graph, python, contract_file))
         keys = tuple(filter(None, map(str.strip, required.split(","))))
         scans.set_standard(source, scans.Standard(graph, python, contract_file, keys))
+        st.session_state["applied"] = st.session_state.get("applied", 0) + 1
         links.follow(links.here(finding=None))  # a sharper cause is another finding
         st.rerun()
