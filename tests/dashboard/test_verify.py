@@ -4,8 +4,6 @@ import shutil
 import subprocess
 import sys
 import time
-from dataclasses import replace
-from unittest.mock import Mock
 
 import pytest
 import streamlit as st
@@ -13,9 +11,9 @@ from forensics_ui.loaders.jobs import Jobs, Question
 
 from forensics import Investigation
 from forensics.bundled import SAMPLE_DATABASE, SAMPLES
-from forensics.errors import CancelledError, SourceError
+from forensics.errors import CancelledError
 from forensics.replay import ReplayResult
-from forensics.replay.plan import Plan
+from forensics.replay.plan import BatchPlan
 from tests.dashboard.stored import CLASHING_AGENT
 
 
@@ -35,27 +33,15 @@ def test_a_whole_finding_gets_a_table_of_verdicts(start):
     assert "Recorded ticket-1045" in dashboard.text("verdict")
 
 
-def test_a_whole_findings_plan_covers_every_thread(start, monkeypatch):
-    real, made = Investigation.plan, []
-
-    def plan(self, thread_id, *arguments, **options):
-        if thread_id == "ticket-1042":
-            raise SourceError("Its start is pickled.")
-        if thread_id == "ticket-1045":
-            return replace(made[0], thread_id=thread_id, live_tools={"refund": "it failed"})
-        made.append(real(self, thread_id, *arguments, **options))
-        return made[0]
-
-    monkeypatch.setattr(Investigation, "plan", plan)
+def test_a_whole_findings_plan_covers_every_thread(start):
     dashboard = start().go("verify?thread=ticket-1042&scope=all")
     assert dashboard.text("heading").startswith("Is it fixed in 3 threads?")
     summary, by_thread = dashboard.text("plan").split("Thread by thread")
-    assert "Replay 2 affected threads, and up to 3 healthy threads" in summary
-    assert "refund (it failed)" in summary
-    assert "book_collection (its code changed)" in summary  # no affected thread calls it, but a healthy one may
-    assert "never calls" not in summary
-    assert "ticket-1050 Start at step -1" in by_thread
-    assert "ticket-1042 Its start is pickled." in by_thread
+    assert "3 affected threads" in summary
+    assert "3 healthy threads" in summary
+    assert "ticket-1045 affected -1 1 upgrade_shipping" in by_thread
+    assert "ticket-1042 affected -1 2 lookup_order and upgrade_shipping" in by_thread
+    assert by_thread.count(" healthy ") == 3
     assert not any(box.label.startswith("Judge this key") for box in dashboard.app.text_input)
 
 
@@ -82,10 +68,8 @@ def test_an_abandoned_job_ends_and_is_started_afresh_for_whoever_still_wants_it(
 )
 def test_a_whole_findings_verdict_claims_only_what_was_shown(start, monkeypatch, affected, healthy, tone, says):
     results = [ReplayResult("bad", affected, "", None), ReplayResult("good", healthy, "", None, was_healthy=True)]
-    plan = Mock(spec=Plan, thread_id="bad", live_tools={})
-    monkeypatch.setattr(Investigation, "plan", lambda *_, **__: plan)
+    monkeypatch.setattr(Investigation, "plan_verify", lambda *_, **__: BatchPlan((), {}))
     monkeypatch.setattr(Investigation, "verify", lambda *_, **__: results)
-    monkeypatch.setattr("forensics_ui.widgets.plan.plan_view", lambda *_, **__: None)
     dashboard = run(start().go("verify?thread=ticket-1042&scope=all"))
     assert says in dashboard.text("verdicts")
     assert dashboard.trees("verdicts")[0]["class"] == f"banner {tone}"
@@ -174,7 +158,8 @@ def test_a_link_cannot_name_a_graph(start, draft_database):
     assert "Name the graph that has your fix" in dashboard.text()
 
 
-def test_a_run_is_refused_if_edited_code_would_run_more_tools_than_the_plan_said(start, tmp_path):
+@pytest.mark.parametrize("scope", ["thread", "all"])
+def test_a_run_is_refused_if_edited_code_would_run_more_tools_than_the_plan_said(start, tmp_path, scope):
     def write_agent(module):
         (tmp_path / "agent.py").write_text(
             f"import sys\nsys.path.insert(0, {str(SAMPLES)!r})\nfrom {module} import graph"
@@ -183,7 +168,7 @@ def test_a_run_is_refused_if_edited_code_would_run_more_tools_than_the_plan_said
     write_agent("broken")
     dashboard = start(SAMPLE_DATABASE)
     dashboard.app.session_state["replay-graph-samples"] = f"{tmp_path / 'agent.py'}:graph"
-    assert "its code changed" not in dashboard.go("verify?thread=ticket-1042").text("plan")
+    assert "its code changed" not in dashboard.go(f"verify?thread=ticket-1042&scope={scope}").text("plan")
     write_agent("fixed")
     assert "Read the new plan first" in run(dashboard).text()
     assert "its code changed" in dashboard.text("plan")

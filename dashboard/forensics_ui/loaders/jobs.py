@@ -75,7 +75,7 @@ class Jobs:
         return self._jobs.get(key)
 
     def abandon(self, unwanted: Job[Any]) -> None:
-        """End a job at its next report. A session that still wants the answer starts it afresh."""
+        """End a job, and drop its answer. A session that still wants the answer starts it afresh."""
         unwanted.cancel.set()
         with self._lock:
             self._jobs = {key: job for key, job in self._jobs.items() if job is not unwanted}

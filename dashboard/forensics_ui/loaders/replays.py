@@ -7,15 +7,18 @@ from pathlib import Path
 import streamlit as st
 
 from forensics.checks.finding import Finding
-from forensics.errors import ConfigError, SourceError
+from forensics.errors import ConfigError
 from forensics.replay import ReplayResult
 from forensics.replay.options import ReplayOptions
-from forensics.replay.plan import Plan
+from forensics.replay.plan import BatchPlan, Plan
 from forensics.wording import names
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.jobs import Job, jobs
 from forensics_ui.loaders.snapshot import Snapshot
+
+AnyPlan = Plan | BatchPlan
+_MOST_KEPT = 4  # replays in a session; each holds three histories for every thread
 
 
 @dataclass(frozen=True)
@@ -31,19 +34,6 @@ class Request:
     @property
     def subject(self) -> tuple[str | None, str | None]:
         return None if self.whole_finding else self.thread_id, self.finding.id if self.finding else None
-
-    @property
-    def thread_ids(self) -> tuple[str, ...]:
-        """The threads whose fault is judged. Healthy ones are chosen when the run starts."""
-        if self.finding and self.whole_finding:
-            return self.finding.threads[: self.limit]
-        return (self.thread_id,)
-
-
-@dataclass(frozen=True)
-class Plans:
-    made: list[Plan]  # never empty, and in the order of the request's threads
-    impossible: dict[str, str]  # threads that cannot be replayed, and why
 
 
 @dataclass(frozen=True)
@@ -71,54 +61,46 @@ def _edited_since(file: Path, when: datetime) -> bool:
     return when < modified <= datetime.now(UTC)  # a time in the future is another machine's clock, and no edit
 
 
-def plan(source: Snapshot, request: Request) -> Job[Plans]:
-    """A plan for each thread, because a tool that failed in only one of them really runs there."""
+def plan(source: Snapshot, request: Request) -> Job[AnyPlan]:
     _require_permission()
-    investigation = source.masked
+    investigation, finding, options = source.masked, request.finding, request.options
 
-    def work(job: Job[Plans]) -> Plans:
+    def work(job: Job[AnyPlan]) -> AnyPlan:
         contract = request.against.contract()
-        made: list[Plan] = []
-        impossible = {}
-        for done, thread_id in enumerate(request.thread_ids):
-            if request.whole_finding:
-                job.report(done, len(request.thread_ids))
-            try:
-                made.append(investigation.plan(thread_id, request.options, finding=request.finding, contract=contract))
-            except SourceError as error:
-                if not made:  # the first thread's fault also decides which tools run in the healthy ones
-                    raise
-                impossible[thread_id] = str(error)
-        return Plans(made, impossible)
+        if finding and request.whole_finding:
+            return investigation.plan_verify(
+                finding, options, healthy=request.healthy, limit=request.limit, contract=contract, cancel=job.cancel
+            )
+        return investigation.plan(request.thread_id, options, finding=finding, contract=contract, cancel=job.cancel)
 
-    what = ("plan", request.subject, request.thread_ids, repr(request.options), request.against)
+    what = ("plan", request.subject, request.limit, request.healthy, repr(options), request.against)
     job = scans.ask(source, what, work, reads_code=True)
-    # Planning many threads is slow, and each change to the form would otherwise leave one more at work.
+    # Each change to the form asks for another plan. An old one may still be importing, or hold many histories.
     earlier = st.session_state.get("planning")
-    if earlier and earlier is not job and earlier.running:
+    if earlier and earlier is not job and (earlier.running or isinstance(earlier.value, BatchPlan)):
         jobs().abandon(earlier)
     st.session_state["planning"] = job
     return job
 
 
-def plan_again(failed: Job[Plans]) -> None:
+def plan_again(failed: Job[AnyPlan]) -> None:
     jobs().abandon(failed)
 
 
-def start(source: Snapshot, request: Request, shown: Plans) -> None:
+def start(source: Snapshot, request: Request, shown: AnyPlan) -> None:
     _require_permission()
-    investigation, shared_jobs = source.investigation, jobs()
+    investigation, finding, options = source.investigation, request.finding, request.options
+    shared_jobs = jobs()
 
-    def hold_to_plan(fresh: Plan) -> None:
+    def hold_to_plan(fresh: AnyPlan) -> None:
         """The code may have been edited since the plan was read."""
-        if fresh.live_tools.keys() - shown.made[0].live_tools.keys():
+        if fresh.live_tools.keys() - shown.live_tools.keys():
             shared_jobs.forget(lambda _, job: job.value is shown)
             raise ConfigError("The code has changed, and more tools would now really run. Read the new plan first.")
 
     def work(job: Job[list[ReplayResult]]) -> list[ReplayResult]:
-        finding, options, contract = request.finding, request.options, request.against.contract()
+        contract = request.against.contract()
         if finding and request.whole_finding:
-            hold_to_plan(investigation.plan(request.thread_id, options, finding=finding, contract=contract))
             return investigation.verify(
                 finding,
                 options,
@@ -127,18 +109,18 @@ def start(source: Snapshot, request: Request, shown: Plans) -> None:
                 contract=contract,
                 progress=job.report,
                 cancel=job.cancel,
+                on_plan=hold_to_plan,
             )
-        return [
-            investigation.replay(
-                request.thread_id, options, finding=finding, contract=contract, cancel=job.cancel, on_plan=hold_to_plan
-            )
-        ]
+        result = investigation.replay(
+            request.thread_id, options, finding=finding, contract=contract, cancel=job.cancel, on_plan=hold_to_plan
+        )
+        return [result]
 
     kept: dict[object, Replay] = st.session_state.setdefault("replays", {})
     key = (source.name, source.reveal, request.subject)
     kept.pop(key, None)
     kept[key] = Replay(request, Job(work), datetime.now(UTC))
-    for old in list(kept)[:-4]:  # each holds three histories for every thread
+    for old in list(kept)[:-_MOST_KEPT]:
         kept.pop(old).job.cancel.set()
 
 

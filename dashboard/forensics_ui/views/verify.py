@@ -13,7 +13,7 @@ from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders import replays, scans
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.replays import Plans, Replay, Request
+from forensics_ui.loaders.replays import AnyPlan, Replay, Request
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
@@ -26,7 +26,7 @@ from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.verdict import batch_view, result_view
 
 _SCOPES = ("thread", "all")
-_USUAL_THREADS = 10  # each takes seconds to plan, and again to run
+_USUAL_THREADS = 20  # each takes seconds to run
 
 
 def choose_finding(source: Snapshot) -> None:
@@ -119,7 +119,7 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
     replay, planning = replays.last(source, request), replays.plan(source, request)
     running = replay is not None and replay.job.running
     outdated = replay.why_outdated(request) if replay else None
-    plan: Plans | None = None
+    plan: AnyPlan | None = None
     with st.container(), errors_shown("plan"):
         plan = planning.result(0.1)
         watch(planning, "Importing the code to make a plan, which runs no step", waiting=plan is None)
