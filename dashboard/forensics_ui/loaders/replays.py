@@ -16,6 +16,7 @@ from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.jobs import Job, jobs
 from forensics_ui.loaders.snapshot import Snapshot
+from forensics_ui.loaders.standards import Standard
 
 AnyPlan = Plan | BatchPlan
 _MOST_KEPT = 4  # replays in a session; each holds three histories for every thread
@@ -26,7 +27,7 @@ class Request:
     thread_id: str
     finding: Finding | None = field(compare=False)  # it gains threads as more are checked, and is still the same
     options: ReplayOptions
-    against: scans.Standard
+    against: Standard
     whole_finding: bool = False
     limit: int | None = None
     healthy: int = 3

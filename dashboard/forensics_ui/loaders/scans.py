@@ -1,14 +1,11 @@
 """Questions about a whole source. Each is a background job, keyed on the revision that it was asked of."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import streamlit as st
 
-from forensics.checks.finding import Finding, Occurrence
-from forensics.contract import Contract, KeyRule
+from forensics.checks.finding import SEVERITIES, Finding, Occurrence
 from forensics.model import History, ThreadSummary
 from forensics.replay.options import ReplayOptions
 from forensics.report.packet import Packet
@@ -16,66 +13,24 @@ from forensics.report.review import Review
 from forensics.scan.findings import CheckResult
 from forensics.scan.inventory import Inventory
 from forensics.scan.keys import KeySummary
-from forensics.wording import count
-from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.jobs import Job, Question, jobs
 from forensics_ui.loaders.snapshot import Snapshot
+from forensics_ui.loaders.standards import standard
 
 T = TypeVar("T")
-
-
-@dataclass(frozen=True)
-class Standard:
-    """What the threads are checked against, besides one another."""
-
-    graph: str | None = None
-    python: str | None = None
-    contract_file: str | None = None
-    required: tuple[str, ...] = ()
-
-    def in_words(self) -> str:
-        """Files go by their names alone, since a shared server keeps its paths to itself."""
-        parts = []
-        if self.graph:
-            parts.append(f"{Path(self.graph).name} as it is now")
-        if self.contract_file:
-            parts.append(Path(self.contract_file).name)
-        if self.required:
-            parts.append(count(len(self.required), "required key"))
-        return ", ".join(parts)
-
-    def contract(self) -> Contract | None:
-        if not self.contract_file:
-            return Contract.requiring(self.required) if self.required else None
-        loaded = Contract.load(self.contract_file)
-        typed = {key: replace(loaded.keys.get(key, KeyRule()), required=True) for key in self.required}
-        return replace(loaded, keys=loaded.keys | typed)
-
-
-def standard(source: Snapshot) -> Standard:
-    """The old code wrote the threads, so it is the one that explains them."""
-    start = catalogue().start
-    given = Standard(start.baseline or start.graph, start.python, start.contract)
-    if catalogue().holds_samples(source.name) and start.sources and source.name != catalogue().names[0]:
-        given = Standard()  # the operator's graph is about their own sources
-    return st.session_state.get("standards", {}).get(source.name, given)
-
-
-def set_standard(source: Snapshot, chosen: Standard) -> None:
-    st.session_state.setdefault("standards", {})[source.name] = chosen
-    jobs().forget(lambda key, _: key.source == source.name and key.reads_code)
+_MOST_EARLIER_ANSWERS = 6
 
 
 def ask(source: Snapshot, what: Hashable, work: Callable[[Job[T]], T], *, reads_code: bool = False) -> Job[T]:
     job = jobs().start(Question(source.name, source.revision, what, reads_code), work)
-    st.session_state["asked"] = [one for one in st.session_state.get("asked", []) if one.running and one is not job]
-    st.session_state["asked"].append(job)
+    still_running = {one for one in st.session_state.get("asked", ()) if one.running}
+    st.session_state["asked"] = still_running | {job}
     return job
 
 
 def is_busy() -> bool:
     """Whether this session still waits for an answer. Following a source meanwhile would never let one arrive."""
-    return any(job.running for job in st.session_state.get("asked", []))
+    return any(job.running for job in st.session_state.get("asked", ()))
 
 
 def checks(source: Snapshot, history: History | None = None) -> Job[CheckResult]:
@@ -115,16 +70,26 @@ def latest(source: Snapshot, what: Hashable, job: Job[T], wait: float) -> T | No
     if answer is not None:
         earlier.pop(key, None)
         earlier[key] = answer
-        for old in list(earlier)[:-6]:
+        for old in list(earlier)[:-_MOST_EARLIER_ANSWERS]:
             del earlier[old]
     return earlier.get(key)
 
 
 def findings_in(result: CheckResult, thread_id: str) -> list[tuple[Finding, Occurrence]]:
     """Worst first, and of equals the earliest."""
-    found = [(f, f.occurrences[f.threads.index(thread_id)]) for f in result.findings if thread_id in f.threads]
-    ranks = list(dict.fromkeys(finding.severity for finding, _ in found))
-    return sorted(found, key=lambda pair: (ranks.index(pair[0].severity), getattr(pair[1].place, "checkpoint_id", "")))
+
+    def rank(pair: tuple[Finding, Occurrence]) -> tuple[int, str]:
+        finding, occurrence = pair
+        return SEVERITIES.index(finding.severity), occurrence.place.checkpoint_id if occurrence.place else ""
+
+    found = [
+        (finding, occurrence_in(finding, thread_id)) for finding in result.findings if thread_id in finding.threads
+    ]
+    return sorted(found, key=rank)
+
+
+def occurrence_in(finding: Finding, thread_id: str) -> Occurrence:
+    return finding.occurrences[finding.threads.index(thread_id)]
 
 
 def inventory(source: Snapshot, graph: str, python: str | None) -> Job[Inventory]:

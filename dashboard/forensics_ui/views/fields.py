@@ -17,8 +17,8 @@ from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, muted, notices, pill, table
 from forensics_ui.widgets.downloads import download_table
-from forensics_ui.widgets.errors import errors_shown
-from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.paging import open_tab
+from forensics_ui.widgets.progress import answer_or_bar, latest_or_bar
 from forensics_ui.widgets.review import breaches_view, field_view, library_table, review_downloads, size_view
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.values import field_name
@@ -38,16 +38,17 @@ def headline(review: Review | None) -> Child:
 
 
 def size_tab(source: Snapshot) -> Review | None:
-    job = scans.review(source)
-    review = scans.latest(source, "review", job, wait=1.5)
-    watch(job, "Measuring", waiting=review is None)
+    review = latest_or_bar(source, "review", scans.review(source), "Measuring")
     if review is None:
         return None
-    name = links.param("field")
-    field = review.field(name) if name else None
-    if name and field is None:
-        raise NotFoundError(f"No thread of {review.label} holds a field {name!r}.")
-    body = field_view(review, field) if field else size_view(review) if review.fields else None
+    body = None
+    if name := links.param("field"):
+        field = review.field(name)
+        if field is None:
+            raise NotFoundError(f"No thread of {review.label} holds a field {name!r}.")
+        body = field_view(review, field)
+    elif review.fields:
+        body = size_view(review)
     show("review", breaches_view(review), body, el(".stack.small", notices(review.notices, "gray")))
     review_downloads(review)
     return review
@@ -71,9 +72,7 @@ def from_callers(key: KeySummary) -> Child:
 
 
 def presence_tab(source: Snapshot) -> None:
-    job = scans.keys(source)
-    keys = scans.latest(source, "keys", job, wait=1.5)
-    watch(job, "Reading keys", waiting=keys is None)
+    keys = latest_or_bar(source, "keys", scans.keys(source), "Reading keys")
     if keys is None:
         return
     header = ["Key", "Has a value", "Empty", "None", "Undecodable", "Absent from", "From callers", "Written by"]
@@ -120,13 +119,10 @@ def compare_tab(source: Snapshot) -> None:
         show("comparison", empty_state("Did a release make state heavier?", advice))
         return
     before = scans.review(snapshot(other)) if other else scans.review(source, until=split)
-    earlier = before.result(1.5)
-    watch(before, "Measuring the earlier threads", waiting=earlier is None)
+    earlier = answer_or_bar(before, "Measuring the earlier threads")
     if earlier is None:
         return
-    after = scans.review(source, since=split or None)
-    later = after.result(1.5)
-    watch(after, "Measuring the later threads", waiting=later is None)
+    later = answer_or_bar(scans.review(source, since=split or None), "Measuring the later threads")
     if later is None:
         return
     both = compare(earlier, later)
@@ -137,12 +133,10 @@ def compare_tab(source: Snapshot) -> None:
 
 def fields_page(source: Snapshot) -> None:
     top, review = st.container(), None
-    tabs = st.tabs(_TABS, **links.bound("tab", _TABS[0], allowed=_TABS))
-    name, tab = next((name, tab) for name, tab in zip(_TABS, tabs, strict=True) if tab.open)
-    with tab, errors_shown("tab"):
-        if name == "Size":
+    with open_tab(_TABS) as tab:
+        if tab == "Size":
             review = size_tab(source)
-        elif name == "Presence":
+        elif tab == "Presence":
             presence_tab(source)
         else:
             compare_tab(source)

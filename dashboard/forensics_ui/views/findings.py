@@ -1,33 +1,35 @@
 """Findings: what is wrong, how widely, and since when."""
 
-import math
 from collections import Counter
 
 import streamlit as st
 
 from forensics.checks import CHECKS
-from forensics.checks.finding import SEVERITIES
+from forensics.checks.finding import SEVERITIES, Finding
 from forensics.scan.findings import CheckResult
 from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
+from forensics_ui.loaders.standards import Standard, standard
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, notices, table
 from forensics_ui.widgets.downloads import download_table
-from forensics_ui.widgets.errors import errors_shown, problem
+from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.finding import NEEDS_GRAPH, finding_card
 from forensics_ui.widgets.inventory import inventory_view
-from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.paging import Pager, open_tab
+from forensics_ui.widgets.progress import answer_or_bar, scan_wait, watch
 from forensics_ui.widgets.standard import standard_picker
 from forensics_ui.widgets.surface import show
-from forensics_ui.widgets.thread_list import thread_table
+from forensics_ui.widgets.thread_list import failed_and_latest
 
 _PAGE = 30
+_COLUMNS = ("id", "severity", "check", "cause", "key", "node", "summary", "fix", "first_seen", "last_seen")
 _TABS = ("Findings", "Graph inventory")
 
 
-def headline(source: Snapshot, result: CheckResult, against: scans.Standard) -> Child:
+def headline(source: Snapshot, result: CheckResult, against: Standard) -> Child:
     harmed = {thread for finding in result.findings if finding.severity != "note" for thread in finding.threads}
     checked = count(result.threads, "thread")
     if harmed:
@@ -50,7 +52,7 @@ def headline(source: Snapshot, result: CheckResult, against: scans.Standard) -> 
     return heading(title, " ".join(said))
 
 
-def findings_list(result: CheckResult, against: scans.Standard) -> None:
+def findings_list(result: CheckResult, against: Standard) -> None:
     unread = [[link(links.to("thread", thread=thread), thread), why] for thread, why in result.skipped.items()]
     skipped = folded("Threads that were skipped", table(["Thread", "Why"], unread[:200])) if unread else None
     if not result.findings:
@@ -59,38 +61,39 @@ def findings_list(result: CheckResult, against: scans.Standard) -> None:
         nothing = empty_state(f"None of the {len(CHECKS)} checks found a fault", caveat, browse)
         show("findings", notices(result.notices), skipped, nothing)
         return
-    pages = math.ceil(len(result.findings) / _PAGE)
-    first = (min(st.session_state.get("findings_page", 1), pages) - 1) * _PAGE
-    show("findings", notices(result.notices), skipped, map(finding_card, result.findings[first : first + _PAGE]))
+    pager = Pager("findings_page", len(result.findings), _PAGE)
+    show("findings", notices(result.notices), skipped, map(finding_card, result.findings[pager.rows]))
     with st.container(horizontal=True, vertical_alignment="center"):
-        if pages > 1:
-            st.pagination(pages, key="findings_page")
-        columns = ("id", "severity", "check", "cause", "key", "node", "summary", "fix", "first_seen", "last_seen")
-        download_table(
-            "findings",
-            [*columns, "threads"],
-            lambda: ([*(getattr(f, name) for name in columns), " ".join(f.threads)] for f in result.findings),
-        )
+        pager.control()
+        download_table("findings", [*_COLUMNS, "threads"], lambda: map(csv_row, result.findings))
 
 
-def graph_inventory(source: Snapshot, against: scans.Standard) -> None:
+def csv_row(finding: Finding) -> list[object]:
+    return [*(getattr(finding, name) for name in _COLUMNS), " ".join(finding.threads)]
+
+
+def graph_inventory(source: Snapshot, against: Standard) -> None:
     start = catalogue().start
     # Given old and new code at start-up, it is the new that paused threads must survive.
     graph = start.graph if start.graph and against.graph == start.baseline else against.graph
-    job = scans.inventory(source, str(graph), against.python)
-    found = job.result(0.2)
-    watch(job, "Reading the graph", waiting=found is None)
-    if found:
+    if found := answer_or_bar(scans.inventory(source, str(graph), against.python), "Reading the graph", wait=0.2):
         inventory_view(found)
+
+
+def samples_notice() -> Child:
+    said = "These are the samples: a support desk with planted faults."
+    if not catalogue().start.shared:
+        said += " To open your own database, type its path or URL in the sidebar."
+    return el(".small", notice(said))
 
 
 def findings_page() -> None:
     source = snapshot()
     threads = source.threads()  # before the scan starts, which would compete with it
-    job, against = scans.checks(source), scans.standard(source)
+    job, against = scans.checks(source), standard(source)
     failure, result = None, None
     try:
-        result = scans.latest(source, "checks", job, wait=1.5 if len(threads) < 500 else 0)
+        result = scans.latest(source, "checks", job, wait=scan_wait(len(threads)))
     except Exception as error:
         failure = problem(error, title="The checks could not run")
     title, picker = st.columns([3, 1])
@@ -100,20 +103,19 @@ def findings_page() -> None:
     with picker, st.container(horizontal_alignment="right"):
         standard_picker(source)
     if catalogue().holds_samples(source.name):
-        own = "" if catalogue().start.shared else " To open your own database, type its path or URL in the sidebar."
-        show("samples", el(".small", notice(f"These are the samples: a support desk with planted faults.{own}")))
+        show("samples", samples_notice())
     if not threads:
         show("findings", empty_state("No checkpoints yet", "Run your agent, then press Refresh or turn on Follow."))
         return
     watch(job, "Checking", waiting=result is None and failure is None)
     if result is None:
-        troubled = sorted(threads, key=lambda thread: thread.status != "failed")[:12]
-        everything = link(links.to("threads"), "All threads")
-        show("meanwhile", failure, el("h2", "Failed and latest threads"), thread_table(troubled, {}), everything)
+        show("meanwhile", failure, el("h2", "Failed and latest threads"), failed_and_latest(threads))
     elif against.graph:
-        listed, inventory = st.tabs(_TABS, **links.bound("tab", _TABS[0], allowed=_TABS))
-        with inventory if inventory.open else listed, errors_shown("tab"):
-            graph_inventory(source, against) if inventory.open else findings_list(result, against)
+        with open_tab(_TABS) as tab:
+            if tab == "Findings":
+                findings_list(result, against)
+            else:
+                graph_inventory(source, against)
     else:
         findings_list(result, against)
 

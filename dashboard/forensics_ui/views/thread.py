@@ -15,31 +15,27 @@ from forensics_ui.charts.path import path_diagram
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.lines import line_through, step_name
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
+from forensics_ui.loaders.standards import standard
 from forensics_ui.markup import Child, el, heading, link, muted, notice, notices, pill, printable
-from forensics_ui.widgets.errors import errors_shown, problem
+from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.finding import finding_banner, no_finding_banner
 from forensics_ui.widgets.keys import keys_tab
 from forensics_ui.widgets.messages import conversations, messages_view
-from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.paging import open_tab
+from forensics_ui.widgets.progress import BRIEF_WAIT, watch
 from forensics_ui.widgets.share import share_menu
 from forensics_ui.widgets.standard import standard_picker
 from forensics_ui.widgets.state import changes_tab, state_tab
 from forensics_ui.widgets.surface import show
-from forensics_ui.widgets.thread_list import thread_table
+from forensics_ui.widgets.thread_list import failed_and_latest, thread_table
 from forensics_ui.widgets.timeline import step_link, step_title, timeline
 
 _TABS = ("Changes", "State", "Messages", "Growth", "Keys", "Path")
 
 
 def choose_thread(source: Snapshot) -> None:
-    troubled = sorted(source.threads(), key=lambda thread: thread.status != "failed")[:12]
     advice = "Paste its id into the box in the sidebar, or take one of these."
-    show(
-        "heading",
-        heading("Which thread?", advice),
-        thread_table(troubled, {}),
-        link(links.to("threads"), "All threads"),
-    )
+    show("heading", heading("Which thread?", advice), failed_and_latest(source.threads()))
 
 
 def not_found(source: Snapshot, thread_id: str, error: NotFoundError) -> None:
@@ -53,8 +49,10 @@ def not_found(source: Snapshot, thread_id: str, error: NotFoundError) -> None:
 
 def leading(result: CheckResult | None, thread_id: str) -> list[tuple[Finding, Occurrence]]:
     """The thread's findings, with the one that the link names first."""
-    found, wanted = scans.findings_in(result, thread_id) if result else [], links.param("finding")
-    return sorted(found, key=lambda pair: pair[0].id != wanted)
+    if result is None:
+        return []
+    wanted = links.param("finding")
+    return sorted(scans.findings_in(result, thread_id), key=lambda pair: pair[0].id != wanted)
 
 
 def summary(source: Snapshot, history: History, result: CheckResult, found: list[tuple[Finding, Occurrence]]) -> Child:
@@ -64,7 +62,7 @@ def summary(source: Snapshot, history: History, result: CheckResult, found: list
     if found:
         lead = finding_banner(*found[0], found[1:], alone=result.threads == 1)
     else:
-        lead = no_finding_banner(result, history, has_graph=bool(scans.standard(source).graph))
+        lead = no_finding_banner(result, history, has_graph=bool(standard(source).graph))
     return [missing, lead, notices(result.notices)]
 
 
@@ -78,8 +76,9 @@ def selected(history: History, first_bad: str | None) -> Checkpoint:
 def stepper(history: History, checkpoint: Checkpoint) -> None:
     def move(by: int) -> None:
         # From the address, so that presses that come faster than redraws all count.
-        now = history.checkpoints.index(history.checkpoint(links.param("checkpoint") or checkpoint.id))
-        links.follow(step_link(history.checkpoints[min(max(now + by, 0), len(history.checkpoints) - 1)]))
+        now = history.checkpoint(links.param("checkpoint") or checkpoint.id)
+        wanted = history.checkpoints.index(now) + by
+        links.follow(step_link(history.checkpoints[wanted] if 0 <= wanted < len(history.checkpoints) else now))
 
     position = history.checkpoints.index(checkpoint)
     with st.container(horizontal=True, gap="xsmall", wrap=False):
@@ -107,46 +106,29 @@ def path_tab(history: History, checkpoint: Checkpoint) -> None:
 
 
 def panels(source: Snapshot, history: History, checkpoint: Checkpoint, key: str | None, peers: list[str]) -> None:
-    place = el("h3", f"{step_name(checkpoint)[0].upper()}{step_name(checkpoint)[1:]}: {step_title(checkpoint)}")
+    name = step_name(checkpoint)
+    place = el("h3", f"{name[0].upper()}{name[1:]}: {step_title(checkpoint)}")
     when = f"turn {checkpoint.turn}, {show_time(checkpoint.created_at)} UTC"
     show("step", el(".row", place, el("span.end.muted.small", when)))
-    tabs = st.tabs(_TABS, **links.bound("tab", _TABS[0], allowed=_TABS))
-    name, tab = next((name, tab) for name, tab in zip(_TABS, tabs, strict=True) if tab.open)
-    with tab, errors_shown("tab"):
-        if name == "Changes":
+    with open_tab(_TABS) as tab:
+        if tab == "Changes":
             changes_tab(history, checkpoint)
-        elif name == "State":
+        elif tab == "State":
             state_tab(history, checkpoint)
-        elif name == "Messages":
+        elif tab == "Messages":
             messages_tab(history, checkpoint)
-        elif name == "Growth":
+        elif tab == "Growth":
             from forensics_ui.widgets.growth import growth_tab  # pandas and Plotly take a second to import
 
             growth_tab(source, history, checkpoint)
-        elif name == "Keys":
+        elif tab == "Keys":
             keys_tab(source, history, checkpoint, key, peers)
         else:
             path_tab(history, checkpoint)
 
 
-def thread_page(source: Snapshot, history: History) -> None:
+def title_row(source: Snapshot, history: History, checkpoint: Checkpoint, finding: Finding | None) -> None:
     thread_id = history.thread_id
-    job, result, unchecked = scans.checks(source, history), None, None
-    try:
-        first_look = st.session_state.get("waited_for") is not job
-        st.session_state["waited_for"] = job
-        result = scans.latest(source, ("checks", thread_id), job, wait=1.5 * first_look)
-    except ForensicsError as error:
-        unchecked = notice(f"No check could run on this thread. {mask(str(error))}", "orange")
-    found = leading(result, thread_id)
-    finding, occurrence = found[0] if found else (None, None)
-    first_bad = occurrence.place.checkpoint_id if occurrence and occurrence.place else None
-    try:
-        checkpoint = selected(history, first_bad)
-    except NotFoundError as error:
-        show("heading", problem(error, link(links.to("thread", thread=thread_id), "Open the thread")))
-        return
-
     title, actions = st.columns([11, 9], vertical_alignment="center")
     with title:
         facts = f"{count(history.latest.turn, 'turn')}, {count(len(history.checkpoints), 'checkpoint')}"
@@ -158,22 +140,38 @@ def thread_page(source: Snapshot, history: History) -> None:
         verify = links.to("verify", thread=thread_id, finding=finding.id if finding else None, step=checkpoint.id)
         with st.container(width=112):
             show("verify", el("a.button", "Verify fix →", href=verify))
+
+
+def thread_page(source: Snapshot, history: History) -> None:
+    thread_id, job = history.thread_id, scans.checks(source, history)
+    # Only the first look waits for the checks, or every step through the timeline would.
+    wait = 0 if st.session_state.get("waited_for") is job else BRIEF_WAIT
+    st.session_state["waited_for"] = job
+    result, unchecked = None, None
+    try:
+        result = scans.latest(source, ("checks", thread_id), job, wait=wait)
+    except ForensicsError as error:
+        unchecked = notice(f"No check could run on this thread. {mask(str(error))}", "orange")
+    found = leading(result, thread_id)
+    finding, occurrence = found[0] if found else (None, None)
+    first_bad = occurrence.place.checkpoint_id if occurrence and occurrence.place else None
+    try:
+        checkpoint = selected(history, first_bad)
+    except NotFoundError as error:
+        show("heading", problem(error, link(links.to("thread", thread=thread_id), "Open the thread")))
+        return
+
+    title_row(source, history, checkpoint, finding)
     with st.container():
         watch(job, "Checking this thread", waiting=result is None and unchecked is None)
         show("summary", summary(source, history, result, found) if result else unchecked, notices(history.notices))
-
     left, right = st.columns([32, 68])
     with left:
         stepper(history, checkpoint)
         show("timeline", timeline(history, checkpoint, occurrence))
     with right, st.container(gap="xxsmall"):
-        panels(
-            source,
-            history,
-            checkpoint,
-            occurrence.key if occurrence else None,
-            result.healthy_peers(thread_id) if result else [],
-        )
+        peers = result.healthy_peers(thread_id) if result else []
+        panels(source, history, checkpoint, occurrence.key if occurrence else None, peers)
 
 
 def open_page() -> None:

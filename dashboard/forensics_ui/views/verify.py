@@ -6,8 +6,8 @@ import streamlit as st
 
 from forensics.checks.finding import Finding
 from forensics.errors import ConfigError, GraphError, NotFoundError, SourceError
-from forensics.model import History
 from forensics.replay import ReplayResult
+from forensics.scan.findings import CheckResult
 from forensics.values import shorten
 from forensics.wording import count
 from forensics_ui import links
@@ -15,24 +15,23 @@ from forensics_ui.loaders import replays, scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.replays import AnyPlan, Replay, Request
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
+from forensics_ui.loaders.standards import standard
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import errors_shown, problem
 from forensics_ui.widgets.plan import plan_view
-from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.progress import BRIEF_WAIT, answer_or_bar, watch
 from forensics_ui.widgets.replay_form import replay_form
 from forensics_ui.widgets.share import share_menu
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.verdict import batch_view, result_view
 
-_SCOPES = ("thread", "all")
+_SCOPES = {"thread": "This thread", "all": "Every thread with this finding"}
 _USUAL_THREADS = 20  # each takes seconds to run
 
 
 def choose_finding(source: Snapshot) -> None:
-    job = scans.checks(source)
-    result = job.result(1)
-    watch(job, "Checking", waiting=result is None)
+    result = answer_or_bar(scans.checks(source), "Checking")
     if result is None:
         return
     if wanted := links.param("finding"):
@@ -58,12 +57,11 @@ def choose_finding(source: Snapshot) -> None:
 def scope_controls(source: Snapshot, request: Request) -> Request:
     finding = request.finding
     if finding:
-        titles = {"thread": "This thread", "all": "Every thread with this finding"}
         scope = st.segmented_control(
             "Replay",
             _SCOPES,
             required=True,
-            format_func=titles.__getitem__,
+            format_func=_SCOPES.__getitem__,
             label_visibility="collapsed",
             **links.bound("scope", "thread", allowed=_SCOPES),
         )
@@ -121,8 +119,7 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
     outdated = replay.why_outdated(request) if replay else None
     plan: AnyPlan | None = None
     with st.container(), errors_shown("plan"):
-        plan = planning.result(0.1)
-        watch(planning, "Importing the code to make a plan, which runs no step", waiting=plan is None)
+        plan = answer_or_bar(planning, "Importing the code to make a plan. No step runs yet", wait=0.1)
         if plan:
             has_verdict = replay is not None and replay.job.value is not None and not outdated
             show("plan", plan_view(request, plan, is_folded=has_verdict))
@@ -140,22 +137,16 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
             outcome(replay, outdated)
 
 
-def fault_of(source: Snapshot, history: History) -> tuple[bool, Finding | None]:
-    """Whether the checks are in, and the finding to judge."""
-    thread_id, wanted = history.thread_id, links.param("finding")
-    job = scans.checks(source, None if links.param("scope") == "all" else history)
-    try:
-        result = scans.latest(source, ("checks", thread_id, links.param("scope")), job, wait=1)
-    except (GraphError, SourceError) as error:  # a replay can still judge a key or an expectation
-        show("unchecked", el(".small", problem(error, title="The checks could not run")))
-        return True, None
-    if result is None:
-        watch(job, "Checking", waiting=True)
-        return False, None
+def finding_to_judge(result: CheckResult, thread_id: str) -> Finding | None:
+    """The one that the link names, or else the thread's worst. A note is left to the planner."""
     found = [finding for finding, _ in scans.findings_in(result, thread_id)]
-    if wanted and all(finding.id != wanted for finding in found):
-        raise NotFoundError(f"Thread {thread_id} has no finding {wanted!r}. It may need its graph or contract.")
-    return True, next((f for f in found if f.id == wanted or (not wanted and f.severity != "note")), None)
+    wanted = links.param("finding")
+    if wanted is None:
+        return next((finding for finding in found if finding.severity != "note"), None)
+    for finding in found:
+        if finding.id == wanted:
+            return finding
+    raise NotFoundError(f"Thread {thread_id} has no finding {wanted!r}. It may need its graph or contract.")
 
 
 def question(thread_id: str, finding: Finding | None, *, whole_finding: bool) -> Child:
@@ -164,16 +155,13 @@ def question(thread_id: str, finding: Finding | None, *, whole_finding: bool) ->
         return el("header", el("h1", "Is it fixed in ", threads, "?"), el("p", prose(finding.summary)))
     back = link(links.to("thread", thread=thread_id, finding=finding.id if finding else None), shorten(thread_id, 60))
     if finding:
-        fault = finding.occurrences[finding.threads.index(thread_id)].summary
+        fault = scans.occurrence_in(finding, thread_id).summary
     else:
         fault = "No finding is chosen, so the plan picks the fault. You can also say what you expect."
     return el("header", el("h1", "Is ", back, " fixed?"), el("p", prose(fault)))
 
 
-def verify_page(source: Snapshot, thread_id: str) -> None:
-    ready, finding = fault_of(source, source.history(thread_id))
-    if not ready:
-        return
+def verify_page(source: Snapshot, thread_id: str, finding: Finding | None) -> None:
     whole_finding = finding is not None and links.param("scope") == "all"
     title, actions = st.columns([5, 1], vertical_alignment="top")
     with title:
@@ -186,17 +174,33 @@ def verify_page(source: Snapshot, thread_id: str) -> None:
                 "and replay it on your own machine, or ask the operator to start the server with --allow-replay."
             )
         options = replay_form(source, thread_id, finding, whole_finding=whole_finding)
-    finally:
+    finally:  # the packet is the way on when there can be no replay
         with actions, st.container(horizontal_alignment="right"):
             share_menu(source, thread_id, finding, links.here(), options)
     if options:
-        plan_and_run(source, Request(thread_id, finding, options, scans.standard(source)))
+        plan_and_run(source, Request(thread_id, finding, options, standard(source)))
     else:
         advice = "It is imported in a separate process. You see what would really run before anything does."
         show("plan", empty_state("Name the graph that has your fix", advice))
 
 
-if chosen := links.param("thread"):
-    verify_page(snapshot(), chosen)
-else:
-    choose_finding(snapshot())
+def open_page() -> None:
+    source, thread_id, scope = snapshot(), links.param("thread"), links.param("scope")
+    if thread_id is None:
+        choose_finding(source)
+        return
+    history = source.history(thread_id)
+    job = scans.checks(source, None if scope == "all" else history)
+    try:
+        result = scans.latest(source, ("checks", thread_id, scope), job, wait=BRIEF_WAIT)
+    except (GraphError, SourceError) as error:  # a replay can still judge a key or an expectation
+        show("unchecked", el(".small", problem(error, title="The checks could not run")))
+        verify_page(source, thread_id, None)
+        return
+    if result is None:
+        watch(job, "Checking", waiting=True)
+    else:
+        verify_page(source, thread_id, finding_to_judge(result, thread_id))
+
+
+open_page()

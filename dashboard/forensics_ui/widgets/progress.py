@@ -1,10 +1,35 @@
 """A progress bar for a background job, which redraws the page when the job ends."""
 
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, TypeVar
 
 import streamlit as st
 
+from forensics_ui.loaders import scans
 from forensics_ui.loaders.jobs import Job
+from forensics_ui.loaders.snapshot import Snapshot
+
+T = TypeVar("T")
+BRIEF_WAIT = 1.5  # seconds; a quick answer is worth waiting for, to draw the page only once
+
+
+def answer_or_bar(job: Job[T], doing: str, *, wait: float = BRIEF_WAIT) -> T | None:
+    """The job's answer, or None and a progress bar."""
+    answer = job.result(wait)
+    watch(job, doing, waiting=answer is None)
+    return answer
+
+
+def latest_or_bar(source: Snapshot, what: Hashable, job: Job[T], doing: str) -> T | None:
+    """The same, but with the answer from the revision before while the job runs."""
+    answer = scans.latest(source, what, job, wait=BRIEF_WAIT)
+    watch(job, doing, waiting=answer is None)
+    return answer
+
+
+def scan_wait(threads: int) -> float:
+    """A scan of many threads will not be quick, so the page is drawn without it."""
+    return BRIEF_WAIT if threads < 500 else 0
 
 
 def watch(job: Job[Any], doing: str, *, waiting: bool = False) -> None:

@@ -10,7 +10,7 @@ from forensics_ui.loaders.snapshot import Snapshot
 from forensics_ui.markup import el, notice
 from forensics_ui.widgets.downloads import download, file_name
 from forensics_ui.widgets.errors import errors_shown
-from forensics_ui.widgets.progress import watch
+from forensics_ui.widgets.progress import answer_or_bar
 from forensics_ui.widgets.surface import show
 
 
@@ -25,9 +25,7 @@ def share_menu(
         st.code(links.absolute(link), language=None, wrap_lines=True)
         st.caption("An incident packet, which a teammate opens as a source, without the database")
         shapes_only = st.toggle("Shapes only, with no values")
-        job = scans.packet(source, thread_id, finding, shapes_only, options)
-        packet = job.result(1)
-        watch(job, "Making the packet", waiting=packet is None)
+        packet = answer_or_bar(scans.packet(source, thread_id, finding, shapes_only, options), "Making the packet")
         if packet is None:
             return
         show("packet-notice", el(".small", notice(packet.notice, "blue" if shapes_only else "orange")))

@@ -4,14 +4,14 @@ import streamlit as st
 
 from forensics.bundled import SAMPLES
 from forensics_ui import links
-from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.snapshot import Snapshot
+from forensics_ui.loaders.standards import Standard, set_standard, standard
 
 
 def standard_picker(source: Snapshot) -> None:
-    start, now = catalogue().start, scans.standard(source)
-    label = "Graph and contract" if now != scans.Standard() else "Add your graph"
+    start, now = catalogue().start, standard(source)
+    label = "Graph and contract" if now != Standard() else "Add your graph"
     label = label if start.may_name_code else "Required keys"
     # A new key closes the panel, which would otherwise cover the answer or the error.
     panel = st.popover(label, icon=":material/account_tree:", key=f"standard-{st.session_state.get('applied', 0)}")
@@ -35,7 +35,7 @@ def standard_picker(source: Snapshot) -> None:
     if apply:
         graph, python, contract_file = ((text or "").strip() or None for text in (graph, python, contract_file))
         keys = tuple(filter(None, map(str.strip, required.split(","))))
-        scans.set_standard(source, scans.Standard(graph, python, contract_file, keys))
+        set_standard(source, Standard(graph, python, contract_file, keys))
         st.session_state["applied"] = st.session_state.get("applied", 0) + 1
         links.follow(links.here(finding=None))  # a sharper cause is another finding
         st.rerun()

@@ -12,7 +12,18 @@ from forensics_ui.markup import Child, Element, el, link, muted, pill, table, to
 
 
 def worst_findings(result: CheckResult | None) -> dict[str, Finding]:
-    return {thread: finding for finding in reversed(result.findings if result else []) for thread in finding.threads}
+    worst: dict[str, Finding] = {}
+    if result:
+        for finding in result.findings:  # which come worst first
+            for thread_id in finding.threads:
+                worst.setdefault(thread_id, finding)
+    return worst
+
+
+def failed_and_latest(threads: Sequence[ThreadSummary]) -> Child:
+    """A few threads to start from, for a page that has nothing better to offer."""
+    chosen = sorted(threads, key=lambda thread: thread.status != "failed")[:12]
+    return [thread_table(chosen, {}), link(links.to("threads"), "All threads")]
 
 
 def thread_table(threads: Sequence[ThreadSummary], findings: dict[str, Finding], only: str | None = None) -> Element:
@@ -34,6 +45,6 @@ def _remark(thread: ThreadSummary, finding: Finding | None) -> Child:
     if finding:
         subject = finding.key or finding.node
         return [pill(finding.check, tone_of(finding.severity)), " ", el("span.mono", shorten(subject or "", 60))]
-    if thread.error or thread.problem:
-        return el("span.mono", shorten(thread.error or thread.problem or "", 100))
+    if trouble := thread.error or thread.problem:
+        return el("span.mono", shorten(trouble, 100))
     return muted(shorten(f"next: {', '.join(dict.fromkeys(thread.next))}", 100)) if thread.next else None
