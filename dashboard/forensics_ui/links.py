@@ -42,8 +42,10 @@ def current_page() -> str:
 
 def to(page: str, **params: str | None) -> str:
     """A relative link to a page, on the same source unless another is named."""
-    query = {name: value for name, value in {"source": param("source") or _default_source(), **params}.items() if value}
-    return f"{'./' if page == HOME else page}?{urlencode(query)}"
+    source = param("source") or st.session_state.get("default_source")
+    query = {name: value for name, value in {"source": source, **params}.items() if value}
+    path = "./" if page == HOME else page
+    return f"{path}?{urlencode(query)}"
 
 
 def here(**changes: str | None) -> str:
@@ -83,23 +85,21 @@ def name_default_source(name: str) -> None:
     st.session_state["default_source"] = name
 
 
-def _default_source() -> str | None:
-    return st.session_state.get("default_source")
-
-
 def bound(name: str, default: Any, *, allowed: Collection[str] | None = None) -> dict[str, Any]:
     """The `key` and `on_change` that tie a widget to a parameter.
 
     Streamlit's own binding swaps an unknown value for the default in silence, and would put a typed secret in the URL.
     """
-    key, seen = f"{current_page()}-{name}", f"{current_page()}-{name}-in-address"
+    key = f"{current_page()}-{name}"
+    seen = f"{key}-in-address"  # tells a link that was followed from a value that was kept out of the address
     value = param(name) if allowed is None else choice(name, allowed)
     if key not in st.session_state or st.session_state.get(seen) != value:
         st.session_state[key], st.session_state[seen] = value or default, value
 
     def write() -> None:
         chosen = st.session_state[key]
-        st.session_state[seen] = chosen if chosen and chosen != default and mask(chosen) == chosen else None
+        belongs_in_address = chosen and chosen != default and mask(chosen) == chosen
+        st.session_state[seen] = chosen if belongs_in_address else None
         follow(here(**{name: st.session_state[seen]}))
 
     return {"key": key, "on_change": write}

@@ -76,6 +76,10 @@ def notices(sentences: Iterable[str], tone: str = "orange") -> list[Element]:
     return [notice(sentence, tone) for sentence in dict.fromkeys(sentences)]
 
 
+def bullets(sentences: Iterable[str]) -> Element:
+    return el("ul", (el("li", prose(sentence)) for sentence in sentences))
+
+
 def heading(title: Child, *below: Child) -> Element:
     return el("header", el("h1", title), el("p.muted", *below) if below else None)
 

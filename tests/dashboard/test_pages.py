@@ -39,6 +39,22 @@ def test_typed_required_keys_become_findings(start):
     assert "region" in dashboard.settle().text("findings")
 
 
+def test_one_click_adds_the_sample_agent(start):
+    dashboard = start()
+    dashboard.widget("button", "Use the sample agent").click()
+    assert "missing-key / mutation" in dashboard.settle().text("findings")
+
+
+def test_a_long_list_of_threads_comes_a_page_at_a_time(start, tmp_path):
+    for number in range(52):
+        record(tmp_path / "many.db", Draft, {"write": lambda _: {"text": "done"}}, f"job-{number:02}", {"later": "x"})
+    dashboard = start(tmp_path / "many.db").go("threads?")
+    assert dashboard.text("threads").count("job-") == 50
+    dashboard.app.session_state["threads_page-52-Latest first"] = 2
+    assert [word for word in dashboard.settle().text("threads").split() if "job-" in word] == ["job-01", "job-00"]
+    assert "51 to 52 of 52" in [caption.value for caption in dashboard.app.caption]
+
+
 def test_a_graph_sharpens_the_cause_and_answers_for_paused_threads(start):
     dashboard = start(SAMPLE_DATABASE, f"--graph={SAMPLES / 'broken.py'}:graph")
     assert "missing-key / mutation" in dashboard.text()

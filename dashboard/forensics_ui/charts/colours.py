@@ -18,6 +18,8 @@ _PALETTE = (
     "#8a93a8",
 )
 
+NEUTRAL = "#8a8f9c"  # for what is no field
+
 
 def colour_of(field: str) -> str:
     """A field's name picks its colour, and it takes the next one if another field has that already."""

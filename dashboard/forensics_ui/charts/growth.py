@@ -3,12 +3,11 @@
 import pandas as pd
 import plotly.graph_objects as go
 
-from forensics_ui.charts.colours import colour_of
+from forensics_ui.charts.colours import NEUTRAL, colour_of
 from forensics_ui.charts.labels import label
 
 MOST_FIELDS = 10
 _MOST_MARKERS = 40
-_NEUTRAL = "#8a8f9c"
 
 
 def growth_figure(sizes: pd.DataFrame, billed: pd.DataFrame, unit: str, selected_step: int | None) -> go.Figure:
@@ -17,7 +16,7 @@ def growth_figure(sizes: pd.DataFrame, billed: pd.DataFrame, unit: str, selected
     for field in sizes.groupby("field")[unit].max().nlargest(MOST_FIELDS).index:
         rows = sizes[sizes["field"] == field]
         inferred = bool(rows["inferred"].any())
-        name = label(field) + " (inferred)" * inferred
+        name = f"{label(field)} (inferred)" if inferred else label(field)
         figure.add_scatter(
             x=rows["step"].tolist(),
             y=rows[unit].tolist(),
@@ -38,11 +37,11 @@ def growth_figure(sizes: pd.DataFrame, billed: pd.DataFrame, unit: str, selected
             name="billed input",
             mode="lines+markers",
             marker={"symbol": "diamond", "size": 7, "maxdisplayed": _MOST_MARKERS},
-            line={"color": _NEUTRAL, "width": 1.5, "dash": "dot"},
+            line={"color": NEUTRAL, "width": 1.5, "dash": "dot"},
             hovertemplate="billed input: %{y:,} tokens at step %{x}<extra></extra>",
         )
     if selected_step is not None:
-        line = {"color": _NEUTRAL, "width": 1}
+        line = {"color": NEUTRAL, "width": 1}
         figure.add_shape(type="line", x0=selected_step, x1=selected_step, y0=0, y1=1, yref="paper", line=line)
     figure.update_layout(
         height=320,

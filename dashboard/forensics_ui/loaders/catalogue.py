@@ -38,8 +38,9 @@ class Catalogue:
         self._locations[name] = location
         with suppress(OSError, ValueError, RuntimeError):  # it is no folder; opening it says what else is wrong
             inside = databases_in(Path(location).expanduser().resolve())
-            for database in inside if len(inside) > 1 else ():
-                self.add(str(database))
+            if len(inside) > 1:  # a folder with one is opened as that one
+                for database in inside:
+                    self.add(str(database))
         return name
 
     def add_typed(self, location: str) -> str:

@@ -63,7 +63,8 @@ class Jobs:
 
     def start(self, key: Question, work: Callable[[Job[T]], T]) -> Job[T]:
         with self._lock:
-            job = self._jobs[key] = self._jobs.pop(key) if key in self._jobs else Job(work)
+            job = self._jobs.pop(key, None) or Job(work)
+            self._jobs[key] = job  # at the end, so that the least recently asked for go first
             finished = [old for old, one in self._jobs.items() if not one.running]
             # A followed source asks the same question at every revision, and each answer can be large.
             repeats = [old for old in finished if (old.source, old.what) == (key.source, key.what)]

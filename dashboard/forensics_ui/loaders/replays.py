@@ -34,7 +34,9 @@ class Request:
 
     @property
     def subject(self) -> tuple[str | None, str | None]:
-        return None if self.whole_finding else self.thread_id, self.finding.id if self.finding else None
+        """What is being verified, whatever the options: a thread and its finding, or a finding alone."""
+        finding_id = self.finding.id if self.finding else None
+        return (None, finding_id) if self.whole_finding else (self.thread_id, finding_id)
 
 
 @dataclass(frozen=True)

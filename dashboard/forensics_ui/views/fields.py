@@ -61,7 +61,7 @@ def absences(key: KeySummary) -> Child:
         el("", link(links.to("thread", thread=one, tab="Keys", key=key.key), one))
         for one in key.absent_from[:_MOST_ABSENT]
     )
-    more = muted("The CSV has the rest.") if key.absent_from[_MOST_ABSENT:] else None
+    more = muted("The CSV has the rest.") if len(key.absent_from) > _MOST_ABSENT else None
     return folded(count(len(key.absent_from), "thread"), listed, more)
 
 
@@ -92,7 +92,7 @@ def presence_tab(source: Snapshot) -> None:
             el("h3", f"{count(threads, 'thread')} ", muted(shorten(graph, 120))),
             table(header, rows, numeric=(1, 2, 3, 4)),
         ]
-    show("presence", parts, muted(f"The CSV has all {len(keys):,} keys.") if keys[_MOST_KEYS:] else None)
+    show("presence", parts, muted(f"The CSV has all {len(keys):,} keys.") if len(keys) > _MOST_KEYS else None)
     plain = ("graph", "key", "threads", "value", "empty", "none", "undecodable", "sent", "dropped")
     download_table(
         "presence",

@@ -8,13 +8,16 @@ from forensics.diff import Change, Diff, text_edits
 from forensics.model import START, Checkpoint
 from forensics.values import path_text, shorten
 from forensics.wording import count
-from forensics_ui.charts.colours import colour_of
 from forensics_ui.markup import Child, Element, el, muted, notice, pill
-from forensics_ui.widgets.values import Budget, field_name, text_view, value_view
+from forensics_ui.widgets.values import Budget, field_dot, field_name, text_view, value_view
 
 _LONG_TEXT = 120
-_MOST_EDITS = 12
+_MOST_EDITS, _MOST_TASKS = 12, 10
 INFERRED = "Not stored in this checkpoint. It was rebuilt from the writes before it."
+
+
+def inferred_mark() -> Element:
+    return pill("inferred", "violet", INFERRED)
 
 
 def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, leading: Sequence[str] = ()) -> list[Child]:
@@ -56,7 +59,7 @@ def _fair_share(changes: list[Change], most: int, leading: Sequence[str]) -> lis
 
 
 def _head(key: str, path: str, kind: str, *more: Child) -> Element:
-    name = el("strong.mono", el("span.dot", style=f"background: {colour_of(key)}"), shorten(path, 160))
+    name = el("strong.mono", field_dot(key), shorten(path, 160))
     return el(".row", name, pill(kind), el("span.end.small", *more))
 
 
@@ -66,7 +69,7 @@ def _change(change: Change, budget: Budget) -> Element:
         str(change.path[0]),
         path_text(change.path),
         change.kind,
-        [pill("inferred", "violet", INFERRED), " "] if change.inferred else None,
+        [inferred_mark(), " "] if change.inferred else None,
         muted(f"by {shorten(authors, 120)}" if authors else "no stored write"),
     )
     old, new = change.before, change.after
@@ -83,18 +86,20 @@ def _change(change: Change, budget: Budget) -> Element:
 
 def _edits(old: str, new: str) -> list[Child]:
     edits = text_edits(old, new)
-    rows: list[Child] = [
-        el(
+    rows: list[Child] = []
+    for edit in edits[:_MOST_EDITS]:
+        starts_earlier = edit.offset > len(edit.lead)
+        goes_on = edit.offset + len(edit.removed) + len(edit.trail) < len(old)
+        row = el(
             ".plain",
             el("span.muted.small", f"at {edit.offset:,}  "),
-            "…" * (edit.offset > len(edit.lead)) + edit.lead,
+            f"…{edit.lead}" if starts_earlier else edit.lead,
             el("del.red", shorten(edit.removed, 400)) if edit.removed else None,
             el("ins.green", shorten(edit.added, 400)) if edit.added else None,
-            edit.trail + "…" * (edit.offset + len(edit.removed) + len(edit.trail) < len(old)),
+            f"{edit.trail}…" if goes_on else edit.trail,
         )
-        for edit in edits[:_MOST_EDITS]
-    ]
-    more = f"{count(len(edits) - _MOST_EDITS, 'more edit')} not shown. " if edits[_MOST_EDITS:] else ""
+        rows.append(row)
+    more = f"{count(len(edits) - _MOST_EDITS, 'more edit')} not shown. " if len(edits) > _MOST_EDITS else ""
     return [*rows, el(".plain.muted.small", f"{more}From {len(old):,} to {len(new):,} characters.")]
 
 
@@ -117,7 +122,7 @@ def events_view(checkpoint: Checkpoint) -> list[Child]:
     """What happened to the tasks that started from a checkpoint: errors, questions and answers."""
     parts: list[Child] = []
     eventful = [task for task in checkpoint.tasks if task.error or task.interrupts]
-    for task in eventful[:10]:
+    for task in eventful[:_MOST_TASKS]:
         name = el("code", shorten(task.name, 80))
         if task.error:
             title = el("", "Then ", name, " raised this, and recovered" if task.recovered else " failed")
@@ -128,4 +133,6 @@ def events_view(checkpoint: Checkpoint) -> list[Child]:
             answers = [el("", "Answered: ", value_view(answer, Budget(2000))) for answer in task.answers[-3:]]
             title = el("", "Then ", name, " asked, and is waiting" if task.waiting else " asked")
             parts.append(el(f".banner.{'orange' if task.waiting else 'gray'}", title, asked, answers))
-    return [*parts, muted(f"And {count(len(eventful) - 10, 'more task')}.") if eventful[10:] else None]
+    if len(eventful) > _MOST_TASKS:
+        parts.append(muted(f"And {count(len(eventful) - _MOST_TASKS, 'more task')}."))
+    return parts

@@ -30,8 +30,10 @@ def errors_shown(key: str) -> Iterator[None]:
 def problem(error: Exception, *ways_on: Child, title: str = "That did not work") -> Child:
     if isinstance(error, CancelledError):
         title, text = "Cancelled", "It was stopped before there was an answer."
+    elif isinstance(error, NotFoundError):
+        title, text = "Not found", mask(str(error))
     elif isinstance(error, ForensicsError):
-        title, text = "Not found" if isinstance(error, NotFoundError) else title, mask(str(error))
+        text = mask(str(error))
     else:
         said = mask(repr(error))[:300]
         # A traceback may quote state, so even the log gets one only on request.

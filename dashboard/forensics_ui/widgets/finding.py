@@ -9,14 +9,14 @@ from forensics.scan.findings import CheckResult
 from forensics.values import shorten
 from forensics.wording import count
 from forensics_ui import links
-from forensics_ui.markup import Child, Element, el, folded, link, muted, notice, pill, prose, tone_of
+from forensics_ui.markup import Child, Element, bullets, el, folded, link, muted, notice, pill, prose, tone_of
 
 NEEDS_GRAPH = "A misspelt write or a change in place leaves no trace in a database; only the graph's code shows those."
 _ABOUT_SIZE = ("unbounded-growth",)
 
 
 def finding_title(finding: Finding) -> str:
-    return finding.check + (f" / {finding.cause}" if finding.cause else "")
+    return f"{finding.check} / {finding.cause}" if finding.cause else finding.check
 
 
 def first_bad_link(finding: Finding, occurrence: Occurrence) -> str:
@@ -98,9 +98,9 @@ def no_finding_banner(result: CheckResult, history: History, *, has_graph: bool)
     in_code = [finding for finding in result.findings if not finding.threads and finding.severity != "note"]
     if in_code:
         title = "This thread's rows show no fault, but the graph's code does, and it may have harmed this thread."
-        faults = (el("li", prose(finding.summary)) for finding in in_code[:3])
+        faults = bullets(finding.summary for finding in in_code[:3])
         more = link(links.to(links.HOME), f"All {len(in_code):,} faults") if len(in_code) > 3 else None
-        return el(".banner.orange", el("p.lead", title), el("ul", faults), more)
+        return el(".banner.orange", el("p.lead", title), faults, more)
     said = ["No check found a fault in this thread."]
     if result.ignored:
         said.append("The settings hide some findings.")

@@ -1,7 +1,9 @@
 """The Growth tab."""
 
+import pandas as pd
 import streamlit as st
 
+from forensics.growth import Growth
 from forensics.model import Checkpoint, History
 from forensics.tokens import TOKENIZERS
 from forensics.wording import count, names, size
@@ -10,7 +12,7 @@ from forensics_ui.charts.growth import MOST_FIELDS, growth_figure
 from forensics_ui.loaders.frames import billed_frame, growth_frame
 from forensics_ui.loaders.lines import line_through
 from forensics_ui.loaders.snapshot import Snapshot
-from forensics_ui.markup import el, empty_state, link, prose, table
+from forensics_ui.markup import Element, el, empty_state, link, prose, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.values import field_name
@@ -21,22 +23,7 @@ _UNITS = ("tokens", "bytes")
 def growth_tab(source: Snapshot, history: History, checkpoint: Checkpoint) -> None:
     controls = st.container(horizontal=True, vertical_alignment="center")
     with controls:
-        unit = st.segmented_control(
-            "Unit",
-            _UNITS,
-            required=True,
-            format_func=str.capitalize,
-            label_visibility="collapsed",
-            **links.bound("unit", "tokens", allowed=_UNITS),
-        )
-        tokenizer = st.selectbox(
-            "Tokenizer",
-            TOKENIZERS,
-            label_visibility="collapsed",
-            width=150,
-            disabled=unit == "bytes",
-            **links.bound("tokenizer", source.investigation.settings.tokenizer, allowed=TOKENIZERS),
-        )
+        unit, tokenizer = _choose_measure(source)
     growth, line = source.growth(history.thread_id, tokenizer), line_through(history, checkpoint)
     sizes, billed = growth_frame(growth, line), billed_frame(growth, line)
     if sizes.empty:
@@ -44,40 +31,63 @@ def growth_tab(source: Snapshot, history: History, checkpoint: Checkpoint) -> No
         return
     with controls:
         download_table("growth", list(sizes.columns), lambda: sizes.itertuples(index=False))
-
-    def open_step() -> None:
-        if points := st.session_state["growth_chart"]["selection"]["points"]:
-            links.follow(links.here(checkpoint=points[0]["customdata"], tab=None, against=None))
-
     st.plotly_chart(
         growth_figure(sizes, billed, unit, checkpoint.step),
         key="growth_chart",
-        on_select=open_step,
+        on_select=_open_clicked_step,
         selection_mode="points",
         config={"displayModeBar": False},
         alt=f"Each field's {unit} by step",
     )
-    fields = sizes.groupby("field")[unit].agg(["first", "last", "max"]).sort_values("max", ascending=False)
-    rows = (
-        [link(links.here(tab="State", key=field), field_name(field)), *map(size if unit == "bytes" else _tokens, row)]
-        for field, *row in fields.head(50).itertuples()
+    show("growth", _caption(growth, billed, sizes["field"].nunique()), _fields_table(sizes, unit))
+
+
+def _choose_measure(source: Snapshot) -> tuple[str, str]:
+    unit = st.segmented_control(
+        "Unit",
+        _UNITS,
+        required=True,
+        format_func=str.capitalize,
+        label_visibility="collapsed",
+        **links.bound("unit", "tokens", allowed=_UNITS),
     )
+    tokenizer = st.selectbox(
+        "Tokenizer",
+        TOKENIZERS,
+        label_visibility="collapsed",
+        width=150,
+        disabled=unit == "bytes",
+        **links.bound("tokenizer", source.investigation.settings.tokenizer, allowed=TOKENIZERS),
+    )
+    return unit, tokenizer
+
+
+def _open_clicked_step() -> None:
+    if points := st.session_state["growth_chart"]["selection"]["points"]:
+        links.follow(links.here(checkpoint=points[0]["customdata"], tab=None, against=None))
+
+
+def _caption(growth: Growth, billed: pd.DataFrame, fields: int) -> Element:
     said = ["Click a point to open its step."]
-    if len(fields) > MOST_FIELDS:
-        said.append(f"The chart has the largest {MOST_FIELDS} of {len(fields):,} fields.")
+    if fields > MOST_FIELDS:
+        said.append(f"The chart has the largest {MOST_FIELDS} of {fields:,} fields.")
     if not growth.exact:
         said.append("Token counts are estimates, because no tokenizer is installed for this platform.")
-    if len(billed):
+    if not billed.empty:
         first, last = billed["tokens"].iloc[0], billed["tokens"].iloc[-1]
         said.append(f"Billed input went from {first:,} to {last:,} tokens over {count(len(billed), 'model call')}.")
     if growth.tracks_billing:
         said.append(f"It follows the growth of {names(growth.tracks_billing)}, which likely reaches the prompt.")
-    show(
-        "growth",
-        el("p.muted", prose(" ".join(said))),
-        table(["Field", "First", "Last", "Peak"], rows, numeric=(1, 2, 3)),
+    return el("p.muted", prose(" ".join(said)))
+
+
+def _fields_table(sizes: pd.DataFrame, unit: str) -> Element:
+    def amount(number: int) -> str:
+        return size(number) if unit == "bytes" else f"{number:,}"
+
+    fields = sizes.groupby("field")[unit].agg(["first", "last", "max"]).sort_values("max", ascending=False)
+    rows = (
+        [link(links.here(tab="State", key=field), field_name(field)), *map(amount, numbers)]
+        for field, *numbers in fields.head(50).itertuples()
     )
-
-
-def _tokens(number: int) -> str:
-    return f"{number:,}"
+    return table(["Field", "First", "Last", "Peak"], rows, numeric=(1, 2, 3))

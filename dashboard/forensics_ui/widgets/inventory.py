@@ -5,7 +5,7 @@ from pathlib import Path
 from forensics.scan.inventory import DeclaredKey, Inventory
 from forensics.wording import count
 from forensics_ui import links
-from forensics_ui.markup import Child, el, folded, link, notice, notices, pill, prose, table
+from forensics_ui.markup import Child, bullets, el, folded, link, notice, notices, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.values import field_name
@@ -19,7 +19,6 @@ def inventory_view(found: Inventory) -> None:
     )
     header = ["Code", "Kind", "What it does", "Key", "Scope", "Where"]
     accesses = [[a.code, a.kind, a.action, a.key, a.scope, a.where] for a in found.accesses]
-    unknown = el("ul", (el("li", prose(line)) for line in found.unknown[:_MOST_ROWS]))
     show(
         "inventory",
         el("h2", "Will paused threads survive ", el("code", Path(found.file).name), "?"),
@@ -29,12 +28,17 @@ def inventory_view(found: Inventory) -> None:
         table(["Key", "Graph", "Type", ""], keys),
         el("h2", "Who reads and writes them"),
         table(header, accesses[:_MOST_ROWS]),
-        el("p.muted", f"The CSV has all {len(accesses):,}.") if accesses[_MOST_ROWS:] else None,
-        folded(f"{len(found.unknown):,} could not be read without running the code", unknown)
-        if found.unknown
-        else None,
+        el("p.muted", f"The CSV has all {len(accesses):,}.") if len(accesses) > _MOST_ROWS else None,
+        _unknowns(found),
     )
     download_table("inventory", header, lambda: accesses)
+
+
+def _unknowns(found: Inventory) -> Child:
+    if not found.unknown:
+        return None
+    listed = bullets(found.unknown[:_MOST_ROWS])
+    return folded(f"{len(found.unknown):,} could not be read without running the code", listed)
 
 
 def _survival(found: Inventory) -> Child:

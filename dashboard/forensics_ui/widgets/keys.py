@@ -6,7 +6,7 @@ import streamlit as st
 
 from forensics.model import Checkpoint, History
 from forensics.presence import dropped_on_entry, key_history, keys_along, presence
-from forensics.values import preview
+from forensics.values import preview, shorten
 from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.charts.colours import colour_of
@@ -18,18 +18,27 @@ from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.timeline import step_link
 from forensics_ui.widgets.values import field_name
 
-_LEGEND = {"value": "value", "empty": "empty", "none": "None", "absent": "absent"}
-_LEGEND |= {"dropped": "sent and dropped", "undecodable": "undecodable"}
-_MOST_KEYS, _MOST_EVENTS = 60, 30
+_LEGEND = {
+    "value": "value",
+    "empty": "empty",
+    "none": "None",
+    "absent": "absent",
+    "dropped": "sent and dropped",
+    "undecodable": "undecodable",
+}
+_MOST_KEYS = 60
+_FIRST_EVENTS, _LAST_EVENTS = 5, 25
 
 
 def keys_tab(source: Snapshot, history: History, checkpoint: Checkpoint, suspect: str | None, peers: list[str]) -> None:
     line = line_through(history, checkpoint)
     lines = {history.thread_id: line}
-    beside = links.param("beside") or (peers[0] if peers and not checkpoint.namespace else None)
+    beside = links.param("beside")
+    if beside is None and peers and not checkpoint.namespace:
+        beside = peers[0]
     if beside and beside != history.thread_id:
         lines[beside] = source.history(beside).main_line
-    keys = list(dict.fromkeys([*filter(None, [suspect]), *(key for one in lines.values() for key in keys_along(one))]))
+    keys = _led_by(suspect, [key for one in lines.values() for key in keys_along(one)])
     if not keys:
         show("keys", empty_state("No keys to show", checkpoint.problem or "This thread stores no state."))
         return
@@ -39,12 +48,12 @@ def keys_tab(source: Snapshot, history: History, checkpoint: Checkpoint, suspect
         for key in keys[:_MOST_KEYS]
     )
     legend = (el("span", el(f"span.swatch.is-{state}"), word) for state, word in _LEGEND.items())
-    more = muted(f"{count(len(keys) - _MOST_KEYS, 'more key')} in the CSV.") if keys[_MOST_KEYS:] else None
+    more = muted(f"{count(len(keys) - _MOST_KEYS, 'more key')} in the CSV.") if len(keys) > _MOST_KEYS else None
     chosen = links.param("key") or keys[0]
     show("keys", table(header, rows), el(".row.small.muted", legend), more, _history(line, chosen))
     with st.container(horizontal=True, vertical_alignment="bottom"):
         if peers:
-            options = list(dict.fromkeys([*filter(None, [beside]), *peers[:50]]))
+            options = _led_by(beside, peers[:50])
             st.selectbox("Beside", options, format_func=printable, width=280, **links.bound("beside", beside))
         download_table(
             "keys",
@@ -53,9 +62,13 @@ def keys_tab(source: Snapshot, history: History, checkpoint: Checkpoint, suspect
         )
 
 
+def _led_by(first: str | None, rest: list[str]) -> list[str]:
+    return list(dict.fromkeys([first, *rest] if first else rest))
+
+
 def _caption(thread_id: str, line: list[Checkpoint], is_healthy: bool) -> str:
-    name = f"Healthy: {preview(thread_id, 26)[1:-1]}" if is_healthy else preview(thread_id, 26)[1:-1]
-    return f"{name}, steps {line[0].step} to {line[-1].step}"
+    caption = f"{shorten(thread_id, 26)}, steps {line[0].step} to {line[-1].step}"
+    return f"Healthy: {caption}" if is_healthy else caption
 
 
 def _strip(thread_id: str, line: list[Checkpoint], key: str) -> Element:
@@ -84,7 +97,10 @@ def _history(line: list[Checkpoint], key: str) -> Child:
     title = el("h3", "History of ", el("code", key))
     if not events:
         return [title, el("p.muted", "It was never sent or set in this thread.")]
-    shown = events if len(events) <= _MOST_EVENTS else [*events[:5], *events[5 - _MOST_EVENTS :]]
+    cut = None
+    if len(events) > _FIRST_EVENTS + _LAST_EVENTS:
+        cut = muted(f"The first {_FIRST_EVENTS} and the last {_LAST_EVENTS} of {len(events):,}.")
+        events = events[:_FIRST_EVENTS] + events[-_LAST_EVENTS:]
     rows = (
         [
             link(step_link(event.checkpoint, tab=None), f"step {event.checkpoint.step}"),
@@ -92,7 +108,6 @@ def _history(line: list[Checkpoint], key: str) -> Child:
             ", ".join(event.nodes) or muted("no stored write"),
             "" if event.action == "vanished" else el("span.mono", preview(event.value, 90)),
         ]
-        for event in shown
+        for event in events
     )
-    cut = muted(f"The first 5 and the last {_MOST_EVENTS - 5} of {len(events):,}.") if shown is not events else None
     return [title, table(["When", "What", "By", "Value"], rows), cut]

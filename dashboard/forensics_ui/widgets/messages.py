@@ -7,7 +7,7 @@ from forensics.values import Message, as_message, is_conversation, message_text,
 from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.markup import Child, Element, el, empty_state, folded, muted, pill
-from forensics_ui.widgets.changes import INFERRED
+from forensics_ui.widgets.changes import INFERRED, inferred_mark
 from forensics_ui.widgets.values import Budget, call_text, text_view, value_view
 
 _PAGE = 30
@@ -17,12 +17,12 @@ _SPEAKERS = {"human": "User", "ai": "Assistant", "system": "System", "tool": "To
 
 def conversations(checkpoint: Checkpoint) -> list[str]:
     """The keys that hold messages. Without `add_messages`, a list keeps the role dicts that it was given."""
-    return [
-        key
-        for key, value in checkpoint.values.items()
-        if is_conversation(value)
-        or (isinstance(value, list) and value and isinstance(value[-1], dict | list) and as_message(value[-1]))
-    ]
+    return [key for key, value in checkpoint.values.items() if is_conversation(value) or _ends_in_a_message(value)]
+
+
+def _ends_in_a_message(value: Any) -> bool:
+    last = value[-1] if isinstance(value, list) and value else None
+    return isinstance(last, dict | list) and bool(as_message(last))
 
 
 def messages_view(checkpoint: Checkpoint, key: str | None) -> list[Child]:
@@ -52,7 +52,7 @@ def messages_view(checkpoint: Checkpoint, key: str | None) -> list[Child]:
     else:
         parts.append(el("", aria_current="location"))  # the list opens scrolled to its latest message
     # Above the list, which would scroll it out of sight.
-    inferred = el(".small", pill("inferred", "violet"), " ", muted(INFERRED)) if key in checkpoint.inferred else None
+    inferred = el(".small", inferred_mark(), " ", muted(INFERRED)) if key in checkpoint.inferred else None
     return [inferred, el(".scroll.chat", parts)]
 
 
@@ -66,11 +66,11 @@ def _bubble(message: Message, results: dict[str, Message], *, is_new: bool) -> E
         pill("new at this step", "green") if is_new else None,
     )
     return el(
-        ".bubble" + ".human" * (message["type"] == "human"),
+        ".bubble.human" if message["type"] == "human" else ".bubble",
         head,
         _content(message, budget),
         (_call(call, results.get(str(call.get("id"))), budget) for call in calls[:_MOST_CALLS]),
-        muted(f"and {count(len(calls) - _MOST_CALLS, 'more call')}") if calls[_MOST_CALLS:] else None,
+        muted(f"and {count(len(calls) - _MOST_CALLS, 'more call')}") if len(calls) > _MOST_CALLS else None,
     )
 
 

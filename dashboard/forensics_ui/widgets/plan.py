@@ -5,7 +5,7 @@ from forensics.replay.plan import BatchPlan, Plan
 from forensics.values import shorten
 from forensics.wording import names
 from forensics_ui.loaders.replays import AnyPlan, Request
-from forensics_ui.markup import Child, Element, el, folded, muted, notices, prose, table
+from forensics_ui.markup import Child, Element, bullets, el, folded, muted, notices, prose, table
 
 
 def plan_view(request: Request, plan: AnyPlan, *, is_folded: bool) -> Child:
@@ -14,7 +14,7 @@ def plan_view(request: Request, plan: AnyPlan, *, is_folded: bool) -> Child:
         sentences.insert(1, f"The candidate's first input is changed at {names(request.options.input)}.")
     if isinstance(plan, Plan) and (fault := _fault(request, plan)):
         sentences.insert(0, fault)
-    body = [el("ul", (el("li", prose(mask(sentence))) for sentence in sentences))]
+    body = [bullets(map(mask, sentences))]
     if isinstance(plan, BatchPlan) and plan.plans:
         body.append(_thread_by_thread(plan))
     shown = folded("The plan", body) if is_folded else el(".box", el("h3", "The plan"), body)

@@ -6,7 +6,7 @@ import streamlit as st
 
 from forensics.records import record
 from forensics.report import tables
-from forensics.report.advice import OVERLAP
+from forensics.report.advice import OVERLAP, Advice
 from forensics.report.compare import Comparison
 from forensics.report.fields import FieldReview, Part, Spread
 from forensics.report.page import render_html
@@ -26,7 +26,7 @@ _MOST_ROWS = 60
 def library_table(made: tables.Table) -> Child:
     numeric = [position for position, side in enumerate(made.align) if side == ">"]
     rows = ([shorten(cell, 200) for cell in row] for row in made.rows[:_MOST_ROWS])
-    cut = f" The downloads have all {len(made.rows):,} rows." if made.rows[_MOST_ROWS:] else ""
+    cut = f" The downloads have all {len(made.rows):,} rows." if len(made.rows) > _MOST_ROWS else ""
     return [
         el("h2", made.title),
         table(made.header, rows, numeric=numeric) if made.rows else None,
@@ -54,9 +54,11 @@ def size_view(review: Review) -> Child:
         for field in review.fields[:_MOST_ROWS]
     ]
     rest = bar(review.bookkeeping_share, "var(--st-gray-color)")
-    rows.append([el("span.muted", BOOKKEEPING, title=ABOUT_BYTES), size(review.bookkeeping_bytes), rest, *[""] * 4])
+    rows.append(
+        [el("span.muted", BOOKKEEPING, title=ABOUT_BYTES), size(review.bookkeeping_bytes), rest, "", "", "", ""]
+    )
     header = ["Field", "On disk", "Share", "Median tokens", "Peak tokens", "Most added a turn", "Adds most"]
-    cut = f" The downloads have all {len(review.fields):,} fields." if review.fields[_MOST_ROWS:] else ""
+    cut = f" The downloads have all {len(review.fields):,} fields." if len(review.fields) > _MOST_ROWS else ""
     return [
         table(header, rows, numeric=(1, 3, 4, 5)),
         el("p.muted.small", f"Click a field for its threads and paths. Tokens by {review.tokenizer}.{cut}"),
@@ -81,32 +83,22 @@ def _figure(spread: Spread | None, which: str) -> str:
 
 
 def _advice(review: Review, field: str | None = None) -> Child:
-    cards = [
-        el(
-            ".box",
-            el(
-                ".row",
-                el("strong", prose(one.action)),
-                el("span.end", pill(f"saves ~{size(one.saving_bytes)}", "green")),
-            ),
-            el(
-                "p.muted.small",
-                f"{tables.percent(one.share)} of all, in {count(one.threads, 'thread')}. ",
-                prose(one.caveat),
-            ),
-        )
-        for one in review.advice
-        if field in (None, one.field)
-    ]
+    cards = [_advice_card(advice) for advice in review.advice if field in (None, advice.field)]
     if not cards:
         return None
     return [el("h2", "What would cost less"), cards[:12], el("p.muted.small", f"Estimates. {OVERLAP}")]
 
 
+def _advice_card(advice: Advice) -> Child:
+    saving = pill(f"saves ~{size(advice.saving_bytes)}", "green")
+    extent = f"{tables.percent(advice.share)} of all, in {count(advice.threads, 'thread')}. "
+    title = el(".row", el("strong", prose(advice.action)), el("span.end", saving))
+    return el(".box", title, el("p.muted.small", extent, prose(advice.caveat)))
+
+
 def _parts(title: str, parts: tuple[Part, ...], *, are_threads: bool = False) -> Child:
     def name(part: Part) -> Child:
-        text = shorten(part.name, 60)
-        return link(links.to("thread", thread=part.name, tab="Growth"), text) if are_threads else el("span.mono", text)
+        return _growth_link(part.name) if are_threads else el("span.mono", shorten(part.name, 60))
 
     rows = [[name(part), size(part.bytes), tables.percent(part.share)] for part in parts]
     return table([title, "Bytes", "Share"], rows, numeric=(1, 2)) if rows else None
@@ -115,22 +107,11 @@ def _parts(title: str, parts: tuple[Part, ...], *, are_threads: bool = False) ->
 def field_view(review: Review, field: FieldReview) -> Child:
     spreads = {"Latest": field.latest_tokens, "Peak": field.peak_tokens, "Growth a turn": field.tokens_per_turn}
     rows = [[name, *(_figure(one, which) for which in ("median", "p95", "max"))] for name, one in spreads.items()]
-    runway = None
-    if left := field.runway:
-        limit = f"the {left.against} of {left.limit:,} {left.unit}"
-        said = (
-            f"{count(left.past, 'thread')} past {limit}."
-            if left.past
-            else f"About {count(left.turns, 'turn')} left to {limit}."
-        )
-        runway = el(
-            "p", said, " First: ", link(links.to("thread", thread=left.thread_id, tab="Growth"), left.thread_id)
-        )
     extent = f"{size(field.bytes)} on disk, {tables.percent(field.share)} of all, in {count(field.threads, 'thread')}"
     return [
         link(links.here(field=None), "← All fields"),
         el(".row", el("h2", field_name(field.name)), muted(extent), _marks(field), map(pill, field.labels)),
-        runway,
+        _runway(field),
         el(
             ".columns",
             table(["Tokens", "Median", "p95", "Max"], rows, numeric=(1, 2, 3)),
@@ -143,6 +124,22 @@ def field_view(review: Review, field: FieldReview) -> Child:
         ),
         _advice(review, field.name),
     ]
+
+
+def _runway(field: FieldReview) -> Child:
+    left = field.runway
+    if left is None:
+        return None
+    limit = f"the {left.against} of {left.limit:,} {left.unit}"
+    if left.past:
+        said = f"{count(left.past, 'thread')} past {limit}."
+    else:
+        said = f"About {count(left.turns, 'turn')} left to {limit}."
+    return el("p", said, " First: ", _growth_link(left.thread_id))
+
+
+def _growth_link(thread_id: str) -> Child:
+    return link(links.to("thread", thread=thread_id, tab="Growth"), shorten(thread_id, 60))
 
 
 def breaches_view(review: Review) -> Child:

@@ -24,20 +24,27 @@ def share_menu(
         st.caption("A link to this view")
         st.code(links.absolute(link), language=None, wrap_lines=True)
         st.caption("An incident packet, which a teammate opens as a source, without the database")
-        shapes_only = st.toggle("Shapes only, with no values")
-        packet = answer_or_bar(scans.packet(source, thread_id, finding, shapes_only, options), "Making the packet")
-        if packet is None:
-            return
-        show("packet-notice", el(".small", notice(packet.notice, "blue" if shapes_only else "orange")))
-        stem = "incident-shapes" if shapes_only else thread_id  # an id can be personal too
-        name = file_name(stem, suffix="packet.json")
-        with st.container(horizontal=True):
-            download("Packet", name, packet.to_json)
-            download("Ticket summary", file_name(stem, suffix="md"), packet.to_markdown)
-            if options and not shapes_only:
-                test = packet.regression_test(options, name)
-                download("Regression test", file_name(f"test_{stem}", suffix="py").replace("-", "_"), lambda: test)
-        if not shapes_only:
-            st.caption(
-                "Save the test beside the packet." if options else "Verify fix adds a regression test for your graph."
-            )
+        _packet_downloads(source, thread_id, finding, options)
+
+
+def _packet_downloads(source: Snapshot, thread_id: str, finding: Finding | None, options: ReplayOptions | None) -> None:
+    shapes_only = st.toggle("Shapes only, with no values")
+    packet = answer_or_bar(scans.packet(source, thread_id, finding, shapes_only, options), "Making the packet")
+    if packet is None:
+        return
+    show("packet-notice", el(".small", notice(packet.notice, "blue" if shapes_only else "orange")))
+    stem = "incident-shapes" if shapes_only else thread_id  # an id can be personal too
+    name = file_name(stem, suffix="packet.json")
+    buttons = st.container(horizontal=True)
+    with buttons:
+        download("Packet", name, packet.to_json)
+        download("Ticket summary", file_name(stem, suffix="md"), packet.to_markdown)
+    if shapes_only:
+        return
+    if options is None:
+        st.caption("Verify fix adds a regression test for your graph.")
+        return
+    test = packet.regression_test(options, name)
+    with buttons:
+        download("Regression test", file_name(f"test_{stem}", suffix="py").replace("-", "_"), lambda: test)
+    st.caption("Save the test beside the packet.")

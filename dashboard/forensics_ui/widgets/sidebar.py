@@ -8,6 +8,7 @@ from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.snapshot import catch_up, refresh, snapshot, source_name
 from forensics_ui.markup import el, notice, notices
+from forensics_ui.startup import Startup
 from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.surface import show
 
@@ -39,8 +40,7 @@ def draw() -> None:
         if start.may_reveal:
             st.toggle("Reveal secrets", key="reveal")
         if start.shared:
-            off = [what for what, on in (("Replay", start.may_replay), ("Reveal", start.may_reveal)) if not on]
-            st.caption(" ".join(["Shared server.", *(f"{what} is off." for what in off)]))
+            st.caption(_what_is_off(start))
         if source.investigation.notices:
             show("source-notices", el(".stack.small", notices(source.investigation.notices, "gray")))
     with st.container():  # always there, so that the page below keeps its place
@@ -48,8 +48,24 @@ def draw() -> None:
             show("revealed", notice("Secrets are revealed on this screen, and in downloaded state.", "red"))
 
 
+def _what_is_off(start: Startup) -> str:
+    said = ["Shared server."]
+    if not start.may_replay:
+        said.append("Replay is off.")
+    if not start.may_reveal:
+        said.append("Reveal is off.")
+    return " ".join(said)
+
+
+def _take(box: str) -> str:
+    """What was typed. The box is emptied at once, because a URL may hold a password."""
+    typed = st.session_state[box].strip()
+    st.session_state[box] = ""
+    return typed
+
+
 def _open_thread() -> None:
-    typed, st.session_state["thread_box"] = st.session_state["thread_box"].strip(), ""
+    typed = _take("thread_box")
     if len(typed) > 2 and typed[0] == typed[-1] and typed[0] in "\"'`":  # as an alert quotes it
         typed = typed[1:-1]
     if typed:
@@ -64,7 +80,8 @@ def _menu(name: str) -> None:
         last[name] = {"thread": links.param("thread"), "finding": links.param("finding")}
     with st.container(gap="xsmall"):
         for page, (title, icon) in links.PAGES.items():
-            params = links.split(links.to(page, **last.get(name, {}) if page in ("thread", "verify") else {}))[1]
+            subject = last.get(name, {}) if page in ("thread", "verify") else {}
+            _, params = links.split(links.to(page, **subject))
             st.page_link(links.script(page), label=title, icon=icon, query_params=params, width="stretch")
 
 
@@ -93,9 +110,7 @@ def _source_picker(name: str) -> None:
 
 
 def _open_source() -> None:
-    # The box is emptied at once, because a URL may hold a password.
-    typed, st.session_state["source_box"] = st.session_state["source_box"].strip(), ""
-    if typed:
+    if typed := _take("source_box"):
         try:
             links.follow(links.to(links.HOME, source=catalogue().add_typed(typed)))
         except Exception as error:

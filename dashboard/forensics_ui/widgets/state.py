@@ -10,7 +10,7 @@ from forensics.wording import count, size
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through, step_name
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, printable
-from forensics_ui.widgets.changes import INFERRED, changes_view, events_view, pending_writes_view
+from forensics_ui.widgets.changes import changes_view, events_view, inferred_mark, pending_writes_view
 from forensics_ui.widgets.downloads import download_json
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.timeline import step_title
@@ -86,13 +86,15 @@ def state_tab(history: History, checkpoint: Checkpoint) -> None:
             download_json("This value", (history.thread_id, only, checkpoint.step), lambda: checkpoint.values[only])
     parts: list[Child] = [notice(checkpoint.problem, "violet") if checkpoint.problem else None]
     if only:
-        parts += [link(links.here(key=None), "← All keys"), _key(checkpoint, only, Budget(150_000, 200, 4000))]
+        parts += [
+            link(links.here(key=None), "← All keys"),
+            _key(checkpoint, only, Budget(150_000, items=200, text=4000)),
+        ]
     else:
         each = max(100_000 // max(len(known), 8), 1000)
         parts += [_key(checkpoint, key, Budget(each, items=6)) for key in known[:_MOST_KEYS]]
-        parts.append(
-            muted(f"{count(len(known) - _MOST_KEYS, 'more key')} in the download.") if known[_MOST_KEYS:] else None
-        )
+        if len(known) > _MOST_KEYS:
+            parts.append(muted(f"{count(len(known) - _MOST_KEYS, 'more key')} in the download."))
     if not known and not checkpoint.problem:
         parts.append(el("p.muted", "This thread stores no state keys."))
     about = {"checkpoint": checkpoint.id, "namespace": checkpoint.namespace, "next": list(checkpoint.next)}
@@ -109,7 +111,7 @@ def _key(checkpoint: Checkpoint, key: str, budget: Budget) -> Child:
     head = el(
         ".row",
         el("strong", field_name(key)),
-        pill("inferred", "violet", INFERRED) if key in checkpoint.inferred else None,
+        inferred_mark() if key in checkpoint.inferred else None,
         el("span.end.muted.small", items + size(checkpoint.sizes.get(key, 0))),
         el("a.small", "Open", href=links.here(key=key), title=f"See more of {shorten(key, 60)}, or download it"),
     )

@@ -36,11 +36,13 @@ def timeline(history: History, selected: Checkpoint, fault: Occurrence | None) -
         if not checkpoint.namespace:
             forks = checkpoint.parent is not None and len(history.children(checkpoint.parent)) > 1
             if before is None or forks or checkpoint.turn != before.turn:
-                rows.append(_turn(checkpoint, forks, checkpoint in current))
+                rows.append(_turn(checkpoint, forks=forks, is_current=checkpoint in current))
             before = checkpoint
         href = f"{stem}&checkpoint={quote(checkpoint.id, errors='replace')}"
-        mark = _fault_mark(fault) if fault and checkpoint.id == first_bad else None
-        rows.append(_row(checkpoint, href, checkpoint is selected, checkpoint in current, mark))
+        marks = _marks(checkpoint)
+        if fault and checkpoint.id == first_bad:
+            marks.insert(0, _fault_mark(fault))
+        rows.append(_row(checkpoint, href, marks, is_selected=checkpoint is selected, is_current=checkpoint in current))
     if later := everything[end:]:
         rows.append(el("a.more", f"↓ {count(len(later), 'later checkpoint')}", href=step_link(later[0])))
     return el("nav.scroll", rows, aria_label="Timeline")
@@ -50,7 +52,7 @@ def _fault_mark(fault: Occurrence) -> Element:
     return pill("noted here" if fault.severity == "note" else "first bad step", tone_of(fault.severity))
 
 
-def _turn(checkpoint: Checkpoint, forks: bool, is_current: bool) -> Element:
+def _turn(checkpoint: Checkpoint, *, forks: bool, is_current: bool) -> Element:
     fork = None
     if forks and checkpoint.parent:
         fork = pill(f"{'fork' if is_current else 'abandoned fork'} from step {checkpoint.parent.step}", "violet")
@@ -64,22 +66,32 @@ def _said(checkpoint: Checkpoint) -> str:
     return shorten(message_text(message), 200) if message else ""
 
 
-def _row(checkpoint: Checkpoint, href: str, is_selected: bool, is_current: bool, mark: Element | None) -> Element:
-    marks = [mark] if mark else []
+def _marks(checkpoint: Checkpoint) -> list[Element]:
+    marks = []
     if checkpoint.problem:
         marks.append(pill("unreadable", "violet"))
     if not checkpoint.namespace:
         marks += [pill(f"dropped {shorten(key, 24)}", "red") for key in list(dropped_on_entry(checkpoint))[:3]]
-    for task in [task for task in checkpoint.tasks if task.error or task.interrupts][:3]:
+    eventful = [task for task in checkpoint.tasks if task.error or task.interrupts]
+    for task in eventful[:3]:
         name = shorten(task.name, 20)
         if task.error:
             marks.append(pill(f"then {name} failed", "red") if task.failed else pill(f"{name} recovered", "orange"))
         else:
             marks.append(pill("waiting for an answer", "orange") if task.waiting else pill("asked, and went on"))
+    return marks
+
+
+def _row(checkpoint: Checkpoint, href: str, marks: list[Element], *, is_selected: bool, is_current: bool) -> Element:
+    selector, inside = "a.step", None
+    if checkpoint.namespace:
+        selector += ".inner"
+        inside = muted(shorten(checkpoint.graph_path.replace("|", " › "), 60), " › ")
+    if not is_current:
+        selector += ".aside"
     wrote = ", ".join(dict.fromkeys(write.key for task in checkpoint.writers for write in task.writes))
-    inside = muted(shorten(checkpoint.graph_path.replace("|", " › "), 60), " › ") if checkpoint.namespace else None
     return el(
-        "a.step" + ".inner" * bool(checkpoint.namespace) + ".aside" * (not is_current),
+        selector,
         el("span.number", "?" if checkpoint.step is None else str(checkpoint.step)),
         el(".clip", inside, step_title(checkpoint), el("span.muted.small", "  ", shorten(wrote, 120))),
         el(".row", marks) if marks else None,

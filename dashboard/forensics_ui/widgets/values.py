@@ -12,6 +12,8 @@ from forensics_ui.markup import Child, Element, el, folded, muted, pill
 _DEEPEST = 8
 _UNFOLDED = 12_000  # characters behind "more"
 _ITEM_COST = 30  # so that many tiny items use up a budget too
+_CALL_COST, _RECORD_COST = 150, 200
+_OVERDRAFT = 20_000  # a spent budget still draws entries in short, up to this many characters
 
 
 @dataclass
@@ -23,8 +25,12 @@ class Budget:
     text: int = 400  # characters of each string that show at once
 
 
+def field_dot(key: str) -> Element:
+    return el("span.dot", style=f"background: {colour_of(key)}")
+
+
 def field_name(key: str) -> Element:
-    return el("span.mono", el("span.dot", style=f"background: {colour_of(key)}"), shorten(key, 80))
+    return el("span.mono", field_dot(key), shorten(key, 80))
 
 
 def value_view(value: Any, budget: Budget, depth: int = 0) -> Child:
@@ -33,10 +39,10 @@ def value_view(value: Any, budget: Budget, depth: int = 0) -> Child:
         return el("span", pill(str(value[TYPE]), "violet"), " ", muted(str(value.get("reason", ""))))
     if value is None:
         return pill("None", "orange")
-    if isinstance(value, str | list | dict) and not value:
-        return pill("empty " + ("text" if isinstance(value, str) else "list" if isinstance(value, list) else "object"))
     if isinstance(value, str):
-        return text_view(value, budget)
+        return text_view(value, budget) if value else pill("empty text")
+    if isinstance(value, list | dict) and not value:
+        return pill("empty list" if isinstance(value, list) else "empty object")
     if isinstance(value, bytes | bytearray):
         return pill(f"binary, {count(len(value), 'byte')}")
     if not isinstance(value, list | dict):
@@ -84,53 +90,70 @@ def call_text(call: dict[str, Any], limit: int = 300) -> str:
 
 def _message(message: Message, budget: Budget) -> Child:
     text, calls = message_text(message), tool_calls(message)
-    speaker = str(message["type"]) + (f" {message.get('name')}" if message["type"] == "tool" else "")
-    budget.characters -= 150 * len(calls[: budget.items])
-    return el(
-        "",
-        pill(shorten(speaker.removesuffix(" None"), 40), "red" if message.get("status") == "error" else "gray"),
-        " ",
-        text_view(text, budget) if text else None if calls else muted("no text"),
-        (
-            el(".mono" if text or n else "span.mono", f"→ {call_text(call)}")
-            for n, call in enumerate(calls[: budget.items])
-        ),
-        muted(f"and {count(len(calls) - budget.items, 'more call')}") if calls[budget.items :] else None,
-    )
+    speaker = str(message["type"])
+    if speaker == "tool" and message.get("name") is not None:
+        speaker += f" {message['name']}"
+    shown = calls[: budget.items]
+    budget.characters -= _CALL_COST * len(shown)
+    parts: list[Child] = [pill(shorten(speaker, 40), "red" if message.get("status") == "error" else "gray"), " "]
+    if text:
+        parts.append(text_view(text, budget))
+    elif not calls:
+        parts.append(muted("no text"))
+    for position, call in enumerate(shown):
+        beside_speaker = position == 0 and not text
+        parts.append(el("span.mono" if beside_speaker else ".mono", f"→ {call_text(call)}"))
+    if len(calls) > len(shown):
+        parts.append(muted(f"and {count(len(calls) - len(shown), 'more call')}"))
+    return el("", parts)
 
 
-def _on_one_line(item: Any) -> Element | None:
-    """A small flat record, so that a list of them reads like a table."""
-    if type(item) is not dict or not 0 < len(item) <= 5:
-        return None
-    if not all(
-        isinstance(part, int | float) or (isinstance(part, str) and 0 < len(part) <= 40) for part in item.values()
-    ):
-        return None
-    parts = ((shorten(str(name), 40), part if isinstance(part, str) else compact(part)) for name, part in item.items())
-    return el(".row", (el("span", el("span.muted.mono", name), f" {part}") for name, part in parts))
+def _is_small_record(item: Any) -> bool:
+    def is_short(part: Any) -> bool:
+        return isinstance(part, int | float) or (isinstance(part, str) and 0 < len(part) <= 40)
+
+    return type(item) is dict and 0 < len(item) <= 5 and all(map(is_short, item.values()))
+
+
+def _on_one_line(record: dict[Any, Any]) -> Element:
+    """So that a list of small records reads like a table."""
+    parts = []
+    for name, part in record.items():
+        text = part if isinstance(part, str) else compact(part)
+        parts.append(el("span", el("span.muted.mono", shorten(str(name), 40)), f" {text}"))
+    return el(".row", parts)
+
+
+def _is_nested(item: Any) -> bool:
+    """Whether it is drawn as rows of its own, below its name."""
+    if isinstance(item, Message | Unreadable):
+        return False
+    if isinstance(item, Typed) and "value" in item:
+        return isinstance(item["value"], list | dict)
+    return isinstance(item, list | dict) and bool(item)
+
+
+def _chosen_entries(value: list[Any] | dict[Any, Any], most: int) -> tuple[list[tuple[Any, Any]], int]:
+    """The entries to draw, and how many of them come before those left out."""
+    if isinstance(value, dict):
+        entries = list(islice(value.items(), 2 * most))
+        return entries, len(entries)
+    head = min(len(value), most // 4)  # the end of a list is where the news is
+    tail_start = max(head, len(value) - (most - head))
+    return [(place, value[place]) for place in (*range(head), *range(tail_start, len(value)))], head
 
 
 def _entries(value: list[Any] | dict[Any, Any], budget: Budget, depth: int) -> Child:
-    entries: list[tuple[Any, Any]]
-    if isinstance(value, dict):
-        entries = list(islice(value.items(), 2 * budget.items))
-        head = len(entries)
-    else:  # the end of a list is where the news is
-        head = min(len(value), budget.items // 4)
-        places = [*range(head), *range(max(head, len(value) - budget.items + head), len(value))]
-        entries = [(place, value[place]) for place in places]
+    entries, head = _chosen_entries(value, budget.items)
     rows: list[list[Child]] = []
     for name, item in entries:
-        nested = isinstance(item, list | dict) and bool(item) and not isinstance(item, Message | Unreadable)
-        nested = nested and not (isinstance(item, Typed) and not isinstance(item.get("value", []), list | dict))
-        if isinstance(value, list) and (record := _on_one_line(item)):
-            budget.characters -= 200
-            shown = record
+        if isinstance(value, list) and _is_small_record(item):
+            budget.characters -= _RECORD_COST
+            shown = _on_one_line(item)
         else:
-            shown = el(".nested" if nested else "", value_view(item, budget, depth + 1))
+            shown = el(".nested" if _is_nested(item) else "", value_view(item, budget, depth + 1))
         rows.append([el("span.name", shorten(str(name), 80)), shown])
-        if budget.characters < -20_000:
+        if budget.characters < -_OVERDRAFT:
             break
     if left_out := len(value) - len(rows):
         rows.insert(head, [el(".whole.muted.small", f"… {count(left_out, 'more item')}")])

@@ -14,7 +14,21 @@ from forensics.values import shorten
 from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
-from forensics_ui.markup import Child, Element, el, flatten, folded, link, muted, notices, pill, prose, table, tone_of
+from forensics_ui.markup import (
+    Child,
+    Element,
+    bullets,
+    el,
+    flatten,
+    folded,
+    link,
+    muted,
+    notices,
+    pill,
+    prose,
+    table,
+    tone_of,
+)
 from forensics_ui.widgets.changes import changes_view, events_view, pending_writes_view
 
 _MEANINGS = {
@@ -35,11 +49,10 @@ class _Side(NamedTuple):
 
 
 def result_view(result: ReplayResult) -> Child:
+    meaning = None if result.was_healthy else muted(_MEANINGS[result.verdict])
     banner = el(
         f".banner.{tone_of(result.verdict)}",
-        el(
-            ".row", el("span.verdict", result.verdict), None if result.was_healthy else muted(_MEANINGS[result.verdict])
-        ),
+        el(".row", el("span.verdict", result.verdict), meaning),
         el("p", prose(result.reason)),
         el("p", el("strong", "Cause: "), prose(result.cause)) if result.cause else None,
         role="status",
@@ -146,7 +159,7 @@ def _changes(side: _Side, leading: list[str]) -> Element:
     dropped = {name: value for checkpoint in side.line[1:] for name, value in dropped_on_entry(checkpoint).items()}
     diff = diff_checkpoints(side.line[0], side.line[-1])
     changes = flatten([pending_writes_view(side.line[-1]), changes_view(diff, dropped, most=30, leading=leading)])
-    rest = folded("The other changes", el(".stack", changes[_CHANGES_OPEN:])) if changes[_CHANGES_OPEN:] else None
+    rest = folded("The other changes", el(".stack", changes[_CHANGES_OPEN:])) if len(changes) > _CHANGES_OPEN else None
     return el("section.stack", changes[:_CHANGES_OPEN], rest, aria_label=f"{side.title} changes")
 
 
@@ -154,14 +167,14 @@ def _probes(side: _Side) -> Element:
     run = side.run
     if run is None:
         return el(".box.small.muted", f"Changes are since step {side.line[0].step}. A database stores no tracebacks.")
-    lines, traces = observations(run), tracebacks(run)
-    items = [el("li", prose(shorten(line, 600))) for line in lines[:100]]
+    seen = [shorten(line, 600) for line in observations(run)[:100]]
+    first, rest, traces = seen[:_MOST_PROBES], seen[_MOST_PROBES:], tracebacks(run)
     # An injected argument, for one, is read by LangGraph before the tool is called.
     nothing = "Nothing that explains the error." if traces else "No missed read, lost change or dropped write."
     return el(
         ".box.small",
         el("h3", "What the probes saw"),
-        el("ul", items[:_MOST_PROBES]) if items else muted(nothing),
-        folded(f"{len(items) - _MOST_PROBES} more", el("ul", items[_MOST_PROBES:])) if items[_MOST_PROBES:] else None,
+        bullets(first) if first else muted(nothing),
+        folded(f"{len(rest)} more", bullets(rest)) if rest else None,
         (folded("Traceback", el("pre", trace)) for trace in traces[:3]),
     )
