@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from langgraph.types import interrupt
 
 from forensics import Investigation
 from forensics.bundled import SAMPLE_DATABASE, SAMPLES
@@ -155,6 +156,16 @@ def test_the_timeline_shows_turns_forks_and_subgraphs(start):
     assert "Turn 3" in text
     assert "abandoned fork from step 5" in text
     assert "tools › check_cover" in text
+
+
+def test_only_the_last_question_is_still_waiting(start, tmp_path):
+    record(tmp_path / "asks.db", Draft, {"ask": lambda _: interrupt("Send it?")}, "mail", {"text": "a"}, {"text": "b"})
+    first, last = (c for c in checkpoints("mail", tmp_path / "asks.db") if c.next == ("ask",))
+    dashboard = start(tmp_path / "asks.db").go(f"thread?thread=mail&checkpoint={first.id}")
+    assert "ask asked, and the thread went on with no answer" in dashboard.text("changes")
+    assert dashboard.text("timeline").count("never answered") == 1
+    assert dashboard.text("timeline").count("waiting for an answer") == 1
+    assert "ask asked, and is waiting" in dashboard.go(f"thread?thread=mail&checkpoint={last.id}").text("changes")
 
 
 def test_next_and_previous_move_the_address(start):

@@ -16,3 +16,8 @@ def line_through(history: History, checkpoint: Checkpoint) -> list[Checkpoint]:
 def step_name(checkpoint: Checkpoint) -> str:
     inside = f"{checkpoint.graph_path} › " if checkpoint.namespace else ""
     return f"{inside}step {'?' if checkpoint.step is None else checkpoint.step}"
+
+
+def was_left_behind(history: History, checkpoint: Checkpoint) -> bool:
+    """Whether the thread went on from here. A question that new input passed over is stored as if it still waited."""
+    return bool(history.children(checkpoint.root))

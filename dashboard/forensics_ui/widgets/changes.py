@@ -118,7 +118,7 @@ def pending_writes_view(end: Checkpoint) -> list[Child]:
     ]
 
 
-def events_view(checkpoint: Checkpoint) -> list[Child]:
+def events_view(checkpoint: Checkpoint, *, left_behind: bool = False) -> list[Child]:
     """What happened to the tasks that started from a checkpoint: errors, questions and answers."""
     parts: list[Child] = []
     eventful = [task for task in checkpoint.tasks if task.error or task.interrupts]
@@ -131,7 +131,10 @@ def events_view(checkpoint: Checkpoint) -> list[Child]:
         if task.interrupts:
             asked = [value_view(question, Budget(4000)) for question in task.interrupts[:3]]
             answers = [el("", "Answered: ", value_view(answer, Budget(2000))) for answer in task.answers[-3:]]
-            title = el("", "Then ", name, " asked, and is waiting" if task.waiting else " asked")
+            outcome = ""
+            if task.waiting:
+                outcome = ", and the thread went on with no answer" if left_behind else ", and is waiting"
+            title = el("", "Then ", name, f" asked{outcome}")
             parts.append(el(f".banner.{'orange' if task.waiting else 'gray'}", title, asked, answers))
     if len(eventful) > _MOST_TASKS:
         parts.append(muted(f"And {count(len(eventful) - _MOST_TASKS, 'more task')}."))

@@ -8,7 +8,7 @@ from forensics.presence import dropped_on_entry, keys_along, presence
 from forensics.values import shorten
 from forensics.wording import count, size
 from forensics_ui import links
-from forensics_ui.loaders.lines import line_through, step_name
+from forensics_ui.loaders.lines import line_through, step_name, was_left_behind
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, printable
 from forensics_ui.widgets.changes import changes_view, events_view, inferred_mark, pending_writes_view
 from forensics_ui.widgets.downloads import download_json
@@ -29,12 +29,13 @@ def changes_tab(history: History, checkpoint: Checkpoint) -> None:
         span = notice(
             f"From {step_name(before)} (`{step_title(before)}`) to {step_name(after)} (`{step_title(after)}`)."
         )
-        show("changes", span, events_view(after), changes_view(diff, {}))
+        show("changes", span, events_view(after, left_behind=was_left_behind(history, after)), changes_view(diff, {}))
     else:
         diff = diff_checkpoints(checkpoint.parent, checkpoint)
         changes = changes_view(diff, {} if checkpoint.namespace else dropped_on_entry(checkpoint))
         pending = None if history.children(checkpoint) else pending_writes_view(checkpoint)
-        show("changes", events_view(checkpoint), _input(checkpoint), changes, pending)
+        events = events_view(checkpoint, left_behind=was_left_behind(history, checkpoint))
+        show("changes", events, _input(checkpoint), changes, pending)
     with st.container(horizontal=True, vertical_alignment="center"):
         _compare_with(history, other)
         fields = ("path", "kind", "before", "after", "nodes", "inferred")

@@ -9,6 +9,7 @@ from forensics.times import show_time
 from forensics.values import as_message, message_text, shorten
 from forensics.wording import count
 from forensics_ui import links
+from forensics_ui.loaders.lines import was_left_behind
 from forensics_ui.markup import Child, Element, el, muted, pill, tone_of
 
 _PAGE = 60  # rows are drawn a page at a time, with half a page on either side
@@ -39,7 +40,7 @@ def timeline(history: History, selected: Checkpoint, fault: Occurrence | None) -
                 rows.append(_turn(checkpoint, forks=forks, is_current=checkpoint in current))
             before = checkpoint
         href = f"{stem}&checkpoint={quote(checkpoint.id, errors='replace')}"
-        marks = _marks(checkpoint)
+        marks = _marks(history, checkpoint)
         if fault and checkpoint.id == first_bad:
             marks.insert(0, _fault_mark(fault))
         rows.append(_row(checkpoint, href, marks, is_selected=checkpoint is selected, is_current=checkpoint in current))
@@ -66,7 +67,7 @@ def _said(checkpoint: Checkpoint) -> str:
     return shorten(message_text(message), 200) if message else ""
 
 
-def _marks(checkpoint: Checkpoint) -> list[Element]:
+def _marks(history: History, checkpoint: Checkpoint) -> list[Element]:
     marks = []
     if checkpoint.problem:
         marks.append(pill("unreadable", "violet"))
@@ -77,8 +78,12 @@ def _marks(checkpoint: Checkpoint) -> list[Element]:
         name = shorten(task.name, 20)
         if task.error:
             marks.append(pill(f"then {name} failed", "red") if task.failed else pill(f"{name} recovered", "orange"))
+        elif task.waiting:
+            marks.append(
+                pill("never answered" if was_left_behind(history, checkpoint) else "waiting for an answer", "orange")
+            )
         else:
-            marks.append(pill("waiting for an answer", "orange") if task.waiting else pill("asked, and went on"))
+            marks.append(pill("asked, and went on"))
     return marks
 
 
