@@ -128,16 +128,22 @@ class Investigation:
         self,
         *,
         graph: str | None = None,
+        graph_ref: str | None = None,
         python: str | None = None,
         contract: Contract | None = None,
         since: When = None,
         threads: Sequence[str] = (),
         progress: Progress | None = None,
     ) -> CheckResult:
-        """Run every check. `graph` is imported in a child process, and none of its steps run."""
+        """Run every check. `graph` is imported in a child process, and none of its steps run.
+
+        `graph_ref` takes the graph as it was at that git ref, such as the release that wrote the threads.
+        """
         from forensics.scan.findings import conclude
 
-        facts = self._describe(graph, python) if graph else None
+        if graph_ref and not graph:
+            raise ConfigError("--graph-ref needs --graph, to name the code to take from that ref.")
+        facts = self._describe(graph, python, graph_ref) if graph else None
         start, only = parse_time(since), list(threads) or None
         if start:
             only = [t.thread_id for t in self.threads(since=start) if only is None or t.thread_id in only]
@@ -352,10 +358,10 @@ class Investigation:
         carried = self._source.finding if isinstance(self._source, PacketSource) else None
         return replace(Observe.under(self.settings, contract), carried=carried)
 
-    def _describe(self, graph: str, python: str | None) -> GraphFacts:
+    def _describe(self, graph: str, python: str | None, git_ref: str | None = None) -> GraphFacts:
         from forensics.agent import GraphRef, describe
 
-        return describe(GraphRef(graph, python), protect=self.path)
+        return describe(GraphRef(graph, python, git_ref), protect=self.path)
 
     def _scan(self, job: Job[T], thread_ids: Sequence[str] | None, progress: Progress | None) -> Scan[T]:
         from forensics.scan import scan

@@ -4,9 +4,9 @@ from typing import Any, NotRequired, TypedDict
 
 import pytest
 
-from forensics import Contract, ForensicsError, Investigation, KeyRule, Settings
+from forensics import Contract, ForensicsError, Investigation, KeyRule, ReplayOptions, Settings
 from forensics.bundled import SAMPLE_DATABASE
-from tests.databases import line, run
+from tests.databases import FIXED, line, run
 
 CONTRACT = """version = 1
 
@@ -67,6 +67,12 @@ def test_the_check_and_the_review_agree_on_a_budget_passed_only_in_a_subgraph(tm
 def test_without_one_the_unusual_is_only_a_note(database):
     assert brief(database.check()) == {("missing-key", "invocation", "tenant", "note"): ("absent",)}
     assert brief(database.check(contract=Contract({"tenant": KeyRule()}))) == {}
+
+
+def test_a_replay_judges_the_failure_before_a_breach_of_the_contract(warm):
+    strict = Contract({"messages": KeyRule(max_tokens=1), "locale": KeyRule(required=True)})
+    plan = Investigation(SAMPLE_DATABASE).plan("ticket-1042", ReplayOptions(graph=FIXED), contract=strict)
+    assert plan.fault.key == "customer_tier"
 
 
 def test_the_graph_is_a_contract_too(database, warm):

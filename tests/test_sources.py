@@ -158,7 +158,7 @@ def test_a_mistyped_thread_gets_suggestions(path):
     [
         ("msgpack", b"\x87\xa1v\x04\xc1", "damaged"),
         ("msgpack", None, "damaged"),
-        ("msgpack", b"\x81\xaechannel_values\x81\xa1x" + b"\x91" * 100_000 + b"\xc0", "nested"),
+        ("msgpack", b"\x81\xaechannel_values\x81\xa1x" + b"\x91" * 5_000_000 + b"\xc0", "nested"),
         ("pickle", pickle.dumps({"channel_values": {"x": 1}}), "pickle"),
         ("zstd", b"?", "custom serializer"),
     ],

@@ -32,6 +32,9 @@ from forensics.wording import count
 @click.command(epilog="Example: forensics check runs.db --graph agent.py:graph --since 24h")
 @on_source
 @graph_option()
+@click.option(
+    "--graph-ref", metavar="GITREF", help="Take --graph as it was at this ref: the code that wrote the threads."
+)
 @python_option
 @contract_option
 @click.option(

@@ -218,7 +218,10 @@ def _look_up(
     with progress_line("Checked") as progress:
         result = investigation.check(contract=contract, progress=progress)
     if all(finding.id != finding_id for finding in result.findings):  # the id may come from `check --graph`
-        result = investigation.check(graph=options.baseline or options.graph, python=options.python, contract=contract)
+        old = options.baseline or options.graph
+        result = investigation.check(
+            graph=old, graph_ref=options.baseline_ref, python=options.python, contract=contract
+        )
     return result.finding(finding_id)
 
 

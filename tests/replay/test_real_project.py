@@ -113,6 +113,9 @@ def test_the_baseline_from_git_is_the_committed_code(project):
     result = project.replay(baseline_ref="HEAD")
     assert result.verdict == "confirmed", result.reason
     assert result.plan.baseline_file.startswith("HEAD:shop.py")
+    check = Investigation("prod.db").check
+    then, now = (check(graph="shop.py:graph", graph_ref=ref).findings[0].fix for ref in ("HEAD", None))
+    assert ("already takes" in then, "already takes" in now) == (False, True)
 
 
 def test_a_key_read_before_a_refused_connection_counts_and_a_live_model_opens_no_door_for_tools(project, monkeypatch):

@@ -45,6 +45,7 @@ def checks(source: Snapshot, history: History | None = None) -> Job[CheckResult]
     def work(job: Job[CheckResult]) -> CheckResult:
         return investigation.check(
             graph=against.graph,
+            graph_ref=against.graph_ref,
             python=against.python,
             contract=against.contract(),
             threads=[thread_id] if thread_id else (),

@@ -18,12 +18,14 @@ class Standard:
     python: str | None = None
     contract_file: str | None = None
     required: tuple[str, ...] = ()
+    graph_ref: str | None = None
 
     def in_words(self) -> str:
         """Files go by their names alone, since a shared server keeps its paths to itself."""
         parts = []
         if self.graph:
-            parts.append(f"{Path(self.graph).name} as it is now")
+            when = f"as it was at {self.graph_ref}" if self.graph_ref else "as it is now"
+            parts.append(f"{Path(self.graph).name} {when}")
         if self.contract_file:
             parts.append(Path(self.contract_file).name)
         if self.required:
@@ -41,7 +43,9 @@ class Standard:
 def standard(source: Snapshot) -> Standard:
     """The old code wrote the threads, so it is the one that explains them."""
     start = catalogue().start
-    given = Standard(start.baseline or start.graph, start.python, start.contract)
+    given = Standard(
+        start.baseline or start.graph, start.python, start.contract, graph_ref=start.graph and start.baseline_ref
+    )
     if catalogue().holds_samples(source.name) and start.sources and source.name != catalogue().names[0]:
         given = Standard()  # the operator's graph is about their own sources
     return st.session_state.get("standards", {}).get(source.name, given)

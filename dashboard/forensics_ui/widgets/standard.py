@@ -41,7 +41,8 @@ def _boxes(now: Standard) -> Standard:
     if not start.shared:  # a visitor must not make the server read a file of their choosing
         contract_file = _text("Contract file", contract_file, "contract.toml")
     required = _text("Required keys", ", ".join(now.required), "tenant_id, user_id") or ""
-    return Standard(graph, python, contract_file, tuple(key.strip() for key in required.split(",") if key.strip()))
+    keys = tuple(key.strip() for key in required.split(",") if key.strip())
+    return Standard(graph, python, contract_file, keys, now.graph_ref if graph == now.graph else None)
 
 
 def _text(label: str, value: str | None, placeholder: str) -> str | None:

@@ -26,6 +26,8 @@ def declare(key: str, schema: Schema | None) -> str:
             "as the state schema."
         )
     if schema and key in schema.keys:
+        if schema.keys[key].in_input:
+            return f"This graph already takes `{key}`, so older code dropped it. Replay to confirm the fix."
         if schema.keys[key].private:
             return (
                 f"`{key}` is private, so no caller can set it: remove its `PrivateStateAttr` or `OmitFromInput`, or "
