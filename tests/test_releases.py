@@ -8,7 +8,7 @@ from tests.databases import AES_KEY, expected, restore, unpack
 
 SQLITE = ["py-0.1", "py-0.2.14", "py-0.2.76", "py-0.4.5", "py-1.0.5", "py-1.3.6", "py-1.3.6-encrypted", "js-1.7.5"]
 SQLITE += ["deepagents-0.7.32"]
-POSTGRES = ["pg-0.2.76", "pg-1.3.6", "pg-1.3.6-shallow", "pg-js-1.7.5"]
+POSTGRES = ["pg-0.2.76", "pg-1.3.6", "pg-1.3.6-shallow", "pg-js-1.0.7", "pg-js-1.7.5"]
 
 
 def assert_agrees(investigation, release):

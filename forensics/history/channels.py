@@ -38,6 +38,8 @@ def target_of(channel: str) -> str | None:
 
 
 def as_sends(value: Any) -> list[Send]:
+    if isinstance(value, list) and len(value) == 2 and all(isinstance(part, list) for part in value):
+        value = value[1]  # some JS releases store a topic as the values seen, and then the values due
     return [
         Send(item["node"], item.get("arg", item.get("args")))  # JS calls it `args`
         for item in as_list(value)
