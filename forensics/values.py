@@ -6,6 +6,7 @@ we never import. Checkpoints of one thread share equal values, so treat them as 
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -134,6 +135,11 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
+def scalars(value: Any) -> list[Any]:
+    """The data inside a value. Class names are left out, since old code and new may keep a class in different files."""
+    return [leaf for path, leaf in leaves(value) if TYPE not in path]
+
+
 def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[-1], Message)
 
@@ -186,10 +192,13 @@ def overwrite_of(value: Any) -> tuple[bool, Any]:
     return False, value
 
 
+_MODULE_OF_TYPE = re.compile(rf'("{TYPE}":")[\w.]+\.')
+
+
 def content_key(item: Any) -> str:
-    """What an item says, apart from the ids that LangGraph gives out anew on every run."""
+    """What an item says, apart from the ids that each run gives out anew, and the modules that its classes are in."""
     message = as_message(item) if isinstance(item, dict | list) else None
     if message is None:
-        return compact(item)
+        return _MODULE_OF_TYPE.sub(r"\1", compact(item))
     calls = [[call.get("name"), call.get("args")] for call in tool_calls(message)]
     return compact([message["type"], message["content"], calls])

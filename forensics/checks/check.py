@@ -12,7 +12,7 @@ from forensics.checks.trial import Outcome, Trial, unknown
 from forensics.model import Checkpoint, History, Task
 from forensics.redact import Masker
 from forensics.settings import Settings
-from forensics.values import Message, as_list, as_message, messages_in
+from forensics.values import Message, as_list, as_message, content_key, messages_in
 
 # LangChain's own middleware keeps these, and replaces, clears or grows them on purpose.
 STOCK_KEYS = re.compile(r"todos|structured_response|jump_to|tool_search_loaded|pii_\w+|hitl_\w+|\w+_call_count")
@@ -92,3 +92,13 @@ def same_item(first: Any, second: Any) -> bool:
             return False
         return bool(a["content"]) or a.get("tool_calls") == b.get("tool_calls")
     return bool(first == second)
+
+
+def falls_behind(trial: Trial, key: str, turn: int, wanted: list[Any]) -> Outcome | None:
+    """A list can be right at the first bad step, and still lose items later: a window or a cap does that."""
+    lists = (c.values.get(key) for c in trial.run.new if c.turn == turn and not c.namespace)
+    held = max((len(set(map(content_key, items))) for items in lists if isinstance(items, list)), default=None)
+    due = len(set(map(content_key, wanted)))
+    if held is None or held >= due or not trial.run.ran_to_the_end:
+        return None
+    return unknown(f"`{key}` is right at first, but has only {held} of its {due} items in turn {turn}", expectable=True)

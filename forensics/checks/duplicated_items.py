@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from forensics.checks.check import Check, Scene, same_item, tool_or_node
+from forensics.checks.check import Check, Scene, falls_behind, same_item, tool_or_node
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
 from forensics.model import START, Checkpoint, History, Task, written
@@ -129,7 +129,12 @@ def is_gone(trial: Trial) -> Outcome:
         return present(
             f"`{fault.key}` no longer repeats itself, but it now loses items when `{losses[0].label}` writes"
         )
-    return gone(f"`{fault.key}` holds each of its {count(wanted.total(), 'item')} once")
+    end = trial.recorded.latest
+    if isinstance(final := end.values.get(fault.key), list) and (
+        behind := falls_behind(trial, fault.key, end.turn, final)
+    ):
+        return behind
+    return gone(f"`{fault.key}` holds each of its {count(wanted.total(), 'item')} once, at the step that repeated them")
 
 
 def _lists_written(checkpoint: Checkpoint, key: str) -> list[list[Any]]:

@@ -20,6 +20,7 @@ class Peers:
     sent: Counter[str] = field(default_factory=Counter)
     held: Counter[str] = field(default_factory=Counter)
     configured: Counter[str] = field(default_factory=Counter)
+    given: Counter[str] = field(default_factory=Counter)  # to an `@entrypoint`
     writers: dict[str, dict[str, None]] = field(default_factory=dict)
     merged: set[str] = field(default_factory=set)
     graph: GraphView | None = None  # set if the graph that the user named is this one
@@ -29,6 +30,8 @@ class Peers:
         self.nodes.update(profile.nodes)
         for key in profile.config_keys:
             self.configured[key] += 1
+        for key in profile.input_keys:
+            self.given[key] += 1
         for key, use in profile.keys.items():
             self.held[key] += 1
             self.sent[key] += use.sent

@@ -9,7 +9,7 @@ from msgspec import Struct
 from forensics.checks.finding import Place
 from forensics.model import START, Checkpoint, History, Task
 from forensics.redact import Masker
-from forensics.values import Message, as_list, is_conversation, leaves, message_text, shorten, tool_calls
+from forensics.values import Message, as_list, is_conversation, leaves, message_text, messages_in, shorten, tool_calls
 
 Symptom = Literal["key", "guard", "attribute", "field", "none", "runtime", "outside", "other"]
 
@@ -25,6 +25,14 @@ _OUTSIDE = re.compile(r"Timeout|Connect|RateLimit|Overloaded|Unavailable|Interna
 _TOOL_ERROR = re.compile(r"(?:Error|Tool error|Exception)\b|missing_runtime")
 _RUNTIME_PARTS = ("state", "context", "tool_call_id", "store", "config", "stream_writer")
 _BUILT_IN = ("str", "list", "dict", "int", "float", "tuple", "set", "bool", "bytes")
+
+
+class LeftInside(Struct, frozen=True, array_like=True):
+    """A value that a subgraph set, and did not hand back."""
+
+    path: str
+    writer: str
+    place: Place
 
 
 class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -43,6 +51,9 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     present: tuple[str, ...] = ()  # the keys that held a value
     none: tuple[str, ...] = ()  # the keys that held None
     outer: tuple[str, ...] = ()  # the keys of the enclosing graph
+    left_inside: dict[str, LeftInside] = {}  # of the keys in `wanted`
+    input: tuple[str, ...] | None = None  # the functional API has no state, only the keys of its input
+    recovered: bool = False  # the tool gave a good result later in the thread
     host: str | None = None  # the tool that invoked this subgraph
     beside: dict[str, str] = {}  # keys that other tasks of the same step wrote, and which task
     payload: tuple[str, ...] | None = None  # the keys of the Send that started the node
@@ -60,6 +71,12 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
         """Whether the tool never started, because its arguments did not fit."""
         return self.tool is not None and _refuses_arguments(self.error, self.tool)
 
+    @property
+    def unfilled(self) -> list[str]:
+        """Keys of the state that a ToolNode told the model it had left out, and that the model never could supply."""
+        required = re.findall(r"(\w+): Field required", self.error) if self.swallowed and not self.recovered else []
+        return [key for key in required if key in self.present]
+
     def mentions(self, key: str) -> bool:
         return key in self.wanted or re.search(rf"(?<!\w){re.escape(key)}(?!\w)", self.error) is not None
 
@@ -72,11 +89,11 @@ def find_failures(history: History, masker: Masker) -> list[Failure]:
     for order, checkpoint in sorted(enumerate(history.current), key=lambda pair: -len(pair[1].namespace)):
         for task in checkpoint.tasks:
             if _stands(task, checkpoint) and (checkpoint, task.error) not in inner:
-                failures.append(_failure(checkpoint, order, task, str(task.error), None, masker))
+                failures.append(_failure(history, checkpoint, order, task, str(task.error), None, masker))
             for message in _error_messages(task):
                 if (identity := (message.get("tool_call_id"), message_text(message))) not in seen:
                     seen.add(identity)
-                    failures.append(_failure(checkpoint, order, task, identity[1], message, masker))
+                    failures.append(_failure(history, checkpoint, order, task, identity[1], message, masker))
     return sorted(failures, key=lambda failure: failure.order)
 
 
@@ -90,7 +107,11 @@ def _stands(task: Task, checkpoint: Checkpoint) -> bool:
 
 
 def _is_bystander(task: Task, checkpoint: Checkpoint) -> bool:
-    """A handoff travels as an exception, and a sibling's failure cancels the tasks still running."""
+    """A handoff travels as an exception, a sibling's failure cancels the tasks still running, and the error of a
+    `@task` is stored again on its entrypoint, which has a name.
+    """
+    if task.kind == "call" and any(other.kind == "node" and other.error == task.error for other in checkpoint.tasks):
+        return True
     error = task.error or ""
     cancelled = error.startswith("CancelledError") and any(t.failed and t.error != error for t in checkpoint.tasks)
     return cancelled or error.startswith(("ParentCommand(", "GraphInterrupt("))
@@ -125,7 +146,13 @@ def _failed_tool(tools: tuple[str, ...], error: str, *, ran_tools: bool) -> str 
 
 
 def _failure(
-    checkpoint: Checkpoint, order: int, task: Task, error: str, message: Message | None, masker: Masker
+    history: History,
+    checkpoint: Checkpoint,
+    order: int,
+    task: Task,
+    error: str,
+    message: Message | None,
+    masker: Masker,
 ) -> Failure:
     calls = pending_calls(checkpoint, task)
     if message is not None:
@@ -136,7 +163,7 @@ def _failure(
     error = masker.text(error)[:2000]
     symptom, wanted = read_error(error, tools)
     sent = task.payload if task.kind == "send" and isinstance(task.payload, dict) and not calls else None
-    values = checkpoint.values
+    values, given = checkpoint.values, entrypoint_input(checkpoint)
     return Failure(
         place=Place.of(checkpoint),
         order=order,
@@ -149,14 +176,44 @@ def _failure(
         tool=tool,
         call_ids=tuple(str(call.get("id")) for call in calls),
         swallowed=message is not None,
-        is_data=symptom == "key" and _is_data(wanted[0], values, calls, sent),
+        is_data=symptom == "key" and _is_data(wanted[0], values, calls, sent or given),
         present=tuple(key for key, value in values.items() if value is not None),
         none=tuple(key for key, value in values.items() if value is None),
         outer=tuple(checkpoint.outer.values) if checkpoint.outer else (),
+        left_inside={key: found for key in wanted if (found := _left_inside(history, checkpoint, key))},
+        input=None if given is None else tuple(map(str, given)),
+        recovered=message is not None and _works_later(history, order, tool),
         host=hosting_tool(checkpoint),
         beside={write.key: other.name for other in checkpoint.tasks if other is not task for write in other.writes},
         payload=None if sent is None else tuple(map(str, sent)),
     )
+
+
+def entrypoint_input(checkpoint: Checkpoint) -> dict[str, Any] | None:
+    """What an `@entrypoint` was called with. A StateGraph's input goes to `__start__` instead."""
+    is_entrypoint = isinstance(checkpoint.input, dict) and any(
+        t.kind == "node" and t.name != START for t in checkpoint.tasks
+    )
+    return checkpoint.input if is_entrypoint else None
+
+
+def _left_inside(history: History, failed: Checkpoint, key: str) -> LeftInside | None:
+    earlier = set(failed.lineage()[:-1])
+    for inner in reversed(history.current):
+        if (
+            inner.outer
+            and inner.outer in earlier
+            and (writers := [name for name in inner.written_by(key) if name != START])
+        ):
+            handed_back = any(task.wrote(key) for task in inner.outer.tasks)
+            return None if handed_back else LeftInside(inner.graph_path, writers[0], Place.of(inner))
+    return None
+
+
+def _works_later(history: History, order: int, tool: str | None) -> bool:
+    writes = (write for later in history.current[order + 1 :] for task in later.tasks for write in task.writes)
+    results = (m for write in writes for m in messages_in(write.value) if m["type"] == "tool" and m.get("name") == tool)
+    return any(result.get("status") != "error" for result in results)
 
 
 def _lacks_runtime(error: str, tools: tuple[str, ...]) -> bool:

@@ -12,7 +12,7 @@ from forensics.checks.finding import Occurrence
 from forensics.checks.graph_view import READS
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, still_raises
 from forensics.model import START, Checkpoint
-from forensics.values import Unreadable, compact, is_conversation, is_empty
+from forensics.values import Unreadable, content_key, is_conversation, is_empty
 from forensics.wording import actor, names
 
 NAME = "key-lost"
@@ -192,7 +192,7 @@ def _still_lost(trial: Trial, key: str, old: Any, now: Any) -> Outcome | None:
 def _survived(before: Any, after: Any) -> bool:
     """A default in its place is no rescue. A collection may have grown since."""
     grew = isinstance(before, list | dict) and isinstance(after, Sized) and len(after) > len(before)
-    return grew or is_conversation(before) or compact(before) == compact(after)
+    return grew or is_conversation(before) or content_key(before) == content_key(after)
 
 
 CHECK = Check(

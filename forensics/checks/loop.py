@@ -57,6 +57,11 @@ class _Round(NamedTuple):
     tool: str
     arguments: Any
     result: str
+    is_error: bool
+
+    @property
+    def call(self) -> str:
+        return compact([self.tool, self.arguments])
 
 
 def _rounds_by_call(run: list[Checkpoint]) -> list[list[_Round]]:
@@ -70,8 +75,8 @@ def _rounds_by_call(run: list[Checkpoint]) -> list[list[_Round]]:
             for call in tool_calls(message):
                 waiting[str(call.get("id"))] = step, str(call.get("name")), call.get("args")
             if asked := waiting.pop(str(message.get("tool_call_id")), None):
-                answered = _Round(*asked, compact(message["content"]))
-                rounds.setdefault(compact([answered.tool, answered.arguments]), []).append(answered)
+                answered = _Round(*asked, compact(message["content"]), message.get("status") == "error")
+                rounds.setdefault(answered.call, []).append(answered)
     return list(rounds.values())
 
 
@@ -95,8 +100,8 @@ def _repeated_call(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
             cause="tool",
             node=last.tool,
             reader=last.tool,
-            fix=f"Make the result of `{last.tool}` tell the model what to do next, and cap calls with "
-            "`ToolCallLimitMiddleware`.",
+            fix=f"Make the result of `{last.tool}` tell the model what to do next. `ToolCallLimitMiddleware` "
+            "caps the cost, and leaves the cause.",
         )
     return None
 
@@ -135,7 +140,7 @@ def _steps_occurrence(
     scene: Scene, severity: Severity, at: Checkpoint, cycle: list[Checkpoint], story: str, stuck_key: str | None
 ) -> Occurrence:
     nodes = [node for step in cycle for node in step.nodes]
-    fix = "Check the router's exit condition, and what should change it."
+    fix = "Check the condition that should end the loop, and the step that should change it."
     if stuck_key:
         story += f"; `{stuck_key}` keeps its items although [] is returned, because a reducer only adds"
         fix = f"Clear `{stuck_key}` with `Overwrite([])`."
@@ -193,9 +198,26 @@ def is_gone(trial: Trial) -> Outcome:
         return unknown("the turn that looped did not come to an end")
     steps = [checkpoint for checkpoint in turn if checkpoint.graph_path == bad.graph_path] or outer
     stuck = [c for c in trial.recorded.current if (c.turn, c.namespace) == (bad.turn, bad.namespace)]
-    return _only_capped(trial, stuck or [bad], steps) or gone(
-        f"the turn came to an end after {count(len(steps), 'step')}"
-    )
+    judge_end = _still_asks if trial.fault.cause == "tool" else _only_capped
+    return judge_end(trial, stuck or [bad], steps) or gone(f"the turn came to an end after {count(len(steps), 'step')}")
+
+
+def _still_asks(trial: Trial, stuck: list[Checkpoint], steps: list[Checkpoint]) -> Outcome | None:
+    """None if the tool answers otherwise now, or the model takes its first answer. A limit does neither."""
+    tool = trial.fault.reader
+    looped = max((rounds for rounds in _rounds_by_call(stuck) if rounds[0].tool == tool), key=len, default=[])
+    if not looped:
+        return _only_capped(trial, stuck, steps)
+    again = [one for rounds in _rounds_by_call(steps) for one in rounds if one.call == looped[0].call]
+    if any(not one.is_error and one.result != looped[-1].result for one in again):
+        return None
+    if len(again) > 1:
+        return unknown(f"`{tool}` is still called again with no better result, until a limit ends it", expectable=True)
+    speakers = {prompt.node for prompt in trial.run.prompts}
+    said = [(t.name, m) for step in steps for t in step.writers for w in t.writes for m in messages_in(w.value)]
+    if said and said[-1][0] not in speakers and said[-1][1]["type"] == "ai":
+        return unknown(f"`{said[-1][0]}` ends the turn, and the model never gives its answer", expectable=True)
+    return None
 
 
 def _only_capped(trial: Trial, stuck: list[Checkpoint], steps: list[Checkpoint]) -> Outcome | None:
@@ -205,8 +227,6 @@ def _only_capped(trial: Trial, stuck: list[Checkpoint], steps: list[Checkpoint])
     repeats = max(Counter(outputs).values()) > 1
     if fault.key and fault.key not in progress and repeats:
         return present(f"the run is only capped: `{fault.key}` is still never cleared")
-    if fault.cause == "tool" and any(map(is_conversation, end.values.values())):
-        return None  # the model went on to an answer
     if not progress and repeats:
         return unknown("it repeats a step and then stops, in the state that it was stuck in", expectable=True)
     if not progress and not _decides(trial.run) and (trial.baseline is None or _decides(trial.baseline)):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from forensics.checks.check import Check
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Call, Outcome, Run, Trial, brief, gone, never_ran, present, unknown
+from forensics.checks.trial import Call, Outcome, Run, Trial, brief, gone, never_ran, present, still_raises, unknown
 from forensics.model import Task
 from forensics.values import leaves, messages_in, preview
 from forensics.wording import names
@@ -44,6 +44,8 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
 def is_gone(trial: Trial) -> Outcome:
     name, run = trial.fault.reader, trial.run
     calls = run.calls_of(name, trial.turn)
+    if not calls and not run.has(str(name)):
+        return _replaced(trial)
     last = next(reversed([call for call in calls if call.name == name] or calls), None)
     if last is None:
         return never_ran(name)
@@ -63,6 +65,25 @@ def is_gone(trial: Trial) -> Outcome:
         return unknown(f"`{name}` no longer raises, but it saved only {preview(values[0])}", expectable=True)
     unchecked = "" if trial.expected else "; add --expect to check that it is the right one"
     return gone(f"`{name}` ran without the error and saved a result{unchecked}")
+
+
+def _replaced(trial: Trial) -> Outcome:
+    """The fix renamed, split or removed the node, so whatever is new in that turn must do its work."""
+    name, run = trial.fault.reader, trial.run
+    known = {task.name for checkpoint in trial.recorded.current for task in checkpoint.tasks}
+    known |= {code.name for code in trial.baseline.facts.code} if trial.baseline else set()
+    new = [call for call in run.calls if call.turn == trial.turn and call.kind == "node" and call.name not in known]
+    if raised := still_raises(new):
+        return raised
+    values = [
+        w.value for call in new for c in run.saved_after(call.name, trial.turn) for t in c.writers for w in t.writes
+    ]
+    # Without the old code, a node that merely never ran in the recording would pass for a new one.
+    if trial.baseline and any(values) and run.ran_to_the_end and not any(call.caught or call.cut_short for call in new):
+        return gone(f"`{name}` has given way to {names(call.name for call in new)}, which ran and saved a result")
+    return unknown(
+        f"the graph has no `{name}` now, and nothing shows that its work is done", expectable=run.ran_to_the_end
+    )
 
 
 def _was_given_a_blank(run: Run, call: Call) -> bool:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.checks.check import STOCK_KEYS, Check, Scene, same_item, tool_or_node
+from forensics.checks.check import STOCK_KEYS, Check, Scene, falls_behind, same_item, tool_or_node
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
 from forensics.model import START, Checkpoint, History, Task
@@ -105,8 +106,19 @@ def is_gone(trial: Trial) -> Outcome:
     wanted = set(map(content_key, [*old, *new]))
     # Live replies and times differ from the recording, so then only the count can be compared.
     if wanted <= set(map(content_key, kept)) or len(set(map(content_key, kept))) >= len(wanted):
-        return gone(f"`{fault.key}` kept its {count(len(old), 'earlier item')} and gained the new")
+        return _loses_later(trial, bad, fault.key) or gone(
+            f"`{fault.key}` kept its {count(len(old), 'earlier item')} and gained the new"
+        )
     return present(f"`{fault.key}` has {count(len(kept), 'item')} where it should have {len(wanted)}")
+
+
+def _loses_later(trial: Trial, bad: Checkpoint, key: str) -> Outcome | None:
+    """It should gather all that was written to it, up to the first time that it was emptied."""
+    later = (checkpoint for checkpoint in trial.recorded.main_line if checkpoint.id >= bad.id)
+    filled = list(takewhile(lambda checkpoint: isinstance(items := checkpoint.values.get(key), list) and items, later))
+    if bad.namespace or not filled:
+        return None
+    return falls_behind(trial, key, filled[-1].turn, [item for c in filled for item in c.values[key]])
 
 
 CHECK = Check(

@@ -11,7 +11,7 @@ from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, present, unknown
 from forensics.model import Checkpoint, written
-from forensics.values import as_message, content_key, is_conversation, leaves
+from forensics.values import TYPE, as_message, content_key, is_conversation, leaves
 from forensics.wording import names
 
 NAME = "parallel-write"
@@ -54,9 +54,13 @@ def _subject(writers: list[str]) -> str:
     return f"{names(writers)} {'both' if distinct == 2 else 'all'}"
 
 
+def _only_handed_back(checkpoint: Checkpoint, key: str) -> bool:
+    return all(value == checkpoint.values.get(key) for value in written(checkpoint.tasks, key))
+
+
 def _fix(checkpoint: Checkpoint, key: str) -> str:
     values = written(checkpoint.tasks, key)
-    if all(value == checkpoint.values.get(key) for value in values):
+    if _only_handed_back(checkpoint, key):
         return (
             f"They only hand `{key}` back unchanged: return just the keys that change, or give a "
             "subgraph an output schema."
@@ -98,6 +102,8 @@ def is_gone(trial: Trial) -> Outcome:
         return unknown(f"the run never got through the step in which {names(sorted(nodes))} write `{key}`")
     if idle := [node for node in sorted(nodes) if run.has(node) and node not in {task.name for task in tasks}]:
         return unknown(f"{names(idle)} no longer runs, so its work is not done", expectable=True)
+    if _only_handed_back(bad, key):
+        return _left_alone(key, [c for c in states if any(task.name in nodes for task in c.writers)] or states)
     # Values that differ from run to run, such as times, can only be compared within the candidate.
     for values in (recorded, written(tasks, key)):
         if len(values) >= len(recorded) and any(_all_survive(values, state, key, bad) for state in states):
@@ -105,6 +111,15 @@ def is_gone(trial: Trial) -> Outcome:
     if key in trial.expected:
         return unknown(f"the step is saved, with fewer values of `{key}` than were written", expectable=True)
     return present(f"the step is saved now, but one of the parallel values of `{key}` is lost")
+
+
+def _left_alone(key: str, steps: list[Checkpoint]) -> Outcome:
+    """Nobody meant to change it, so a reducer that adds the copies up is no fix."""
+    for step in steps:
+        before = step.parent.values.get(key) if step.parent else None
+        if before is not None and content_key(step.values.get(key)) != content_key(before):
+            return present(f"the step is saved now, but it changes `{key}`, which the branches only hand back")
+    return gone(f"the step is saved, and `{key}` keeps its value")
 
 
 def _all_survive(values: list[Any], state: Checkpoint, key: str, before: Checkpoint) -> bool:
@@ -119,7 +134,7 @@ def _all_survive(values: list[Any], state: Checkpoint, key: str, before: Checkpo
     kept = [leaf for _, leaf in leaves([v for v in changed if v is merged or not is_conversation(v)])]
     known = {content_key(leaf) for leaf in kept}
     text = "\n".join(leaf for leaf in kept if isinstance(leaf, str))
-    wanted = (leaf for path, leaf in leaves(values) if leaf is not None and path[-1] != "id")
+    wanted = (leaf for path, leaf in leaves(values) if leaf is not None and path[-1] not in ("id", TYPE))
     return all(content_key(leaf) in known or (isinstance(leaf, str) and leaf in text) for leaf in wanted)
 
 

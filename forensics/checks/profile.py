@@ -7,7 +7,7 @@ from datetime import datetime
 import xxhash
 from msgspec import Struct
 
-from forensics.checks.failures import Failure
+from forensics.checks.failures import Failure, entrypoint_input
 from forensics.checks.finding import Occurrence, Place
 from forensics.model import START, UNKNOWN_NODE, Checkpoint, History, Status
 from forensics.presence import Presence, dropped_on_entry, presence
@@ -61,6 +61,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     label: str = ""  # the graph's name, where the metadata gives one
     pending: tuple[str, ...] = ()
     config_keys: tuple[str, ...] = ()
+    input_keys: tuple[str, ...] = ()  # of an `@entrypoint`, which has no state
     user: tuple[str, str] | None = None  # the key that names the user, and a digest of its value
     human_messages: int = 0
     dropped: tuple[Dropped, ...] = ()
@@ -95,6 +96,7 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str]) 
         label=next((str(latest.metadata[name]) for name in _GRAPH_LABELS if name in latest.metadata), ""),
         pending=tuple(dict.fromkeys(latest.next)),
         config_keys=tuple(latest.metadata),
+        input_keys=tuple(map(str, entrypoint_input(line[0]) or ())),
         user=_user(history, settings),
         human_messages=sum(isinstance(item, Message) and item["type"] == "human" for item in chat),
         dropped=tuple(_dropped(history)),

@@ -59,8 +59,16 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
             cause=holder.place if holder.place in _FROM_CALLER else None,
             node=writer,
             writer=writer,
-            fix=_CONFIG_FIX if holder.place == "metadata" else _FIX,
+            fix=_fix(holder, writer),
         )
+
+
+def _fix(holder: _Holder, writer: str | None) -> str:
+    if holder.place == "metadata":
+        return _CONFIG_FIX
+    if holder.place == "error" or (holder.key == "messages" and writer != START):
+        return f"Rotate it, and keep it out of what {actor(writer)} returns or raises, since both are stored."
+    return _FIX
 
 
 def _origin(history: History, holder: _Holder) -> tuple[Checkpoint, str | None]:

@@ -24,12 +24,14 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
         reworded = compact(asks[-1][1]) not in [compact(question) for _, question in asks[:-1]]
         if len(asks) >= scene.settings.interrupt_repeats + reworded:
             node = _asker(scene.history, asks[0][0], outer_node)
-            question = preview(scene.masker.value(asks[0][1]), 80)
+            asked = scene.masker.value(asks[0][1])
+            # Text can be cut short and still be read. A long approval request cannot.
+            question = f" ({preview(asked, 80)})" if isinstance(asked, str) or len(compact(asked)) <= 80 else ""
             yield scene.occurrence(
                 NAME,
                 "warning",
                 asks[1][0],
-                f"`{node}` asked {len(asks)} times ({question}) and was never resumed: each reply came as new input, "
+                f"`{node}` asked {len(asks)} times{question} and was never resumed: each reply came as new input, "
                 "which starts the graph again.",
                 node=node,
                 reader=node,

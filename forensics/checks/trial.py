@@ -10,6 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from forensics.agent.facts import GraphFacts
+from forensics.checks.failures import entrypoint_input
 from forensics.checks.finding import Occurrence
 from forensics.contract import Contract
 from forensics.model import START, Checkpoint, History, Task
@@ -141,7 +142,7 @@ class Run:
             if task.id == call.task_id:
                 sent = task.payload if isinstance(task.payload, dict) and call.kind == "node" else {}
                 own = {write.key: write.value for write in task.writes} if call.kind == "router" else {}
-                return {**checkpoint.values, **sent, **own}
+                return {**checkpoint.values, **(entrypoint_input(checkpoint) or {}), **sent, **own}
         return {}
 
     def saved_after(self, name: str | None, turn: int | None = None) -> list[Checkpoint]:

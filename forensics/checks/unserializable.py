@@ -34,6 +34,9 @@ def _is_dead_end(history: History, checkpoint: Checkpoint) -> bool:
     """Work was due here, and nothing came of it. Only a new input may have followed."""
     if checkpoint.status != "unfinished" or checkpoint.problem:
         return False
+    outer = checkpoint.outer
+    if outer and any(task.finished and task.id in checkpoint.namespace for task in outer.tasks):
+        return False  # a handoff to the enclosing graph leaves its subgraph in mid-step
     return all(child.source == "input" for child in history.children(checkpoint))
 
 
@@ -127,6 +130,8 @@ def is_gone(trial: Trial) -> Outcome:
         later = [call for call in run.calls if key in call.missed - call.found]
         if later and fault.writer not in (later[-1].name, START):
             return starves(later[-1], key)
+    if fault.writer and fault.writer != START and not run.has(fault.writer):
+        return gone(f"the graph has no `{fault.writer}` now, and every step of the turn was saved")
     return gone(f"the step in which {actor(fault.writer)} ran was saved")
 
 

@@ -16,7 +16,7 @@ from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import Plan, with_needed_ancestors
 from forensics.replay.recording import Blob
 from forensics.sources.rows import CheckpointRow, Row, Source, ValueRow, WriteRow
-from forensics.values import TYPE
+from forensics.values import TYPE, Typed
 
 _EXTRA_STEPS = 25
 _NOT_CONFIG = ("ls_", "lc_")  # LangChain adds these to metadata itself
@@ -110,6 +110,7 @@ def make_job(rows: Rows, plan: Plan, facts: GraphFacts, options: ReplayOptions) 
         "replies": recording.replies(tasks),
         "results": recording.results(tasks, facts, set(plan.live_tools), rows.written),
         "failed_together": recording.failed_together(tasks),
+        "classes": _class_names(history),
         "nodes": [node for schema in facts.schemas for node in schema.nodes],
         "live_tools": list(plan.live_tools),
         "live_model": options.live_model,
@@ -120,6 +121,19 @@ def make_job(rows: Rows, plan: Plan, facts: GraphFacts, options: ReplayOptions) 
         "watch_error": bool(fault and fault.check == "node-error"),
         "use_async": None,
     }
+
+
+def _class_names(history: History) -> list[str]:
+    found, seen = set(), set()
+    stack = [value for *_, value in history.stored_values()]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, dict | list) and id(value) not in seen:  # checkpoints share most of their values
+            seen.add(id(value))
+            stack += value.values() if isinstance(value, dict) else value
+            if isinstance(value, Typed):
+                found.add(str(value[TYPE]))
+    return sorted(found)
 
 
 def _parts(line: list[Checkpoint]) -> list[tuple[list[Checkpoint], Checkpoint | None]]:

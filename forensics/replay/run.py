@@ -93,7 +93,7 @@ def _with_real_drops(call: Call, history: History, graph: GraphView) -> Call:
 def _not_stored(call: Call, history: History, graph: GraphView) -> list[str]:
     tasks = (task for checkpoint in history.checkpoints for task in checkpoint.tasks)
     task = next((task for task in tasks if task.id == call.task_id and task.finished), None) if call.dropped else None
-    if task is None or task.wrote("__root__"):
+    if task is None or task.wrote("__root__") or task.wrote("__end__"):  # the whole value is saved, whatever its keys
         return []
     schema = graph.schema(call.path)
     # Other kinds of channel take a value without storing a write.

@@ -25,7 +25,7 @@ def how_it_ended(run: Run) -> str:
     if stop is None:
         return ""
     if stop.kind == "end":
-        return f" As expected, the run stopped at `{stop.subject}`: the failed turn recorded nothing more."
+        return f" The replay ends where the recording does, before `{stop.subject}`."
     return f" The run then stopped: {describe_stop(stop)}."
 
 

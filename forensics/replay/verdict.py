@@ -8,7 +8,7 @@ from forensics.replay import objections
 from forensics.replay.expectations import judge_expectations
 from forensics.replay.stops import advice, how_it_ended
 from forensics.replay.terms import Terms
-from forensics.values import compact
+from forensics.values import content_key
 from forensics.wording import names
 
 Verdict = Literal["confirmed", "passes", "still-failing", "not-reproduced", "inconclusive"]
@@ -48,7 +48,7 @@ def judge_regression(terms: Terms, baseline: Run | None, candidate: Run) -> tupl
         outcome = outcome or unknown("the run left the recording")
         return "inconclusive", f"In the candidate, {outcome.reason}.{advice(candidate, outcome)}"
     before, after = (baseline.history if baseline else terms.recorded).latest.values, candidate.history.latest.values
-    differing = [key for key in before | after if compact(before.get(key)) != compact(after.get(key))]
+    differing = [key for key in before | after if content_key(before.get(key)) != content_key(after.get(key))]
     differing = [key for key in differing if key != "messages"]  # their ids are new on every run
     note = f"; its final state differs in {names(differing)}" if differing else ""
     return "passes", f"The candidate ran the recording with no new error or finding{note}."

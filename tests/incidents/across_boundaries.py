@@ -1,17 +1,29 @@
 """Keys that go missing on the way into a tool, a subagent or the enclosing graph."""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, NotRequired, TypedDict
 
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import before_agent
-from langchain.tools import ToolRuntime, tool
+from langchain.tools import InjectedToolArg, ToolRuntime, tool
 from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import Command
 
-from tests.incidents.kit import Call, Case, chain, on_words, result, say, tool_loop, unless_reply, unless_value
+from tests.incidents.kit import (
+    Call,
+    Case,
+    Scripted,
+    chain,
+    on_words,
+    result,
+    say,
+    tool_loop,
+    unless_reply,
+    unless_value,
+)
 
 fault = partial(Case, check="missing-key", failing=("t",))
 
@@ -154,7 +166,145 @@ def post_office(**schemas):
 
 post_broken, post_fixed = partial(post_office, input_schema=Asked, output_schema=Priced), partial(post_office)
 
+
+@dataclass
+class Rider:
+    fare_class: str = "adult"
+
+
+@tool
+def fare(runtime: ToolRuntime) -> str:
+    """Price the ride."""
+    return f"one {runtime.state['fare_class']} fare"
+
+
+@tool("fare")
+def fare_from_context(runtime: ToolRuntime) -> str:
+    """Price the ride."""
+    return f"one {runtime.context.fare_class} fare"
+
+
+@tool("fare")
+def fare_by_default(runtime: ToolRuntime) -> str:
+    """Price the ride."""
+    return f"one {runtime.state.get('fare_class', 'adult')} fare"
+
+
+def tram(price):
+    return create_agent(on_words(ride=("fare", {})), [price], context_schema=Rider)
+
+
+tram_broken, tram_fixed, tram_unmoved = (partial(tram, one) for one in (fare, fare_from_context, fare_by_default))
+
+
+class Loaf(TypedDict, total=False):
+    flour: int
+    water: int
+    dough: int
+
+
+class FlourOnly(TypedDict):
+    flour: int
+
+
+def bakery(output, start):
+    recipe = chain(Loaf, {"output_schema": output}, hydrate=lambda state: {"water": state["flour"] * 7 // 10})
+    return chain(Loaf, weigh=start, recipe=recipe, mix=lambda state: {"dough": state["flour"] + state["water"]})
+
+
+bakery_broken, bakery_fixed = partial(bakery, FlourOnly, lambda state: {}), partial(bakery, Loaf, lambda state: {})
+bakery_dry = partial(bakery, FlourOnly, lambda state: {"water": 0})
+
+
+class Locker(AgentState):
+    member: str
+
+
+@tool("my_locker")
+def locker_hidden(member: Annotated[str, InjectedToolArg]) -> str:
+    """Find the member's locker."""
+    return f"locker of {member}"
+
+
+@tool
+def my_locker(member: Annotated[str, InjectedState("member")]) -> str:
+    """Find the member's locker."""
+    return f"locker of {member}"
+
+
+@tool("my_locker")
+def locker_of_anyone(member: Annotated[str, InjectedToolArg] = "guest") -> str:
+    """Find the member's locker."""
+    return f"locker of {member}"
+
+
+@tool("my_locker")
+def locker_by_name(member: str) -> str:
+    """Find a member's locker."""
+    return f"locker of {member}"
+
+
+def lockers(find):
+    return create_agent(on_words(locker=("my_locker", {})), [find], state_schema=Locker)
+
+
+def forgets_once(messages):
+    if messages[-1].type == "human":
+        return [("my_locker", {})]
+    return [("my_locker", {"member": "m-4"})] if messages[-1].status == "error" else messages[-1].text
+
+
+def lockers_forgetful():
+    return create_agent(Scripted(script=forgets_once), [locker_by_name], state_schema=Locker)
+
+
+lockers_broken, lockers_fixed, lockers_guest = (
+    partial(lockers, t) for t in (locker_hidden, my_locker, locker_of_anyone)
+)
+
 CASES = [
+    fault(
+        "tram-moved-to-context",
+        "A dropped key moves to a dataclass context; the wrong fix declares the context, and still reads the state.",
+        tram_broken,
+        [Call("t", say("One ride", fare_class="child"), context={"fare_class": "child"})],
+        unless_reply({"t": "child fare"}),
+        cause="schema",
+        key="fare_class",
+        context={"fare_class": "child"},
+        fixed=tram_fixed,
+        wrong=(tram_unmoved,),
+    ),
+    fault(
+        "bakery-left-in-the-subgraph",
+        "A subgraph's output schema leaves out what it worked out; the wrong fix seeds the key with zero.",
+        bakery_broken,
+        [Call("t", {"flour": 1000})],
+        unless_value("dough", {"t": 1700}),
+        cause="schema",
+        key="water",
+        fixed=bakery_fixed,
+        wrong=(bakery_dry,),
+    ),
+    fault(
+        "lockers-hidden-and-never-filled",
+        "InjectedToolArg hides an argument from the model, and nothing else supplies it.",
+        lockers_broken,
+        [Call("t", say("Which locker?", member="m-4"))],
+        unless_reply({"t": "locker of m-4"}),
+        cause="wrapper",
+        key="member",
+        fixed=lockers_fixed,
+        wrong=(lockers_guest,),
+    ),
+    Case(
+        "lockers-model-forgets-once",
+        "The model leaves out an argument that shares its name with a state key, and then supplies it.",
+        lockers_forgetful,
+        [Call("t", say("Which locker?", member="m-4"))],
+        unless_reply({"t": "locker of m-4"}),
+        resembles="missing-key",
+    ),
     fault(
         "pool-tools-run-by-hand",
         "A hand-written tool node passes only the model's arguments, beside a call that needs no state.",

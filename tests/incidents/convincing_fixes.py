@@ -149,7 +149,81 @@ def diary(reducer):
 diary_broken, diary_fixed = partial(diary, operator.add), partial(diary, lambda old, new: (old + new)[-2:])
 diary_frozen = partial(diary, lambda old, new: (old + new)[:2])
 
+
+def pantry(kind, add):
+    state = TypedDict("Pantry", {"jar": str, "jars": kind}, total=False)  # noqa: UP013
+    return chain(state, shelve=lambda state: {"jars": add(state.get("jars", []), state["jar"])})
+
+
+ADDING, WINDOW = Annotated[list, operator.add], Annotated[list, lambda old, new: (old + new)[-2:]]
+pantry_fixed = partial(pantry, ADDING, lambda jars, jar: [jar])
+pantry_window = partial(pantry, WINDOW, lambda jars, jar: [jar])
+pantry_doubled = partial(pantry, ADDING, lambda jars, jar: [*jars, jar])
+pantry_replaced = partial(pantry, list, lambda jars, jar: [jar])
+JARS = [{"jar": jar} for jar in ("plum", "fig", "pear", "lime")]
+
+
+def viewing(kind, passes_on):
+    state = TypedDict("Viewing", {"house": kind, "roof": str, "damp": str}, total=False)  # noqa: UP013
+    builder = StateGraph(state)
+    for part in ("roof", "damp"):
+        builder.add_node(f"see_{part}", lambda s, part=part: {**passes_on(s), part: "sound"}).add_edge(
+            START, f"see_{part}"
+        )
+    return builder.compile()
+
+
+viewing_broken, viewing_fixed = partial(viewing, str, dict), partial(viewing, str, lambda state: {})
+viewing_tripled = partial(viewing, Annotated[str, operator.add], dict)
+
+
+class Oven(TypedDict, total=False):
+    dial: str
+    celsius: int
+
+
+def oven(**nodes):
+    return chain(Oven, note=lambda state: {}, **nodes)
+
+
+oven_broken = partial(oven, set_heat=lambda state: {"celsius": int(state["dial"])})
+oven_renamed = partial(oven, read_dial=lambda state: {"celsius": int(state["dial"].removesuffix("C"))})
+oven_cold = partial(oven)
+
+
 CASES = [
+    case(
+        "pantry-doubled-then-windowed",
+        "A list doubles; the wrong fix is right for two turns, and keeps only two items.",
+        (pantry_doubled, pantry_fixed, pantry_window),
+        JARS,
+        ("jars", ["plum", "fig", "pear", "lime"]),
+        check="duplicated-items",
+    ),
+    case(
+        "pantry-replaced-then-windowed",
+        "A list is replaced; the wrong fix is right for two turns, and keeps only two items.",
+        (pantry_replaced, pantry_fixed, pantry_window),
+        JARS,
+        ("jars", ["plum", "fig", "pear", "lime"]),
+        check="overwritten-list",
+    ),
+    case(
+        "viewing-copies-added-up",
+        "Two branches hand back a key unchanged; the wrong fix gives it a reducer that joins the copies.",
+        (viewing_broken, viewing_fixed, viewing_tripled),
+        [{"house": "Elm"}],
+        ("house", "Elm"),
+        check="parallel-write",
+    ),
+    case(
+        "oven-node-renamed-or-removed",
+        "The right fix renames the node that failed; the wrong fix removes it.",
+        (oven_broken, oven_renamed, oven_cold),
+        [{"dial": "180C"}],
+        ("celsius", 180),
+        check="node-error",
+    ),
     case(
         "till-returns-an-empty-basket",
         "A node appends in place; the wrong fix returns the key, but not the value.",

@@ -40,6 +40,8 @@ def planetarium(find, middleware):
 planetarium_broken = partial(planetarium, find_star_exact, ())
 planetarium_fixed = partial(planetarium, find_star, ())
 planetarium_capped = partial(planetarium, find_star_exact, (ModelCallLimitMiddleware(run_limit=4),))
+planetarium_hasty = partial(planetarium, find_star_exact, (ModelCallLimitMiddleware(run_limit=2),))
+planetarium_curt = partial(planetarium, find_star_exact, (ModelCallLimitMiddleware(run_limit=1),))
 
 
 class Sync(TypedDict):
@@ -100,7 +102,7 @@ CASES = [
         unless_reply({"dome-1": "Lyra", "dome-2": "Lyra"}),
         failing=("dome-2",),
         fixed=planetarium_fixed,
-        wrong=(planetarium_capped,),
+        wrong=(planetarium_capped, planetarium_hasty, planetarium_curt),
         live_model=True,
     ),
     fault(

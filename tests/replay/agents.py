@@ -12,6 +12,7 @@ from langchain.agents.middleware import AgentMiddleware
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableLambda
+from langgraph.func import entrypoint, task
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, Send, interrupt
@@ -237,3 +238,13 @@ def computed_key():
 
 def unrelated():
     return line(Order, alpha=lambda s: {}, beta=lambda s: {})
+
+
+@task
+def wage(job):
+    return job["hours"] * job["rate"]
+
+
+@entrypoint()
+def payroll(job):
+    return {"wage": wage(job).result()}

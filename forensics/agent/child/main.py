@@ -64,7 +64,7 @@ def _work(request: dict[str, Any]) -> dict[str, Any]:
     session = worker.prepare({**job, "served": target["served"]})
     savers.install(session.saver, session.store)
     graph, file = loader.load(name, target, config=job.get("config"), saver=session.saver, store=session.store)
-    savers.allow_project_types(session.saver)
+    savers.allow_project_types(session.saver, job.get("classes", []))
     guards.refuse_processes()
     return {**session.run(graph), "file": file, "packages": _packages()}
 

@@ -47,6 +47,14 @@ def modules() -> list[ModuleType]:
     return [module for module in list(sys.modules.values()) if is_own(file_of(module))]
 
 
+def lies_unused(module: str) -> bool:
+    """Whether the project has a file for this module, and has not imported it. Nothing is imported to find out."""
+    if module in sys.modules or not all(part.isidentifier() for part in module.split(".")):
+        return False
+    files = (Path(folder, *module.split(".")).with_suffix(".py") for folder in sys.path)
+    return any(file.is_file() and is_own(str(file)) for file in files)
+
+
 def keep_free_of_bytecode() -> None:
     """Write no __pycache__ in the project. Libraries keep theirs, or each run would compile them again."""
     loader: Any = importlib.machinery.SourceFileLoader

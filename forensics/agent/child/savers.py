@@ -3,8 +3,10 @@
 import contextlib
 import dataclasses
 import enum
+import sys
 from collections.abc import AsyncIterator, Iterator
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 from langgraph.checkpoint.base import BaseCheckpointSaver
@@ -28,6 +30,7 @@ _DATABASE_MODULES = (
 )
 _SECRET_TYPES = {(m, n) for m in ("pydantic.types", "pydantic.v1.types") for n in ("SecretStr", "SecretBytes")}
 _graphs: list[Any] = []
+_stand_ins: set[str] = set()
 
 
 def install(saver: Any, store: Any) -> None:
@@ -42,24 +45,38 @@ def install(saver: Any, store: Any) -> None:
         after_import(name, partial(_disarm_module, saver=saver, store=store))
 
 
-def allow_project_types(saver: Any) -> None:
+def allow_project_types(saver: Any, stored: list[str]) -> None:
     """Let the saver's serializer rebuild the user's classes, which strict mode would return as plain dicts.
 
     LangGraph allows the classes that a graph's schemas name, but forgets them on `copy` and `with_config`,
     and never knew those kept under `Any`, `dict` or a message's artifact.
     """
+    classes = [value for module in project.modules() for value in list(vars(module).values()) if _holds_data(value)]
+    twins = {entry for name in stored if (entry := _stand_in_for(name, classes))}
     if not hasattr(saver, "with_allowlist"):
         return
     allowed = {entry for graph in _graphs for entry in getattr(graph, "_serde_allowlist", None) or ()}
-    allowed |= _SECRET_TYPES
-    for module in project.modules():
-        for value in list(vars(module).values()):
-            if isinstance(value, type) and _holds_data(value):
-                allowed.add((value.__module__, value.__name__))
+    allowed |= _SECRET_TYPES | twins | {(kind.__module__, kind.__name__) for kind in classes}
     saver.serde = saver.with_allowlist(allowed).serde
 
 
-def _holds_data(kind: type) -> bool:
+def _stand_in_for(stored: str, classes: list[type]) -> tuple[str, str] | None:
+    """Rows name `old.Cart` or `__main__.Cart`, and the code under test is a copy that calls it `new.Cart`.
+
+    A module that is gone altogether gets no stand-in, since production would fail to load its classes too.
+    """
+    module, _, name = stored.rpartition(".")
+    same = {kind for kind in classes if kind.__name__ == name}
+    if len(same) != 1 or not (module == "__main__" or module in _stand_ins or project.lies_unused(module)):
+        return None
+    _stand_ins.add(module)
+    setattr(sys.modules.setdefault(module, ModuleType(module)), name, same.pop())
+    return module, name
+
+
+def _holds_data(kind: Any) -> bool:
+    if not isinstance(kind, type):
+        return False
     is_record = dataclasses.is_dataclass(kind) or (issubclass(kind, tuple) and hasattr(kind, "_fields"))
     is_model = any(base.__name__ == "BaseModel" for base in kind.__mro__)
     return is_record or is_model or issubclass(kind, enum.Enum)

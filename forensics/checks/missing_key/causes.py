@@ -108,6 +108,21 @@ def not_injected(tool: str, key: str | None, caller: str) -> Cause:
     return Cause("wrapper", key, story, f"Run `{tool}` in a `ToolNode`, or have `{caller}` pass it the argument.")
 
 
+def never_injected(tool: str, key: str) -> Cause:
+    story = f"`{tool}` is refused for want of its argument `{key}`, which the state holds and nothing passes on"
+    fix = f"Annotate the parameter with `InjectedState('{key}')`. `InjectedToolArg` only hides it from the model."
+    return Cause("wrapper", key, story, fix)
+
+
+def not_handed_back(key: str, path: str, writer: str) -> Cause:
+    story = f"`{writer}` set `{key}` in the subgraph `{path}`, which did not hand it back"
+    fix = (
+        f"Declare `{key}` in the subgraph's output schema and in the enclosing graph's state. If a node invokes the "
+        "subgraph, return it from that node."
+    )
+    return Cause("schema", key, story, fix, writer)
+
+
 def not_supplied(key: str, scope: str, senders: int = 0) -> Cause:
     others = f", which {count(senders, 'other thread')} got" if senders else ""
     if scope == "state":
@@ -151,8 +166,10 @@ def likely_narrowed(key: str, node: str) -> Cause:
 def written_beside(key: str, sibling: str, failure: Failure) -> Cause:
     who = "another tool call" if sibling == failure.node else f"`{sibling}`"
     story = f"`{key}` is written by {who} in the same step, so the value was not visible yet"
-    order = "Have the model make the two calls in turn" if failure.tool else f"Add an edge from `{sibling}`"
-    return Cause("unset", key, story, f"{order}, so that `{failure.actor}` runs a step later.")
+    fix = f"Have the model make the two calls in turn, so that `{failure.actor}` runs a step later."
+    if not failure.tool:
+        fix = f"Make `{failure.actor}` wait for `{sibling}`: by an edge, or where branches join, by `defer=True`."
+    return Cause("unset", key, story, fix)
 
 
 def not_written_yet(key: str, reader: str, writers: list[str], ran: list[str]) -> Cause:

@@ -80,17 +80,25 @@ class _Case:
             else:
                 yield causes.hidden_runtime(hider.name if hider else failure.actor, key, why), None
             return
+        if failure.unfilled:
+            yield causes.never_injected(failure.actor, failure.unfilled[0]), None
+            return
         if failure.symptom == "none" and (cause := self._no_context()):
             yield cause, None
             return
         for key in self._wanted():
             if dropped := self._dropped(key):
                 yield dropped
+            elif (inside := failure.left_inside.get(key)) and key not in failure.present:
+                yield causes.not_handed_back(key, inside.path, inside.writer), inside.place
             elif cause := self._from_code(key) or self._from_this_step(key) or self._from_other_threads(key):
                 yield cause, None
 
     def consequence(self, cause: Cause, reader: str) -> str:
         """The second half of the sentence."""
+        hooks = [code.name for code in self._readers_of(cause) if code.kind == "middleware"]
+        if len(hooks) == len(self._readers_of(cause)) == 1:  # it runs inside the model's or the tool's node
+            reader = hooks[0]
         if cause.cause == "wrapper":
             ending = "" if self.peers.graph or cause.key else f"; it failed with {self.failure.brief}"
         elif cause.story.startswith(f"`{reader}` reads"):
@@ -103,11 +111,14 @@ class _Case:
 
     def reader_of(self, cause: Cause) -> str:
         """The rows blame the node for a failure of its router, or of one of several tools. The code knows better."""
-        keys = (cause.key, *cause.related)
-        readers = [code for code in self.code if any(a.key in keys and a.mode == "read" for a in code.accesses)]
+        readers = self._readers_of(cause)
         only_routers = readers and all(code.kind == "router" and code.name.isidentifier() for code in readers)
         one_tool = len(readers) == 1 and readers[0].kind == "tool" and readers[0].name in self.failure.tools
         return readers[0].name if only_routers or one_tool else self.failure.actor
+
+    def _readers_of(self, cause: Cause) -> list[Code]:
+        keys = (cause.key, *cause.related)
+        return [code for code in self.code if any(a.key in keys and a.mode == "read" for a in code.accesses)]
 
     def _wanted(self) -> list[str]:
         """The state, context or config keys that the error is about."""
@@ -209,6 +220,8 @@ class _Case:
         failure, profile, peers, graph = self.failure, self.profile, self.peers, self.peers.graph
         if key in failure.present:
             return None
+        if failure.input is not None and key not in failure.input and peers.given[key]:
+            return causes.not_supplied(key, "state", peers.given[key])
         declared = key in peers.held or bool(self.schema and key in self.schema.keys)
         if not declared and (meant := near_miss(key, failure.present)):
             return causes.misspelt_read(failure.actor, key, meant)

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from forensics.checks.trial import Call, Outcome, Trial, mark, present, unknown
-from forensics.model import written
-from forensics.values import TYPE, Typed, compact, leaves, message_text, messages_in
+from forensics.model import graph_path, written
+from forensics.values import Typed, compact, leaves, message_text, messages_in, scalars
 
 _ADMITS_A_LACK = re.compile(r"\b(no|not|cannot|first|yet|again|before|missing|needs?|required?|error)\b|n't", re.I)
 
@@ -50,6 +50,8 @@ def substituted(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | 
     states = [run.state_of(call) for call in readers] or [checkpoint.values for checkpoint in run.new]
     held = [state[key] for state in states for key in keys if state.get(key) is not None]
     writers = [call for call in run.calls if call.live and keys.intersection(call.returned)]
+    if stranded := _still_inside(trial, keys, held, readers):
+        return stranded
     if sent := _sent(trial, keys):
         return _not_the_callers(trial, keys, sent, held, writers)
     if lost := _lost_in_baseline(trial, keys):
@@ -68,6 +70,28 @@ def substituted(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | 
     return None
 
 
+def _still_inside(trial: Trial, keys: set[str], held: list[Any], readers: list[Call]) -> Outcome | None:
+    """The value that a subgraph sets must come out of it. Another under the same key is no substitute."""
+    fault, paths = trial.fault, {call.path for call in readers}
+    if not (fault.place and fault.place.namespace and fault.failed) or graph_path(fault.place.namespace) in paths:
+        return None
+    tasks = [task for c, task in trial.run.tasks() if task.name == fault.writer and c.namespace]
+    values = [value for key in keys for value in written(tasks, key)]
+    if (
+        not values
+        or _is_among(values, held)
+        or any(call.found & keys for call in trial.run.calls if call not in readers)
+    ):
+        return None
+    return present(f"`{fault.key}` has a value, but not the one that `{fault.writer}` sets in the subgraph")
+
+
+def _is_among(values: list[Any], held: list[Any]) -> bool:
+    """Whether any of the values is there in full, perhaps merged with more."""
+    kept = set(map(compact, scalars(held)))
+    return any(kept.issuperset(map(compact, scalars(value))) for value in values)
+
+
 def _sent(trial: Trial, keys: set[str]) -> list[Any]:
     """The values that a caller, or an enclosing graph, gave the key up to the failure."""
     turn = trial.turn if trial.fault.failed else None
@@ -78,11 +102,9 @@ def _sent(trial: Trial, keys: set[str]) -> list[Any]:
 def _not_the_callers(
     trial: Trial, keys: set[str], sent: list[Any], held: list[Any], writers: list[Call]
 ) -> Outcome | None:
-    kept = {compact(leaf) for _, leaf in leaves(held)}
-    intact = any({compact(leaf) for path, leaf in leaves(value) if TYPE not in path} <= kept for value in sent)
     coerced = not writers and any(isinstance(value, Typed) for value in held)  # by the schema, as text to a date
     derived = any(call.found & keys for call in writers)
-    if intact or coerced or derived:
+    if _is_among(sent, held) or coerced or derived:
         return None
     return present(f"`{trial.fault.key}` has a value, but not the one that the caller sent")
 

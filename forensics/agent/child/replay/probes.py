@@ -13,6 +13,8 @@ from langgraph.types import Command
 from .log import Call, open_calls
 
 _LIBRARIES = ("langgraph", "langchain", "pydantic", "copy", "dataclasses", "typing", __name__.partition(".")[0])
+# A dataclass gets these in the name of its module, and LangChain calls repr on every tool's arguments.
+_GENERATED = ("__repr__", "__eq__", "__hash__")
 _WHOLE_OBJECT = ("model_dump", "model_copy", "model_dump_json", "dict", "__dict__")
 _VOLATILE = re.compile(r"[0-9a-f]{8}|\d\d:\d\d:\d\d|\d\.\d{7}", re.IGNORECASE)  # ids, times and random numbers
 _MOST_MARKS = 50
@@ -21,7 +23,10 @@ _hooked: set[type] = set()
 
 
 def _by_user(depth: int = 2) -> bool:
-    package = str(sys._getframe(depth).f_globals.get("__name__")).partition(".")[0]
+    frame = sys._getframe(depth)
+    if frame.f_code.co_name in _GENERATED:
+        return False
+    package = str(frame.f_globals.get("__name__")).partition(".")[0]
     return package not in _LIBRARIES and not package.startswith(("langchain_", "langgraph_", "pydantic_"))
 
 
