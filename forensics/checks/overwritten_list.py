@@ -114,7 +114,7 @@ def is_gone(trial: Trial) -> Outcome:
 
 def _loses_later(trial: Trial, bad: Checkpoint, key: str) -> Outcome | None:
     """It should gather all that was written to it, up to the first time that it was emptied."""
-    later = (checkpoint for checkpoint in trial.recorded.main_line if checkpoint.id >= bad.id)
+    later = (c for c in trial.recorded.main_line if c is bad.parent or c.id >= bad.id)
     filled = list(takewhile(lambda checkpoint: isinstance(items := checkpoint.values.get(key), list) and items, later))
     if bad.namespace or not filled:
         return None

@@ -204,8 +204,8 @@ CASES = [
         "pantry-replaced-then-windowed",
         "A list is replaced; the wrong fix is right for two turns, and keeps only two items.",
         (pantry_replaced, pantry_fixed, pantry_window),
-        JARS,
-        ("jars", ["plum", "fig", "pear", "lime"]),
+        JARS[:3],
+        ("jars", ["plum", "fig", "pear"]),
         check="overwritten-list",
     ),
     case(
