@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from forensics.checks.callers import tool_or_node
 from forensics.checks.evidence import Evidence
-from forensics.checks.failures import Failure, is_tool_node
+from forensics.checks.failures import Failure
 from forensics.checks.finding import Occurrence, Place, Severity
 from forensics.checks.trial import Outcome, Trial, unknown
-from forensics.model import Checkpoint, History, Task
+from forensics.model import Checkpoint, History
 from forensics.redact import Masker
 from forensics.settings import Settings
-from forensics.values import Message, as_list, as_message, content_key, messages_in
+from forensics.values import Message, as_message, content_key
 
 # LangChain's own middleware keeps these, and replaces, clears or grows them on purpose.
 STOCK_KEYS = re.compile(r"todos|structured_response|jump_to|tool_search_loaded|pii_\w+|hitl_\w+|\w+_call_count")
@@ -68,18 +69,6 @@ class Check:
 def author(checkpoint: Checkpoint, key: str) -> str | None:
     """The tool, or else the node, that wrote a key into this checkpoint."""
     return next((tool_or_node(task) for task in checkpoint.writers if task.wrote(key)), None)
-
-
-def tool_or_node(task: Task) -> str:
-    """The tool's name, where a tool node ran just one tool. Otherwise the node's."""
-    if not is_tool_node(task):
-        return task.name
-    if isinstance(task.payload, list) and len(task.payload) == 1 and isinstance(task.payload[0], dict):
-        tools = [task.payload[0].get("name")]
-    else:
-        latest = (message for write in task.writes for message in messages_in(as_list(write.value)[-3:]))
-        tools = [message.get("name") for message in latest if message["type"] == "tool"]
-    return tools[0] if len(set(map(str, tools))) == 1 and isinstance(tools[0], str) else task.name
 
 
 def same_item(first: Any, second: Any) -> bool:

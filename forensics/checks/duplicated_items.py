@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from forensics.checks.check import Check, Scene, falls_behind, same_item, tool_or_node
+from forensics.checks.callers import tool_or_node
+from forensics.checks.check import Check, Scene, falls_behind, same_item
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
 from forensics.model import START, Checkpoint, History, Task, written

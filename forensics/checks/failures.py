@@ -1,30 +1,19 @@
-"""The errors that stand in a thread, each read for what it says about state. LangGraph stores only their repr."""
+"""The errors that stand in a thread, each with the state that it was raised in."""
 
 import re
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any
 
 from msgspec import Struct
 
+from forensics.checks.callers import entrypoint_input, hosting_tool, is_tool_node, pending_calls
 from forensics.checks.finding import Place
+from forensics.checks.symptoms import Symptom, read_error, refuses_arguments
 from forensics.model import START, Checkpoint, History, Task
 from forensics.redact import Masker
-from forensics.values import Message, as_list, is_conversation, leaves, message_text, messages_in, shorten, tool_calls
+from forensics.values import Message, as_list, is_conversation, leaves, message_text, messages_in, shorten
 
-Symptom = Literal["key", "guard", "attribute", "field", "none", "runtime", "outside", "other"]
-
-_INJECTED = "runtime|tool_runtime|state|tool_call_id|config|store"
-_GUARD = re.compile(r"missing_runtime_state: ([\w.-]+(?:, [\w.-]+)*)")
-_KEY = re.compile(r"""KeyError(?:\(|: )\\?['"]([^'"\\\s]+)\\?['"]""")
-_ATTRIBUTE = re.compile(r"'(\w+)\\?' object has no attribute \\?'(\w+)")
-_FIELD = re.compile(r"validation errors? for .*?(?:\n|\\n)(\w+)(?:\n|\\n)\s+Field required", re.DOTALL)
-_ARGUMENT = re.compile(r"(\w+)\(\) missing \d+ required (?:positional|keyword-only) arguments?: \\?'(\w+)")
-_NO_RUNTIME = re.compile(r"missing_runtime: |unexpected keyword argument \W+runtime|\bruntime\s+Field required")
-_HIDDEN = re.compile(rf"\b(?:{_INJECTED})(?::|\n|\\n)\s+Field required|with error:\s+Please fix")
-_OUTSIDE = re.compile(r"Timeout|Connect|RateLimit|Overloaded|Unavailable|InternalServer|Cancelled|Authentication")
 _TOOL_ERROR = re.compile(r"(?:Error|Tool error|Exception)\b|missing_runtime")
-_RUNTIME_PARTS = ("state", "context", "tool_call_id", "store", "config", "stream_writer")
-_BUILT_IN = ("str", "list", "dict", "int", "float", "tuple", "set", "bool", "bytes")
 
 
 class LeftInside(Struct, frozen=True, array_like=True):
@@ -69,7 +58,7 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def refused_arguments(self) -> bool:
         """Whether the tool never started, because its arguments did not fit."""
-        return self.tool is not None and _refuses_arguments(self.error, self.tool)
+        return self.tool is not None and refuses_arguments(self.error, self.tool)
 
     @property
     def unfilled(self) -> list[str]:
@@ -95,11 +84,6 @@ def find_failures(history: History, masker: Masker) -> list[Failure]:
                     seen.add(identity)
                     failures.append(_failure(history, checkpoint, order, task, identity[1], message, masker))
     return sorted(failures, key=lambda failure: failure.order)
-
-
-def is_tool_node(task: Task) -> bool:
-    """A guess, since no row says so: `create_agent` sends each call, and hand-built graphs name the node for tools."""
-    return task.kind == "send" or "tool" in task.name.lower()
 
 
 def _stands(task: Task, checkpoint: Checkpoint) -> bool:
@@ -135,12 +119,8 @@ def _error_messages(task: Task) -> Iterator[Message]:
                     yield item
 
 
-def _refuses_arguments(error: str, tool: str) -> bool:
-    return re.search(rf"validation errors? for {re.escape(tool)}(?:\n|\\n)", error) is not None
-
-
 def _failed_tool(tools: tuple[str, ...], error: str, *, ran_tools: bool) -> str | None:
-    if named := [tool for tool in tools if f"{tool}(" in error or _refuses_arguments(error, tool)]:
+    if named := [tool for tool in tools if f"{tool}(" in error or refuses_arguments(error, tool)]:
         return named[0]
     return tools[0] if len(tools) == 1 and ran_tools else None
 
@@ -189,14 +169,6 @@ def _failure(
     )
 
 
-def entrypoint_input(checkpoint: Checkpoint) -> dict[str, Any] | None:
-    """What an `@entrypoint` was called with. A StateGraph's input goes to `__start__` instead."""
-    is_entrypoint = isinstance(checkpoint.input, dict) and any(
-        t.kind == "node" and t.name != START for t in checkpoint.tasks
-    )
-    return checkpoint.input if is_entrypoint else None
-
-
 def _left_inside(history: History, failed: Checkpoint, key: str) -> LeftInside | None:
     earlier = set(failed.lineage()[:-1])
     for inner in reversed(history.current):
@@ -214,59 +186,6 @@ def _works_later(history: History, order: int, tool: str | None) -> bool:
     writes = (write for later in history.current[order + 1 :] for task in later.tasks for write in task.writes)
     results = (m for write in writes for m in messages_in(write.value) if m["type"] == "tool" and m.get("name") == tool)
     return any(result.get("status") != "error" for result in results)
-
-
-def _lacks_runtime(error: str, tools: tuple[str, ...]) -> bool:
-    if found := _ARGUMENT.search(error):
-        # The model's own arguments are validated first, so one that a tool still lacks was to be injected.
-        return "runtime" in found[2] or found[1] in tools or bool(tools and re.fullmatch(_INJECTED, found[2]))
-    return bool(_NO_RUNTIME.search(error) or (tools and _HIDDEN.search(error)))
-
-
-def read_error(error: str, tools: tuple[str, ...]) -> tuple[Symptom, tuple[str, ...]]:
-    if found := _GUARD.search(error):
-        return "guard", tuple(found[1].split(", "))
-    if found := _KEY.search(error):
-        return "key", (found[1],)
-    if _lacks_runtime(error, tools):
-        return "runtime", ()
-    if found := _ATTRIBUTE.search(error):
-        if found[1] == "NoneType":
-            return ("runtime", ()) if tools and found[2] in _RUNTIME_PARTS else ("none", (found[2],))
-        if found[1] not in _BUILT_IN:
-            return "attribute", (found[2],)
-    if "NoneType" in error:
-        return "none", ()
-    if found := _FIELD.search(error):
-        return "field", (found[1],)
-    return ("outside" if _OUTSIDE.search(error.partition("(")[0][:80]) else "other"), ()
-
-
-def pending_calls(checkpoint: Checkpoint, task: Task) -> list[dict[str, Any]]:
-    """The tool calls that a task was started to answer."""
-    payload = task.payload
-    if isinstance(payload, dict) and isinstance(payload.get("tool_call"), dict):
-        payload = payload["tool_call"]
-    sent = [call for call in as_list(payload) if _is_call(call)]
-    if sent or task.kind == "send" or "." in task.name:  # middleware hooks are named Class.hook
-        return sent
-    for value in checkpoint.values.values():
-        if is_conversation(value) and value[-1]["type"] == "ai":
-            return tool_calls(value[-1])
-    return []
-
-
-def hosting_tool(inner: Checkpoint) -> str | None:
-    """The tool that invoked this subgraph, where the enclosing task ran just the one."""
-    outer = inner.outer
-    task = next((task for task in outer.tasks if task.id in inner.namespace), None) if outer else None
-    calls = pending_calls(outer, task) if outer and task and is_tool_node(task) else []
-    tools = {str(call.get("name")) for call in calls}
-    return tools.pop() if len(tools) == 1 else None
-
-
-def _is_call(item: Any) -> bool:
-    return isinstance(item, dict) and {"name", "args", "id"} <= item.keys()
 
 
 def _is_data(key: str, values: dict[str, Any], calls: list[dict[str, Any]], sent: Any) -> bool:

@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.checks.check import STOCK_KEYS, Check, Scene, falls_behind, same_item, tool_or_node
+from forensics.checks.callers import tool_or_node
+from forensics.checks.check import STOCK_KEYS, Check, Scene, falls_behind, same_item
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
 from forensics.model import START, Checkpoint, History, Task

@@ -6,7 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.checks.check import Check, Scene, tool_or_node
+from forensics.checks.callers import tool_or_node
+from forensics.checks.check import Check, Scene
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, present, unknown

@@ -7,7 +7,8 @@ from datetime import datetime
 import xxhash
 from msgspec import Struct
 
-from forensics.checks.failures import Failure, entrypoint_input
+from forensics.checks.callers import entrypoint_input
+from forensics.checks.failures import Failure
 from forensics.checks.finding import Occurrence, Place
 from forensics.model import START, UNKNOWN_NODE, Checkpoint, History, Status
 from forensics.presence import Presence, dropped_on_entry, presence

@@ -4,7 +4,8 @@ import base64
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from forensics.checks.check import Check, Scene, author, tool_or_node
+from forensics.checks.callers import tool_or_node
+from forensics.checks.check import Check, Scene, author
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, starves
 from forensics.model import START, Checkpoint, History

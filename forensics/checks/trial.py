@@ -10,7 +10,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from forensics.agent.facts import GraphFacts
-from forensics.checks.failures import entrypoint_input
+from forensics.checks.callers import entrypoint_input
 from forensics.checks.finding import Occurrence
 from forensics.contract import Contract
 from forensics.model import START, Checkpoint, History, Task

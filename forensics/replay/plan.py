@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 from forensics.agent.facts import GraphFacts
-from forensics.checks.failures import pending_calls
+from forensics.checks.callers import pending_calls
 from forensics.checks.finding import Occurrence
 from forensics.checks.graph_view import GraphView
 from forensics.errors import GraphError, SourceError

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from forensics.agent.facts import GraphFacts
-from forensics.checks.failures import pending_calls
+from forensics.checks.callers import pending_calls
 from forensics.model import START, Checkpoint, History, Task
 from forensics.values import Message, Typed, is_conversation, messages_in, to_json, tool_calls
 

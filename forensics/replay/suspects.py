@@ -1,7 +1,7 @@
 """Which tools really run in a replay. All others give their recorded results."""
 
 from forensics.agent.facts import Code, GraphFacts
-from forensics.checks.failures import hosting_tool, pending_calls
+from forensics.checks.callers import hosting_tool, pending_calls
 from forensics.checks.finding import Occurrence
 from forensics.model import History
 from forensics.replay.options import ReplayOptions

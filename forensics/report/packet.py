@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from forensics.agent.facts import GraphFacts
-from forensics.checks.failures import pending_calls
+from forensics.checks.callers import pending_calls
 from forensics.checks.finding import Occurrence
 from forensics.checks.node_error import error_type
 from forensics.history import load_rows
