@@ -27,6 +27,7 @@ class Schema(Struct, frozen=True):
     nodes: tuple[str, ...]
     keys: dict[str, StateKey]
     edges: tuple[tuple[str, str], ...] = ()
+    breakpoints: tuple[str, ...] = ()  # the nodes that it was compiled to pause before
     context_type: str | None = None
     context_keys: tuple[str, ...] = ()
     unused_schemas: dict[str, str] = {}  # a key it lacks -> a class of the user's that declares it and no graph uses

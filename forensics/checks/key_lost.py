@@ -96,7 +96,8 @@ def _judge_thread(evidence: Evidence, losses: list[Occurrence]) -> Iterator[Occu
     for loss in losses:
         # Emptying a list or a string is how code resets it, and is not worth a note.
         if loss not in blamed and loss not in mentioned and loss.cause != "emptied":
-            yield replace(loss, summary=f"{loss.summary}. Nothing failed because of it.")
+            fix = f"Only if that was not meant: {loss.fix[0].lower()}{loss.fix[1:]}"
+            yield replace(loss, summary=f"{loss.summary}. Nothing failed because of it.", fix=fix)
 
 
 def _with_failure(loss: Occurrence, others: list[Occurrence], failure: Failure, certain: bool) -> Occurrence:

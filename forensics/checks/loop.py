@@ -13,7 +13,7 @@ from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence, Severity
 from forensics.checks.graph_view import where
 from forensics.checks.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
-from forensics.model import Checkpoint, History
+from forensics.model import START, Checkpoint, History
 from forensics.values import as_list, compact, content_key, is_conversation, messages_in, preview, tool_calls
 from forensics.wording import count, names
 
@@ -224,7 +224,10 @@ def _only_capped(trial: Trial, stuck: list[Checkpoint], steps: list[Checkpoint])
     """The run ends now. Did it get anywhere, or does it only give up sooner?"""
     fault, end, outputs = trial.fault, steps[-1], list(map(_output, steps))
     progress = _progress(stuck, end)
-    repeats = max(Counter(outputs).values()) > 1
+    worked = [step for step in steps if any(task.writes for task in step.writers if task.name != START)]
+    if not worked:
+        return unknown("it ends before any node has written anything", expectable=True)
+    repeats = len(set(map(_output, worked))) < len(worked)
     if fault.key and fault.key not in progress and repeats:
         return present(f"the run is only capped: `{fault.key}` is still never cleared")
     if not progress and repeats:
@@ -259,7 +262,9 @@ def _progress(stuck: list[Checkpoint], end: Checkpoint) -> list[str]:
 
 
 def _decides(run: Run) -> bool:
-    return any(call.reads for call in run.calls if call.kind == "router")
+    """Whether any router, or any node that routes by a Command, looks at the state."""
+    routing = {code.name for code in run.facts.code if code.hands_off}
+    return any(call.reads for call in run.calls if call.kind == "router" or call.name in routing)
 
 
 def _results(history: History) -> set[str]:

@@ -7,10 +7,11 @@ from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
 from forensics.checks.trial import Call, Outcome, Run, Trial, brief, gone, never_ran, present, still_raises, unknown
 from forensics.model import Task
-from forensics.values import leaves, messages_in, preview
+from forensics.values import is_conversation, leaves, message_text, messages_in, preview
 from forensics.wording import names
 
 NAME = "node-error"
+_BLANK_TEXTS = ("0", "0.0", "None", "null", "[]", "{}")  # a tool's result is always text
 
 
 def error_type(error: str) -> str:
@@ -61,7 +62,8 @@ def is_gone(trial: Trial) -> Outcome:
     if not any(task.writes for task in saved):
         return unknown(f"`{name}` no longer raises, but it produced nothing", expectable=True)
     values = [write.value for task in saved for write in task.writes]
-    if not any(values) and not _was_given_a_blank(run, last):
+    values = [message_text(value[-1]) if is_conversation(value) else value for value in values]
+    if all(not value or value in _BLANK_TEXTS for value in values) and not _was_given_a_blank(run, last):
         return unknown(f"`{name}` no longer raises, but it saved only {preview(values[0])}", expectable=True)
     unchecked = "" if trial.expected else "; add --expect to check that it is the right one"
     return gone(f"`{name}` ran without the error and saved a result{unchecked}")

@@ -89,7 +89,7 @@ def _occurrence(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, seve
         key=key,
         node=writer,
         writer=writer,
-        fix=f"Declare it as `Annotated[list, {reducer}]`, and return only new {noun}s from every node.",
+        fix=f"To keep them, declare it as `Annotated[list, {reducer}]`, and return only new {noun}s from every node.",
         from_turn=1,
     )
 

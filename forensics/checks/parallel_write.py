@@ -10,7 +10,7 @@ from forensics.checks.callers import tool_or_node
 from forensics.checks.check import Check, Scene
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, present, unknown
+from forensics.checks.trial import Outcome, Run, Trial, gone, present, unknown
 from forensics.model import Checkpoint, written
 from forensics.values import TYPE, as_message, content_key, is_conversation, leaves
 from forensics.wording import names
@@ -105,10 +105,11 @@ def is_gone(trial: Trial) -> Outcome:
         return unknown(f"{names(idle)} no longer runs, so its work is not done", expectable=True)
     if _only_handed_back(bad, key):
         return _left_alone(key, [c for c in states if any(task.name in nodes for task in c.writers)] or states)
+    unread = _unread(run, key, nodes)
     # Values that differ from run to run, such as times, can only be compared within the candidate.
     for values in (recorded, written(tasks, key)):
-        if len(values) >= len(recorded) and any(_all_survive(values, state, key, bad) for state in states):
-            return gone(f"each of the {len(values)} parallel values of `{key}` was kept")
+        if len(values) >= len(recorded) and any(_all_survive(values, state, key, bad, unread) for state in states):
+            return gone(f"each of the {len(values)} values that were written to `{key}` at once is kept")
     if key in trial.expected:
         return unknown(f"the step is saved, with fewer values of `{key}` than were written", expectable=True)
     return present(f"the step is saved now, but one of the parallel values of `{key}` is lost")
@@ -123,7 +124,15 @@ def _left_alone(key: str, steps: list[Checkpoint]) -> Outcome:
     return gone(f"the step is saved, and `{key}` keeps its value")
 
 
-def _all_survive(values: list[Any], state: Checkpoint, key: str, before: Checkpoint) -> bool:
+def _unread(run: Run, key: str, writers: set[str]) -> set[str]:
+    """A fix may move a value to a key of its own. Where code reads the old key, it must read the new one too."""
+    readers = [call for call in run.calls if call.name not in writers]
+    if not any(key in call.asked for call in readers) or any(call.copied for call in readers):
+        return set()
+    return {name for checkpoint in run.new for name in checkpoint.values if not run.found(name)} - {key}
+
+
+def _all_survive(values: list[Any], state: Checkpoint, key: str, before: Checkpoint, unread: set[str]) -> bool:
     merged = state.values.get(key)
     if all(type(value) in (int, float) for value in values) and isinstance(merged, int | float):
         old = before.values.get(key)
@@ -131,7 +140,8 @@ def _all_survive(values: list[Any], state: Checkpoint, key: str, before: Checkpo
         totals = (sum(values), base + sum(values), base + sum(value - base for value in values))
         if any(abs(merged - total) < 1e-9 for total in totals):
             return True
-    changed = [v for name, v in state.values.items() if name == key or before.values.get(name) != v]
+    usable = {name: value for name, value in state.values.items() if name not in unread}
+    changed = [value for name, value in usable.items() if name == key or before.values.get(name) != value]
     kept = [leaf for _, leaf in leaves([v for v in changed if v is merged or not is_conversation(v)])]
     known = {content_key(leaf) for leaf in kept}
     text = "\n".join(leaf for leaf in kept if isinstance(leaf, str))

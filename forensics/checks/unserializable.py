@@ -96,8 +96,14 @@ def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence
     for found in observed:
         others = evidence.found.get(found.thread_id, ())
         explained = any(other.check in ("loop", "schema-drift", "parallel-write", "missing-key") for other in others)
-        if found.cause != "stalled" or not explained:
+        if found.cause != "stalled" or not (explained or _at_a_breakpoint(found, evidence)):
             yield _with_suspect_keys(found, evidence) if found.cause != "pickle" else found
+
+
+def _at_a_breakpoint(found: Occurrence, evidence: Evidence) -> bool:
+    graph, profile = evidence.graph_of(found), evidence.thread_of(found)
+    due = profile.pending if found.place == profile.latest else (found.node,)
+    return graph is not None and not set(due).isdisjoint(graph.root.breakpoints)
 
 
 def _with_suspect_keys(found: Occurrence, evidence: Evidence) -> Occurrence:

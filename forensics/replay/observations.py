@@ -22,14 +22,16 @@ def tracebacks(run: Run) -> list[str]:
 
 def _sentence(call: Call) -> str | None:
     parts = []
-    if call.kind == "tool":
+    if call.kind == "tool" and call.state_keys is None and not call.lacks_runtime:
+        parts.append("ran")  # it asks for no state
+    elif call.kind == "tool":
         context = f"context `{call.context_type}`" if call.context_type else "no context"
         parts.append(f"got {names(call.state_keys, 12) if call.state_keys else 'no state'}, with {context}")
     facts = {
         "read": [read.key for read in call.reads if read.found and call.kind == "tool"],
         "did not find": [read.key for read in call.reads if not read.found],
         "changed in place": list(call.lost),
-        "returned in vain": list(call.dropped),
+        "returned the undeclared": list(call.dropped),
     }
     parts += [f"{what} {names(keys)}" for what, keys in facts.items() if keys]
     if call.failed:

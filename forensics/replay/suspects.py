@@ -26,15 +26,15 @@ def suspects(
         if access.key in keys and access.key != "messages"
     }
     changed = {name for name in new if baseline and (name not in old or old[name].digest != new[name].digest)}
-    failed = _failed(history, fault)
+    in_failed_task = _failed(history, fault)
     # A plain tool node stores one error for all its calls. Running them all could repeat an innocent one's effect.
-    failed = failed if len(failed) == 1 else set()
+    failed = {name for name in in_failed_task if len(in_failed_task) == 1 or (fault and name == fault.reader)}
     hosts = _hosts(history, fault)
     live = {}
     for name in dict.fromkeys([*new, *old, *sorted(failed), *hosts, *options.live_tools]):
         if name in options.live_tools:
             live[name] = "you asked for it"
-        elif name in failed or (fault and fault.failed and name == fault.reader):
+        elif name in failed:
             live[name] = "it failed"
         elif name in hosts:
             live[name] = "it runs the subgraph at fault"

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, TypedDict
 
 from langgraph.graph import END, START, StateGraph
+from langgraph.types import Command
 
 from tests.incidents.kit import Call, Case, chain, unless_value
 
@@ -191,7 +192,60 @@ oven_renamed = partial(oven, read_dial=lambda state: {"celsius": int(state["dial
 oven_cold = partial(oven)
 
 
+class Menu(TypedDict, total=False):
+    dishes: list
+    sweets: list
+    card: str
+
+
+def kitchen(pastry_key, print_card):
+    builder = StateGraph(Menu).add_node("print", lambda state: {"card": ", ".join(print_card(state))})
+    for cook, update in {"grill": {"dishes": ["trout"]}, "pastry": {pastry_key: ["tart"]}}.items():
+        builder.add_node(cook, lambda state, update=update: update).add_edge(START, cook).add_edge(cook, "print")
+    return builder.compile()
+
+
+kitchen_broken = partial(kitchen, "dishes", lambda state: state["dishes"])
+kitchen_fixed = partial(kitchen, "sweets", lambda state: state["dishes"] + state["sweets"])
+kitchen_unread = partial(kitchen, "sweets", lambda state: state["dishes"])
+
+
+class Relay(TypedDict, total=False):
+    notes: Annotated[list, operator.add]
+
+
+def relay(is_done, first="scout"):
+    def lead(state):
+        return Command(goto=END if is_done(state["notes"]) else first)
+
+    builder = StateGraph(Relay).add_node(lead).add_edge(START, "lead")
+    return builder.add_node("scout", lambda state: Command(goto="lead", update={"notes": ["clear"]})).compile()
+
+
+relay_broken, relay_fixed = (
+    partial(relay, lambda notes: "Clear" in notes),
+    partial(relay, lambda notes: "clear" in notes),
+)
+relay_idle = partial(relay, lambda notes: "Clear" in notes, END)
+
+
 CASES = [
+    case(
+        "kitchen-moved-and-never-read",
+        "Two branches write one key; the wrong fix moves one value to a key that nothing reads.",
+        (kitchen_broken, kitchen_fixed, kitchen_unread),
+        [{}],
+        ("card", "trout, tart"),
+        check="parallel-write",
+    ),
+    case(
+        "relay-ends-before-the-work",
+        "Two nodes hand over to each other for ever; the wrong fix never starts the worker.",
+        (relay_broken, relay_fixed, relay_idle),
+        [{"notes": []}],
+        ("notes", ["clear"]),
+        check="loop",
+    ),
     case(
         "pantry-doubled-then-windowed",
         "A list doubles; the wrong fix is right for two turns, and keeps only two items.",

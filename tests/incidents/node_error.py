@@ -66,11 +66,18 @@ async def to_grams(unit: str) -> str:
     return f"{GRAMS[unit.removesuffix('s')]} g"
 
 
+@tool("to_grams")
+async def to_grams_or_zero(unit: str) -> str:
+    """Convert one unit to grams."""
+    return str(GRAMS.get(unit, 0))
+
+
 def converter(convert):
     return create_agent(on_words(kilo=("to_grams", {"unit": "kg"}), pound=("to_grams", {"unit": "lbs"})), [convert])
 
 
 converter_broken = partial(converter, to_grams_exact)
+converter_zero = partial(converter, to_grams_or_zero)
 converter_fixed = partial(converter, to_grams)
 
 
@@ -150,6 +157,7 @@ CASES = [
         unless_reply({"scale-1": "1000 g", "scale-2": "454 g"}),
         failing=("scale-2",),
         fixed=converter_fixed,
+        wrong=(converter_zero,),
         is_async=True,
     ),
     fault(

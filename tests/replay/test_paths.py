@@ -97,6 +97,12 @@ def test_a_key_that_is_read_after_an_unrecorded_reply_asks_for_the_live_model(re
     assert confirmed_log(investigation, "answering_first", live_model=True) == ["north"]
 
 
+def test_the_graph_tells_a_breakpoint_from_a_run_that_died(record):
+    investigation = record("paused_new", ASK)
+    assert [finding.cause for finding in investigation.check().findings] == ["stalled"]
+    assert investigation.check(graph=f"{agents.__name__}:paused_new").findings == []
+
+
 def test_a_handoff_to_the_parent_is_no_failed_save(record):
     assert record("handing_off_new", ASK).check().findings == []
 

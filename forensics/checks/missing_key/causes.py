@@ -44,7 +44,8 @@ def dropped_on_entry(key: str, path: str, schema: Schema | None) -> Cause:
         story = f"The subgraph `{path}` was handed `{key}`, and dropped it on entry"
         fix = declare(key, schema) if schema else f"Declare `{key}` in that subgraph's state."
         return Cause("schema", key, story, fix)
-    return Cause("schema", key, f"The caller sent `{key}`, and the graph dropped it on entry", declare(key, schema))
+    fix = "Send an answer as `Command(resume=...)`, and not as a dict." if key == "resume" else declare(key, schema)
+    return Cause("schema", key, f"The caller sent `{key}`, and the graph dropped it on entry", fix)
 
 
 def misspelt_by_caller(sent: str, declared: str) -> Cause:
@@ -85,6 +86,7 @@ def mutation(code: Code, access: Access) -> Cause:
         )
     fix = {
         "tool": f"Return `Command(update={{'{key}': value, 'messages': [...]}})` from `{code.name}`.",
+        "node": f"Return `{{'{key}': value}}` from `{code.name}`.",
         "router": f"A router cannot change state: set `{key}` in a node, and return it.",
     }.get(code.kind, f"Return `{{'{key}': value}}` from a node or state hook instead.")
     return Cause("mutation", key, story, fix, runner(code))

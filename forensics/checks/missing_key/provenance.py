@@ -55,7 +55,7 @@ def substituted(trial: Trial, keys: set[str], readers: list[Call]) -> Outcome | 
     if sent := _sent(trial, keys):
         return _not_the_callers(trial, keys, sent, held, writers)
     if lost := _lost_in_baseline(trial, keys):
-        return _not_the_lost_one(trial, keys, *lost) or _overwritten(trial, keys, *lost, held, readers)
+        return _not_the_lost_one(trial, keys, *lost) or _overwritten(trial, str(trial.fault.key), keys)
     if may_do_without(trial, keys) or not writers:
         return None
     key, writer = trial.fault.key, trial.fault.writer
@@ -115,30 +115,27 @@ def _lost_in_baseline(trial: Trial, keys: set[str]) -> tuple[Call, str] | None:
     return next(((call, key) for call in calls for key in (*call.lost, *call.dropped) if key in keys), None)
 
 
-def _overwritten(
-    trial: Trial, keys: set[str], loser: Call, lost_key: str, held: list[Any], readers: list[Call]
-) -> Outcome | None:
-    """The lost value is saved now. Does new code put another in its place before it is read?"""
-    calls = trial.run.calls
-    earlier = calls[: calls.index(readers[-1])] if readers else ()
-    last = next((call for call in reversed(earlier) if keys.intersection(call.returned)), None)
-    if last is None or last.asked & keys or _holds(held, loser, lost_key):
-        return None
-    if any(keys.intersection(call.returned) for call in trial.old_calls_of(last.name)) or last.name == loser.name:
-        return None
-    reason = f"`{last.name}` replaces the value that `{loser.name}` gave `{trial.fault.key}` before it is read"
-    return unknown(reason, expectable=True)
-
-
-def _holds(values: list[Any], loser: Call, lost_key: str) -> bool:
-    return set(loser.marks.get(lost_key, ())) <= {mark(leaf) for _, leaf in leaves(values)}
+def _overwritten(trial: Trial, key: str, keys: set[str]) -> Outcome | None:
+    """The lost value is saved now. Does new code put another in its place, unseen, before it is read?"""
+    run = trial.run
+    old_writers = {call.name for call in trial.baseline.calls if keys & set(call.returned)} if trial.baseline else set()
+    replacer = None
+    for call in run.calls:
+        if replacer and key in call.found:
+            before, now = run.state_of(replacer).get(key), run.state_of(call).get(key)
+            if before is not None and not _is_among([before], [now]):
+                return unknown(f"`{replacer.name}` replaces `{key}` before `{call.name}` reads it", expectable=True)
+        if key in call.returned:
+            is_new = not (call.name in old_writers or call.is_part_of(trial.fault.writer) or key in call.asked)
+            replacer = call if is_new else None
+    return None
 
 
 def _not_the_lost_one(trial: Trial, keys: set[str], loser: Call, lost_key: str) -> Outcome | None:
     stored = [c.values.get(key) for c in trial.run.new for key in keys]
     stored += [value for key in keys for value in written((task for _, task in trial.run.tasks()), key)]
     distinct = list({id(value): value for value in stored}.values())
-    if _holds(distinct, loser, lost_key):
+    if set(loser.marks.get(lost_key, ())) <= set(map(mark, scalars(distinct))):
         return None
     reason = f"`{trial.fault.key}` has a value, but not the one that `{loser.name}` lost in the baseline"
     return unknown(reason, expectable=True) if any(leaf for _, leaf in leaves(distinct)) else present(reason)

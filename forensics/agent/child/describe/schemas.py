@@ -45,11 +45,18 @@ def describe_schema(graph: Any, path: str) -> Facts:
         return facts
     classes = declaring_classes(graph)
     facts.update(name=classes[0].__name__ if classes else str(builder.state_schema), edges=_edges(builder))
+    facts["breakpoints"] = _breakpoints(graph, facts)
     if "__root__" not in builder.channels:
         declared = [(kind, fields.hints(kind)) for kind in dict.fromkeys(classes)]
         names = (*builder.channels, *builder.managed)
         facts.update(keys={name: _key(builder, name, declared) for name in names}, keyless=False)
     return facts
+
+
+def _breakpoints(graph: Any, facts: Facts) -> list[str]:
+    given = (graph.interrupt_before_nodes, graph.interrupt_after_nodes)
+    before, after = (facts["nodes"] if nodes == "*" else nodes for nodes in given)
+    return sorted({*before, *(end for start, end in facts["edges"] if start in after)})
 
 
 def _key(builder: Any, name: str, declared: list[tuple[Any, dict[str, Any]]]) -> Facts:
