@@ -11,12 +11,12 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from datetime import datetime
-from typing import TYPE_CHECKING, TypeVar
+from datetime import date
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 from forensics.contract import Contract
 from forensics.diff import Diff, diff_checkpoints
-from forensics.errors import ConfigError, ForensicsError
+from forensics.errors import ConfigError, ForensicsError, NotFoundError
 from forensics.growth import Growth, measure_growth
 from forensics.history import list_threads, load_history, unknown_thread
 from forensics.history.blobs import check_key
@@ -29,6 +29,7 @@ from forensics.sources.packet import PacketSource
 from forensics.sources.rows import Narrowing
 from forensics.times import NEVER, parse_time
 from forensics.tokens import TokenCounter
+from forensics.toml_file import refuse_unknown
 
 if TYPE_CHECKING:
     from forensics.agent.facts import GraphFacts
@@ -46,7 +47,7 @@ if TYPE_CHECKING:
     from forensics.scan.keys import KeySummary
 
 T = TypeVar("T")
-When = str | datetime | None
+When = str | date | None
 _PEERS = 300  # recent threads that a chosen few are compared with, to tell what is usual
 
 
@@ -62,11 +63,11 @@ class Investigation:
         source: str | os.PathLike[str],
         *,
         reveal: bool = False,
-        settings: Settings | None = None,
+        settings: Settings | str | os.PathLike[str] | None = None,
         workers: int | None = None,
         scheduler: str | None = None,
     ) -> None:
-        self.settings = settings or Settings.load()
+        self.settings = settings if isinstance(settings, Settings) else Settings.load(settings)
         self._source = open_source(source, timeout_seconds=self.settings.statement_timeout_seconds)
         self._reveal, self._workers, self._scheduler = reveal, workers, scheduler
         self.label = self._source.label
@@ -94,6 +95,8 @@ class Investigation:
         progress: Progress | None = None,
     ) -> list[ThreadSummary]:
         """Threads, latest first. `contains` matches the id. `key` and `text` read whole histories, so take longer."""
+        if status is not None:
+            refuse_unknown([status], get_args(Status), "The filter", "status")
         narrowing = Narrowing(contains, parse_time(since), parse_time(until), dict(metadata or {}))
         found = list_threads(self._source, narrowing)
         if not self._reveal:
@@ -144,6 +147,7 @@ class Investigation:
         if graph_ref and not graph:
             raise ConfigError("--graph-ref needs --graph, to name the code to take from that ref.")
         facts = self._describe(graph, python, graph_ref) if graph else None
+        threads = [threads] if isinstance(threads, str) else threads
         start, only = parse_time(since), list(threads) or None
         if start:
             only = [t.thread_id for t in self.threads(since=start) if only is None or t.thread_id in only]
@@ -268,6 +272,10 @@ class Investigation:
             fault, facts = replayer.fault(thread_id, profiles), replayer.facts[0] or replayer.facts[1]
         else:
             fault, facts = root_finding(thread_id, replayer.judged(profiles, None), options), None
+        if options.key and not (fault or finding):
+            raise NotFoundError(
+                f"Thread {thread_id} has no finding on `{options.key}`. Leave --key out, or add --graph."
+            )
         return make_packet(
             self._source, history, _occurrence(finding, thread_id) or fault, facts, options.context, shapes_only
         )
@@ -407,6 +415,7 @@ def _within(thread: ThreadSummary, narrowing: Narrowing) -> bool:
         return False
     for name, wanted in narrowing.metadata.items():
         value = thread.metadata.get(name)
-        if value is None or wanted != (value if isinstance(value, str) else json.dumps(value, default=str)):
+        spellings = [value] if isinstance(value, str) else [json.dumps(value, default=str), str(value)]
+        if value is None or wanted not in spellings:
             return False
     return narrowing.contains.lower() in thread.thread_id.lower()

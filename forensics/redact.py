@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from forensics.model import Checkpoint, History, Task, Write
-from forensics.secret_patterns import MASK_START, Secret, find_secrets, secrets_in_text
+from forensics.secret_patterns import MASK_START, Secret, find_secrets, is_secret_name, secrets_in_text
 
 _SHORTEST_IN_TEXT = 6  # a shorter secret, or a plain word, is masked only where it is a whole value
 _FEW_STARTS = 50
@@ -54,7 +54,7 @@ class Masker:
     def for_history(cls, history: History) -> "Masker":
         # The key goes along with each value, because a name such as `api_key` is evidence too.
         return cls.for_values(
-            {key: value} if key and (type(value) is str or len(key) > 20) else value
+            {key: value} if key and (type(value) is str or len(key) > 20 or is_secret_name(key)) else value
             for _, _, key, _, value in history.stored_values()
         )
 

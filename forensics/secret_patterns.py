@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from forensics.values import Typed
+from forensics.values import Typed, as_list
 
 MASK_START = "[masked"
 _PIECE = 1_000_000  # characters
@@ -22,9 +22,11 @@ class Pattern(NamedTuple):
     expression: str  # the last group that matches is the secret
 
 
-_START = r"(?<![A-Za-z0-9_-])"
+_START = r"(?:(?<![A-Za-z0-9_-])|(?<=%[0-9A-F]{2}))"  # not inside a word, but after the %20 or %3D of a URL
 _QUOTE = r"""\\{0,3}["']"""  # also inside JSON that is itself inside a string
-_NAMES = r"(?:pass(?:word|wd|phrase)|secret(?:[_-]?(?:access[_-]?)?key)?|api[_-]?key|token|signature|sig|accountkey)"
+_NAMES = (
+    r"(?:pass(?:word|wd|phrase)|pwd|secret(?:[_-]?(?:access[_-]?)?key)?|api[_-]?key|token|signature|sig|accountkey)"
+)
 PATTERNS = (
     Pattern(
         "private key",
@@ -56,15 +58,16 @@ PATTERNS = (
 )
 # `password=...` or `"api_key": "..."` inside text. The name is then judged like any dict key.
 _ASSIGNMENT = re.compile(rf"{_NAMES}(?:{_QUOTE})? ?(?:=|:) ?(?:{_QUOTE})?([^\s\"'\\&,;<>(){{}}\[\]]{{6,}})")
+_ESCAPED_SPACE = re.compile(r"\\+(?:[nrt]|u00a0|xa0)")
 _NAME_BEFORE = re.compile(r"[\w-]*\Z")
 _SPOKEN = re.compile(r"(?:password|passphrase|api key|token) is:? ((?=\S*[\d_-])[^\s\"']{7,}[^\s\"'.,;])")
 _COMPILED = [(pattern, re.compile(pattern.expression)) for pattern in PATTERNS]
 
 _SECRET_NAME = re.compile(
-    r"(?:^|_)(?:(?P<password>pass(?:word|wd|phrase)|pwd)"
+    r"(?:^|_)(?:(?P<password>pass(?:word|wd|phrase)s?|pwd)"
     r"|(?P<key>(?:api|access|secret|private|signing|encryption|license|subscription|account|service|master"
-    r"|admin|app|auth|client|consumer|developer|gateway|partner|vendor|webhook|anthropic|openai|stripe)_?key)"
-    r"|(?P<token>token|jwt|bearer)"
+    r"|admin|app|auth|client|consumer|developer|gateway|partner|vendor|webhook|anthropic|openai|stripe)_?keys?)"
+    r"|(?P<token>token|(?:access|refresh|auth|api)_tokens|jwt|bearer)"
     r"|(?P<credential>secret|credentials?|authorization|auth|auth_header|cookie|sig|amz_signature))$"
 )
 _NOT_SECRET_NAME = re.compile(
@@ -102,6 +105,21 @@ def _named(name: str, text: str) -> tuple[str, Secret] | None:
     worded = text.replace("_", "").isalpha() and len(text) < 20
     sentence = " " in text and "=" not in text
     return None if len(text) < 8 or worded or sentence else (text, Secret(kind))
+
+
+def is_secret_name(name: str) -> bool:
+    return _kind_by_name(name) is not None
+
+
+def _under(name: str, value: Any) -> Iterator[tuple[str, Secret]]:
+    """A list holds several secrets. A dict may hold a name or a date beside one, so its parts are only masked."""
+    is_record = isinstance(value, dict)
+    if is_record and (isinstance(value, Typed) or _kind_by_name(name) not in ("password", "API key")):
+        return
+    parts = value.values() if is_record else as_list(value)
+    for part in parts:
+        if isinstance(part, str) and (named := _named(name, part)):
+            yield named[0], Secret(named[1].kind, named[1].certain and not is_record)
 
 
 def find_secrets(values: Iterable[Any]) -> dict[str, Secret]:
@@ -150,8 +168,12 @@ def _read_entries(entries: dict[Any, Any], found: dict[str, Secret], stack: list
             stack.append(name)
         if value:
             stack.append(value)
-            if type(name) is type(value) is str and _kind_by_name(name) and (secret := _named(name, value)):
-                found.setdefault(*secret)
+            if type(name) is str and is_secret_name(name):
+                for text, secret in _under(name, value):
+                    found.setdefault(text, secret)
+    if "value" in entries and type(label := entries.get("name", entries.get("key"))) is str:  # as in an env list
+        for text, secret in _under(label, entries["value"]):
+            found.setdefault(text, secret)
     wrapped = entries.get("value") if type(entries) is Typed and entries.name == "SecretStr" else None
     if isinstance(wrapped, str) and wrapped and not wrapped.startswith(MASK_START):
         found[wrapped] = Secret("SecretStr")
@@ -159,15 +181,19 @@ def _read_entries(entries: dict[Any, Any], found: dict[str, Secret], stack: list
 
 def secrets_in_text(text: str) -> dict[str, Secret]:
     found: dict[str, Secret] = {}
+    # Errors are stored as their repr and tool results as JSON, where the n of an escaped line break touches the key.
+    stored = text
+    if "\\" in text:
+        text = _ESCAPED_SPACE.sub(lambda escape: " " * len(escape[0]), text)
     # One byte a character: it is several times faster to search, and lower-casing cannot shift a position.
     lower = text.encode("ascii", "replace").lower().decode()
     for pattern, expression in _COMPILED:
         if any(map(lower.__contains__, pattern.hints)):
             for hit in expression.finditer(text):
-                secret = hit[hit.lastindex or 0]
+                secret = stored[slice(*hit.span(hit.lastindex or 0))]
                 if not _PLACEHOLDER.match(secret[:200]):
                     found.setdefault(secret, Secret(pattern.kind))
-    for word in ("pass", "secret", "api", "token", "sig", "accountkey"):
+    for word in ("pass", "pwd", "secret", "api", "token", "sig", "accountkey"):
         at = lower.find(word)
         while at >= 0:
             if match := _ASSIGNMENT.match(lower, at):

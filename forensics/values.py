@@ -44,7 +44,7 @@ class Unreadable(Typed):
 def to_json(value: Any) -> Any:
     """The value in strict JSON terms. Bytes become their length and first few, so they cannot carry a secret out."""
     if isinstance(value, dict):
-        return {key if isinstance(key, str) else compact(key): to_json(item) for key, item in value.items()}
+        return {key if isinstance(key, str) else _key_text(key, value): to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
@@ -52,6 +52,11 @@ def to_json(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     return _stand_in(value)
+
+
+def _key_text(key: Any, beside: dict[Any, Any]) -> str:
+    text = compact(key)
+    return f"{text} ({kind_of(key)})" if text in beside else text  # 1 and "1" are two keys
 
 
 def _stand_in(value: Any) -> dict[str, Any]:
@@ -81,14 +86,16 @@ def preview(value: Any, limit: int = 120) -> str:
     if isinstance(value, list) and value and (len(value) > 50 or isinstance(value[0], Message)):
         items = "1 item" if len(value) == 1 else f"{len(value):,} items"
         return shorten(f"[{items}, last: {preview(value[-1], limit)}]", limit)
-    return shorten(compact(shorten(value, 4 * limit) if isinstance(value, str) else value), limit)
+    return shorten(compact(_cut(value, 4 * limit) if isinstance(value, str) else value), limit)
 
 
 def shorten(text: str, limit: int) -> str:
-    if len(text) > limit:
-        tail = limit // 4
-        text = f"{text[: limit - tail - 1]}…{text[-tail:]}"
-    return text.replace("\n", " ")
+    return _cut(text, limit).replace("\n", " ")
+
+
+def _cut(text: str, limit: int) -> str:
+    tail = limit // 4
+    return text if len(text) <= limit else f"{text[: limit - tail - 1]}…{text[-tail:]}"
 
 
 def path_text(path: Path) -> str:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import date
 from typing import TypedDict
 
 import pytest
@@ -136,6 +137,9 @@ def test_a_written_contract_can_be_checked_against(origin, tmp_path, warm):
         (["check", SAMPLE, "--graph", "absent.py:graph"], "absent.py"),
         (["replay", SAMPLE, "ticket-1042", "--graph", FIXED, "--input", "{tenant: 1}"], "--input is not valid JSON"),
         (["replay", SAMPLE, "ticket-1042", "--graph", FIXED, "--context", "[1]"], "must be a JSON object"),
+        (["keys", SAMPLE, "--key", "custmer_tier"], "Did you mean `customer_tier`?"),
+        (["report", SAMPLE, "--output", "review.pdf"], "cannot be written as .pdf"),
+        (["packet", SAMPLE, "ticket-1042", "--key", "nope", "--format", "markdown"], "no finding on `nope`"),
         (["verify", SAMPLE, "nope", "--graph", FIXED], "no finding 'nope'"),
     ],
 )
@@ -162,6 +166,30 @@ def test_the_plan_for_a_finding_covers_every_thread_that_would_run(warm):
 
 class Note(TypedDict):
     text: str
+
+
+@pytest.mark.parametrize("lead", ["", "many words " * 30], ids=["short", "long"])
+def test_a_diff_shows_a_change_of_white_space(lead, tmp_path):
+    run(tmp_path / "a.db", line(Note, join=lambda state: {"text": f"{lead}one two"}), {"text": f"{lead}one\ntwo"})
+    assert "\\n" in call("diff", tmp_path / "a.db", "t").stdout
+
+
+def test_keys_that_json_would_merge_stay_apart(tmp_path):
+    run(tmp_path / "a.db", line(Note, keep=lambda state: {}), {"text": {1: "number", "1": "text"}})
+    latest = ask("history", tmp_path / "a.db", "t", "--values")["checkpoints"][-1]
+    assert latest["values"]["text"] == {"1 (integer)": "number", "1": "text"}
+
+
+def test_the_library_takes_what_python_users_pass(tmp_path):
+    run(tmp_path / "a.db", line(Note, keep=lambda state: {}), {"text": "x"}, thread="1042", vip=True)
+    (tmp_path / "s.toml").write_text("growth_turns = 3")
+    investigation = forensics.Investigation(tmp_path / "a.db", settings=tmp_path / "s.toml")
+    assert investigation.settings.growth_turns == 3
+    assert investigation.history(1042).thread_id == "1042"
+    assert investigation.check(threads="1042").threads == 1
+    assert len(investigation.threads(since=date(2020, 1, 1), metadata={"vip": "True"})) == 1
+    with pytest.raises(forensics.ForensicsError, match="failed, waiting"):
+        investigation.threads(status="error")
 
 
 def test_stored_text_cannot_drive_the_terminal(tmp_path):

@@ -5,7 +5,9 @@ from typing import Any, NotRequired, TypedDict
 import pytest
 
 from forensics import Contract, ForensicsError, Investigation, KeyRule, ReplayOptions, Settings
+from forensics.agent import GraphRef, describe
 from forensics.bundled import SAMPLE_DATABASE
+from forensics.scan.keys import contract_from_graph
 from tests.databases import FIXED, line, run
 
 CONTRACT = """version = 1
@@ -62,6 +64,21 @@ def test_the_check_and_the_review_agree_on_a_budget_passed_only_in_a_subgraph(tm
     (finding,) = investigation.check(contract=contract).findings
     (breach,) = investigation.review(contract=contract).breaches
     assert f"{breach.peak} tokens, over its budget of 20, in the subgraph `research`" in finding.summary
+
+
+class Maybe(TypedDict):
+    region: str | None
+
+
+def maybe():
+    return line(Maybe, work=lambda state: {})
+
+
+def test_a_key_that_may_be_none_is_optional_until_a_contract_says_otherwise(tmp_path, warm):
+    assert not contract_from_graph(describe(GraphRef(f"{__name__}:maybe"))).keys["region"].required
+    run(tmp_path / "a.db", maybe(), {"region": None})
+    (finding,) = Investigation(tmp_path / "a.db").check(contract=Contract.requiring(["region"])).findings
+    assert finding.summary.startswith("The caller sent None for `region`")
 
 
 def test_without_one_the_unusual_is_only_a_note(database):

@@ -24,6 +24,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph, add_messages
 
+from forensics import ForensicsError
 from forensics.cli import commands
 from forensics.contract import Contract, KeyRule
 from forensics.errors import SourceError
@@ -255,9 +256,11 @@ def test_the_peak_outlives_a_cleared_field_and_counts_against_the_budget(db):
     assert (review.field("notes").latest_tokens.max, review.field("notes").peak_tokens.max) == (0, 40)
     assert [(breach.peak, breach.threads) for breach in review.breaches] == [(40, ("a",))]
     assert not source.review(contract=Contract({"notes": KeyRule(max_tokens=40)})).breaches
-    elsewhere = source.review(contract=Contract({"notes": KeyRule(max_tokens=39)}, nodes=("other",)))
-    assert (elsewhere.breaches, elsewhere.budgets) == ((), 0)
-    assert "its budget was not tested" in elsewhere.notices[-1]
+    with pytest.raises(ForensicsError, match="They ran `clear` and `fill`"):  # a typo must not turn a CI gate green
+        source.review(contract=Contract({"notes": KeyRule(max_tokens=39)}, nodes=("fil",)))
+    unheld = source.review(contract=Contract({"other": KeyRule(max_tokens=39)}))
+    assert (unheld.breaches, unheld.budgets) == ((), 0)
+    assert "its budget was not tested" in unheld.notices[-1]
 
 
 @pytest.mark.parametrize(("in_prompt", "verdict"), [(True, "tracks"), (False, "no sign")])

@@ -1,5 +1,6 @@
 """The table of what is a secret and what only looks like one. Every value here is made up."""
 
+import json
 from contextlib import suppress
 from typing import Any, TypedDict
 
@@ -38,6 +39,8 @@ IN_TEXT = [
     f'{{"refreshToken": "{FAKE}"}}',
     f'"{{\\"client_secret\\": \\"{FAKE}\\"}}"',
     f"DB_PASSWORD={FAKE}",
+    f"Server=db;Uid=app;Pwd={FAKE};",
+    f"https://x.example/a?next=key%3Dghp_{FAKE}",
     f"my password is {FAKE}.",
     f"-----BEGIN RSA PRIVATE KEY-----\n{FAKE}\n-----END RSA PRIVATE KEY-----",
 ]
@@ -50,6 +53,8 @@ INNOCENT = [
     {"api_key": "OPENAI_API_KEY", "password": "********", "token": "${TOKEN}", "credentials": "/etc/app/key.json"},
     {"authorization": "approved", "secretary": "records office"},
     "risk-assessment-and-task-allocation-minutes",
+    {"tokens": [FAKE], "name": "max_tokens", "value": FAKE, "auth": {"method": "single_sign_on_v2"}},
+    "PWD=/home/app/current",
     "Bearer bonds of the last century",
     "How do I reset my password? The token is invalid.",
     "token = settings.access_token",
@@ -64,6 +69,23 @@ def test_a_secret_is_masked_inside_text_and_a_mask_is_no_secret(text):
     assert masked.startswith("before ")
     assert masked.endswith(" after")
     assert find_secrets([masked]) == {}
+
+
+@pytest.mark.parametrize("escape", [repr, json.dumps, lambda text: repr(repr(text))], ids=["repr", "JSON", "twice"])
+@pytest.mark.parametrize("text", [text for text in IN_TEXT if '"' not in text], ids=lambda text: text[:14])
+def test_a_secret_is_masked_after_an_escaped_line_break(text, escape):
+    masked = mask(escape(f"Invalid:\n{text}\tend"))
+    assert "n0tarea1" not in masked.lower().replace("notareal", "n0tarea1")
+
+
+@pytest.mark.parametrize(
+    "state",
+    [{"first": {"api_keys": [FAKE]}}, {"first": [{"name": "DB_PASSWORD", "value": FAKE}]}, {"password": {"new": FAKE}}],
+    ids=["list", "pair", "dict"],
+)
+def test_a_secret_name_covers_what_is_under_it(state, tmp_path):
+    run(tmp_path / "a.db", line(Leaky, keep=lambda state: {}), state)
+    assert FAKE not in repr([(c.values, c.input) for c in Investigation(tmp_path / "a.db").history("t").checkpoints])
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -145,6 +167,12 @@ def test_a_verdict_that_shortens_a_text_shows_no_part_of_a_secret(how, tmp_path,
     assert "masked" in reason
     assert "only-" not in reason
     assert "-state" not in reason
+
+
+def test_a_stored_secret_does_not_hide_the_failure_from_a_packet(leaky):
+    summary = Investigation(leaky).packet("t").to_markdown()
+    assert "ValueError" in summary
+    assert "**State keys:** `first`" in summary
 
 
 def test_reveal_shows_it_and_a_changed_secret_still_shows_as_a_change(leaky):

@@ -68,6 +68,14 @@ class Finding:
     occurrences: tuple[Occurrence, ...]  # the first in each thread, in the order of `threads`
 
 
+def root_first(fault: Occurrence) -> tuple[int, bool, bool, str]:
+    """Orders one thread's faults: the worst, and of equals the earliest."""
+    # These are often there from the first step, and would hide the fault that really broke the run.
+    only_required = fault.check == "missing-key" and fault.severity == "error" and not fault.failed
+    is_aside = only_required or fault.check == "contract" or (fault.check == "secret" and fault.key is not None)
+    return SEVERITIES.index(fault.severity), is_aside, not fault.place, fault.place.checkpoint_id if fault.place else ""
+
+
 def group(occurrences: Iterable[Occurrence]) -> list[Finding]:
     """Worst first, then the most widespread."""
     groups: dict[tuple[str | None, ...], list[Occurrence]] = {}

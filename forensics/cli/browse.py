@@ -165,6 +165,10 @@ def diff(investigation: Investigation, thread: str, from_id: str | None, to_id: 
         say("No change.")
 
 
+def _visible(text: str) -> str:
+    return shorten(text.replace("\n", "\\n").replace("\t", "\\t"), 200)
+
+
 def _print_change(change: Change) -> None:
     mark = {"added": "+", "removed": "-", "changed": "~", "moved": "↕"}[change.kind]
     by = f"  (by {', '.join(change.nodes)})" if change.nodes else "  (no stored write)"
@@ -176,7 +180,7 @@ def _print_change(change: Change) -> None:
     elif isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > 120:
         edits = text_edits(old, new)
         for edit in edits[:20]:
-            text = f"{edit.lead[-30:]}[-{shorten(edit.removed, 200)}-]{{+{shorten(edit.added, 200)}+}}{edit.trail[:30]}"
+            text = f"{edit.lead[-30:]}[-{_visible(edit.removed)}-]{{+{_visible(edit.added)}+}}{edit.trail[:30]}"
             say(f"    at {edit.offset:,}: {shorten(text, 600)}")
         if edits[20:]:
             say(f"    and {count(len(edits) - 20, 'more edit')}")

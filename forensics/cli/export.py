@@ -68,10 +68,10 @@ def packet(
             say(f"The test {'passes' if verdict in _TEST_PASSES else 'fails'} on the {which} ({verdict}).")
     sound = verdicts.get("candidate", "passes") == "passes" and verdicts.get("baseline") not in _TEST_PASSES
     if not sound:
-        warn(
-            "Warning: the test should fail on the old code and pass on the new. `forensics replay` on the "
-            "packet says why not."
-        )
+        why = "`forensics replay` on the packet says why not."
+        if options.input and verdicts["candidate"] == "passes":
+            why = "It sends the --input itself, so it cannot show that your caller does: test the caller instead."
+        warn(f"Warning: the test should fail on the old code and pass on the new. {why}")
     click.get_current_context().exit(0 if sound else 1)
 
 

@@ -6,12 +6,13 @@ import click
 
 from forensics.cli.options import format_option, on_source, reveal_option, scan_options
 from forensics.cli.output import print_json, progress_line, say, table
+from forensics.errors import NotFoundError
 from forensics.investigation import Investigation
 from forensics.model import History
 from forensics.presence import key_history, keys_along, presence
 from forensics.scan.keys import KeySummary
 from forensics.values import preview
-from forensics.wording import count
+from forensics.wording import count, names, near_miss
 
 _MARKS = {"value": "█", "empty": "○", "none": "∅", "absent": "·", "undecodable": "?"}
 
@@ -30,7 +31,10 @@ def keys(investigation: Investigation, thread: str | None, key: str | None, besi
     """Show where keys are present: across all threads, or along one."""
     if thread is None:
         with progress_line("Read") as progress:
-            found = [summary for summary in investigation.keys(progress=progress) if key in (None, summary.key)]
+            every = investigation.keys(progress=progress)
+        found = [summary for summary in every if key in (None, summary.key)]
+        if key and not found:
+            raise _unknown_key(investigation.label, key, [summary.key for summary in every])
         if form == "json":
             print_json({"keys": found})
         else:
@@ -49,7 +53,15 @@ def keys(investigation: Investigation, thread: str | None, key: str | None, besi
     say("  ".join(f"{mark} {meaning}" for meaning, mark in _MARKS.items()))
 
 
+def _unknown_key(where: str, key: str, known: list[str]) -> NotFoundError:
+    near = near_miss(key, known)
+    cure = f"Did you mean `{near}`?" if near else f"It has {names(known, 20) or 'none'}."
+    return NotFoundError(f"No thread of {where} held or was sent the key {key!r}. {cure}")
+
+
 def _print_summaries(found: list[KeySummary]) -> None:
+    if not found:
+        say("No thread holds any state key.")
     for graph in dict.fromkeys(summary.graph for summary in found):
         own = [summary for summary in found if summary.graph == graph]
         say(f"{count(own[0].threads, 'thread')} of the graph with {graph}")

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from forensics.report.tables import Table
 
 _SUFFIXES = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
+_NOT_OURS = (".pdf", ".xlsx", ".xls", ".docx", ".png", ".svg", ".parquet", ".xml", ".yaml", ".yml", ".tsv")
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
@@ -51,6 +52,8 @@ def report(
     form = given.pop("form")
     if output and click.get_current_context().get_parameter_source("form") is click.core.ParameterSource.DEFAULT:
         form = _SUFFIXES.get(output.suffix.lower(), form)
+        if output.suffix.lower() in _NOT_OURS:
+            raise ConfigError(f"A review cannot be written as {output.suffix}. Use .html, .csv, .json or .txt.")
     since, until, split = (parse_time(given.pop(name)) for name in ("since", "until", "split"))
     if against and split:
         raise ConfigError("Give either --against or --split: a comparison has two sides.")

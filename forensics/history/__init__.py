@@ -29,6 +29,7 @@ def load_history(source: Source, thread_id: str) -> History:
     def build(rows: Iterable[Row]) -> History:
         return build_history(thread_id, rows, complete=source.keeps_history)
 
+    thread_id = str(thread_id)  # LangGraph also takes a number or a UUID, and stores its text
     history = _with_rows(source, thread_id, build)
     if not history.checkpoints:
         raise unknown_thread(source, thread_id)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from forensics.agent.facts import GraphFacts
-from forensics.checks import CHECKS, contract_breach, node_error, unserializable
+from forensics.checks import CHECKS, node_error, unserializable
 from forensics.checks.evidence import Evidence
-from forensics.checks.finding import SEVERITIES, Occurrence
+from forensics.checks.finding import Occurrence, root_first
 from forensics.checks.missing_key.causes import NAME as MISSING_KEY
 from forensics.checks.trial import Run
 from forensics.replay.options import ReplayOptions
@@ -44,19 +44,7 @@ def root_finding(thread_id: str, evidence: Evidence, options: ReplayOptions) -> 
         found = [fault for fault in found if options.key == fault.key or options.key in fault.related]
     if options.expect:  # a stated expectation says more than a note does
         found = [fault for fault in found if fault.severity != "note"]
-
-    def rank(fault: Occurrence) -> tuple[int, bool, bool, str, int]:
-        place = fault.place.checkpoint_id if fault.place else ""
-        order = list(CHECKS).index(fault.check)
-        return SEVERITIES.index(fault.severity), _only_breaks_the_contract(fault), not place, place, order
-
-    return min(found, key=rank, default=None)
-
-
-def _only_breaks_the_contract(fault: Occurrence) -> bool:
-    """That often begins at the first step, and would otherwise hide the fault that really did harm."""
-    required_only = fault.check == MISSING_KEY and fault.severity == "error" and not fault.failed
-    return required_only or fault.check == contract_breach.NAME
+    return min(found, key=lambda fault: (root_first(fault), list(CHECKS).index(fault.check)), default=None)
 
 
 def sharpen(fault: Occurrence | None, run: Run) -> Occurrence | None:

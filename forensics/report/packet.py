@@ -70,7 +70,7 @@ def make_packet(
     shapes_only: bool,
 ) -> Packet:
     masker = Masker.for_history(history)
-    place = fault and (fault.failed or fault.place)
+    place = fault and (fault.failed or (fault.place if history.latest.status != "failed" else None))
     at = history.checkpoint(place.checkpoint_id) if place else history.latest
     start = ideal_start(history, fault)[0]
     error = next((task.error for task in at.tasks if task.error), None)

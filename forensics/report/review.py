@@ -8,14 +8,15 @@ from datetime import datetime
 import msgspec
 
 from forensics.contract import Contract
-from forensics.errors import SourceError
+from forensics.errors import ConfigError, SourceError
+from forensics.model import START
 from forensics.report.advice import Advice, advise
 from forensics.report.fields import FieldReview, Held, Part, Unit, budgets, largest, review_field
 from forensics.report.sizes import Layout, ThreadSizes, Trace
 from forensics.scan import Scan
 from forensics.settings import Settings
 from forensics.tokens import TokenCounter
-from forensics.wording import count
+from forensics.wording import count, names
 
 BOOKKEEPING = "(bookkeeping)"
 ABOUT_BYTES = (
@@ -83,6 +84,9 @@ def build_review(label: str, scanned: Scan[ThreadSizes], settings: Settings, con
             held.setdefault(name, {})[thread_id] = sizes
     rules = {name: rule for name, rule in contract.keys.items() if budgets(rule)} if contract else {}
     nodes = set(contract.nodes if contract else ())
+    if rules and nodes and threads and all(nodes.isdisjoint(thread.nodes) for thread in threads):
+        ran = names(sorted({node for thread in threads for node in thread.nodes} - {START}), 10)
+        raise ConfigError(f"No thread ran any of the contract's `nodes`, so no budget can be tested. They ran {ran}.")
     bound = {
         name: {t: sizes for t, sizes in held.get(name, {}).items() if not nodes or nodes & {*scanned.results[t].nodes}}
         for name in rules

@@ -168,7 +168,7 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
 
 
 def _mean_size(n_bytes: float) -> str:
-    return f"{n_bytes:.2g} bytes" if 0.01 <= n_bytes < 10 else size(n_bytes)
+    return f"{n_bytes:.2g} bytes" if 0.01 <= n_bytes < 10 and f"{n_bytes:.2g}" != "1" else size(n_bytes)
 
 
 def _change(change: Change, show: Callable[[float], str]) -> str:

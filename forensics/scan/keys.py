@@ -78,12 +78,18 @@ def contract_from_threads(evidence: Evidence) -> Contract:
 
 
 def contract_from_graph(facts: GraphFacts) -> Contract:
-    """A key that the code writes is left optional, because it is often set on some paths only."""
+    """A key that the code writes is left optional, because it is often set on some paths only.
+
+    So is one that may be None, which a contract counts as absent.
+    """
     graph = GraphView(facts)
     return Contract(
         {
             name: KeyRule(
-                required=key.required and key.in_input and not any(graph.uses(name, "write")),
+                required=key.required
+                and key.in_input
+                and "null" not in key.json_types
+                and not any(graph.uses(name, "write")),
                 type=tuple(kind for kind in key.json_types if kind != "null"),
             )
             for name, key in graph.root.keys.items()

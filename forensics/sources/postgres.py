@@ -162,7 +162,7 @@ class PostgresSource:
             WHERE (%(since)s::text IS NULL OR c.checkpoint->>'ts' >= %(since)s COLLATE "C")
               AND (%(until)s::text IS NULL OR left(c.checkpoint->>'ts', 19) <= %(until)s COLLATE "C")
               AND NOT EXISTS (SELECT FROM unnest(%(keys)s::text[], %(values)s::text[]) AS wanted(key, value)
-                              WHERE c.metadata->>wanted.key IS DISTINCT FROM wanted.value)"""
+                              WHERE lower(c.metadata->>wanted.key) IS DISTINCT FROM lower(wanted.value))"""
         parameters = {
             "contains": narrowing.contains,
             "trigger": _TRIGGER,

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from forensics.checks.finding import SEVERITIES, Finding, Occurrence
+from forensics.checks.finding import Finding, Occurrence, root_first
 from forensics.model import History, ThreadSummary
 from forensics.replay.options import ReplayOptions
 from forensics.report.packet import Packet
@@ -77,16 +77,10 @@ def latest(source: Snapshot, what: Hashable, job: Job[T], wait: float) -> T | No
 
 
 def findings_in(result: CheckResult, thread_id: str) -> list[tuple[Finding, Occurrence]]:
-    """Worst first, and of equals the earliest."""
-
-    def rank(pair: tuple[Finding, Occurrence]) -> tuple[int, str]:
-        finding, occurrence = pair
-        return SEVERITIES.index(finding.severity), occurrence.place.checkpoint_id if occurrence.place else ""
-
     found = [
         (finding, occurrence_in(finding, thread_id)) for finding in result.findings if thread_id in finding.threads
     ]
-    return sorted(found, key=rank)
+    return sorted(found, key=lambda pair: root_first(pair[1]))
 
 
 def occurrence_in(finding: Finding, thread_id: str) -> Occurrence:

@@ -192,6 +192,10 @@ def never_seen(key: str, *, with_graph: bool) -> Cause:
     return Cause("unknown", key, f"No thread shows `{key}` being sent or written", fix)
 
 
+def sent_as_none(key: str) -> Cause:
+    return Cause("invocation", key, f"The caller sent None for `{key}`", f"Send a value, or make `{key}` optional.")
+
+
 def cleared(key: str) -> Cause:
     return Cause(
         "unknown", key, f"`{key}` was set, and has no value at the end", f"Find who clears `{key}` in its history."

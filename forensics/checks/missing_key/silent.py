@@ -78,6 +78,8 @@ class Expectations:
         schema = peers.graph.schema("") if peers.graph else None
         if ever_held:
             cause = causes.cleared(key)
+        elif key in profile.keys and not profile.keys[key].writers:
+            cause = causes.sent_as_none(key)
         elif key in peers.writers and not peers.sent[key]:
             cause = causes.never_set(key)
         elif schema and key not in schema.keys:
