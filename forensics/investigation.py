@@ -304,7 +304,7 @@ class Investigation:
         return {**fields, "": sum(sizes.values()) - sum(fields.values())}
 
     def _masked(self, threads: list[ThreadSummary]) -> list[ThreadSummary]:
-        any_secret = Masker.for_values([thread.metadata, thread.error] for thread in threads).secrets
+        any_secret = Masker.for_values([t.metadata, t.error] for t in threads if t.metadata or t.error).secrets
 
         def mask(thread: ThreadSummary) -> ThreadSummary:
             masker = Masker.for_values([thread.metadata, thread.error])

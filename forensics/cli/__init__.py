@@ -1,5 +1,6 @@
 """The `forensics` command: parse, call, print, exit."""
 
+import atexit
 import gc
 import os
 import sys
@@ -64,4 +65,5 @@ def main() -> None:
     gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
+    atexit.register(gc.freeze)  # the last collection would only walk what is about to be freed
     commands(prog_name="forensics")

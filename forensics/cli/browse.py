@@ -42,12 +42,27 @@ def threads(investigation: Investigation, form: str, metadata: tuple[str, ...], 
             f"Note: the latest checkpoint of {count(len(unreadable), 'thread')} is unreadable ({unreadable[0].problem})"
         )
     if form == "json":
-        print_json({"threads": [replace(t, metadata=to_json(t.metadata)) if t.metadata else t for t in found]})
+        print_json({"threads": [_thread_json(thread) for thread in found]})
     elif not found:
         say(f"{investigation.label} has no threads{' that match' if metadata or any(filters.values()) else ''}.")
     else:
         rows = ((t.thread_id, t.status, show_time(t.updated_at), t.checkpoints, _what_stopped(t)) for t in found)
         table(["THREAD", "STATUS", "UPDATED (UTC)", "CHECKPOINTS", ""], rows)
+
+
+def _thread_json(thread: ThreadSummary) -> dict[str, Any]:
+    """Spelt out, because for thousands of threads the encoder's own fallback is a fifth of the command's time."""
+    return {
+        "thread_id": thread.thread_id,
+        "checkpoints": thread.checkpoints,
+        "status": thread.status,
+        "updated_at": thread.updated_at and thread.updated_at.isoformat(),
+        "step": thread.step,
+        "next": thread.next,
+        "error": thread.error,
+        "metadata": thread.metadata and to_json(thread.metadata),
+        "problem": thread.problem,
+    }
 
 
 def _what_stopped(thread: ThreadSummary) -> str:

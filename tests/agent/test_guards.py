@@ -161,7 +161,7 @@ def test_strict_decoding_rebuilds_the_users_classes_and_no_others(write):
             n: int
 
         saver = InMemorySaver()
-        savers.allow_project_types(saver)
+        savers.allow_project_types(saver, [])
         stored = saver.serde.dumps_typed([Model(n=1), Record(1), pstats.StatsProfile(1.0, {})])
         pathlib.Path("report.json").write_text(json.dumps([type(v).__name__ for v in saver.serde.loads_typed(stored)]))
         """,
