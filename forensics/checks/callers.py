@@ -41,10 +41,15 @@ def _is_call(item: Any) -> bool:
     return isinstance(item, dict) and {"name", "args", "id"} <= item.keys()
 
 
+def enclosing_task(inner: Checkpoint) -> Task | None:
+    """The task of the enclosing graph that ran this subgraph. Its id is part of the subgraph's namespace."""
+    tasks = inner.outer.tasks if inner.outer else []
+    return next((task for task in tasks if task.id in inner.namespace), None)
+
+
 def hosting_tool(inner: Checkpoint) -> str | None:
     """The tool that invoked this subgraph, where the enclosing task ran just the one."""
-    outer = inner.outer
-    task = next((task for task in outer.tasks if task.id in inner.namespace), None) if outer else None
+    outer, task = inner.outer, enclosing_task(inner)
     calls = pending_calls(outer, task) if outer and task and is_tool_node(task) else []
     tools = {str(call.get("name")) for call in calls}
     return tools.pop() if len(tools) == 1 else None

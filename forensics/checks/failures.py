@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from forensics.checks.callers import entrypoint_input, hosting_tool, is_tool_node, pending_calls
+from forensics.checks.callers import enclosing_task, entrypoint_input, hosting_tool, is_tool_node, pending_calls
 from forensics.checks.finding import Place
 from forensics.checks.symptoms import Symptom, read_error, refuses_arguments
 from forensics.model import START, Checkpoint, History, Task
@@ -102,11 +102,10 @@ def _is_bystander(task: Task, checkpoint: Checkpoint) -> bool:
 
 
 def _retried_from_outside(checkpoint: Checkpoint) -> bool:
-    outer = checkpoint.outer
-    if outer is None:
+    if checkpoint.outer is None:
         return False
-    retried = any(task.recovered and task.id in checkpoint.namespace for task in outer.tasks)
-    return retried or _retried_from_outside(outer)
+    task = enclosing_task(checkpoint)
+    return (task is not None and task.recovered) or _retried_from_outside(checkpoint.outer)
 
 
 def _error_messages(task: Task) -> Iterator[Message]:

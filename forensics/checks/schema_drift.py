@@ -14,7 +14,7 @@ from forensics.checks.profile import Profile
 from forensics.checks.trial import Call, Outcome, Trial, gone, never_ran, present, still_raises, unknown
 from forensics.history.channels import GOTO
 from forensics.model import START, Checkpoint
-from forensics.values import compact, scalars
+from forensics.values import is_among
 from forensics.wording import names
 
 NAME = "schema-drift"
@@ -204,9 +204,8 @@ def _resumed_badly(trial: Trial, readers: list[Call]) -> Outcome | None:
 def _carried(trial: Trial) -> bool:
     """Whether the old key's value is now held under the new name."""
     start = trial.recorded.checkpoint(trial.run.start_id)
-    old = set(map(compact, scalars(start.values.get(str(trial.fault.key)))))
     held = [c.values[key] for c in trial.run.new for key in trial.fault.related if key in c.values]
-    return old <= set(map(compact, scalars(held)))
+    return is_among([start.values.get(str(trial.fault.key))], held)
 
 
 def _node_resumed(trial: Trial) -> Outcome:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from forensics.checks.callers import tool_or_node
+from forensics.checks.callers import enclosing_task, tool_or_node
 from forensics.checks.check import Check, Scene
 from forensics.checks.evidence import Evidence
 from forensics.checks.finding import Occurrence
@@ -35,8 +35,7 @@ def _is_dead_end(history: History, checkpoint: Checkpoint) -> bool:
     """Work was due here, and nothing came of it. Only a new input may have followed."""
     if checkpoint.status != "unfinished" or checkpoint.problem:
         return False
-    outer = checkpoint.outer
-    if outer and any(task.finished and task.id in checkpoint.namespace for task in outer.tasks):
+    if (task := enclosing_task(checkpoint)) and task.finished:
         return False  # a handoff to the enclosing graph leaves its subgraph in mid-step
     return all(child.source == "input" for child in history.children(checkpoint))
 

@@ -96,9 +96,9 @@ class _Case:
 
     def consequence(self, cause: Cause, reader: str) -> str:
         """The second half of the sentence."""
-        hooks = [code.name for code in self._readers_of(cause) if code.kind == "middleware"]
-        if len(hooks) == len(self._readers_of(cause)) == 1:  # it runs inside the model's or the tool's node
-            reader = hooks[0]
+        readers = self._readers_of(cause)
+        if len(readers) == 1 and readers[0].kind == "middleware":  # it runs inside the model's or the tool's node
+            reader = readers[0].name
         if cause.cause == "wrapper":
             ending = "" if self.peers.graph or cause.key else f"; it failed with {self.failure.brief}"
         elif cause.story.startswith(f"`{reader}` reads"):

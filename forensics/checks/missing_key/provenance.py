@@ -5,7 +5,7 @@ from typing import Any
 
 from forensics.checks.trial import Call, Outcome, Trial, mark, present, unknown
 from forensics.model import graph_path, written
-from forensics.values import Typed, compact, leaves, message_text, messages_in, scalars
+from forensics.values import Typed, is_among, leaves, message_text, messages_in, scalars
 
 _ADMITS_A_LACK = re.compile(r"\b(no|not|cannot|first|yet|again|before|missing|needs?|required?|error)\b|n't", re.I)
 
@@ -79,17 +79,11 @@ def _still_inside(trial: Trial, keys: set[str], held: list[Any], readers: list[C
     values = [value for key in keys for value in written(tasks, key)]
     if (
         not values
-        or _is_among(values, held)
+        or is_among(values, held)
         or any(call.found & keys for call in trial.run.calls if call not in readers)
     ):
         return None
     return present(f"`{fault.key}` has a value, but not the one that `{fault.writer}` sets in the subgraph")
-
-
-def _is_among(values: list[Any], held: list[Any]) -> bool:
-    """Whether any of the values is there in full, perhaps merged with more."""
-    kept = set(map(compact, scalars(held)))
-    return any(kept.issuperset(map(compact, scalars(value))) for value in values)
 
 
 def _sent(trial: Trial, keys: set[str]) -> list[Any]:
@@ -104,7 +98,7 @@ def _not_the_callers(
 ) -> Outcome | None:
     coerced = not writers and any(isinstance(value, Typed) for value in held)  # by the schema, as text to a date
     derived = any(call.found & keys for call in writers)
-    if _is_among(sent, held) or coerced or derived:
+    if is_among(sent, held) or coerced or derived:
         return None
     return present(f"`{trial.fault.key}` has a value, but not the one that the caller sent")
 
@@ -123,7 +117,7 @@ def _overwritten(trial: Trial, key: str, keys: set[str]) -> Outcome | None:
     for call in run.calls:
         if replacer and key in call.found:
             before, now = run.state_of(replacer).get(key), run.state_of(call).get(key)
-            if before is not None and not _is_among([before], [now]):
+            if before is not None and not is_among([before], [now]):
                 return unknown(f"`{replacer.name}` replaces `{key}` before `{call.name}` reads it", expectable=True)
         if key in call.returned:
             is_new = not (call.name in old_writers or call.is_part_of(trial.fault.writer) or key in call.asked)

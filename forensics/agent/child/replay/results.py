@@ -68,10 +68,14 @@ class Results:
         return Command(update={**update, result["messages_key"]: [message]}, goto=result["goto"])
 
 
+def function_of(tool: Any) -> Any:
+    """The user's code behind a tool, whose annotations say what it takes and returns."""
+    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+
+
 def _raw_value(content: Any, tool: Any) -> Any:
     """What the tool most likely returned. Only the message that the node made of it was stored."""
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
-    returns_text = getattr(function, "__annotations__", {}).get("return") in (str, "str")
+    returns_text = getattr(function_of(tool), "__annotations__", {}).get("return") in (str, "str")
     for parse in (json.loads, ast.literal_eval):  # to undo json.dumps or str; neither runs anything
         with contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             value = parse(content)

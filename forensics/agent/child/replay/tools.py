@@ -15,7 +15,7 @@ from langchain_core.tools import BaseTool
 
 from .log import Call, Log, open_calls, require
 from .probes import StateProbe, note_context, note_result, watch_config
-from .results import Results
+from .results import Results, function_of
 from .scratch import ScratchSaver
 
 _probes: ContextVar[list[StateProbe]] = ContextVar("tool_probes")
@@ -90,7 +90,7 @@ def _probe(tool: Any, given: Any, keywords: dict[str, Any], call: Call) -> dict[
         _probes.get([]).append(probe := StateProbe(state, call))
         return probe.state
 
-    function = getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+    function = function_of(tool)
     injected = _injected_state(function) | _injected_state(tool.args_schema)
     for name, value in keywords.items():
         if type(value).__name__ == "ToolRuntime":
