@@ -9,7 +9,7 @@ import click
 
 from forensics.checks import CHECKS
 from forensics.cli import commands
-from forensics.settings import Settings
+from forensics.config.settings import Settings
 
 MADE = "<!-- Made by docs/generate.py. Edit the code that it reads, and run `make docs`. -->"
 

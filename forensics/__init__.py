@@ -7,15 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from forensics.contract import Contract, KeyRule
-    from forensics.errors import ForensicsError
-    from forensics.frames import frame
+    from forensics.config.contract import Contract, KeyRule
+    from forensics.config.settings import Settings
+    from forensics.core.errors import ForensicsError
     from forensics.investigation import Investigation
+    from forensics.output.frames import frame
     from forensics.replay.options import ReplayOptions
-    from forensics.report.compare import compare
-    from forensics.report.page import render_html
-    from forensics.report.spreadsheet import render_csv
-    from forensics.settings import Settings
+    from forensics.sizes.compare import compare
+    from forensics.sizes.render.page import render_html
+    from forensics.sizes.render.spreadsheet import render_csv
 
 __all__ = [
     "Contract",
@@ -31,16 +31,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Contract": "contract",
-    "ForensicsError": "errors",
+    "Contract": "config.contract",
+    "ForensicsError": "core.errors",
     "Investigation": "investigation",
-    "KeyRule": "contract",
+    "KeyRule": "config.contract",
     "ReplayOptions": "replay.options",
-    "Settings": "settings",
-    "compare": "report.compare",
-    "frame": "frames",
-    "render_csv": "report.spreadsheet",
-    "render_html": "report.page",
+    "Settings": "config.settings",
+    "compare": "sizes.compare",
+    "frame": "output.frames",
+    "render_csv": "sizes.render.spreadsheet",
+    "render_html": "sizes.render.page",
 }
 
 

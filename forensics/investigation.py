@@ -14,37 +14,37 @@ from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, TypeVar, get_args
 
-from forensics.contract import Contract
-from forensics.diff import Diff, diff_checkpoints
-from forensics.errors import ConfigError, ForensicsError, NotFoundError
-from forensics.growth import Growth, measure_growth
+from forensics.analysis.diff import Diff, diff_checkpoints
+from forensics.analysis.growth import Growth, measure_growth
+from forensics.analysis.tokens import TokenCounter
+from forensics.config.contract import Contract
+from forensics.config.settings import Settings
+from forensics.config.toml_file import refuse_unknown
+from forensics.core.errors import ConfigError, ForensicsError, NotFoundError
+from forensics.core.model import History, Status, ThreadSummary
+from forensics.core.times import NEVER, parse_time
 from forensics.history import list_threads, load_history, unknown_thread
 from forensics.history.blobs import check_key
 from forensics.history.channels import is_internal
-from forensics.model import History, Status, ThreadSummary
-from forensics.redact import Masker, may_quote_a_secret
-from forensics.settings import Settings
+from forensics.privacy.masker import Masker, may_quote_a_secret
 from forensics.sources import open_source
 from forensics.sources.packet import PacketSource
 from forensics.sources.rows import Narrowing
-from forensics.times import NEVER, parse_time
-from forensics.tokens import TokenCounter
-from forensics.toml_file import refuse_unknown
 
 if TYPE_CHECKING:
-    from forensics.agent.facts import GraphFacts
-    from forensics.checks.evidence import Evidence
-    from forensics.checks.finding import Finding, Occurrence
-    from forensics.checks.profile import Profile
+    from forensics.diagnosis.finding import Finding, Occurrence
+    from forensics.diagnosis.population import Evidence
+    from forensics.diagnosis.profile import Profile
+    from forensics.incident.packet import Packet
     from forensics.replay import Replayer, ReplayResult
     from forensics.replay.options import ReplayOptions
     from forensics.replay.plan import BatchPlan, Plan
-    from forensics.report.packet import Packet
-    from forensics.report.review import Review
+    from forensics.runner.facts import GraphFacts
     from forensics.scan import Job, Progress, Scan
     from forensics.scan.findings import CheckResult, Observe
     from forensics.scan.inventory import Inventory
     from forensics.scan.keys import KeySummary
+    from forensics.sizes.review import Review
 
 T = TypeVar("T")
 When = str | date | None
@@ -260,10 +260,10 @@ class Investigation:
         From `options` it takes the shape of the context, the key in question, and the graph, which gives package
         versions and a sharper cause.
         """
+        from forensics.incident.packet import make_packet
         from forensics.replay import Replayer
         from forensics.replay.fault import root_finding
         from forensics.replay.options import ReplayOptions
-        from forensics.report.packet import make_packet
 
         options = options or ReplayOptions(graph="")
         history, profiles = self._with_peers(thread_id, None)
@@ -289,8 +289,8 @@ class Investigation:
         progress: Progress | None = None,
     ) -> Review:
         """What each field costs, across the threads last updated in that time."""
-        from forensics.report.measure import Measure
-        from forensics.report.review import build_review
+        from forensics.sizes.measure import Measure
+        from forensics.sizes.review import build_review
 
         only = [thread.thread_id for thread in self.threads(since=since, until=until)] if since or until else None
         return build_review(self.label, self._scan(Measure(self.settings), only, progress), self.settings, contract)
@@ -367,7 +367,7 @@ class Investigation:
         return replace(Observe.under(self.settings, contract), carried=carried)
 
     def _describe(self, graph: str, python: str | None, git_ref: str | None = None) -> GraphFacts:
-        from forensics.agent import GraphRef, describe
+        from forensics.runner import GraphRef, describe
 
         return describe(GraphRef(graph, python, git_ref), protect=self.path)
 

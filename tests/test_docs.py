@@ -11,8 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from forensics import Contract, Settings
-from forensics.bundled import SAMPLES
 from forensics.cli import commands
+from forensics.ui.bundled import SAMPLES
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

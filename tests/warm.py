@@ -13,7 +13,7 @@ import threading
 import types
 from unittest import mock
 
-from forensics.agent import launcher
+from forensics.runner import launcher
 
 _PRELOAD = ["langgraph.graph", "langgraph.prebuilt", "langchain.agents", "langchain.agents.middleware", "tests.warm"]
 _STARTING = threading.Lock()

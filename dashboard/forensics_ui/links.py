@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, urlencode
 
 import streamlit as st
 
-from forensics.errors import NotFoundError
-from forensics.redact import mask
+from forensics.core.errors import NotFoundError
+from forensics.privacy.masker import mask
 
 HOME = "findings"
 PAGES = {

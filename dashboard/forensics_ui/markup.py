@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from forensics.values import shorten
+from forensics.core.values import shorten
 
 Element: TypeAlias = dict[str, Any]
 Child: TypeAlias = "Element | str | Iterable[Child] | None"

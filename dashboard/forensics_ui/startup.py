@@ -9,7 +9,7 @@ from typing import NoReturn
 import streamlit as st
 
 from forensics.cli.launch import is_loopback
-from forensics.errors import ConfigError
+from forensics.core.errors import ConfigError
 
 
 @dataclass(frozen=True)

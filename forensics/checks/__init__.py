@@ -4,7 +4,6 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from forensics.agent.facts import GraphFacts
 from forensics.checks import (
     contract_breach,
     duplicated_items,
@@ -23,16 +22,17 @@ from forensics.checks import (
     unbounded_growth,
     unserializable,
 )
-from forensics.checks.check import Check, Scene
-from forensics.checks.evidence import Evidence
-from forensics.checks.failures import find_failures
-from forensics.checks.finding import Occurrence
-from forensics.checks.graph_view import GraphView
-from forensics.checks.profile import Profile, profile_of
-from forensics.contract import Contract
-from forensics.model import History
-from forensics.redact import Masker
-from forensics.settings import Settings
+from forensics.config.contract import Contract
+from forensics.config.settings import Settings
+from forensics.core.model import History
+from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.failures import find_failures
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.graph_view import GraphView
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.profile import Profile, profile_of
+from forensics.privacy.masker import Masker
+from forensics.runner.facts import GraphFacts
 
 # The first check that explains an error keeps it, so causes come before their symptoms.
 _MODULES = (

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from forensics.checks.check import Check
-from forensics.checks.evidence import Evidence, Peers
-from forensics.checks.finding import Occurrence, Severity
-from forensics.checks.profile import Profile
-from forensics.checks.trial import Outcome, Trial, gone, shows_again, unknown
-from forensics.contract import Contract, KeyRule
-from forensics.model import graph_path
-from forensics.tokens import is_exact
-from forensics.wording import size
+from forensics.analysis.tokens import is_exact
+from forensics.config.contract import Contract, KeyRule
+from forensics.core.model import graph_path
+from forensics.core.wording import size
+from forensics.diagnosis.check import Check
+from forensics.diagnosis.finding import Occurrence, Severity
+from forensics.diagnosis.population import Evidence, Peers
+from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.trial import Outcome, Trial, gone, shows_again, unknown
 
 NAME = "contract"
 

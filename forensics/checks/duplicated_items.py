@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from forensics.checks.callers import tool_or_node
-from forensics.checks.check import Check, Scene, falls_behind, same_item
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
-from forensics.model import START, Checkpoint, History, Task, written
-from forensics.values import Message, as_list, as_message, content_key
-from forensics.wording import actor, count
+from forensics.core.model import START, Checkpoint, History, Task, written
+from forensics.core.values import Message, as_list, as_message, content_key
+from forensics.core.wording import actor, count
+from forensics.diagnosis.callers import tool_or_node
+from forensics.diagnosis.check import Check, Scene, falls_behind, same_item
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again
 
 NAME = "duplicated-items"
 

@@ -5,15 +5,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.checks.check import STOCK_KEYS, Check, Scene, author
-from forensics.checks.evidence import Evidence
-from forensics.checks.failures import Failure
-from forensics.checks.finding import Occurrence
-from forensics.checks.graph_view import READS
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, still_raises
-from forensics.model import START, Checkpoint
-from forensics.values import Unreadable, content_key, is_conversation, is_empty
-from forensics.wording import actor, names
+from forensics.core.model import START, Checkpoint
+from forensics.core.values import Unreadable, content_key, is_conversation, is_empty
+from forensics.core.wording import actor, names
+from forensics.diagnosis.check import STOCK_KEYS, Check, Scene, author
+from forensics.diagnosis.failures import Failure
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.graph_view import READS
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, still_raises
 
 NAME = "key-lost"
 _MOST_PARTS = 20

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from forensics.checks.check import Check, Scene
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Occurrence, Severity
-from forensics.checks.graph_view import where
-from forensics.checks.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
-from forensics.model import START, Checkpoint, History
-from forensics.values import as_list, compact, content_key, is_conversation, messages_in, preview, tool_calls
-from forensics.wording import count, names
+from forensics.core.model import START, Checkpoint, History
+from forensics.core.values import as_list, compact, content_key, is_conversation, messages_in, preview, tool_calls
+from forensics.core.wording import count, names
+from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.finding import Occurrence, Severity
+from forensics.diagnosis.graph_view import where
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
 
 NAME = "loop"
 _LONG_RUN = 20  # steps; a shorter run that is still due may only be at a breakpoint

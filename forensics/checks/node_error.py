@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from forensics.checks.check import Check
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Call, Outcome, Run, Trial, brief, gone, never_ran, present, still_raises, unknown
-from forensics.model import Task
-from forensics.values import is_conversation, leaves, message_text, messages_in, preview
-from forensics.wording import names
+from forensics.core.model import Task
+from forensics.core.values import is_conversation, leaves, message_text, messages_in, preview
+from forensics.core.wording import names
+from forensics.diagnosis.check import Check
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.trial import Call, Outcome, Run, Trial, brief, gone, never_ran, present, still_raises, unknown
 
 NAME = "node-error"
 _BLANK_TEXTS = ("0", "0.0", "None", "null", "[]", "{}")  # a tool's result is always text

@@ -6,12 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.checks.check import Check, Scene
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, present, unknown
-from forensics.model import Checkpoint
-from forensics.values import is_conversation, messages_in, tool_calls
+from forensics.core.model import Checkpoint
+from forensics.core.values import is_conversation, messages_in, tool_calls
+from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.trial import Outcome, Trial, gone, present, unknown
 
 NAME = "orphan-tool-call"
 _KEEP_PAIRS = "Trim a conversation at a human message, so that a tool call and its result stay together."

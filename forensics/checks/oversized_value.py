@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forensics.checks.check import Check, Scene, author
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again, starves
-from forensics.model import START, Checkpoint
-from forensics.values import Message, compact, is_conversation, leaves, path_text
-from forensics.wording import actor, size
+from forensics.core.model import START, Checkpoint
+from forensics.core.values import Message, compact, is_conversation, leaves, path_text
+from forensics.core.wording import actor, size
+from forensics.diagnosis.check import Check, Scene, author
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again, starves
 
 NAME = "oversized-value"
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{200}")

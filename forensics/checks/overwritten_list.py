@@ -7,13 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.checks.callers import tool_or_node
-from forensics.checks.check import STOCK_KEYS, Check, Scene, falls_behind, same_item
-from forensics.checks.finding import Occurrence, Severity
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, shows_again
-from forensics.model import START, Checkpoint, History, Task
-from forensics.values import Message, as_message, compact, content_key
-from forensics.wording import actor, count
+from forensics.core.model import START, Checkpoint, History, Task
+from forensics.core.values import Message, as_message, compact, content_key
+from forensics.core.wording import actor, count
+from forensics.diagnosis.callers import tool_or_node
+from forensics.diagnosis.check import STOCK_KEYS, Check, Scene, falls_behind, same_item
+from forensics.diagnosis.finding import Occurrence, Severity
+from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again
 
 NAME = "overwritten-list"
 _DOUBT = " That is a fault only if the list is meant to accumulate."

@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.checks.callers import tool_or_node
-from forensics.checks.check import Check, Scene
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Run, Trial, gone, present, unknown
-from forensics.model import Checkpoint, written
-from forensics.values import TYPE, as_message, content_key, is_conversation, leaves
-from forensics.wording import names
+from forensics.core.model import Checkpoint, written
+from forensics.core.values import TYPE, as_message, content_key, is_conversation, leaves
+from forensics.core.wording import names
+from forensics.diagnosis.callers import tool_or_node
+from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, unknown
 
 NAME = "parallel-write"
 _REFUSED = re.compile(r"At key \\?'(.+?)\\?': Can receive only one value")

@@ -5,17 +5,17 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from forensics.checks.check import Check, Scene
-from forensics.checks.evidence import Evidence
-from forensics.checks.failures import Failure
-from forensics.checks.finding import Occurrence, Severity
-from forensics.checks.graph_view import GraphView
-from forensics.checks.profile import Profile
-from forensics.checks.trial import Call, Outcome, Trial, gone, never_ran, present, still_raises, unknown
+from forensics.core.model import START, Checkpoint
+from forensics.core.values import is_among
+from forensics.core.wording import names
+from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.failures import Failure
+from forensics.diagnosis.finding import Occurrence, Severity
+from forensics.diagnosis.graph_view import GraphView
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.trial import Call, Outcome, Trial, gone, never_ran, present, still_raises, unknown
 from forensics.history.channels import GOTO
-from forensics.model import START, Checkpoint
-from forensics.values import is_among
-from forensics.wording import names
 
 NAME = "schema-drift"
 _KEEP_KEY = "Keep `{}` in the state schema, and read it as a fallback, until the threads that hold it have finished."

@@ -4,14 +4,14 @@ import base64
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from forensics.checks.callers import tool_or_node
-from forensics.checks.check import Check, Scene, author
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, gone, never_ran, present, starves
-from forensics.model import START, Checkpoint, History
-from forensics.redact import Masker
-from forensics.values import Path, is_conversation, leaves, path_text
-from forensics.wording import actor
+from forensics.core.model import START, Checkpoint, History
+from forensics.core.values import Path, is_conversation, leaves, path_text
+from forensics.core.wording import actor
+from forensics.diagnosis.callers import tool_or_node
+from forensics.diagnosis.check import Check, Scene, author
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, starves
+from forensics.privacy.masker import Masker
 
 NAME = "secret"
 _FIX = "Rotate it, and pass it in `context`, which is never stored. Clearing the key does not remove it from history."

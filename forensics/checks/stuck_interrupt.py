@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from forensics.checks.check import Check, Scene
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, present, unknown
-from forensics.model import Checkpoint, History
-from forensics.values import compact, preview
+from forensics.core.model import Checkpoint, History
+from forensics.core.values import compact, preview
+from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.trial import Outcome, Trial, present, unknown
 
 NAME = "stuck-interrupt"
 

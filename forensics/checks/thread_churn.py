@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import timedelta
 
-from forensics.checks.check import Check
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Occurrence
-from forensics.checks.profile import Profile
+from forensics.diagnosis.check import Check
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.profile import Profile
 
 NAME = "thread-churn"
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
-from forensics.checks.check import STOCK_KEYS, Check, Scene, author
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
-from forensics.model import Checkpoint, History, written
-from forensics.values import compact, is_conversation, leaves
-from forensics.wording import actor, count, size
+from forensics.core.model import Checkpoint, History, written
+from forensics.core.values import compact, is_conversation, leaves
+from forensics.core.wording import actor, count, size
+from forensics.diagnosis.check import STOCK_KEYS, Check, Scene, author
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
 
 NAME = "unbounded-growth"
 

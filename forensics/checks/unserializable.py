@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from forensics.checks.callers import enclosing_task, tool_or_node
-from forensics.checks.check import Check, Scene
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Outcome, Trial, brief, gone, never_ran, present, starves
-from forensics.model import START, Checkpoint, History, written
-from forensics.values import TYPE, Unreadable, is_empty, leaves
-from forensics.wording import actor, names
+from forensics.core.model import START, Checkpoint, History, written
+from forensics.core.values import TYPE, Unreadable, is_empty, leaves
+from forensics.core.wording import actor, names
+from forensics.diagnosis.callers import enclosing_task, tool_or_node
+from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.trial import Outcome, Trial, brief, gone, never_ran, present, starves
 
 NAME = "unserializable"
 _REFUSED = re.compile(r"not (?:msgpack |JSON )?serializable|cannot pickle|MsgpackEncodeError")

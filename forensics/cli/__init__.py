@@ -10,8 +10,8 @@ from typing import Any
 import click
 
 from forensics.cli.output import warn
-from forensics.errors import ForensicsError
-from forensics.redact import mask
+from forensics.core.errors import ForensicsError
+from forensics.privacy.masker import mask
 
 # Each command's module, in the order of use. Only the one that is called for is imported, so it starts sooner.
 _MODULES = {

@@ -5,18 +5,18 @@ from typing import Any, get_args
 
 import click
 
+from forensics.analysis.diff import Change, text_edits
+from forensics.analysis.growth import Point
+from forensics.analysis.presence import dropped_on_entry
 from forensics.cli.options import format_option, on_source, pairs, reveal_option, scan_options
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
-from forensics.diff import Change, text_edits
-from forensics.growth import Point
+from forensics.config.settings import TOKENIZERS
+from forensics.core.model import Checkpoint, Status, Task, ThreadSummary
+from forensics.core.times import show_time
+from forensics.core.values import path_text, preview, shorten, to_json
+from forensics.core.wording import count, names, size
 from forensics.investigation import Investigation
-from forensics.model import Checkpoint, Status, Task, ThreadSummary
-from forensics.presence import dropped_on_entry
-from forensics.records import record
-from forensics.times import show_time
-from forensics.tokens import TOKENIZERS
-from forensics.values import path_text, preview, shorten, to_json
-from forensics.wording import count, names, size
+from forensics.output.records import record
 
 
 @click.command(epilog="Example: forensics threads runs.db --status failed --since 6h")

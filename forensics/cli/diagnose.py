@@ -6,9 +6,7 @@ from typing import Any
 
 import click
 
-from forensics.agent import GraphRef, describe
 from forensics.checks import CHECKS
-from forensics.checks.finding import SEVERITIES, Finding
 from forensics.cli.options import (
     contract_option,
     format_option,
@@ -20,13 +18,15 @@ from forensics.cli.options import (
     settings_option,
 )
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
-from forensics.errors import ConfigError
+from forensics.core.errors import ConfigError
+from forensics.core.times import show_time
+from forensics.core.wording import count
+from forensics.diagnosis.finding import SEVERITIES, Finding
 from forensics.investigation import Investigation
-from forensics.records import record
+from forensics.output.records import record
+from forensics.runner import GraphRef, describe
 from forensics.scan.inventory import DeclaredKey, Inventory, take_inventory
 from forensics.scan.keys import contract_from_graph
-from forensics.times import show_time
-from forensics.wording import count
 
 
 @click.command(epilog="Example: forensics check runs.db --graph agent.py:graph --since 24h")

@@ -10,10 +10,10 @@ import click
 from forensics.cli.options import format_option, graph_option, on_source
 from forensics.cli.output import print_json, say, warn
 from forensics.cli.replay import read_options, replay_options
-from forensics.errors import ConfigError
+from forensics.core.errors import ConfigError
+from forensics.incident.exported_test import identifier
 from forensics.investigation import Investigation
 from forensics.replay.options import ReplayOptions
-from forensics.report.regression import identifier
 
 _TEST_PASSES = ("passes", "not-reproduced")
 _MARK = 40  # every packet, and every test, starts with the same so many bytes

@@ -4,15 +4,15 @@ from typing import Any
 
 import click
 
+from forensics.analysis.presence import key_history, keys_along, presence
 from forensics.cli.options import format_option, on_source, reveal_option, scan_options
 from forensics.cli.output import print_json, progress_line, say, table
-from forensics.errors import NotFoundError
+from forensics.core.errors import NotFoundError
+from forensics.core.model import History
+from forensics.core.values import preview
+from forensics.core.wording import count, names, near_miss
 from forensics.investigation import Investigation
-from forensics.model import History
-from forensics.presence import key_history, keys_along, presence
 from forensics.scan.keys import KeySummary
-from forensics.values import preview
-from forensics.wording import count, names, near_miss
 
 _MARKS = {"value": "█", "empty": "○", "none": "∅", "absent": "·", "undecodable": "?"}
 

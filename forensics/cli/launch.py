@@ -8,13 +8,13 @@ from pathlib import Path
 
 import click
 
-from forensics.bundled import DASHBOARD, SAMPLE_DATABASE, SAMPLES
 from forensics.cli.options import format_option, graph_option, python_option, settings_option
 from forensics.cli.output import print_json, say, warn
-from forensics.contract import Contract
-from forensics.errors import ConfigError
-from forensics.settings import Settings
+from forensics.config.contract import Contract
+from forensics.config.settings import Settings
+from forensics.core.errors import ConfigError
 from forensics.sources import SeveralDatabasesError, open_source
+from forensics.ui.bundled import DASHBOARD, SAMPLE_DATABASE, SAMPLES
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 

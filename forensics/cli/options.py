@@ -9,10 +9,10 @@ from typing import Any
 import click
 
 from forensics.cli.output import warn
-from forensics.contract import Contract
-from forensics.errors import ConfigError
+from forensics.config.contract import Contract
+from forensics.config.settings import Settings
+from forensics.core.errors import ConfigError
 from forensics.investigation import Investigation
-from forensics.settings import Settings
 
 Command = Callable[..., None]
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from forensics.records import record
+from forensics.output.records import record
 
 COLOURS = {"error": "red", "warning": "yellow", "note": "blue", "failed": "red", "waiting": "yellow"}
 COLOURS |= {"unfinished": "yellow", "confirmed": "green", "passes": "green", "still-failing": "red"}

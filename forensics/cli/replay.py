@@ -6,8 +6,6 @@ from typing import Any
 
 import click
 
-from forensics.checks.finding import Finding
-from forensics.checks.trial import Run
 from forensics.cli.options import (
     contract_option,
     format_option,
@@ -20,16 +18,18 @@ from forensics.cli.options import (
     stack,
 )
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
-from forensics.contract import Contract
-from forensics.errors import ConfigError
+from forensics.config.contract import Contract
+from forensics.core.errors import ConfigError
+from forensics.core.values import to_json
+from forensics.core.wording import count
+from forensics.diagnosis.finding import Finding
+from forensics.diagnosis.trial import Run
 from forensics.investigation import Investigation
-from forensics.records import record
+from forensics.output.records import record
 from forensics.replay import ReplayResult
 from forensics.replay.observations import observations, tracebacks
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import BatchPlan, Plan
-from forensics.values import to_json
-from forensics.wording import count
 
 _MOST_LINES = 30
 

@@ -14,19 +14,19 @@ import click
 
 from forensics.cli.options import contract_option, format_option, open_investigation, scan_options, settings_option
 from forensics.cli.output import paragraph, print_json, progress_line, say, table, warn
-from forensics.contract import Contract
-from forensics.errors import ConfigError
+from forensics.config.contract import Contract
+from forensics.core.errors import ConfigError
+from forensics.core.times import parse_time, show_time
+from forensics.core.wording import count
 from forensics.investigation import Investigation
-from forensics.records import record
+from forensics.output.records import record
 from forensics.sources.sqlite_file import MAGIC
-from forensics.times import parse_time, show_time
-from forensics.wording import count
 
 if TYPE_CHECKING:
-    from forensics.report.compare import Comparison
-    from forensics.report.disk import DiskUsage
-    from forensics.report.review import Review
-    from forensics.report.tables import Table
+    from forensics.sizes.compare import Comparison
+    from forensics.sizes.disk import DiskUsage
+    from forensics.sizes.render.tables import Table
+    from forensics.sizes.review import Review
 
 _SUFFIXES = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 _NOT_OURS = (".pdf", ".xlsx", ".xls", ".docx", ".png", ".svg", ".parquet", ".xml", ".yaml", ".yml", ".tsv")
@@ -90,7 +90,7 @@ def _review(of: Investigation, since: datetime | None, until: datetime | None, c
 
 
 def _compare(before: "Review", after: "Review", split: datetime | None) -> "Comparison":
-    from forensics.report.compare import compare
+    from forensics.sizes.compare import compare
 
     for side in (before, after):
         if not side.threads:
@@ -103,7 +103,7 @@ def _compare(before: "Review", after: "Review", split: datetime | None) -> "Comp
 
 
 def _disk_usage(investigation: Investigation) -> "DiskUsage":
-    from forensics.report.disk import DiskUsage
+    from forensics.sizes.disk import DiskUsage
 
     if (usage := investigation.disk_usage()) is not None:
         return DiskUsage.from_server(investigation.label, usage)
@@ -132,7 +132,7 @@ def _protect(output: Path, sources: Sequence[Investigation]) -> None:
 def _deliver(
     result: "Review | Comparison | DiskUsage", review: "Review | None", form: str, output: Path | None
 ) -> None:
-    from forensics.report.tables import notices_of
+    from forensics.sizes.render.tables import notices_of
 
     if output is None:
         _print(result, review, form)
@@ -156,16 +156,16 @@ def _print(result: "Review | Comparison | DiskUsage", review: "Review | None", f
         _print_text(result, review)
     else:
         if form == "csv":
-            from forensics.report.spreadsheet import render_csv as render
+            from forensics.sizes.render.spreadsheet import render_csv as render
         else:
-            from forensics.report.page import render_html as render
+            from forensics.sizes.render.page import render_html as render
         # These are files, whatever the terminal's encoding and line ends.
         getattr(sys.stdout, "reconfigure", lambda **_: None)(encoding="utf-8", errors="backslashreplace", newline="")
         sys.stdout.write(render(result))
 
 
 def _print_text(result: "Review | Comparison | DiskUsage", review: "Review | None") -> None:
-    from forensics.report.tables import headline, notices_of, tables_of
+    from forensics.sizes.render.tables import headline, notices_of, tables_of
 
     paragraph(headline(result), bold=True)
     for notice in notices_of(result):

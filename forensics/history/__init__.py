@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from forensics.errors import NotFoundError, SourceError
+from forensics.core.errors import NotFoundError, SourceError
+from forensics.core.model import History, ThreadSummary
 from forensics.history.blobs import MALFORMED
 from forensics.history.build import build_history, callers_metadata, time_of
 from forensics.history.channels import is_internal
-from forensics.model import History, ThreadSummary
 from forensics.sources.rows import CheckpointRow, Narrowing, Row, Source, SourceChangedError, Tip
 
 __all__ = ["build_history", "list_threads", "load_history", "load_rows", "read_again_if_changed", "unknown_thread"]

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from forensics.errors import SourceError
-from forensics.values import Unreadable
+from forensics.core.errors import SourceError
+from forensics.core.values import Unreadable
 
 KEY_VARIABLE = "LANGGRAPH_AES_KEY"
 MAX_BYTES = 512 * 2**20

@@ -7,14 +7,14 @@ from typing import Any
 
 import msgspec
 
+from forensics.core.model import START, Checkpoint, History
+from forensics.core.values import TYPE, Typed
 from forensics.history import channels, delta, links
 from forensics.history.blobs import MALFORMED, Envelope, UnreadableError, slice_checkpoint
 from forensics.history.decoder import Decoder
 from forensics.history.objects import SNAPSHOT
 from forensics.history.tasks import Bookkeeping, StoredTask, Wiring, attach_tasks, build_task
-from forensics.model import START, Checkpoint, History
 from forensics.sources.rows import CheckpointRow, Row, ValueRow, WriteRow
-from forensics.values import TYPE, Typed
 
 _LIBRARY_METADATA = {"source", "step", "parents", "writes", "counters_since_delta_snapshot", "thread_id"}
 _LIBRARY_METADATA |= {"checkpoint_id", "checkpoint_ns", "checkpoint_map", "ls_integration"}

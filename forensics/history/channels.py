@@ -3,9 +3,9 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from forensics.core.model import START
+from forensics.core.values import Typed, as_list
 from forensics.history.blobs import Envelope
-from forensics.model import START
-from forensics.values import Typed, as_list
 
 SENDS = "__pregel_tasks"
 GOTO = "branch:to:"

@@ -11,9 +11,9 @@ import msgspec
 import xxhash
 from msgspec import Raw
 
+from forensics.core.values import compact
 from forensics.history.blobs import MALFORMED, MAX_DEPTH, UnreadableError, damaged, unwrap
 from forensics.history.objects import from_envelope, from_extension
-from forensics.values import compact
 
 _LARGE = 4096  # bytes from which a dict is shared entry by entry, and a digest replaces the bytes as cache key
 _MISSING = object()

@@ -7,8 +7,17 @@ against each snapshot that it should reproduce.
 from collections.abc import Callable
 from typing import Any
 
-from forensics.model import Checkpoint, written
-from forensics.values import Message, Typed, Unreadable, as_list, as_message, content_key, is_conversation, overwrite_of
+from forensics.core.model import Checkpoint, written
+from forensics.core.values import (
+    Message,
+    Typed,
+    Unreadable,
+    as_list,
+    as_message,
+    content_key,
+    is_conversation,
+    overwrite_of,
+)
 
 _NOTHING = object()
 

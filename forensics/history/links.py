@@ -1,8 +1,8 @@
 """Links checkpoints to their parents, to the tasks that produced them, and to the graphs that they ran under."""
 
+from forensics.core.model import Checkpoint
 from forensics.history import channels
 from forensics.history.tasks import Bookkeeping
-from forensics.model import Checkpoint
 
 ById = dict[tuple[str, str], Checkpoint]
 

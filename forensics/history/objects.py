@@ -6,7 +6,7 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
-from forensics.values import TYPE, Message, Typed, Unreadable
+from forensics.core.values import TYPE, Message, Typed, Unreadable
 
 SNAPSHOT = "DeltaSnapshot"
 _MESSAGE_TYPES = {

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import xxhash
 
-from forensics.model import Checkpoint
+from forensics.core.model import Checkpoint
 
 _PULL, _PUSH = "__pregel_pull", "__pregel_push"
 _MOST_TRIGGERS = 6  # subsets of more would be too many to try

@@ -6,12 +6,12 @@ from typing import Any
 
 import xxhash
 
+from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, Task, Write
+from forensics.core.values import TYPE, Unreadable, as_list, compact
 from forensics.history import channels
 from forensics.history.blobs import Envelope
 from forensics.history.channels import GOTO, NULL_TASK, SENDS, Send
 from forensics.history.task_ids import TaskIds
-from forensics.model import START, UNKNOWN_NODE, Checkpoint, Task, Write
-from forensics.values import TYPE, Unreadable, as_list, compact
 
 _PULL_PATH = re.compile(r"(?:~~\d{10})?~__pregel_pull, (.*)", re.DOTALL)
 _SEND_PATH = re.compile(r"(?:~~\d{10})?~__pregel_push, (\d{10})(?:, 0{10})?$")

@@ -11,16 +11,15 @@ from typing import TypeVar
 import msgspec
 
 from forensics import checks
-from forensics.agent import GraphRef, describe
-from forensics.agent.facts import GraphFacts
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Occurrence
-from forensics.checks.profile import Profile
-from forensics.checks.trial import Run
-from forensics.contract import Contract
-from forensics.errors import GraphTimeoutError, SourceError
+from forensics.config.contract import Contract
+from forensics.config.settings import Settings
+from forensics.core.errors import GraphTimeoutError, SourceError
+from forensics.core.model import History
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.trial import Run
 from forensics.history import load_history
-from forensics.model import History
 from forensics.replay.fault import choose_fault, sharpen
 from forensics.replay.job import Rows, make_job
 from forensics.replay.options import ReplayOptions, baseline_ref, candidate_ref
@@ -29,8 +28,9 @@ from forensics.replay.result import ReplayResult, masked, masker_for, with_maske
 from forensics.replay.run import run_graph
 from forensics.replay.terms import Terms
 from forensics.replay.verdict import decide, judge_regression
+from forensics.runner import GraphRef, describe
+from forensics.runner.facts import GraphFacts
 from forensics.scan import Progress
-from forensics.settings import Settings
 from forensics.sources.rows import Source
 
 __all__ = ["ReplayResult", "Replayer"]

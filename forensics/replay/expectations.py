@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from forensics.checks.trial import Outcome, Run, gone, present, unknown
+from forensics.core.values import TYPE, preview, to_json
+from forensics.diagnosis.trial import Outcome, Run, gone, present, unknown
 from forensics.replay.terms import Terms
-from forensics.values import TYPE, preview, to_json
 
 _ABSENT = object()
 

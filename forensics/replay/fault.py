@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from forensics.agent.facts import GraphFacts
 from forensics.checks import CHECKS, node_error, unserializable
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Occurrence, root_first
 from forensics.checks.missing_key.causes import NAME as MISSING_KEY
-from forensics.checks.trial import Run
+from forensics.core.wording import near_miss
+from forensics.diagnosis.finding import Occurrence, root_first
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.trial import Run
 from forensics.replay.options import ReplayOptions
-from forensics.wording import near_miss
+from forensics.runner.facts import GraphFacts
 
 _VAGUE_CAUSES = ("unknown", "unset", "invocation")  # a write that was lost unseen looks like any of these
 

@@ -6,17 +6,17 @@ from typing import Any
 
 import msgspec
 
-from forensics.agent.facts import GraphFacts
-from forensics.errors import SourceError
+from forensics.core.errors import SourceError
+from forensics.core.model import START, Checkpoint, History, Task
+from forensics.core.values import TYPE, Typed
 from forensics.history import load_rows
 from forensics.history.blobs import UnreadableError, slice_checkpoint, unwrap
-from forensics.model import START, Checkpoint, History, Task
 from forensics.replay import recording
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import Plan, with_needed_ancestors
 from forensics.replay.recording import Blob
+from forensics.runner.facts import GraphFacts
 from forensics.sources.rows import CheckpointRow, Row, Source, ValueRow, WriteRow
-from forensics.values import TYPE, Typed
 
 _EXTRA_STEPS = 25
 _NOT_CONFIG = ("ls_", "lc_")  # LangChain adds these to metadata itself

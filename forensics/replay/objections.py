@@ -1,11 +1,11 @@
 """Reasons to doubt a run, whichever check its fault belongs to. Each returns None if it has no objection."""
 
-from forensics.checks.finding import Occurrence
 from forensics.checks.node_error import error_type
-from forensics.checks.trial import Outcome, Run, brief, present, unknown
+from forensics.core.values import messages_in
+from forensics.core.wording import names, near_miss
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.trial import Outcome, Run, brief, present, unknown
 from forensics.replay.terms import Terms
-from forensics.values import messages_in
-from forensics.wording import names, near_miss
 
 
 def ill_equipped(terms: Terms, run: Run) -> Outcome | None:

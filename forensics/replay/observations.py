@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from forensics.checks.trial import Call, Run, brief
-from forensics.wording import names
+from forensics.core.wording import names
+from forensics.diagnosis.trial import Call, Run, brief
 
 
 def observations(run: Run) -> list[str]:

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from forensics.agent import GraphRef
-from forensics.errors import ConfigError
+from forensics.core.errors import ConfigError
+from forensics.runner import GraphRef
 
 
 @dataclass(frozen=True, kw_only=True)

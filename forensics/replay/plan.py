@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from forensics.agent.facts import GraphFacts
-from forensics.checks.callers import pending_calls
-from forensics.checks.finding import Occurrence
-from forensics.checks.graph_view import GraphView
-from forensics.errors import GraphError, SourceError
-from forensics.model import START, UNKNOWN_NODE, Checkpoint, History
+from forensics.core.errors import GraphError, SourceError
+from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History
+from forensics.core.wording import count, names
+from forensics.diagnosis.callers import pending_calls
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.graph_view import GraphView
+from forensics.replay.live import suspects
 from forensics.replay.options import ReplayOptions
-from forensics.replay.suspects import suspects
-from forensics.wording import count, names
+from forensics.runner.facts import GraphFacts
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from forensics.agent.facts import GraphFacts
-from forensics.checks.callers import pending_calls
-from forensics.model import START, Checkpoint, History, Task
-from forensics.values import Message, Typed, is_conversation, messages_in, to_json, tool_calls
+from forensics.core.model import START, Checkpoint, History, Task
+from forensics.core.values import Message, Typed, is_conversation, messages_in, to_json, tool_calls
+from forensics.diagnosis.callers import pending_calls
+from forensics.runner.facts import GraphFacts
 
 Blob = list[str]  # a serializer tag, and base64
 # Gives a task's stored writes to one channel, still encoded.

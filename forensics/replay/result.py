@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from forensics.checks.trial import Run
-from forensics.model import History
-from forensics.redact import Masker
+from forensics.core.model import History
+from forensics.diagnosis.trial import Run
+from forensics.privacy.masker import Masker
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import Plan
 from forensics.replay.verdict import Verdict

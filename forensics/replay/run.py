@@ -8,17 +8,17 @@ import msgspec
 from msgspec.structs import replace
 
 from forensics import checks
-from forensics.agent import GraphRef, run_job
-from forensics.agent.facts import GraphFacts
-from forensics.checks.finding import Occurrence
-from forensics.checks.graph_view import GraphView
-from forensics.checks.trial import Call, Prompt, Run, Stop, TurnResult
-from forensics.contract import Contract
+from forensics.config.contract import Contract
+from forensics.config.settings import Settings
+from forensics.core.model import History
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.graph_view import GraphView
+from forensics.diagnosis.trial import Call, Prompt, Run, Stop, TurnResult
 from forensics.history import build_history
-from forensics.model import History
 from forensics.replay.options import ReplayOptions
+from forensics.runner import GraphRef, run_job
+from forensics.runner.facts import GraphFacts
 from forensics.scan.findings import Observe
-from forensics.settings import Settings
 from forensics.sources.rows import CheckpointRow, ValueRow, WriteRow
 
 # These point at the checkpoint that tasks ran from, so at the start they are news. Others only repeat the recording.

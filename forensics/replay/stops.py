@@ -1,7 +1,7 @@
 """Says where a run left the recording, and which flag would take it further."""
 
-from forensics.checks.trial import Outcome, Run, Stop
-from forensics.wording import names
+from forensics.core.wording import names
+from forensics.diagnosis.trial import Outcome, Run, Stop
 
 
 def describe_stop(stop: Stop) -> str:

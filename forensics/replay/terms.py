@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from forensics.checks.finding import Occurrence
-from forensics.checks.trial import Run, Trial
-from forensics.contract import Contract
-from forensics.model import History
-from forensics.redact import Masker
+from forensics.config.contract import Contract
+from forensics.config.settings import Settings
+from forensics.core.model import History
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.trial import Run, Trial
+from forensics.privacy.masker import Masker
 from forensics.replay.options import ReplayOptions
-from forensics.settings import Settings
 
 
 @dataclass(frozen=True)

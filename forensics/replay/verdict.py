@@ -3,13 +3,13 @@
 from typing import Literal
 
 from forensics.checks import CHECKS
-from forensics.checks.trial import Outcome, Run, gone, unknown
+from forensics.core.values import content_key
+from forensics.core.wording import names
+from forensics.diagnosis.trial import Outcome, Run, gone, unknown
 from forensics.replay import objections
 from forensics.replay.expectations import judge_expectations
 from forensics.replay.stops import advice, how_it_ended
 from forensics.replay.terms import Terms
-from forensics.values import content_key
-from forensics.wording import names
 
 Verdict = Literal["confirmed", "passes", "still-failing", "not-reproduced", "inconclusive"]
 _NO_FAULT = "This thread has no finding, so there is no fault to judge; name one with --key or --expect."

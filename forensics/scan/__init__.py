@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from forensics.errors import ForensicsError
+from forensics.core.errors import ForensicsError
 from forensics.history import read_again_if_changed
 from forensics.history.blobs import KEY_VARIABLE
 from forensics.scan.executors import executor_for

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 
-from forensics.errors import ConfigError
+from forensics.core.errors import ConfigError
 from forensics.sources.rows import Source
 
 # Starting processes takes about as long as reading this many ordinary threads.

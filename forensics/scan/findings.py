@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from forensics import checks
-from forensics.agent.facts import GraphFacts
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Finding, Occurrence, group
-from forensics.checks.profile import Profile
-from forensics.contract import Contract
-from forensics.errors import NotFoundError, SourceError
-from forensics.model import History
+from forensics.config.contract import Contract
+from forensics.config.settings import Settings
+from forensics.config.toml_file import refuse_unknown
+from forensics.core.errors import NotFoundError, SourceError
+from forensics.core.model import History
+from forensics.core.wording import count
+from forensics.diagnosis.finding import Finding, Occurrence, group
+from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.profile import Profile
+from forensics.runner.facts import GraphFacts
 from forensics.scan import Scan
-from forensics.scan.carried import with_carried
-from forensics.settings import Settings
+from forensics.scan.packet_finding import with_carried
 from forensics.sources.packet import PacketFinding
-from forensics.toml_file import refuse_unknown
-from forensics.wording import count
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from forensics.agent.facts import GraphFacts
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Finding, group
-from forensics.checks.graph_view import GraphView, where
 from forensics.checks.missing_key import in_code
 from forensics.checks.schema_drift import at_risk
+from forensics.diagnosis.finding import Finding, group
+from forensics.diagnosis.graph_view import GraphView, where
+from forensics.diagnosis.population import Evidence
+from forensics.runner.facts import GraphFacts
 
 _MODES = {
     "read": "reads",

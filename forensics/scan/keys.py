@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from forensics.agent.facts import GraphFacts
-from forensics.checks.evidence import Evidence, Peers
-from forensics.checks.graph_view import GraphView
-from forensics.contract import TYPES, Contract, KeyRule
+from forensics.config.contract import TYPES, Contract, KeyRule
+from forensics.diagnosis.graph_view import GraphView
+from forensics.diagnosis.population import Evidence, Peers
+from forensics.runner.facts import GraphFacts
 
 _REQUIRED_SHARE = 0.9
 

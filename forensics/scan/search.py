@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from forensics.model import History
-from forensics.redact import Masker
-from forensics.values import as_list, as_message, compact, is_conversation, message_text, tool_calls
+from forensics.core.model import History
+from forensics.core.values import as_list, as_message, compact, is_conversation, message_text, tool_calls
+from forensics.privacy.masker import Masker
 
 
 @dataclass(frozen=True)

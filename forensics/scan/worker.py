@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import msgspec
 import xxhash
 
-from forensics.errors import SourceError
+from forensics.core.errors import SourceError
+from forensics.core.model import History
 from forensics.history import build_history, read_again_if_changed
-from forensics.model import History
 from forensics.sources.rows import Row, Source
 
 T_co = TypeVar("T_co", covariant=True)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from forensics.errors import SourceError
+from forensics.core.errors import SourceError
 from forensics.sources.packet import PacketSource, looks_like_json
 from forensics.sources.postgres_url import is_postgres, parse_address
 from forensics.sources.rows import Source

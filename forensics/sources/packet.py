@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.msgpack import Ext
 
-from forensics.errors import SourceError
+from forensics.core.errors import SourceError
 from forensics.sources.memory import MemorySource
 from forensics.sources.rows import CheckpointRow, Row, WriteRow
 from forensics.sources.sqlite_file import start_of

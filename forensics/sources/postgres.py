@@ -7,7 +7,7 @@ from typing import Any
 
 import psycopg
 
-from forensics.errors import SourceError
+from forensics.core.errors import SourceError
 from forensics.sources.postgres_url import PostgresAddress
 from forensics.sources.rows import CheckpointRow, Narrowing, Row, Tip, ValueRow, WriteRow
 

@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from forensics.errors import SourceError
+from forensics.core.errors import SourceError
 
 
 class CheckpointRow(NamedTuple):

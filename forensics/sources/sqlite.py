@@ -4,7 +4,7 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from forensics.errors import SourceError
+from forensics.core.errors import SourceError
 from forensics.sources.rows import CheckpointRow, Narrowing, Row, Tip, WriteRow
 from forensics.sources.sqlite_file import SqliteFile
 

@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager
 from operator import methodcaller
 from pathlib import Path
 
-from forensics.errors import SourceError
+from forensics.core.errors import SourceError
 from forensics.sources.rows import SourceChangedError
 
 MAGIC = b"SQLite format 3\0"

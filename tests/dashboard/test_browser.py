@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from playwright.sync_api import expect
 
 from forensics import Investigation
-from forensics.bundled import SAMPLE_DATABASE
+from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.dashboard.stored import HOSTILE_KEY, HOSTILE_THREAD, MARKUP, SAMPLE_SECRET, record_draft
 
 

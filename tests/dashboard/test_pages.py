@@ -7,7 +7,7 @@ import pytest
 from langgraph.types import interrupt
 
 from forensics import Investigation
-from forensics.bundled import SAMPLE_DATABASE, SAMPLES
+from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
 from tests.dashboard.stored import MISSPELLING_AGENT, Draft, record, record_draft
 
 DROPPED = "The caller sent customer_tier, and the graph dropped it on entry"

@@ -10,10 +10,10 @@ import streamlit as st
 from forensics_ui.loaders.jobs import Jobs, Question
 
 from forensics import Investigation
-from forensics.bundled import SAMPLE_DATABASE, SAMPLES
-from forensics.errors import CancelledError
+from forensics.core.errors import CancelledError
 from forensics.replay import ReplayResult
 from forensics.replay.plan import BatchPlan
+from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
 from tests.dashboard.stored import CLASHING_AGENT
 
 

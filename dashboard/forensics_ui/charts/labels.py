@@ -2,7 +2,7 @@
 
 from html import escape
 
-from forensics.values import shorten
+from forensics.core.values import shorten
 from forensics_ui.markup import printable
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from itertools import pairwise
 
-from forensics.model import START, Checkpoint
-from forensics.values import shorten
+from forensics.core.model import START, Checkpoint
+from forensics.core.values import shorten
 from forensics_ui.charts.colours import NEUTRAL
 from forensics_ui.markup import printable
 

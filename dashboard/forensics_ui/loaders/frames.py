@@ -2,8 +2,8 @@
 
 import pandas as pd
 
-from forensics.growth import Growth
-from forensics.model import Checkpoint
+from forensics.analysis.growth import Growth
+from forensics.core.model import Checkpoint
 
 
 def growth_frame(growth: Growth, line: list[Checkpoint]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import streamlit as st
 
-from forensics.errors import CancelledError
+from forensics.core.errors import CancelledError
 
 T = TypeVar("T")
 _MOST_KEPT, _MOST_REVISIONS = 24, 2

@@ -1,6 +1,6 @@
 """Which checkpoints a panel draws."""
 
-from forensics.model import Checkpoint, History
+from forensics.core.model import Checkpoint, History
 
 
 def line_through(history: History, checkpoint: Checkpoint) -> list[Checkpoint]:

@@ -6,17 +6,17 @@ from pathlib import Path
 
 import streamlit as st
 
-from forensics.checks.finding import Finding
-from forensics.errors import ConfigError
+from forensics.core.errors import ConfigError
+from forensics.core.wording import names
+from forensics.diagnosis.finding import Finding
 from forensics.replay import ReplayResult
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import BatchPlan, Plan
-from forensics.wording import names
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.check_inputs import Standard
 from forensics_ui.loaders.jobs import Job, jobs
 from forensics_ui.loaders.snapshot import Snapshot
-from forensics_ui.loaders.standards import Standard
 
 AnyPlan = Plan | BatchPlan
 _MOST_KEPT = 4  # replays in a session; each holds three histories for every thread

@@ -5,17 +5,17 @@ from typing import Any, TypeVar
 
 import streamlit as st
 
-from forensics.checks.finding import Finding, Occurrence, root_first
-from forensics.model import History, ThreadSummary
+from forensics.core.model import History, ThreadSummary
+from forensics.diagnosis.finding import Finding, Occurrence, root_first
+from forensics.incident.packet import Packet
 from forensics.replay.options import ReplayOptions
-from forensics.report.packet import Packet
-from forensics.report.review import Review
 from forensics.scan.findings import CheckResult
 from forensics.scan.inventory import Inventory
 from forensics.scan.keys import KeySummary
+from forensics.sizes.review import Review
+from forensics_ui.loaders.check_inputs import standard
 from forensics_ui.loaders.jobs import Job, Question, jobs
 from forensics_ui.loaders.snapshot import Snapshot
-from forensics_ui.loaders.standards import standard
 
 T = TypeVar("T")
 _MOST_EARLIER_ANSWERS = 6

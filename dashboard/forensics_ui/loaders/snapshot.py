@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from forensics.growth import Growth
+from forensics.analysis.growth import Growth
+from forensics.core.model import History, ThreadSummary
 from forensics.investigation import Investigation
-from forensics.model import History, ThreadSummary
 from forensics_ui import links
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.jobs import jobs

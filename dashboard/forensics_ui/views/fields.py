@@ -4,13 +4,13 @@ from itertools import groupby
 
 import streamlit as st
 
-from forensics.errors import NotFoundError
-from forensics.report import tables
-from forensics.report.compare import compare
-from forensics.report.review import Review
+from forensics.core.errors import NotFoundError
+from forensics.core.values import shorten
+from forensics.core.wording import count, size
 from forensics.scan.keys import KeySummary
-from forensics.values import shorten
-from forensics.wording import count, size
+from forensics.sizes.compare import compare
+from forensics.sizes.render import tables
+from forensics.sizes.review import Review
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue

@@ -5,22 +5,22 @@ from collections import Counter
 import streamlit as st
 
 from forensics.checks import CHECKS
-from forensics.checks.finding import SEVERITIES, Finding
+from forensics.core.wording import count
+from forensics.diagnosis.finding import SEVERITIES, Finding
 from forensics.scan.findings import CheckResult
-from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.check_inputs import Standard, standard
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.loaders.standards import Standard, standard
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, notices, table
+from forensics_ui.widgets.check_inputs import standard_picker
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.finding import NEEDS_GRAPH, finding_card
 from forensics_ui.widgets.inventory import inventory_view
 from forensics_ui.widgets.paging import Pager, open_tab
 from forensics_ui.widgets.progress import answer_or_bar, scan_wait, watch
-from forensics_ui.widgets.standard import standard_picker
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.thread_list import failed_and_latest
 

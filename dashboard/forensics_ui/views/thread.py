@@ -2,21 +2,22 @@
 
 import streamlit as st
 
-from forensics.checks.finding import Finding, Occurrence
-from forensics.errors import ForensicsError, NotFoundError
-from forensics.model import Checkpoint, History
-from forensics.redact import mask
+from forensics.core.errors import ForensicsError, NotFoundError
+from forensics.core.model import Checkpoint, History
+from forensics.core.times import show_time
+from forensics.core.values import shorten
+from forensics.core.wording import count
+from forensics.diagnosis.finding import Finding, Occurrence
+from forensics.privacy.masker import mask
 from forensics.scan.findings import CheckResult
-from forensics.times import show_time
-from forensics.values import shorten
-from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.charts.path import path_diagram
 from forensics_ui.loaders import scans
+from forensics_ui.loaders.check_inputs import standard
 from forensics_ui.loaders.lines import line_through, step_name
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.loaders.standards import standard
 from forensics_ui.markup import Child, el, heading, link, muted, notice, notices, pill, printable
+from forensics_ui.widgets.check_inputs import standard_picker
 from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.finding import finding_banner, no_finding_banner
 from forensics_ui.widgets.keys import keys_tab
@@ -24,7 +25,6 @@ from forensics_ui.widgets.messages import conversations, messages_view
 from forensics_ui.widgets.paging import open_tab
 from forensics_ui.widgets.progress import BRIEF_WAIT, watch
 from forensics_ui.widgets.share import share_menu
-from forensics_ui.widgets.standard import standard_picker
 from forensics_ui.widgets.state import changes_tab, state_tab
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.thread_list import failed_and_latest, thread_table

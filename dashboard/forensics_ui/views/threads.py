@@ -5,10 +5,10 @@ from typing import Any, get_args
 
 import streamlit as st
 
-from forensics.errors import ConfigError, ForensicsError
-from forensics.model import Status, ThreadSummary
+from forensics.core.errors import ConfigError, ForensicsError
+from forensics.core.model import Status, ThreadSummary
+from forensics.core.wording import count
 from forensics.scan.findings import CheckResult
-from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.snapshot import Snapshot, snapshot

@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import streamlit as st
 
-from forensics.checks.finding import Finding
-from forensics.errors import ConfigError, GraphError, NotFoundError, SourceError
+from forensics.core.errors import ConfigError, GraphError, NotFoundError, SourceError
+from forensics.core.values import shorten
+from forensics.core.wording import count
+from forensics.diagnosis.finding import Finding
 from forensics.replay import ReplayResult
 from forensics.scan.findings import CheckResult
-from forensics.values import shorten
-from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders import replays, scans
 from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.check_inputs import standard
 from forensics_ui.loaders.replays import AnyPlan, Replay, Request
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.loaders.standards import standard
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import errors_shown, problem

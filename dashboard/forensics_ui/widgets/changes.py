@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from forensics.diff import Change, Diff, text_edits
-from forensics.model import START, Checkpoint
-from forensics.values import path_text, shorten
-from forensics.wording import count
+from forensics.analysis.diff import Change, Diff, text_edits
+from forensics.core.model import START, Checkpoint
+from forensics.core.values import path_text, shorten
+from forensics.core.wording import count
 from forensics_ui.markup import Child, Element, el, muted, notice, pill
 from forensics_ui.widgets.values import Budget, field_dot, field_name, text_view, value_view
 

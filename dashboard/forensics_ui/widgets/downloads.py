@@ -7,8 +7,8 @@ from typing import Any
 
 import streamlit as st
 
-from forensics.report.spreadsheet import to_csv
-from forensics.values import to_json
+from forensics.core.values import to_json
+from forensics.sizes.render.spreadsheet import to_csv
 
 _TYPES = {"csv": "text/csv", "json": "application/json"}
 

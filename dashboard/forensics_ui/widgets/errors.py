@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from forensics.errors import CancelledError, ForensicsError, NotFoundError
-from forensics.redact import mask
+from forensics.core.errors import CancelledError, ForensicsError, NotFoundError
+from forensics.privacy.masker import mask
 from forensics.sources import SeveralDatabasesError
 from forensics_ui import links
 from forensics_ui.loaders.catalogue import catalogue

@@ -3,11 +3,11 @@
 from datetime import datetime
 
 from forensics.checks import CHECKS
-from forensics.checks.finding import Finding, Occurrence
-from forensics.model import History
+from forensics.core.model import History
+from forensics.core.values import shorten
+from forensics.core.wording import count
+from forensics.diagnosis.finding import Finding, Occurrence
 from forensics.scan.findings import CheckResult
-from forensics.values import shorten
-from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.markup import Child, Element, bullets, el, folded, link, muted, notice, pill, prose, tone_of
 

@@ -3,10 +3,10 @@
 import pandas as pd
 import streamlit as st
 
-from forensics.growth import Growth
-from forensics.model import Checkpoint, History
-from forensics.tokens import TOKENIZERS
-from forensics.wording import count, names, size
+from forensics.analysis.growth import Growth
+from forensics.config.settings import TOKENIZERS
+from forensics.core.model import Checkpoint, History
+from forensics.core.wording import count, names, size
 from forensics_ui import links
 from forensics_ui.charts.growth import MOST_FIELDS, growth_figure
 from forensics_ui.loaders.frames import billed_frame, growth_frame

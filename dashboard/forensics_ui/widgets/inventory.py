@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from forensics.core.wording import count
 from forensics.scan.inventory import DeclaredKey, Inventory
-from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.markup import Child, bullets, el, folded, link, notice, notices, pill, prose, table
 from forensics_ui.widgets.downloads import download_table

@@ -4,10 +4,10 @@ from itertools import groupby
 
 import streamlit as st
 
-from forensics.model import Checkpoint, History
-from forensics.presence import dropped_on_entry, key_history, keys_along, presence
-from forensics.values import preview, shorten
-from forensics.wording import count
+from forensics.analysis.presence import dropped_on_entry, key_history, keys_along, presence
+from forensics.core.model import Checkpoint, History
+from forensics.core.values import preview, shorten
+from forensics.core.wording import count
 from forensics_ui import links
 from forensics_ui.charts.colours import colour_of
 from forensics_ui.loaders.lines import line_through

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from forensics.model import Checkpoint
-from forensics.values import Message, as_message, is_conversation, message_text, shorten, tool_calls
-from forensics.wording import count
+from forensics.core.model import Checkpoint
+from forensics.core.values import Message, as_message, is_conversation, message_text, shorten, tool_calls
+from forensics.core.wording import count
 from forensics_ui import links
 from forensics_ui.markup import Child, Element, el, empty_state, folded, muted, pill
 from forensics_ui.widgets.changes import INFERRED, inferred_mark

@@ -1,9 +1,9 @@
 """What a replay will really run, said before anything does."""
 
-from forensics.redact import mask
+from forensics.core.values import shorten
+from forensics.core.wording import names
+from forensics.privacy.masker import mask
 from forensics.replay.plan import BatchPlan, Plan
-from forensics.values import shorten
-from forensics.wording import names
 from forensics_ui.loaders.replays import AnyPlan, Request
 from forensics_ui.markup import Child, Element, bullets, el, folded, muted, notices, prose, table
 

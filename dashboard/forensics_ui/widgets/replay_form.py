@@ -8,13 +8,13 @@ from typing import Any
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from forensics.bundled import SAMPLES
-from forensics.checks.finding import Finding
-from forensics.errors import ConfigError
+from forensics.core.errors import ConfigError
+from forensics.diagnosis.finding import Finding
 from forensics.replay.options import ReplayOptions
+from forensics.ui.bundled import SAMPLES
 from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.check_inputs import standard
 from forensics_ui.loaders.snapshot import Snapshot
-from forensics_ui.loaders.standards import standard
 from forensics_ui.markup import el, notice
 from forensics_ui.widgets.surface import show
 

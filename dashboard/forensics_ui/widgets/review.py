@@ -4,16 +4,16 @@ import json
 
 import streamlit as st
 
-from forensics.records import record
-from forensics.report import tables
-from forensics.report.advice import OVERLAP, Advice
-from forensics.report.compare import Comparison
-from forensics.report.fields import FieldReview, Part, Spread
-from forensics.report.page import render_html
-from forensics.report.review import ABOUT_BYTES, BOOKKEEPING, Review
-from forensics.report.spreadsheet import render_csv
-from forensics.values import shorten
-from forensics.wording import count, size
+from forensics.core.values import shorten
+from forensics.core.wording import count, size
+from forensics.output.records import record
+from forensics.sizes.advice import OVERLAP, Advice
+from forensics.sizes.compare import Comparison
+from forensics.sizes.fields import FieldReview, Part, Spread
+from forensics.sizes.render import tables
+from forensics.sizes.render.page import render_html
+from forensics.sizes.render.spreadsheet import render_csv
+from forensics.sizes.review import ABOUT_BYTES, BOOKKEEPING, Review
 from forensics_ui import links
 from forensics_ui.charts.colours import colour_of
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, prose, table

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from forensics.checks.finding import Finding
+from forensics.diagnosis.finding import Finding
 from forensics.replay.options import ReplayOptions
 from forensics_ui import links
 from forensics_ui.loaders import scans

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from forensics.errors import ForensicsError
+from forensics.core.errors import ForensicsError
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue

@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from forensics.diff import diff_checkpoints
-from forensics.model import Checkpoint, History
-from forensics.presence import dropped_on_entry, keys_along, presence
-from forensics.values import shorten
-from forensics.wording import count, size
+from forensics.analysis.diff import diff_checkpoints
+from forensics.analysis.presence import dropped_on_entry, keys_along, presence
+from forensics.core.model import Checkpoint, History
+from forensics.core.values import shorten
+from forensics.core.wording import count, size
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through, step_name, was_left_behind
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, printable

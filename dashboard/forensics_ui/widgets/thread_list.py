@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from forensics.checks.finding import Finding
-from forensics.model import ThreadSummary
+from forensics.core.model import ThreadSummary
+from forensics.core.times import show_time
+from forensics.core.values import shorten
+from forensics.diagnosis.finding import Finding
 from forensics.scan.findings import CheckResult
-from forensics.times import show_time
-from forensics.values import shorten
 from forensics_ui import links
 from forensics_ui.markup import Child, Element, el, link, muted, pill, table, tone_of
 

@@ -2,12 +2,12 @@
 
 from urllib.parse import quote
 
-from forensics.checks.finding import Occurrence
-from forensics.model import START, Checkpoint, History
-from forensics.presence import dropped_on_entry
-from forensics.times import show_time
-from forensics.values import as_message, message_text, shorten
-from forensics.wording import count
+from forensics.analysis.presence import dropped_on_entry
+from forensics.core.model import START, Checkpoint, History
+from forensics.core.times import show_time
+from forensics.core.values import as_message, message_text, shorten
+from forensics.core.wording import count
+from forensics.diagnosis.finding import Occurrence
 from forensics_ui import links
 from forensics_ui.loaders.lines import was_left_behind
 from forensics_ui.markup import Child, Element, el, muted, pill, tone_of

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from forensics.values import TYPE, Message, Typed, Unreadable, compact, message_text, shorten, to_json, tool_calls
-from forensics.wording import count
+from forensics.core.values import TYPE, Message, Typed, Unreadable, compact, message_text, shorten, to_json, tool_calls
+from forensics.core.wording import count
 from forensics_ui.charts.colours import colour_of
 from forensics_ui.markup import Child, Element, el, folded, muted, pill
 

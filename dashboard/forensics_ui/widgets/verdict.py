@@ -3,15 +3,15 @@
 from collections import Counter
 from typing import NamedTuple
 
-from forensics.checks.trial import Run
-from forensics.diff import diff_checkpoints
-from forensics.model import Checkpoint, History
-from forensics.presence import dropped_on_entry
+from forensics.analysis.diff import diff_checkpoints
+from forensics.analysis.presence import dropped_on_entry
+from forensics.core.model import Checkpoint, History
+from forensics.core.values import shorten
+from forensics.core.wording import count
+from forensics.diagnosis.trial import Run
 from forensics.replay import ReplayResult
 from forensics.replay.observations import observations, tracebacks
 from forensics.replay.stops import describe_stop
-from forensics.values import shorten
-from forensics.wording import count
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
 from forensics_ui.markup import (

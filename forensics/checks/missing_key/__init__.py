@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from forensics.checks.check import Check
-from forensics.checks.evidence import Evidence
-from forensics.checks.finding import Occurrence
 from forensics.checks.missing_key import in_code, silent
 from forensics.checks.missing_key.causes import NAME
 from forensics.checks.missing_key.failed import diagnose
 from forensics.checks.missing_key.fixed import is_gone
+from forensics.diagnosis.check import Check
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.population import Evidence
 
 
 def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from forensics.agent.facts import Access, Code, Schema
-from forensics.checks.failures import Failure
-from forensics.checks.graph_view import runner, where
-from forensics.wording import count, names, near_miss
+from forensics.core.wording import count, names, near_miss
+from forensics.diagnosis.failures import Failure
+from forensics.diagnosis.graph_view import runner, where
+from forensics.runner.facts import Access, Code, Schema
 
 NAME = "missing-key"
 

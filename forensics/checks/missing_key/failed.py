@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from forensics.agent.facts import Access, Code
-from forensics.checks.evidence import Peers
-from forensics.checks.failures import Failure
-from forensics.checks.finding import Occurrence, Place
-from forensics.checks.graph_view import READS, runner
 from forensics.checks.missing_key import causes, in_code
 from forensics.checks.missing_key.causes import NAME, Cause
-from forensics.checks.profile import Profile
-from forensics.wording import near_miss
+from forensics.core.wording import near_miss
+from forensics.diagnosis.failures import Failure
+from forensics.diagnosis.finding import Occurrence, Place
+from forensics.diagnosis.graph_view import READS, runner
+from forensics.diagnosis.population import Peers
+from forensics.diagnosis.profile import Profile
+from forensics.runner.facts import Access, Code
 
 _SAYS_MISSING = re.compile(
     r"missing|required|not (set|found|provided|available|in state)|\bno \w+|without", re.IGNORECASE

@@ -1,10 +1,10 @@
 """Whether a replay shows that the key now reaches the code that wanted it. No exception is never enough."""
 
+from forensics.analysis.presence import dropped_on_entry
 from forensics.checks.missing_key.provenance import may_do_without, substituted, unsaid
-from forensics.checks.trial import Call, Outcome, Read, Trial, brief, gone, never_ran, present, unknown
-from forensics.presence import dropped_on_entry
-from forensics.values import is_empty
-from forensics.wording import names, near_miss
+from forensics.core.values import is_empty
+from forensics.core.wording import names, near_miss
+from forensics.diagnosis.trial import Call, Outcome, Read, Trial, brief, gone, never_ran, present, unknown
 
 
 def is_gone(trial: Trial) -> Outcome:

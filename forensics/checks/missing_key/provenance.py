@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from forensics.checks.trial import Call, Outcome, Trial, mark, present, unknown
-from forensics.model import graph_path, written
-from forensics.values import Typed, is_among, leaves, message_text, messages_in, scalars
+from forensics.core.model import graph_path, written
+from forensics.core.values import Typed, is_among, leaves, message_text, messages_in, scalars
+from forensics.diagnosis.trial import Call, Outcome, Trial, mark, present, unknown
 
 _ADMITS_A_LACK = re.compile(r"\b(no|not|cannot|first|yet|again|before|missing|needs?|required?|error)\b|n't", re.I)
 

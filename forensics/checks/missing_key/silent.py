@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from functools import partial
 
 from forensics.checks.contract_breach import binds
-from forensics.checks.evidence import Peers
-from forensics.checks.finding import Occurrence, Place, Severity
-from forensics.checks.graph_view import runner, where
 from forensics.checks.missing_key import causes
 from forensics.checks.missing_key.causes import NAME, Cause
-from forensics.checks.profile import Profile
-from forensics.contract import Contract
-from forensics.model import START
-from forensics.wording import near_miss
+from forensics.config.contract import Contract
+from forensics.core.model import START
+from forensics.core.wording import near_miss
+from forensics.diagnosis.finding import Occurrence, Place, Severity
+from forensics.diagnosis.graph_view import runner, where
+from forensics.diagnosis.population import Peers
+from forensics.diagnosis.profile import Profile
 
 _USUAL_SHARE = 0.9
 _FEWEST_PEERS = 5

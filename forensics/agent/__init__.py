@@ -1,6 +1,0 @@
-"""Load, inspect and run the user's graph, always in a child process."""
-
-from forensics.agent.launcher import describe, run_job
-from forensics.agent.ref import GraphRef
-
-__all__ = ["GraphRef", "describe", "run_job"]

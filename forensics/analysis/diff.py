@@ -1,0 +1,221 @@
+"""What changed between two checkpoints, and which node changed it."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+from os.path import commonprefix
+from typing import Any, Literal
+
+from forensics.core.model import Checkpoint, written
+from forensics.core.values import TYPE, Message, Path, Typed, Unreadable, as_list, compact
+
+Kind = Literal["added", "removed", "changed", "moved"]
+_MOST_TO_ALIGN = 3000  # items or words; aligning more takes quadratic time
+_CONTEXT = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """One difference. List positions count in the new list, except the last one in the path of a removed item.
+
+    For `moved`, `before` and `after` are the item's old and new positions.
+    """
+
+    path: Path
+    kind: Kind
+    before: Any
+    after: Any
+    nodes: tuple[str, ...] = ()
+    inferred: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Diff:
+    before: Checkpoint | None
+    after: Checkpoint
+    changes: list[Change]
+    notice: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class TextEdit:
+    """One edit inside a long string, with the unchanged text around it."""
+
+    offset: int  # in the old string
+    lead: str
+    removed: str
+    added: str
+    trail: str
+
+
+def diff_checkpoints(before: Checkpoint | None, after: Checkpoint) -> Diff:
+    for checkpoint in (before, after):
+        if checkpoint and checkpoint.problem:
+            return Diff(before, after, [], f"Checkpoint {checkpoint.id} cannot be compared ({checkpoint.problem})")
+    notice = None
+    if before is None and after.parent_id:
+        notice = "The parent of this checkpoint is not stored, so all of its state shows as added."
+    between = _steps_between(before, after)
+    inferred = {*after.inferred, *(before.inferred if before else ())}
+    changes = []
+    nodes: dict[Any, tuple[str, ...]] = {}
+    for path, kind, old, new in _walk((), before.values if before else {}, after.values):
+        key = str(path[0])
+        if key not in nodes:
+            nodes[key] = tuple(dict.fromkeys(node for step in between for node in step.written_by(key)))
+        authors = nodes[key] if len(nodes[key]) < 2 else _authors(between, path, kind, new) or nodes[key]
+        changes.append(Change(path, kind, old, new, authors, key in inferred))
+    return Diff(before, after, changes, notice)
+
+
+def diff_values(before: Any, after: Any) -> list[Change]:
+    return [Change(*found) for found in _walk((), before, after)]
+
+
+def _steps_between(before: Checkpoint | None, after: Checkpoint) -> list[Checkpoint]:
+    """The checkpoints on either side since the two last had the same past."""
+    if before is after.parent:
+        return [after]
+    ours, theirs = after.lineage(), before.lineage() if before else []
+    shared = set(ours) & set(theirs)
+    return [checkpoint for checkpoint in (*theirs, *ours) if checkpoint not in shared]
+
+
+def _authors(between: list[Checkpoint], path: Path, kind: Kind, new: Any) -> tuple[str, ...]:
+    """Of several nodes that wrote a field, those whose write holds this very item."""
+    if kind != "added" or len(path) != 2:
+        return ()
+    identity = _identity(new)
+
+    def holds(value: Any) -> bool:
+        if isinstance(path[1], str):
+            return isinstance(value, dict) and path[1] in value
+        return any(item is new or (identity and _identity(item) == identity) for item in as_list(value))
+
+    tasks = (task for step in between for task in step.writers)
+    return tuple(dict.fromkeys(task.name for task in tasks if any(map(holds, written([task], str(path[0]))))))
+
+
+def _walk(path: Path, before: Any, after: Any) -> Iterator[tuple[Path, Kind, Any, Any]]:
+    if before is after:
+        return
+    if type(before) is not type(after):
+        yield path, "changed", before, after
+    elif isinstance(before, list):
+        yield from _walk_list(path, before, after)
+    elif isinstance(before, dict) and not _is_atom(before, after):
+        for key, old in before.items():
+            if key in after:
+                yield from _walk((*path, key), old, after[key])
+            else:
+                yield (*path, key), "removed", old, None
+        yield from (((*path, key), "added", None, new) for key, new in after.items() if key not in before)
+    elif before != after and (before == before or after == after):  # NaN is not a change from NaN
+        yield path, "changed", before, after
+
+
+def _is_atom(before: dict[Any, Any], after: dict[Any, Any]) -> bool:
+    """A date or an enum reads better whole, and objects of two classes have nothing to pair."""
+    if not isinstance(before, Typed):
+        return False
+    wraps_scalar = before.keys() == {TYPE, "value"} and not isinstance(before["value"], list | dict)
+    return isinstance(before, Unreadable) or before[TYPE] != after[TYPE] or wraps_scalar
+
+
+def _identity(item: Any) -> str | None:
+    identity = item.get("id") if isinstance(item, dict) else None
+    return f"id {identity!r}" if isinstance(identity, str | int) else None
+
+
+def _walk_list(path: Path, before: list[Any], after: list[Any]) -> Iterator[tuple[Path, Kind, Any, Any]]:
+    start, most = 0, min(len(before), len(after))
+    while start < most and before[start] is after[start]:
+        start += 1
+    end = 0
+    while end < most - start and before[-1 - end] is after[-1 - end]:
+        end += 1
+    old, new = before[start : len(before) - end], after[start : len(after) - end]
+    kept, moved = _pair(old, new) if old and new else ({}, {})
+    taken = {*kept.values(), *moved.values()}
+    yield from (((*path, start + i), "removed", item, None) for i, item in enumerate(old) if i not in taken)
+    for j, item in enumerate(new):
+        if j in moved:
+            yield (*path, start + j), "moved", start + moved[j], start + j
+        i = kept.get(j, moved.get(j))
+        if i is None:
+            yield (*path, start + j), "added", None, item
+        else:
+            yield from _walk((*path, start + j), old[i], item)
+
+
+def _pair(old: list[Any], new: list[Any]) -> tuple[dict[int, int], dict[int, int]]:
+    """New position to old position, for items that kept their order and for those that moved."""
+    old_keys, new_keys = ([_identity(item) or compact(item) for item in items] for items in (old, new))
+    matcher = SequenceMatcher(None, old_keys, new_keys, autojunk=len(new) > _MOST_TO_ALIGN)
+    kept: dict[int, int] = {}
+    for tag, i1, i2, j1, j2 in matcher.get_opcodes():
+        for i, j in zip(range(i1, i2), range(j1, j2), strict=False):
+            if tag == "equal" or _may_be_an_edit(old[i], new[j]):
+                kept[j] = i
+    taken = set(kept.values())
+    loose = {key: i for i, key in enumerate(old_keys) if i not in taken and _identity(old[i])}
+    return kept, {j: loose.pop(key) for j, key in enumerate(new_keys) if j not in kept and key in loose}
+
+
+def _may_be_an_edit(old: Any, new: Any) -> bool:
+    if _identity(old) or _identity(new):
+        return False
+    return not (isinstance(old, Message) and isinstance(new, Message)) or old["type"] == new["type"]
+
+
+def _spans(old: str, new: str) -> list[tuple[int, int, str]]:
+    if len(old) + len(new) < 2_000_000:
+        for splitter in (r"\s+|\w+|[^\w\s]", r"[^\n.]*[\n.]|[^\n.]+"):  # words, then sentences
+            old_parts, new_parts = re.findall(splitter, old), re.findall(splitter, new)
+            if max(len(old_parts), len(new_parts)) <= _MOST_TO_ALIGN:
+                return _changed_spans(old_parts, new_parts)
+    return [(0, len(old), new)] if old != new else []
+
+
+def text_edits(before: str, after: str) -> list[TextEdit]:
+    """The edits that turn one string into the other, by word, or by line where much has changed."""
+    start = _shared_length(before, after)
+    end = _shared_length(before[start:][::-1], after[start:][::-1])
+    # Widen to whole words, so that "4" to "5" reads as "invoice-14" to "invoice-15".
+    start -= len(re.split(r"\s", before[max(start - 30, 0) : start])[-1])
+    end -= len(re.split(r"\s", before[len(before) - end :][:30])[0])
+    old, new = before[start : len(before) - end], after[start : len(after) - end]
+    return [
+        TextEdit(
+            start + first,
+            before[max(start + first - _CONTEXT, 0) : start + first],
+            old[first:last],
+            added,
+            before[start + last : start + last + _CONTEXT],
+        )
+        for first, last, added in _spans(old, new)
+    ]
+
+
+def _shared_length(first: str, second: str) -> int:
+    at, block = 0, 65536
+    while at < len(first) and first[at : at + block] == second[at : at + block]:
+        at += block
+    at = min(at, len(first))
+    return at + len(commonprefix([first[at : at + block], second[at : at + block]]))  # noqa: RUF071
+
+
+def _changed_spans(old: list[str], new: list[str]) -> list[tuple[int, int, str]]:
+    offsets = [0]
+    for part in old:
+        offsets.append(offsets[-1] + len(part))
+    groups: list[list[int]] = []
+    for tag, i1, i2, j1, j2 in SequenceMatcher(None, old, new).get_opcodes():
+        if tag == "equal":
+            continue
+        if groups and offsets[i1] - offsets[groups[-1][1]] < 12:  # edits a word apart read as one
+            groups[-1][1], groups[-1][3] = i2, j2
+        else:
+            groups.append([i1, i2, j1, j2])
+    return [(offsets[i1], offsets[i2], "".join(new[j1:j2])) for i1, i2, j1, j2 in groups]

@@ -1,0 +1,100 @@
+"""How large each field is at each checkpoint, beside what the model was billed for."""
+
+from dataclasses import dataclass
+from statistics import StatisticsError, correlation, linear_regression
+
+from forensics.analysis.tokens import TokenCounter
+from forensics.core.model import START, Checkpoint, History
+from forensics.core.values import messages_in
+
+_FEWEST_CALLS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    checkpoint_id: str
+    field: str
+    tokens: int
+    bytes: int
+    namespace: str
+    step: int | None
+    inferred: bool  # rebuilt from writes, so `bytes` is what it would take if it were stored
+
+
+@dataclass(frozen=True, slots=True)
+class ModelCall:
+    """The usage that a model reported for a call made from this checkpoint."""
+
+    checkpoint_id: str
+    namespace: str
+    step: int | None
+    node: str
+    input_tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Growth:
+    tokenizer: str
+    exact: bool
+    points: list[Point]
+    billed: list[ModelCall]
+    tracks_billing: tuple[str, ...]  # fields whose growth the billed input follows, so they likely reach a prompt
+
+
+def measure_growth(history: History, counter: TokenCounter) -> Growth:
+    points = [
+        Point(c.id, key, counter.count(value), c.sizes[key], c.namespace, c.step, key in c.inferred)
+        for c in history.checkpoints
+        for key, value in c.values.items()
+    ]
+    calls = model_calls(history)
+    billed = [ModelCall(c.id, c.namespace, c.step, node, tokens) for c, node, tokens in calls]
+    return Growth(counter.label, counter.exact, points, billed, fields_tracking_billing(history, counter))
+
+
+def model_calls(history: History) -> list[tuple[Checkpoint, str, int]]:
+    """Each reply that reports usage, at the innermost checkpoint whose task wrote it."""
+    calls = []
+    seen: set[str | int] = set()
+    for checkpoint in sorted(history.checkpoints, key=lambda checkpoint: -len(checkpoint.namespace)):
+        for task in checkpoint.tasks:
+            if task.name == START:  # a caller may resend old replies
+                continue
+            for message in (message for write in task.writes for message in messages_in(write.value)):
+                usage, identity = message.get("usage_metadata"), message["id"] or id(message)
+                tokens = usage.get("input_tokens") if isinstance(usage, dict) else None
+                if isinstance(tokens, int) and identity not in seen:
+                    seen.add(identity)
+                    calls.append((checkpoint, task.name, tokens))
+    return sorted(calls, key=lambda call: call[0].id)
+
+
+def fields_tracking_billing(history: History, counter: TokenCounter) -> tuple[str, ...]:
+    """The prompt is not stored, so this is evidence and not proof.
+
+    Everything in a thread grows together, so a field counts only if it also explains the size of the rise that
+    the messages leave unexplained.
+    """
+    line = set(history.main_line)
+    calls = [(checkpoint, tokens) for checkpoint, _, tokens in model_calls(history) if checkpoint in line]
+    if len(calls) < _FEWEST_CALLS:
+        return ()
+    billed = [float(tokens) for _, tokens in calls]
+    series = {
+        key: [float(counter.count(c.values[key])) if key in c.values else 0.0 for c, _ in calls]
+        for key in calls[-1][0].values
+    }
+    chat = series.pop("messages", [0.0] * len(calls))
+    rest = [total - part for total, part in zip(billed, chat, strict=True)]
+    # Each message is billed with a few tokens of framing, which we do not count.
+    noise = 0.5 * (max(chat) - min(chat)) + 50
+    tracking = [key for key, sizes in series.items() if max(sizes) - min(sizes) > noise and _follows(rest, sizes)]
+    return (*(["messages"] if _follows(billed, chat, most=None) else []), *tracking)
+
+
+def _follows(billed: list[float], sizes: list[float], most: float | None = 2.0) -> bool:
+    try:
+        slope = linear_regression(sizes, billed).slope
+        return correlation(sizes, billed) >= 0.95 and slope >= 0.5 and (most is None or slope <= most)
+    except StatisticsError:  # one of them never changes
+        return False

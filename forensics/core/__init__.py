@@ -1,0 +1,1 @@
+"""What everything else speaks in. Nothing here reads or writes."""

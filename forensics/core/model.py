@@ -1,0 +1,235 @@
+"""A thread's history, as it happened. Recorded and replayed runs both take this form."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from forensics.core.errors import NotFoundError
+
+Status = Literal["failed", "waiting", "unfinished", "finished"]
+START = "__start__"
+UNKNOWN_NODE = "(unknown)"
+
+
+@dataclass(slots=True, eq=False)
+class Write:
+    """What a task handed to one key's reducer. It is not the key's new value."""
+
+    key: str
+    value: Any
+    size: int
+
+
+@dataclass(slots=True, eq=False)
+class Task:
+    """One run of a node, starting from a checkpoint. Its writes show in that checkpoint's child.
+
+    `kind` is `node`, `send`, `call` (a functional-API task), `update` (update_state) or `caller` (a Command
+    given as input).
+    """
+
+    id: str
+    name: str
+    kind: Literal["node", "send", "call", "update", "caller"] = "node"
+    writes: list[Write] = field(default_factory=list)
+    goto: list[str] = field(default_factory=list)
+    finished: bool = False
+    error: str | None = None
+    recovered: bool = False  # the error was followed by a successful retry, or was handled
+    interrupts: list[Any] = field(default_factory=list)
+    answers: list[Any] = field(default_factory=list)
+    send_index: int | None = None
+    payload: Any = None  # what a Send carried
+
+    @property
+    def failed(self) -> bool:
+        return self.error is not None and not self.recovered
+
+    @property
+    def waiting(self) -> bool:
+        return bool(self.interrupts) and not self.finished
+
+    def wrote(self, key: str) -> bool:
+        return any(write.key == key for write in self.writes)
+
+
+def written(tasks: Iterable[Task], key: str) -> list[Any]:
+    """The values that the tasks handed to one key's reducer, in order."""
+    return [write.value for task in tasks for write in task.writes if write.key == key]
+
+
+@dataclass(slots=True, eq=False)
+class Checkpoint:
+    """The state between two steps."""
+
+    id: str
+    parent_id: str | None
+    namespace: str
+    step: int | None
+    source: str | None
+    created_at: datetime | None
+    values: dict[str, Any] = field(repr=False)
+    sizes: dict[str, int] = field(repr=False)  # serialized bytes of each value
+    metadata: dict[str, Any] = field(repr=False)  # the caller's own keys
+    versions: dict[str, Any] = field(repr=False)
+    input: Any = field(default=None, repr=False)  # what the caller sent, before the schema filtered it
+    problem: str | None = None  # why the values cannot be shown
+    inferred: tuple[str, ...] = ()  # keys whose values were rebuilt from writes
+    next: tuple[str, ...] = ()
+    tasks: list[Task] = field(default_factory=list, repr=False)
+    nodes: tuple[str, ...] = ()  # the nodes that ran between the parent and this checkpoint
+    writers: list[Task] = field(default_factory=list, repr=False)  # their tasks, where the writes are stored
+    turn: int = 0
+    parent: "Checkpoint | None" = field(default=None, repr=False)
+    outer: "Checkpoint | None" = field(default=None, repr=False)  # where the enclosing graph was, in a subgraph
+
+    @property
+    def graph_path(self) -> str:
+        """The namespace without task ids, which is the same on every run of a subgraph."""
+        return graph_path(self.namespace)
+
+    @property
+    def root(self) -> "Checkpoint":
+        """The checkpoint of the top-level graph that this one ran under."""
+        return self.outer.root if self.outer else self
+
+    @property
+    def label(self) -> str:
+        """What produced this checkpoint, in a few words."""
+        if self.source in ("input", "fork", "update"):
+            return "update_state" if self.source == "update" else self.source
+        counts = {name: self.nodes.count(name) for name in self.nodes}
+        return ", ".join(name if n == 1 else f"{name} ×{n}" for name, n in counts.items()) or UNKNOWN_NODE
+
+    @property
+    def status(self) -> Status:
+        """How the thread stands, if this is its latest checkpoint."""
+        if any(task.failed for task in self.tasks):
+            return "failed"
+        if any(task.waiting for task in self.tasks):
+            return "waiting"
+        return "unfinished" if self.next else "finished"
+
+    def lineage(self) -> list["Checkpoint"]:
+        """Its ancestors, oldest first, and then itself."""
+        chain = [self]
+        while chain[-1].parent:
+            chain.append(chain[-1].parent)
+        return chain[::-1]
+
+    def written_by(self, key: str) -> list[str]:
+        """The nodes whose writes to `key` went into this checkpoint."""
+        return list(dict.fromkeys(task.name for task in self.writers if task.wrote(key)))
+
+
+def graph_path(namespace: str) -> str:
+    if not namespace:
+        return ""
+    # A bare number counts repeated calls of one subgraph within a task.
+    return "|".join(part.partition(":")[0] for part in namespace.split("|") if not part.isdigit())
+
+
+@dataclass(eq=False)
+class History:
+    """Every stored checkpoint of one thread, in all namespaces and forks. Parents come before their children."""
+
+    thread_id: str
+    checkpoints: list[Checkpoint] = field(repr=False)
+    unsaved: list[tuple[str, Task]] = field(default_factory=list, repr=False)  # by the id of a checkpoint not stored
+    complete: bool = True  # False when the saver keeps only the latest checkpoint
+    delta_keys: frozenset[str] = frozenset()
+    notices: tuple[str, ...] = ()  # what is missing or doubtful, in whole sentences
+    disk: dict[str, int] = field(default_factory=dict, repr=False)  # stored bytes by key; "" is everything else
+    doubtful_keys: frozenset[str] = frozenset()  # delta keys whose inferred values are known to be unreliable
+
+    @cached_property
+    def latest(self) -> Checkpoint:
+        """Where LangGraph would resume the thread."""
+        return max(self.checkpoints, key=lambda checkpoint: (not checkpoint.namespace, checkpoint.id))
+
+    @cached_property
+    def main_line(self) -> list[Checkpoint]:
+        """The top-level checkpoints that lead to the latest one, across any gap in the parent links."""
+        line = self.latest.lineage()
+        while line[0].parent_id:
+            earlier = [c for c in self.checkpoints if c.namespace == line[0].namespace and c.id < line[0].id]
+            earlier = [c for c in earlier if c not in line]
+            if not earlier:
+                break
+            line = max(earlier, key=lambda checkpoint: checkpoint.id).lineage() + line
+        return line
+
+    @cached_property
+    def current(self) -> list[Checkpoint]:
+        """The main line and the subgraphs that ran under it, without abandoned forks."""
+        line = set(self.main_line)
+        return [checkpoint for checkpoint in self.checkpoints if checkpoint.root in line]
+
+    @cached_property
+    def _children(self) -> dict[Checkpoint | None, list[Checkpoint]]:
+        children: dict[Checkpoint | None, list[Checkpoint]] = {}
+        for checkpoint in self.checkpoints:
+            children.setdefault(checkpoint.parent, []).append(checkpoint)
+        return children
+
+    def children(self, checkpoint: Checkpoint) -> list[Checkpoint]:
+        """More than one child is a fork."""
+        return self._children.get(checkpoint, [])
+
+    def checkpoint(self, checkpoint_id: str) -> Checkpoint:
+        """Find a checkpoint by its id, or by a start or end of it that only one has."""
+        wanted = checkpoint_id.strip()
+        found = [c for c in self.checkpoints if c.id == wanted][:1]
+        found = found or [c for c in self.checkpoints if wanted and (c.id.startswith(wanted) or c.id.endswith(wanted))]
+        if len(found) != 1:
+            problem = f"{len(found)} checkpoints that match" if found else "no checkpoint"
+            raise NotFoundError(
+                f"Thread {self.thread_id} has {problem} {checkpoint_id!r}. `forensics history` lists their ids."
+            )
+        return found[0]
+
+    def stored_values(self) -> Iterator[tuple[Checkpoint, str, str | None, str | None, Any]]:
+        """Everything the thread stores, as (checkpoint, place, key, node, value), skipping unchanged state."""
+        for checkpoint in self.checkpoints:
+            parent = checkpoint.parent
+            if checkpoint.metadata and (parent is None or checkpoint.metadata != parent.metadata):
+                for key, value in checkpoint.metadata.items():
+                    yield checkpoint, "metadata", key, None, value
+            if checkpoint.input is not None:
+                sent = checkpoint.input if isinstance(checkpoint.input, dict) else {START: checkpoint.input}
+                for name, value in sent.items():
+                    yield checkpoint, "input", str(name), None, value
+            for key, value in checkpoint.values.items():
+                if parent is None or parent.values.get(key) is not value:
+                    yield checkpoint, "state", key, None, value
+            for task in checkpoint.tasks:
+                yield from _task_values(checkpoint, task)
+        for _, task in self.unsaved:
+            yield from _task_values(self.latest, task)
+
+
+def _task_values(checkpoint: Checkpoint, task: Task) -> Iterator[tuple[Checkpoint, str, str | None, str | None, Any]]:
+    for write in task.writes:
+        yield checkpoint, "write", write.key, task.name, write.value
+    if task.error or task.interrupts or task.answers or task.payload is not None:
+        parts = {"error": task.error, "interrupt": task.interrupts, "answer": task.answers, "Send": task.payload}
+        for place, value in parts.items():
+            if value:
+                yield checkpoint, place, None, task.name, value
+
+
+@dataclass(frozen=True, slots=True)
+class ThreadSummary:
+    """A thread as its latest checkpoint shows it."""
+
+    thread_id: str
+    checkpoints: int
+    status: Status
+    updated_at: datetime | None
+    step: int | None
+    next: tuple[str, ...]
+    error: str | None
+    metadata: dict[str, Any]
+    problem: str | None  # set when the latest checkpoint is unreadable, so the status rests on writes alone

@@ -1,0 +1,1 @@
+"""What a check is made of. Nothing here names a check."""

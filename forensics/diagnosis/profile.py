@@ -1,0 +1,191 @@
+"""What each thread looked like, in few enough bytes to compare thousands of them. It holds no state values."""
+
+import re
+from collections.abc import Collection, Iterator
+from datetime import datetime
+
+import xxhash
+from msgspec import Struct
+
+from forensics.analysis.presence import Presence, dropped_on_entry, presence
+from forensics.analysis.tokens import TokenCounter
+from forensics.config.settings import Settings
+from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Status
+from forensics.core.values import Message, Unreadable, compact, is_conversation, kind_of, tool_calls
+from forensics.diagnosis.callers import entrypoint_input
+from forensics.diagnosis.failures import Failure
+from forensics.diagnosis.finding import Occurrence, Place
+
+_GRAPH_LABELS = ("graph_id", "lc_agent_name")
+_NAMES_SOMEONE = re.compile(r"(?:_id|Id|user|username|email|phone)$")
+_NAMES_NOBODY = re.compile(
+    r"tenant|org|team|work|project|run|request|trace|message|assistant|graph|agent|model|app|rev"
+)
+
+
+class KeyUse(Struct, array_like=True, gc=False):
+    """One top-level key, along the thread's main line."""
+
+    latest: Presence = "absent"
+    sent: bool = False  # the caller supplied it, and the graph took it
+    writers: tuple[str, ...] = ()
+    kinds: dict[str, Place] = {}  # each JSON type that it had, and where first
+    merged: bool = False  # a reducer was seen at work on it
+
+
+class Peak(Struct, frozen=True, array_like=True, gc=False):
+    """A key at its largest, in the top-level graph or in a subgraph."""
+
+    bytes: int
+    tokens: int | None  # counted only for keys with a token budget
+    place: Place
+
+
+class Dropped(Struct, frozen=True, array_like=True):
+    key: str
+    path: str
+    order: int
+    place: Place
+
+
+class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    thread_id: str
+    status: Status
+    checkpoints: int
+    first: Place
+    latest: Place
+    nodes: tuple[str, ...]  # of the top-level graph
+    ran: dict[str, tuple[int, int]]  # each node and tool, with the order and turn of its first run
+    keys: dict[str, KeyUse]
+    peaks: dict[str, Peak]
+    has_input: bool = True  # False when saved on exit or by a shallow saver, so what the caller sent is unknown
+    label: str = ""  # the graph's name, where the metadata gives one
+    pending: tuple[str, ...] = ()
+    config_keys: tuple[str, ...] = ()
+    input_keys: tuple[str, ...] = ()  # of an `@entrypoint`, which has no state
+    user: tuple[str, str] | None = None  # the key that names the user, and a digest of its value
+    human_messages: int = 0
+    dropped: tuple[Dropped, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    observed: tuple[Occurrence, ...] = ()
+    carried: Occurrence | None = None  # judged elsewhere, and brought along in a packet
+    unreadable: int = 0
+
+    @property
+    def updated_at(self) -> datetime | None:
+        return self.latest.at
+
+    @property
+    def paused(self) -> bool:
+        return self.status in ("waiting", "unfinished")
+
+
+def profile_of(history: History, settings: Settings, budgeted: Collection[str]) -> Profile:
+    latest, line = history.latest, history.main_line
+    chat: list[object] = next(filter(is_conversation, latest.values.values()), [])
+    return Profile(
+        thread_id=history.thread_id,
+        status=latest.status,
+        checkpoints=len(history.checkpoints),
+        first=Place.of(line[0]),
+        latest=Place.of(latest),
+        nodes=_top_level_nodes(history),
+        ran=_first_runs(history),
+        keys=_key_uses(history),
+        peaks=_peaks(history, settings, budgeted),
+        has_input=line[0].source == "input",
+        label=next((str(latest.metadata[name]) for name in _GRAPH_LABELS if name in latest.metadata), ""),
+        pending=tuple(dict.fromkeys(latest.next)),
+        config_keys=tuple(latest.metadata),
+        input_keys=tuple(map(str, entrypoint_input(line[0]) or ())),
+        user=_user(history, settings),
+        human_messages=sum(isinstance(item, Message) and item["type"] == "human" for item in chat),
+        dropped=tuple(_dropped(history)),
+        unreadable=sum(checkpoint.problem is not None for checkpoint in history.checkpoints),
+    )
+
+
+def _top_level_nodes(history: History) -> tuple[str, ...]:
+    nodes: set[str] = set()
+    for checkpoint in history.current:
+        if not checkpoint.namespace:
+            nodes.update(task.name for task in checkpoint.tasks if task.kind in ("node", "send"))
+            if checkpoint.source == "loop":
+                nodes.update(checkpoint.nodes)
+    return tuple(sorted(nodes - {START, UNKNOWN_NODE}))
+
+
+def _first_runs(history: History) -> dict[str, tuple[int, int]]:
+    ran: dict[str, tuple[int, int]] = {}
+    for order, checkpoint in enumerate(history.current):
+        for task in checkpoint.tasks:
+            if task.finished or task.error or task.interrupts:
+                ran.setdefault(task.name, (order, checkpoint.turn))
+            for write in task.writes:
+                last = write.value[-1] if type(write.value) is list and write.value else write.value
+                if type(last) is Message:  # the tools that it calls run in the next step
+                    for call in tool_calls(last):
+                        ran.setdefault(str(call.get("name")), (order + 1, checkpoint.turn))
+    return ran
+
+
+def _dropped(history: History) -> Iterator[Dropped]:
+    for order, checkpoint in enumerate(history.current):
+        if checkpoint.parent and (checkpoint.parent.input is not None or len(checkpoint.writers) > 1):
+            for key in dropped_on_entry(checkpoint):
+                yield Dropped(key, checkpoint.graph_path, order, Place.of(checkpoint))
+
+
+def _peaks(history: History, settings: Settings, budgeted: Collection[str]) -> dict[str, Peak]:
+    largest: dict[str, Checkpoint] = {}
+    for checkpoint in history.current:
+        for key, size in checkpoint.sizes.items():
+            if key not in largest or size > largest[key].sizes[key]:
+                largest[key] = checkpoint
+    tokens = {}
+    for key in largest.keys() & budgeted:
+        counter = TokenCounter(settings.tokenizer)
+        tokens[key] = max(counter.count(c.values[key]) for c in history.current if key in c.values)
+    return {key: Peak(at.sizes[key], tokens.get(key), Place.of(at)) for key, at in largest.items()}
+
+
+def _key_uses(history: History) -> dict[str, KeyUse]:
+    uses: dict[str, KeyUse] = {}
+    before: dict[str, object] = {}
+    readable = [checkpoint for checkpoint in history.main_line if not checkpoint.problem]
+    for checkpoint in readable:
+        for key, value in checkpoint.values.items():
+            if key in before and before[key] is value:
+                continue
+            use = uses.get(key) or uses.setdefault(key, KeyUse())
+            if not isinstance(value, Unreadable) and (kind := kind_of(value)) not in use.kinds:
+                use.kinds[kind] = Place.of(checkpoint)
+        _note_writes(checkpoint, uses)
+        before = checkpoint.values
+    for key, use in uses.items():
+        use.latest = presence(readable[-1], key)
+    return uses
+
+
+def _note_writes(checkpoint: Checkpoint, uses: dict[str, KeyUse]) -> None:
+    for task in checkpoint.writers:
+        for write in task.writes:
+            if write.key not in checkpoint.values:
+                continue
+            use, value = uses[write.key], checkpoint.values[write.key]
+            if task.name == START or task.kind == "caller":
+                use.sent |= write.value is not None
+            elif task.name not in use.writers:
+                use.writers += (task.name,)
+            if not use.merged and checkpoint.source == "loop":
+                use.merged = value is not write.value and value != write.value
+
+
+def _user(history: History, settings: Settings) -> tuple[str, str] | None:
+    latest = history.latest
+    others = (key for key in latest.metadata if _NAMES_SOMEONE.search(key) and not _NAMES_NOBODY.search(key))
+    for key in (*settings.user_keys, *others):
+        value = latest.metadata.get(key, latest.values.get(key))
+        if value is not None and value != "":
+            return key, xxhash.xxh3_64_hexdigest(compact(value).encode(errors="replace"))
+    return None

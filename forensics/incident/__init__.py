@@ -1,0 +1,1 @@
+"""One incident, to hand to other people: the packet, its ticket and its test."""

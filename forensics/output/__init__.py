@@ -1,0 +1,1 @@
+"""Results as JSON and as data frames. These shapes are released."""

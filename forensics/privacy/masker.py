@@ -1,0 +1,143 @@
+"""Masks recognised secrets. One that is recognised anywhere in a thread is masked everywhere in it."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+from urllib.parse import quote
+
+from forensics.core.model import Checkpoint, History, Task, Write
+from forensics.privacy.secret_patterns import MASK_START, Secret, find_secrets, is_secret_name, secrets_in_text
+
+_SHORTEST_IN_TEXT = 6  # a shorter secret, or a plain word, is masked only where it is a whole value
+_FEW_STARTS = 50
+
+
+def _is_distinctive(text: str) -> bool:
+    is_word = text.isalpha() and len(text) < 16 and text[1:] in (text[1:].lower(), text[1:].upper())
+    return len(text) >= _SHORTEST_IN_TEXT and not is_word
+
+
+def may_quote_a_secret(error: str | None) -> bool:
+    """False for most errors, which are made of plain words and names."""
+    said = re.split(r"[(:]", error or "", maxsplit=1)[-1]
+    return any(
+        _is_distinctive(word)
+        for word in re.findall(r"[^\s'\"(),]+", said)
+        if not re.fullmatch(r"[a-z_]{1,15}\.?", word)
+    )
+
+
+class Masker:
+    def __init__(self, secrets: dict[str, Secret]) -> None:
+        self.secrets = secrets
+        self._masks: dict[str, str] = {}
+        for number, (text, secret) in enumerate(secrets.items(), 1):
+            # Numbers tell two secrets apart, so that a changed key still shows as a change.
+            mask = f"{MASK_START} {secret.kind}{f' #{number}' if number > 1 else ''}]"
+            for spelling in (text, repr(text)[1:-1], json.dumps(text)[1:-1], quote(text, safe="", errors="replace")):
+                self._masks.setdefault(spelling, mask)
+        self._lengths: dict[str, set[int]] = {}  # of the secrets with each start
+        for text in filter(_is_distinctive, self._masks):
+            self._lengths.setdefault(text[:_SHORTEST_IN_TEXT], set()).add(len(text))
+        # An alternation slows down with its size, and a thread can hold thousands of signed URLs.
+        few = len(self._lengths) <= _FEW_STARTS
+        self._start = re.compile("|".join(map(re.escape, self._lengths)) if few else r"(?s).")
+        self._done: dict[int, tuple[Any, Any]] = {}
+
+    @classmethod
+    def for_values(cls, values: Iterable[Any]) -> "Masker":
+        return cls(find_secrets(values))
+
+    @classmethod
+    def for_history(cls, history: History) -> "Masker":
+        # The key goes along with each value, because a name such as `api_key` is evidence too.
+        return cls.for_values(
+            {key: value} if key and (type(value) is str or len(key) > 20 or is_secret_name(key)) else value
+            for _, _, key, _, value in history.stored_values()
+        )
+
+    def text(self, text: str) -> str:
+        """Mask free text, which may also hold secrets that this masker has not met."""
+        text = self.known(text)
+        fresh = secrets_in_text(text)
+        return Masker(fresh).known(text) if fresh else text
+
+    def known(self, text: str) -> str:
+        if text in self._masks:
+            return self._masks[text]
+        pieces, done, at = [], 0, 0
+        while self._lengths and (found := self._start.search(text, at)):
+            at = found.start()
+            lengths = self._lengths.get(text[at : at + _SHORTEST_IN_TEXT], ())
+            if length := max((n for n in lengths if text[at : at + n] in self._masks), default=0):
+                pieces += [text[done:at], self._masks[text[at : at + length]]]
+                done = at + length
+            at += length or 1
+        return "".join([*pieces, text[done:]])
+
+    def value(self, value: Any) -> Any:
+        """The value with known secrets masked. It is the same object if it holds none."""
+        if not self.secrets or not isinstance(value, str | dict | list | bytes):
+            return value
+        done = self._done.get(id(value))
+        if done is None:
+            done = self._done[id(value)] = value, self._mask(value)
+        return done[1]
+
+    def _mask(self, value: str | dict[Any, Any] | list[Any] | bytes) -> Any:
+        if isinstance(value, str):
+            masked = self.known(value)
+            return value if masked == value else masked
+        if isinstance(value, bytes):
+            text = value.decode("latin-1")
+            return value if self.known(text) == text else self.known(text).encode("latin-1")
+        if isinstance(value, list):
+            items = [self.value(item) for item in value]
+            return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+        entries = {self._key(key): self.value(item) for key, item in value.items()}
+        unchanged = all(key in entries and entries[key] is item for key, item in value.items())
+        return value if unchanged else type(value)(entries)
+
+    def _key(self, key: Any) -> Any:
+        if isinstance(key, tuple):
+            return tuple(map(self._key, key))
+        # Someone's password may be "content", and a message must keep its fields.
+        return self.value(key) if isinstance(key, str) and _is_distinctive(key) else key
+
+    def history(self, history: History) -> History:
+        if not self.secrets:
+            return history
+        tasks = {task: self._task(task) for checkpoint in history.checkpoints for task in checkpoint.tasks}
+        copies: dict[Checkpoint | None, Checkpoint] = {
+            checkpoint: replace(
+                checkpoint,
+                values=self.value(checkpoint.values),
+                sizes={self._key(key): size for key, size in checkpoint.sizes.items()},
+                metadata=self.value(checkpoint.metadata),
+                input=self.value(checkpoint.input),
+                tasks=[tasks[task] for task in checkpoint.tasks],
+                writers=[tasks[task] for task in checkpoint.writers],
+            )
+            for checkpoint in history.checkpoints
+        }
+        for copy in copies.values():
+            copy.parent, copy.outer = copies.get(copy.parent), copies.get(copy.outer)
+        unsaved = [(lost, self._task(task)) for lost, task in history.unsaved]
+        return replace(history, checkpoints=list(copies.values()), unsaved=unsaved)
+
+    def _task(self, task: Task) -> Task:
+        return replace(
+            task,
+            writes=[Write(write.key, self.value(write.value), write.size) for write in task.writes],
+            error=self.value(task.error),
+            interrupts=self.value(task.interrupts),
+            answers=self.value(task.answers),
+            payload=self.value(task.payload),
+        )
+
+
+def mask(value: Any) -> Any:
+    """Mask a value that stands alone."""
+    return Masker.for_values([value]).value(value)

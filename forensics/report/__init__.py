@@ -1,1 +1,0 @@
-"""What is handed to other people: the size review and incident packets."""

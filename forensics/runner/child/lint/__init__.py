@@ -1,0 +1,30 @@
+"""The job that describes a graph without running it. Its result has the shape of `facts.GraphFacts`."""
+
+from typing import Any
+
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.store.memory import InMemoryStore
+
+from ..schema import agents
+from .graph_walk import Survey
+
+
+class Session:
+    def __init__(self, *, served: bool) -> None:
+        self.saver = InMemorySaver()
+        self.store = InMemoryStore()
+        self._served = served
+
+    def run(self, graph: Any) -> dict[str, Any]:
+        survey = Survey(graph)
+        return {
+            "schemas": list(survey.schemas.values()),
+            "code": list(survey.code.values()),
+            "has_checkpointer": self._served or bool(graph.checkpointer),
+            "remarks": list(dict.fromkeys(survey.remarks)),
+        }
+
+
+def prepare(job: dict[str, Any]) -> Session:
+    agents.watch()
+    return Session(served=job["served"])

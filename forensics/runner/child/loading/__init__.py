@@ -1,0 +1,1 @@
+"""Finds the user's graph and imports it."""

@@ -1,0 +1,178 @@
+"""The user's project: where its modules are found, and which files are theirs and not a library's."""
+
+import importlib.machinery
+import importlib.util
+import os
+import re
+import sys
+import sysconfig
+import traceback
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ..isolation.refusals import Blocked
+from ..refusal import Refusal
+
+_OURS = Path(__file__).resolve().parents[1]
+_STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
+_MARKERS = ("pyproject.toml", "setup.py", "langgraph.json", "requirements.txt", ".git")
+_installed: list[Path] = []  # the agent's own package, when it lives among the libraries
+_archive: "_Archive | None" = None
+
+
+@cache
+def is_own(file: str | None) -> bool:
+    """Whether a source file is the user's."""
+    if not file or file.startswith("<"):
+        return False
+    path = Path(file).resolve()
+    return any(path.is_relative_to(own) for own in _installed) or not _is_library(path)
+
+
+def _is_library(path: Path) -> bool:
+    packaged = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return packaged or path.is_relative_to(_STANDARD) or path.is_relative_to(_OURS)
+
+
+def file_of(module: object) -> str | None:
+    # Not getattr: lazy modules import things, or raise, when asked for an attribute.
+    file = vars(module).get("__file__") if type(module) is ModuleType else None
+    return file if isinstance(file, str) else None
+
+
+def modules() -> list[ModuleType]:
+    """The user's modules that have been imported."""
+    return [module for module in list(sys.modules.values()) if is_own(file_of(module))]
+
+
+def lies_unused(module: str) -> bool:
+    """Whether the project has a file for this module, and has not imported it. Nothing is imported to find out."""
+    if module in sys.modules or not all(part.isidentifier() for part in module.split(".")):
+        return False
+    files = (Path(folder, *module.split(".")).with_suffix(".py") for folder in sys.path)
+    return any(file.is_file() and is_own(str(file)) for file in files)
+
+
+def keep_free_of_bytecode() -> None:
+    """Write no __pycache__ in the project. Libraries keep theirs, or each run would compile them again."""
+    loader: Any = importlib.machinery.SourceFileLoader
+    write = loader.set_data
+
+    def set_data(self: Any, path: str, *args: Any, **kwargs: Any) -> None:
+        if _is_library(Path(path).resolve()):
+            write(self, path, *args, **kwargs)
+
+    loader.set_data = set_data
+
+
+def enter(target: dict[str, Any], archive: dict[str, str] | None) -> str:
+    """Put the project on sys.path, and return the name under which to import the target."""
+    global _archive
+    folder = Path(target["folder"])
+    first = [folder, *map(Path, target["roots"])]
+    first += [root / "src" for root in first]
+    last: list[Path] = []
+    name = target["module"]
+    if target["file"]:
+        file = Path(target["file"])
+        root = _import_root(file, folder)
+        name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+        first.insert(0, root)
+        # Last, so that they serve imports written for another way of starting it and hide no library.
+        top = next((p for p in file.parents if any((p / marker).exists() for marker in _MARKERS)), root)
+        last = [file.parent, top, top / "src"]
+        if archive:
+            last = [path for path in last if path.is_relative_to(archive["root"])]
+    sys.path[:] = dict.fromkeys([*(str(p) for p in first if p.is_dir()), *sys.path, *map(str, last)])
+    sys.argv[:] = [target["file"] or name]
+    if archive:
+        _archive = _Archive(Path(archive["tree"]), Path(archive["root"]), archive["ref"])
+        sys.path[:] = [str(_archive.twin(entry) or entry) for entry in sys.path]
+        sys.meta_path.insert(0, _archive)
+    return name
+
+
+def _import_root(file: Path, folder: Path) -> Path:
+    """The folder above the file's top package."""
+    root = file.parent
+    # A package need not have __init__.py; its relative imports show how deep the file is.
+    dots = re.findall(rb"^\s*from\s+(\.+)", file.read_bytes(), re.MULTILINE)
+    for _ in range(max(map(len, dots), default=0)):
+        root = root.parent
+    while (root / "__init__.py").exists() and root.name.isidentifier() and (root != folder or dots):
+        root = root.parent
+    return root if root != file.parent or file.name != "__init__.py" else root.parent
+
+
+def adopt(module: ModuleType) -> str:
+    """Note the module that holds the graph, check that it is the code asked for, and return its file."""
+    file = file_of(module) or module.__name__
+    if _archive:
+        _archive.verify(file)
+    top = file_of(sys.modules.get(module.__name__.partition(".")[0]))
+    if top and not is_own(top):
+        path = Path(top).resolve()
+        _installed.append(path.parent if path.name == "__init__.py" else path)
+        is_own.cache_clear()
+    return file
+
+
+def explain(error: BaseException) -> str:
+    """An error in one line, with the place in the user's code where it arose."""
+    place = ""
+    for frame in traceback.extract_tb(error.__traceback__):
+        if is_own(frame.filename):
+            place = f" ({frame.filename}, line {frame.lineno})"
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno})."
+    if isinstance(error, SystemExit):
+        return f'it called sys.exit({error.code!r}){place}. Put script code under `if __name__ == "__main__":`.'
+    cause: BaseException | None = error
+    for _ in range(20):  # HTTP clients rewrap our refusal several times
+        if isinstance(cause, Blocked):
+            return f"{cause}{place}. Move that call into a node or tool, or under a __main__ check."
+        cause = cause and (cause.__cause__ or cause.__context__)
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}{place}."
+    if isinstance(error, ModuleNotFoundError):
+        return f"{text} If the agent has its own environment, name it with --python."
+    if isinstance(error, KeyError) and re.fullmatch(r"'[A-Z][A-Z0-9_]+'", str(error)):
+        return f"{text} If that is an environment variable, set it; a dummy value will do."
+    return text
+
+
+class _Archive:
+    """Serves old code in place of the working tree, to which an editable install still points."""
+
+    def __init__(self, tree: Path, root: Path, ref: str) -> None:
+        self.tree, self.root, self.ref = tree, root, ref
+
+    def twin(self, name: str | None) -> Path | None:
+        """The archive's copy of a path in the working tree."""
+        path = Path(name or os.curdir).resolve()
+        in_environment = path.is_relative_to(Path(sys.prefix).resolve()) and Path(sys.prefix).is_relative_to(self.tree)
+        if not path.is_relative_to(self.tree) or path.is_relative_to(self.root) or _is_library(path) or in_environment:
+            return None
+        return self.root / path.relative_to(self.tree)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> importlib.machinery.ModuleSpec | None:
+        later = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        specs = (finder.find_spec(name, path, target) for finder in later if hasattr(finder, "find_spec"))
+        spec = next(filter(None, specs), None)
+        twin = self.twin(spec.origin) if spec and spec.has_location else None
+        if twin is None:
+            return spec
+        if not twin.exists():
+            raise ModuleNotFoundError(f"No module named {name!r} in {self.ref}", name=name)
+        return importlib.util.spec_from_file_location(name, twin)
+
+    def verify(self, file: str) -> None:
+        strays = [name for name in map(file_of, list(sys.modules.values())) if name and self.twin(name)]
+        if not Path(file).resolve().is_relative_to(self.root):
+            strays.insert(0, file)
+        if strays:
+            raise Refusal(
+                f"The code of {self.ref} was wanted, but Python imported {strays[0]}. "
+                "Check that commit out in another folder and name it with --baseline."
+            )

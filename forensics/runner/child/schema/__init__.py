@@ -1,0 +1,1 @@
+"""What a graph declares, and fingerprints of its code."""

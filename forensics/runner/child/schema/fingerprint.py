@@ -1,0 +1,227 @@
+"""A fingerprint of code that is the same in any folder or file, and changes when its behaviour may.
+
+Module-level names count by the statements that set them, not by their values: those hold paths, clocks and ids.
+"""
+
+import ast
+import enum
+import functools
+import hashlib
+import inspect
+import json
+import sys
+import types
+from collections.abc import Iterator
+from typing import Any
+
+from ..loading.project import file_of, is_own
+from . import injection
+from .source import MISSING, Function, cells, definition, is_a, is_own_class, is_own_function, module_for, peek, tree
+
+Namespace = dict[str, Any]
+
+
+def digest(*subjects: Any) -> str:
+    collector = _Collector()
+    for subject in subjects:
+        collector.value("", subject)
+    collector.finish()
+    return hashlib.sha256("\n".join(sorted(collector.parts)).encode(errors="replace")).hexdigest()[:16]
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self.parts: set[str] = set()
+        self._seen: dict[int, Any] = {}  # holds each object, so that its id is not used again
+        self._names: set[tuple[int, str]] = set()
+        self._attributes: set[str] = set()
+        self._methods: list[tuple[ast.FunctionDef | ast.AsyncFunctionDef, Namespace]] = []
+        self._instances: list[tuple[str, str, Any]] = []
+        self._queue: list[tuple[ast.AST, Namespace, frozenset[str]]] = []
+
+    def finish(self) -> None:
+        """Methods and fields count only if something names them, so that a change next door changes nothing."""
+        while True:
+            while self._queue:
+                self._scan(*self._queue.pop())
+            for method, namespace in list(self._methods):
+                if method.name in self._attributes or method.name.startswith("__"):
+                    self._code(method, namespace)
+            wanted = [entry for entry in self._instances if entry[1] in self._attributes]
+            self._instances = [entry for entry in self._instances if entry[1] not in self._attributes]
+            for label, name, value in wanted:
+                self.value(f"{label}.{name}", value, depth=2)
+            if not self._queue and not wanted:
+                return
+
+    def _is_new(self, thing: Any) -> bool:
+        is_new = id(thing) not in self._seen
+        self._seen[id(thing)] = thing
+        return is_new
+
+    def value(self, label: str, value: Any, depth: int = 0) -> None:
+        """Add something that has no statement of its own: the subject, or what it closes over or holds."""
+        if isinstance(value, (str, bytes, int, float, enum.Enum)) or value is None:
+            self.parts.add(f"{label}={value!r}")
+        elif isinstance(value, (list, tuple, dict, set, frozenset)):
+            items = sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value
+            for key, item in items.items() if isinstance(items, dict) else enumerate(items):
+                if depth < 6:
+                    self.value(f"{label}[{key if isinstance(key, (str, int)) else ''}]", item, depth + 1)
+        elif self._is_new(value):
+            self._object(label, value)
+
+    def _object(self, label: str, value: Any) -> None:
+        if isinstance(value, functools.partial):
+            self.value(label, [value.func, value.args, value.keywords])
+        elif isinstance(value, types.MethodType):
+            self.value(label, [value.__func__, value.__self__])
+        elif type(value) is types.FunctionType:
+            self._function(label, value)
+        elif isinstance(value, type):
+            self._class(value)
+        elif is_a(value, "BaseTool"):
+            self.parts.add(f"tool {value.name} {value.return_direct} {value.response_format} {_schema(value)}")
+            self.value(label, [*injection.functions(value), value.args_schema])
+        elif is_a(value, "Pregel"):
+            self.value(label, {name: node.bound for name, node in value.nodes.items()})
+        elif is_a(value, "ToolNode", "_ToolNode"):
+            self.value(label, dict(value.tools_by_name))
+        elif is_a(value, "Runnable"):
+            inner = (peek(value, name) for name in ("func", "afunc", "bound", "first", "middle", "last", "steps__"))
+            self.value(label, [part for part in inner if part is not MISSING])
+        elif peek(value, "__wrapped__") is not MISSING:
+            self.value(label, peek(value, "__wrapped__"))
+        if is_own_class(type(value)):
+            self._class(type(value))
+            self._instances += [(label, name, held) for name, held in getattr(value, "__dict__", {}).items()]
+
+    def _function(self, label: str, function: Any) -> None:
+        closed = cells(function)
+        if is_own_function(function):
+            if node := definition(function):
+                self._code(node, function.__globals__, frozenset(closed))
+            else:
+                self.parts.add(function.__code__.co_code.hex())
+            for name, value in closed.items():
+                self.value(f"{label}:{name}", value)
+        else:  # a library's wrapper: only what it wraps matters
+            self.value(label, [value for value in closed.values() if is_own_function(value)])
+        if hasattr(function, "__wrapped__"):
+            self.value(label, function.__wrapped__)
+
+    def _class(self, kind: type) -> None:
+        if is_own_class(kind):
+            namespace = vars(sys.modules[kind.__module__])
+            for node in ast.walk(tree(namespace["__file__"])):
+                if isinstance(node, ast.ClassDef) and node.name == kind.__name__:
+                    self._code(node, namespace)
+
+    def _code(self, node: ast.AST, namespace: Namespace, hidden: frozenset[str] = frozenset()) -> None:
+        if not self._is_new(node):
+            return
+        if not isinstance(node, ast.ClassDef):
+            self.parts.add(ast.dump(node))
+            self._queue.append((node, namespace, hidden))
+            return
+        self.parts.add(f"class {node.name}")
+        kind = namespace.get(node.name)
+        # A library calls the methods of its subclasses by names that we never see.
+        is_called_back = any(b is not object and not is_own_class(b) for b in getattr(kind, "__mro__", ()))
+        for part in (*node.bases, *node.decorator_list, *node.body):
+            if isinstance(part, (ast.FunctionDef, ast.AsyncFunctionDef)) and not is_called_back:
+                self._methods.append((part, namespace))
+            else:
+                self._code(part, namespace)
+
+    def _scan(self, node: ast.AST, namespace: Namespace, hidden: frozenset[str]) -> None:
+        parts = list(_running_parts(node))
+        if isinstance(node, Function):
+            local = {part.id for part in parts if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load)}
+            local |= {part.arg for part in parts if isinstance(part, ast.arg)}
+            hidden |= local - {name for part in parts if isinstance(part, ast.Global) for name in part.names}
+        for part in parts:
+            if isinstance(part, ast.Name) and part.id not in hidden:
+                self._global(part.id, namespace)
+            elif isinstance(part, ast.ImportFrom):
+                for alias in part.names:
+                    self._member(module_for(part.module, part.level, namespace), alias.name)
+            elif isinstance(part, ast.Attribute):
+                self._attributes.add(part.attr)
+                self._member(_module(part.value, namespace), part.attr)
+
+    def _member(self, module: Any, name: str) -> None:
+        if is_own(file_of(module)):
+            self._global(name, vars(module))
+
+    def _global(self, name: str, namespace: Namespace) -> None:
+        if name not in namespace or name.startswith("__") or (id(namespace), name) in self._names:
+            return
+        self._names.add((id(namespace), name))
+        settings = _settings(namespace.get("__file__", ""))
+        for node in settings.get(name) or settings.get("*", []):
+            if isinstance(node, ast.ImportFrom):
+                module = module_for(node.module, node.level, namespace)
+                original = next((alias.name for alias in node.names if alias.asname == name), name)
+                if is_own(file_of(module)):
+                    self._member(module, original)
+                else:
+                    self.parts.add(f"{name} is {original}")
+            elif not isinstance(node, ast.Import):
+                self._code(node, namespace)
+
+
+def _module(node: ast.expr, namespace: Namespace) -> Any:
+    if isinstance(node, ast.Attribute):
+        outer = _module(node.value, namespace)
+        return vars(outer).get(node.attr) if inspect.ismodule(outer) else None
+    return namespace.get(node.id) if isinstance(node, ast.Name) else None
+
+
+def _running_parts(node: ast.AST) -> Iterator[ast.AST]:
+    """Every node but annotations. A new state key must not mark each tool that names the state class as changed."""
+    yield node
+    for field, value in ast.iter_fields(node):
+        if field not in ("annotation", "returns"):
+            for child in value if isinstance(value, list) else [value]:
+                if isinstance(child, ast.AST):
+                    yield from _running_parts(child)
+
+
+@functools.cache
+def _settings(file: str) -> dict[str, list[ast.stmt]]:
+    """For each module-level name, the statements that set it or change it in place."""
+    found: dict[str, list[ast.stmt]] = {}
+    for statement in tree(file).body:
+        if not (isinstance(statement, ast.If) and "__main__" in ast.unparse(statement.test)):
+            _index(statement, statement, found)
+    return found
+
+
+def _index(node: ast.AST, statement: ast.stmt, found: dict[str, list[ast.stmt]]) -> None:
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+        found.setdefault(node.name, []).append(node)
+    elif isinstance(node, (ast.Import, ast.ImportFrom)):
+        for alias in node.names:
+            found.setdefault(alias.asname or alias.name, []).append(node)
+    elif not isinstance(node, (ast.Lambda, ast.comprehension)):
+        is_call = isinstance(node, ast.Expr) and isinstance(node.value, ast.Call)
+        if is_call or isinstance(getattr(node, "ctx", None), ast.Store):
+            root: Any = node
+            while isinstance(root, (ast.Expr, ast.Call, ast.Attribute, ast.Subscript)):
+                root = root.func if isinstance(root, ast.Call) else root.value
+            if isinstance(root, ast.Name):
+                found.setdefault(root.id, []).append(statement)
+        for child in ast.iter_child_nodes(node):
+            _index(child, statement, found)
+
+
+def _schema(tool: Any) -> str:
+    """The arguments as the model sees them, and the names and policy that decide what is injected."""
+    schema = tool.args_schema
+    try:
+        shown = json.dumps(tool.args, sort_keys=True, default=str)
+    except Exception:  # a parameter type that has no JSON schema
+        shown = ""
+    names = sorted(getattr(schema, "model_fields", ()))
+    return f"{shown} {names} {getattr(schema, 'model_config', {}).get('extra')}"

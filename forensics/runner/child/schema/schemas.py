@@ -1,0 +1,175 @@
+"""A graph's keys, nodes and edges, in the shape of `facts.Schema`."""
+
+import functools
+import re
+from typing import Any
+
+import typing_extensions
+
+from ..loading import project
+from . import fields
+from .agents import recipe
+from .source import is_a, is_own_class
+
+Facts = dict[str, Any]
+
+
+def declaring_classes(graph: Any) -> list[Any]:
+    """The classes that declare its keys, the one that has the last word first."""
+    builder, made = graph.builder, recipe(graph)
+    found = [builder.state_schema, builder.input_schema, *builder.schemas]
+    if made.get("maker") == "create_agent":
+        extras = [middleware.state_schema for middleware in reversed(list(made.get("middleware") or ()))]
+        found = [made.get("state_schema") or made["default_state"], *extras, *found]
+    return [fields.plain(kind) for kind in found if isinstance(fields.plain(kind), type)]
+
+
+def context_class(graph: Any) -> Any:
+    return fields.plain(getattr(graph, "context_schema", None))
+
+
+def describe_schema(graph: Any, path: str) -> Facts:
+    context = context_class(graph)
+    facts: Facts = {
+        "path": path,
+        "name": graph.name,
+        "nodes": [name for name in graph.nodes if name != "__start__"],
+        "keys": {},
+        "edges": [],
+        "context_type": getattr(context, "__name__", None),
+        "context_keys": list(fields.hints(context)) if context else [],
+        "keyless": True,
+    }
+    builder = getattr(graph, "builder", None)
+    if builder is None:
+        return facts
+    classes = declaring_classes(graph)
+    facts.update(name=classes[0].__name__ if classes else str(builder.state_schema), edges=_edges(builder))
+    facts["breakpoints"] = _breakpoints(graph, facts)
+    if "__root__" not in builder.channels:
+        declared = [(kind, fields.hints(kind)) for kind in dict.fromkeys(classes)]
+        names = (*builder.channels, *builder.managed)
+        facts.update(keys={name: _key(builder, name, declared) for name in names}, keyless=False)
+    return facts
+
+
+def _breakpoints(graph: Any, facts: Facts) -> list[str]:
+    given = (graph.interrupt_before_nodes, graph.interrupt_after_nodes)
+    before, after = (facts["nodes"] if nodes == "*" else nodes for nodes in given)
+    return sorted({*before, *(end for start, end in facts["edges"] if start in after)})
+
+
+def _key(builder: Any, name: str, declared: list[tuple[Any, dict[str, Any]]]) -> Facts:
+    owner, hint = next(((kind, hints[name]) for kind, hints in declared if name in hints), (None, Any))
+    channel, reducer = _channel(builder.channels.get(name))
+    in_input = channel != "managed" and name in builder.schemas[builder.input_schema]
+    return {
+        "name": name,
+        "type": fields.type_text(hint),
+        "json_types": fields.json_types(hint),
+        "required": bool(owner) and not reducer and channel != "managed" and fields.is_required(owner, name, hint),
+        "reducer": reducer,
+        "channel": channel,
+        "in_input": in_input,
+        "private": not in_input and any(is_a(marker, "OmitFromSchema") for marker in fields.peel(hint)[1]),
+        "builtin": not owner or not fields.is_users(owner, name),
+    }
+
+
+def _channel(channel: Any) -> tuple[str, str | None]:
+    if channel is None:
+        return "managed", None
+    if is_a(channel, "DeltaChannel", "TranscriptChannel"):
+        return "delta", _function_name(getattr(channel, "reducer", channel))
+    if is_a(channel, "BinaryOperatorAggregate"):
+        return "reducer", _function_name(channel.operator)
+    if is_a(channel, "Topic"):
+        return "reducer" if channel.accumulate else "ephemeral", "Topic"
+    if is_a(channel, "EphemeralValue", "AnyValue"):
+        return "ephemeral", None
+    if is_a(channel, "UntrackedValue"):
+        return "untracked", None
+    is_plain = is_a(channel, "LastValue", "LastValueAfterFinish")
+    return ("plain", None) if is_plain else ("reducer", type(channel).__name__)
+
+
+def _function_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", type(function).__name__)
+    module = getattr(function, "__module__", None)
+    if module == "langgraph.graph.message" and name.startswith("_add_messages"):
+        return "add_messages"
+    return f"operator.{name}" if module == "_operator" else name
+
+
+def _edges(builder: Any) -> list[tuple[str, str]]:
+    edges = set(builder.edges)
+    edges |= {(start, end) for starts, end in builder.waiting_edges for start in starts}
+    for start, branches in builder.branches.items():
+        for branch in branches.values():
+            # A router that lists no destinations may choose any node.
+            ends = branch.ends.values() if branch.ends else (*builder.nodes, "__end__")
+            edges |= {(start, end) for end in ends}
+    edges |= {(name, end) for name, node in builder.nodes.items() for end in node.ends or ()}
+    return sorted((str.__str__(start), str.__str__(end)) for start, end in edges)
+
+
+def merge(first: Facts, second: Facts) -> None:
+    """Fold a second subgraph at the same path into the first. A key is required only if both require it."""
+    for name, key in {**second["keys"], **first["keys"]}.items():
+        both = [schema["keys"].get(name, {}) for schema in (first, second)]
+        first["keys"][name] = {
+            **key,
+            "required": all(each.get("required") for each in both),
+            "in_input": any(each.get("in_input") for each in both),
+            "json_types": key["json_types"] if all(each.get("type") in (None, key["type"]) for each in both) else (),
+        }
+    first["name"] = " / ".join(dict.fromkeys([*first["name"].split(" / "), second["name"]]))
+    first["context_type"] = first["context_type"] or second["context_type"]
+    first["keyless"] |= second["keyless"]
+    for field in ("nodes", "edges", "context_keys"):
+        first[field] = list(dict.fromkeys([*first[field], *second[field]]))
+
+
+def unused_schemas(schema: Facts, used: list[Any]) -> dict[str, str]:
+    """The keys it lacks that some class of the user's declares, when that class is passed to no graph or tool."""
+    taken = list(used)
+    for kind in taken:  # grows as it goes, to take in the bases of bases
+        taken += [base for base in fields.bases(kind) if base not in taken]
+    value_types = set(re.findall(r"\w+", " ".join(key["type"] for key in schema["keys"].values())))
+    ranked = []
+    for module in project.modules():
+        for kind in list(vars(module).values()):
+            is_dict = typing_extensions.is_typeddict(kind)
+            if not (is_own_class(kind) and (is_dict or fields.is_record(kind))):
+                continue
+            if any(base.__name__ == "Serializable" for base in kind.__mro__):  # a chat model, tool or message
+                continue
+            keys = fields.hints(kind)
+            likeness = len(keys.keys() & schema["keys"].keys()) + ("state" in kind.__name__.lower())
+            # Most models are arguments, replies or tools, so one must look like a state to count.
+            if (likeness or is_dict) and kind not in taken and kind.__name__ not in value_types:
+                ranked.append((likeness, kind.__name__, list(keys)))
+    return {key: name for _, name, keys in sorted(ranked) for key in keys if key not in schema["keys"]}
+
+
+def remarks(graph: Any, schema: Facts) -> list[str]:
+    where = f"The subgraph at `{schema['path']}`" if schema["path"] else "The graph"
+    if not hasattr(graph, "builder"):
+        return [f"{where} was not built with StateGraph, so its keys and code were not read."]
+    if schema["keyless"]:
+        return [f"{where} keeps its state as one value, so it declares no keys and its state reads are not listed."]
+    made = recipe(graph)
+    state = made.get("state_schema")
+    if made.get("maker") != "create_agent" or not state:
+        return []
+    if not schema["keys"].get("messages", {}).get("reducer"):
+        harm = "`messages` has no reducer, and each step replaces the conversation"
+        harm = harm if "messages" in schema["keys"] else "there is no `messages` key"
+    elif missing := [f"`{key}`" for key in fields.hints(made["default_state"]) if key not in schema["keys"]]:
+        harm = f"the agent lacks {' and '.join(missing)}"
+    else:
+        return []
+    name = schema["name"]
+    return [f"`{name}` replaces AgentState instead of extending it, so {harm}. Declare it as `{name}(AgentState)`."]

@@ -1,0 +1,1 @@
+"""The size review: what each field costs, and what would cost less."""

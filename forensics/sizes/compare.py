@@ -1,0 +1,110 @@
+"""Two reviews side by side, per thread and per turn, so that more traffic does not read as more bloat."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from forensics.core.wording import count
+from forensics.sizes.fields import FieldReview, Spread
+from forensics.sizes.review import BOOKKEEPING, Review
+
+TOTAL = "(total)"
+_FEW_THREADS = 10
+_UNLIKE = 1.2
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    before: float | None  # None where that side has no such figure
+    after: float | None
+    relative: float | None  # 0.25 is a quarter more
+
+    @classmethod
+    def between(cls, before: float | None, after: float | None) -> "Change":
+        if before is None or after is None or before < 0 or (not before and after):
+            return cls(before, after, None)
+        return cls(before, after, after / before - 1 if before else 0.0)
+
+
+@dataclass(frozen=True, slots=True)
+class FieldChange:
+    """Bytes are divided by all of a side's threads or turns, so that the rows add up to the total."""
+
+    name: str
+    status: Literal["added", "removed", "both"]
+    bytes_per_thread: Change
+    bytes_per_turn: Change
+    latest_tokens: Change  # these two are medians, over the threads that hold the field
+    tokens_per_turn: Change
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    before: Review
+    after: Review
+    fields: tuple[FieldChange, ...]  # the largest change in bytes per turn first
+    bookkeeping: FieldChange
+    total: FieldChange
+    turns_per_thread: Change
+    billed_per_call: Change
+    notices: tuple[str, ...]
+
+    @property
+    def rows(self) -> tuple[FieldChange, ...]:
+        return (*self.fields, self.bookkeeping, self.total)
+
+
+def compare(before: Review, after: Review) -> Comparison:
+    def row(
+        name: str, old: int, new: int, was: FieldReview | None = None, now: FieldReview | None = None
+    ) -> FieldChange:
+        status: Literal["added", "removed", "both"] = "both"
+        if bool(was) != bool(now):
+            status = "added" if now else "removed"
+        return FieldChange(
+            name,
+            status,
+            Change.between(_per(old, before.threads), _per(new, after.threads)),
+            Change.between(_per(old, before.turns), _per(new, after.turns)),
+            Change.between(*(_median(field.latest_tokens) if field else None for field in (was, now))),
+            Change.between(*(_median(field.tokens_per_turn) if field else None for field in (was, now))),
+        )
+
+    earlier, later = ({field.name: field for field in review.fields} for review in (before, after))
+    pairs = [(name, earlier.get(name), later.get(name)) for name in later | earlier]
+    fields = [row(name, was.bytes if was else 0, now.bytes if now else 0, was, now) for name, was, now in pairs]
+    fields.sort(key=lambda field: -abs((field.bytes_per_turn.after or 0) - (field.bytes_per_turn.before or 0)))
+    length = Change.between(_per(before.turns, before.threads), _per(after.turns, after.threads))
+    return Comparison(
+        before,
+        after,
+        tuple(fields),
+        row(BOOKKEEPING, before.bookkeeping_bytes, after.bookkeeping_bytes),
+        row(TOTAL, before.bytes, after.bytes),
+        length,
+        Change.between(*(_per(review.billed_input_tokens, review.model_calls) for review in (before, after))),
+        tuple(_notices(before, after, length)),
+    )
+
+
+def _per(amount: int, among: int) -> float | None:
+    return amount / among if among else None
+
+
+def _median(spread: Spread | None) -> float | None:
+    return spread.median if spread else None
+
+
+def _notices(before: Review, after: Review, length: Change) -> Iterator[str]:
+    for side, review in (("Before", before), ("After", after)):
+        if 0 < review.threads < _FEW_THREADS:
+            yield f"{side} has only {count(review.threads, 'thread')}, so one thread can move its figures."
+    if length.before and length.after and not 1 / _UNLIKE <= length.after / length.before <= _UNLIKE:
+        yield (
+            f"Threads have {length.before:.1f} turns before and {length.after:.1f} after. A longer thread stores more "
+            "per turn even on the same code, so judge by growth in tokens per turn."
+        )
+    if before.layout and after.layout and before.layout != after.layout:
+        yield "One side repeats each value in every checkpoint and the other does not, so compare tokens, not bytes."
+    if before.tokenizer != after.tokenizer:
+        yield f"Tokens were counted with {before.tokenizer} before and {after.tokenizer} after."

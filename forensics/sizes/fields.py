@@ -1,0 +1,189 @@
+"""One field across all threads."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal
+
+from forensics.config.contract import KeyRule
+from forensics.sizes.thread_sizes import FieldSizes
+
+Held = dict[str, FieldSizes]  # by thread id
+Unit = Literal["tokens", "bytes"]
+_SHOWN = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """Over the threads that have a figure. `p95` is by nearest rank, so some thread has that very figure."""
+
+    median: float
+    p95: float
+    max: float
+    threads: int
+
+    @classmethod
+    def of(cls, figures: Iterable[float | None]) -> "Spread | None":
+        known = sorted(figure for figure in figures if figure is not None)
+        if not known:
+            return None
+        return cls(median(known), known[math.ceil(len(known) * 95 / 100) - 1], known[-1], len(known))
+
+
+@dataclass(frozen=True, slots=True)
+class Part:
+    """A thread, node or nested path, and how much of a whole it accounts for."""
+
+    name: str
+    bytes: int
+    share: float
+
+
+@dataclass(frozen=True, slots=True)
+class Runway:
+    """An estimate of the whole turns that fit before a limit, if threads go on as they lately have."""
+
+    limit: int
+    unit: Unit
+    against: Literal["budget", "context window"]
+    turns: int  # in the thread that gets there first
+    thread_id: str
+    median_turns: float
+    threads: int  # those that are growing, or past the limit
+    past: int
+
+
+@dataclass(frozen=True, slots=True)
+class BillingEvidence:
+    """Whether billed input follows the field. The prompt is not stored, so this is never proof."""
+
+    verdict: Literal["tracks", "mixed", "no sign", "unknown"]
+    tracking: int
+    tested: int  # threads with enough model calls, in which the field moved enough to tell
+
+
+@dataclass(frozen=True, slots=True)
+class FieldReview:
+    name: str
+    threads: int
+    bytes: int
+    share: float
+    write_bytes: int  # these three are parts of `bytes`, and overlap
+    subgraph_bytes: int
+    fork_bytes: int
+    latest_tokens: Spread | None
+    peak_tokens: Spread | None
+    peak_bytes: Spread | None
+    tokens_per_turn: Spread | None
+    bytes_per_turn: Spread | None
+    growing_threads: int
+    nodes: tuple[Part, ...]  # by the bytes that each added to the value
+    heaviest_threads: tuple[Part, ...]  # by bytes on disk
+    paths: tuple[Part, ...]  # estimates, within each thread's largest value
+    runway: Runway | None
+    billing: BillingEvidence
+    subgraphs: tuple[str, ...]
+    inferred: bool  # a delta field, whose values and so tokens are rebuilt from writes
+    unreadable_threads: int
+    labels: tuple[str, ...]  # what to know before reading its figures
+
+    @property
+    def top_node(self) -> str | None:
+        return self.nodes[0].name if self.nodes else None
+
+
+def review_field(name: str, held: Held, total: int, window: int, rule: KeyRule | None, bound: Held) -> FieldReview:
+    """`bound` is the part of `held` that `rule` applies to."""
+    each = held.values()
+    disk = sum(sizes.disk for sizes in each)
+    added: Counter[str] = Counter()
+    paths: Counter[str] = Counter()
+    for sizes in each:
+        added.update(sizes.added)
+        paths.update(sizes.paths)
+    return FieldReview(
+        name=name,
+        threads=len(held),
+        bytes=disk,
+        share=disk / total if total else 0.0,
+        write_bytes=sum(sizes.write_bytes for sizes in each),
+        subgraph_bytes=sum(sizes.subgraph_bytes for sizes in each),
+        fork_bytes=sum(sizes.fork_bytes for sizes in each),
+        latest_tokens=Spread.of(sizes.latest_tokens for sizes in each),
+        peak_tokens=Spread.of(sizes.peak_tokens for sizes in each),
+        peak_bytes=Spread.of(sizes.peak_bytes for sizes in each),
+        tokens_per_turn=Spread.of(sizes.tokens_per_turn for sizes in each),
+        bytes_per_turn=Spread.of(sizes.bytes_per_turn for sizes in each),
+        growing_threads=sum(sizes.growing for sizes in each),
+        nodes=largest(added, added.total()),
+        heaviest_threads=largest({thread: sizes.disk for thread, sizes in held.items()}, disk),
+        paths=largest(paths, sum(sizes.peak_bytes or 0 for sizes in each)),
+        runway=_nearest_limit(held, window, rule, bound),
+        billing=_billing(held),
+        subgraphs=tuple(sorted({graph for sizes in each for graph in sizes.graphs})),
+        inferred=any(sizes.delta for sizes in each),
+        unreadable_threads=sum(sizes.unreadable for sizes in each),
+        labels=_labels(held),
+    )
+
+
+def largest(parts: dict[str, int], whole: int, most: int = _SHOWN) -> tuple[Part, ...]:
+    ranked = sorted(parts.items(), key=lambda pair: (-pair[1], pair[0]))[:most]
+    return tuple(Part(name, size, size / whole) for name, size in ranked if size and whole)
+
+
+def _labels(held: Held) -> tuple[str, ...]:
+    each = held.values()
+    top_level, inner = any(sizes.top_level for sizes in each), any(sizes.graphs for sizes in each)
+    labels = {
+        "delta, inferred": any(sizes.delta for sizes in each),
+        "also in subgraphs": inner and top_level,
+        "subgraphs only": inner and not top_level,
+        "in no stored state": not (inner or top_level),
+        "unreadable values": any(sizes.unreadable for sizes in each),
+    }
+    return tuple(label for label, applies in labels.items() if applies)
+
+
+def _billing(held: Held) -> BillingEvidence:
+    tested = [sizes.tracks_billing for sizes in held.values() if sizes.tracks_billing is not None]
+    tracking = sum(tested)
+    if not tested:
+        return BillingEvidence("unknown", 0, 0)
+    # With as few as four calls, a thread now and then lines up by chance.
+    share = tracking / len(tested)
+    if share > 0.5:
+        return BillingEvidence("tracks", tracking, len(tested))
+    return BillingEvidence("mixed" if share > 0.1 else "no sign", tracking, len(tested))
+
+
+def _nearest_limit(held: Held, window: int, rule: KeyRule | None, bound: Held) -> Runway | None:
+    limits = budgets(rule) if bound else []
+    found = [_runway(bound, limit, unit, "budget") for unit, limit in limits]
+    if not limits:
+        found = [_runway(held, window, "tokens", "context window")]
+    return min(filter(None, found), key=lambda runway: runway.turns, default=None)
+
+
+def budgets(rule: KeyRule | None) -> list[tuple[Unit, int]]:
+    given: dict[Unit, int | None] = {"tokens": rule.max_tokens, "bytes": rule.max_bytes} if rule else {}
+    return [(unit, limit) for unit, limit in given.items() if limit is not None]
+
+
+def _runway(held: Held, limit: int, unit: Unit, against: Literal["budget", "context window"]) -> Runway | None:
+    left: dict[str, int] = {}
+    past = 0
+    for thread, sizes in held.items():
+        now = sizes.latest_tokens if unit == "tokens" else sizes.latest_bytes
+        rate = sizes.tokens_per_turn if unit == "tokens" else sizes.bytes_per_turn
+        if now is not None and now > limit:
+            left[thread] = 0
+            past += 1
+        elif now is not None and sizes.growing and rate and rate > 0:
+            left[thread] = int((limit - now) / rate)
+    if not left:
+        return None
+    first = min(left, key=lambda thread: (left[thread], -held[thread].disk))
+    return Runway(limit, unit, against, left[first], first, median(left.values()), len(left), past)

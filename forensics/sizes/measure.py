@@ -1,0 +1,187 @@
+"""The scan job behind the review: one history in, its sizes out."""
+
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeVar
+
+import msgspec
+
+from forensics.analysis.growth import fields_tracking_billing, model_calls
+from forensics.analysis.tokens import TokenCounter
+from forensics.checks.unbounded_growth import turn_ends
+from forensics.config.settings import Settings
+from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History
+from forensics.core.values import Unreadable, is_conversation
+from forensics.sizes import savings
+from forensics.sizes.paths import PathFinder
+from forensics.sizes.storage import Storage, Version, extends
+from forensics.sizes.thread_sizes import FieldSizes, ThreadSizes, Trace
+
+T = TypeVar("T")
+INPUT = "(input)"
+RECENT_TURNS = 10
+_FEWEST_CALLS = 4
+_TRACE_POINTS = 60
+_TRACE_FIELDS = 5
+
+
+@dataclass(frozen=True)
+class Measure:
+    settings: Settings
+    name = "sizes"
+    result_type = ThreadSizes
+
+    def __call__(self, history: History) -> ThreadSizes:
+        return _Thread(history, self.settings).measure()
+
+
+class _Thread:
+    def __init__(self, history: History, settings: Settings) -> None:
+        self.history, self.settings = history, settings
+        self.storage = Storage(history)
+        self.count = (counter := TokenCounter(settings.tokenizer)).count
+        self.paths = PathFinder(history)
+        self.line = set(history.main_line)
+        self.inner = {c for c in history.checkpoints if c.namespace}
+        self.forked = {c for c in history.checkpoints if c.root not in self.line and not c.root.namespace}
+        self.ends = turn_ends(history)
+        self.calls = model_calls(history)
+        self.asked = [checkpoint for checkpoint, _, _ in self.calls if checkpoint in self.line]
+        self.tracking = fields_tracking_billing(history, counter) if len(self.asked) >= _FEWEST_CALLS else None
+
+    def measure(self) -> ThreadSizes:
+        history = self.history
+        fields = {key: self._field(key) for key in dict.fromkeys([*history.disk, *self.storage.versions]) if key}
+        nodes = {task.name for c in self.line for task in c.tasks}.union(*(c.nodes for c in self.line))
+        return ThreadSizes(
+            disk=sum(history.disk.values()),
+            bookkeeping=history.disk.get("", 0),
+            checkpoints=len(history.checkpoints),
+            unreadable=sum(checkpoint.problem is not None for checkpoint in history.checkpoints),
+            in_subgraphs=len(self.inner),
+            in_forks=len(self.forked),
+            turns=max(len(self.ends), 1),
+            updated_at=history.latest.created_at,
+            layout=self.storage.layout,
+            complete=history.complete,
+            doubtful=bool(history.doubtful_keys),
+            nodes=tuple(sorted(map(_encodable, nodes))),
+            model_calls=len(self.calls),
+            billed_tokens=sum(tokens for _, _, tokens in self.calls),
+            fields={_encodable(key): sizes for key, sizes in fields.items()},
+            keep_savings=savings.keep_savings(self.storage),
+            trace=msgspec.msgpack.encode(self._trace(fields)),
+        )
+
+    def _field(self, key: str) -> FieldSizes:
+        storage = self.storage
+        versions = storage.versions.get(key, [])
+        sizes = FieldSizes(
+            disk=self.history.disk.get(key, 0),
+            write_bytes=storage.write_bytes.get(key, 0),
+            subgraph_bytes=storage.bytes_only_in(key, self.inner) if self.inner else 0,
+            fork_bytes=storage.bytes_only_in(key, self.forked) if self.forked else 0,
+            top_level=any(not version.first.namespace for version in versions),
+            graphs=tuple(sorted({_encodable(v.first.graph_path) for v in versions if v.first.namespace})),
+            delta=key in self.history.delta_keys,
+            unreadable=any(isinstance(version.value, Unreadable) for version in versions),
+            reference_saving=savings.reference_saving(storage, key, self.settings.oversized_bytes),
+        )
+        live = [v for v in versions if not self.forked or not self.forked.issuperset([v.first, *v.holders])]
+        if live:
+            self._add_extent(sizes, key, live)
+            self._add_steps(sizes, key, live)
+            self._add_growth(sizes, key)
+            sizes.tracks_billing = self._tracks_billing(key)
+        if any(isinstance(version.value, list | dict) for version in versions):
+            sizes.cap_savings = savings.cap_savings(storage, key)
+            sizes.delta_saving = 0 if sizes.delta else savings.delta_saving(storage, key)
+        return sizes
+
+    def _add_extent(self, sizes: FieldSizes, key: str, live: list[Version]) -> None:
+        largest = max(live, key=lambda version: version.size)
+        sizes.peak_bytes = largest.size
+        sizes.conversation = is_conversation(largest.value)
+        if not isinstance(largest.value, Unreadable):
+            sizes.paths = self.paths.heaviest(_encodable(key), largest.value, largest.size)
+        sizes.peak_tokens = max(
+            (self.count(v.value) for v in live if not isinstance(v.value, Unreadable)), default=None
+        )
+        last = self.ends[-1] if sizes.top_level and self.ends else live[-1].first
+        if key in last.values:
+            sizes.latest_bytes = last.sizes[key]
+            sizes.latest_tokens = None if isinstance(last.values[key], Unreadable) else self.count(last.values[key])
+
+    def _add_steps(self, sizes: FieldSizes, key: str, live: list[Version]) -> None:
+        """Who made the field larger, and whether by adding to it."""
+        added: Counter[str] = Counter()
+        for version in live:
+            step, value = version.first, version.value
+            old = step.parent.values.get(key) if step.parent else None
+            if extends(old, value):
+                sizes.accumulates = True
+            if isinstance(value, list) and not (step.outer and not old):  # else a subgraph was handed it whole
+                sizes.most_added = max(sizes.most_added, len(value) - (len(old) if isinstance(old, list) else 0))
+            # A subgraph hands a shared field back through its own node, which then gets the credit.
+            rise = version.size - (step.parent.sizes.get(key, 0) if step.parent else 0)
+            if rise <= 0 or (sizes.top_level and step.namespace):
+                continue
+            written = [(task, write.size) for task in step.writers for write in task.writes if write.key == key]
+            total = sum(size for _, size in written)
+            for task, size in written:
+                name = INPUT if task.name == START or task.kind == "caller" else task.name
+                inside = f"{step.graph_path} › " if step.namespace else ""
+                added[_encodable(inside + name)] += rise * size // max(total, 1)
+            if not total and value:  # an empty list is the channel's own starting value
+                added[UNKNOWN_NODE] += rise
+        sizes.added = dict(added)
+
+    def _add_growth(self, sizes: FieldSizes, key: str) -> None:
+        recent = self.ends[-RECENT_TURNS - 1 :]
+        held = [end for end in recent if key in end.values and not isinstance(end.values[key], Unreadable)]
+        if len(held) < 2 or held[-1] is not recent[-1]:
+            return
+        turns = len(recent) - 1 - recent.index(held[0])
+        sizes.tokens_per_turn = (self.count(held[-1].values[key]) - self.count(held[0].values[key])) / turns
+        sizes.bytes_per_turn = (held[-1].sizes[key] - held[0].sizes[key]) / turns
+        # A field that was capped, trimmed or replaced lately says nothing about where it is heading.
+        changes = [(a, b) for a, b in pairwise(held) if a.values[key] is not b.values[key] and a.values[key]]
+        rises = [extends(a.values[key], b.values[key]) for a, b in changes if a.values[key] != b.values[key]]
+        shrank = any(b.sizes[key] < a.sizes[key] for a, b in changes)
+        sizes.growing = bool(rises) and rises[-1] and not shrank and 2 * sum(rises) >= turns
+
+    def _tracks_billing(self, key: str) -> bool | None:
+        if self.tracking is None or key in self.tracking:
+            return None if self.tracking is None else True
+        # A field that hardly moves, beside the messages, would leave no mark on the bill even from inside a prompt.
+        return False if self._swing(key) > (0 if key == "messages" else self._swing("messages") / 2 + 50) else None
+
+    def _swing(self, key: str) -> int:
+        tokens = [self.count(c.values[key]) if key in c.values else 0 for c in self.asked]
+        return max(tokens) - min(tokens)
+
+    def _trace(self, fields: dict[str, FieldSizes]) -> Trace:
+        places = {checkpoint: n for n, checkpoint in enumerate(self.history.main_line)}
+        shown = _thinned([checkpoint for checkpoint in places if not checkpoint.problem])
+        keys = [key for key, sizes in fields.items() if sizes.top_level and sizes.peak_tokens]
+        keys.sort(key=lambda key: -(fields[key].peak_tokens or 0))
+        billed = sorted((places[c.root], tokens) for c, _, tokens in self.calls if c.root in places)
+        return Trace(
+            [places[checkpoint] for checkpoint in shown],
+            {_encodable(key): self._series(key, shown) for key in keys[:_TRACE_FIELDS]},
+            _thinned(billed),
+        )
+
+    def _series(self, key: str, checkpoints: list[Checkpoint]) -> list[int]:
+        return [self.count(c.values[key]) if key in c.values else 0 for c in checkpoints]
+
+
+def _thinned(points: list[T]) -> list[T]:
+    if len(points) <= _TRACE_POINTS:
+        return points
+    return [points[n * (len(points) - 1) // (_TRACE_POINTS - 1)] for n in range(_TRACE_POINTS)]
+
+
+def _encodable(name: str) -> str:
+    return name if name.isascii() else name.encode(errors="replace").decode()  # a lone surrogate would raise

@@ -1,0 +1,1 @@
+"""The size review as tables, HTML and CSV."""

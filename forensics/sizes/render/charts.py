@@ -1,0 +1,87 @@
+"""The geometry of the HTML page's charts. The template draws it, so that every name is escaped there."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from forensics.core.values import shorten
+from forensics.core.wording import size
+from forensics.sizes.compare import Comparison
+from forensics.sizes.disk import DiskUsage
+from forensics.sizes.render.tables import percent
+from forensics.sizes.thread_sizes import Trace
+
+_MOST_BARS = 12
+_BAR_WIDTH = 520
+_LEFT, _RIGHT, _TOP, _BOTTOM = 80, 880, 24, 280
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    name: str
+    width: float
+    text: str
+    muted: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Lines:
+    series: dict[str, str]  # each field's SVG points
+    billed: list[tuple[float, float, int]]
+    x_ticks: list[tuple[float, int]]
+    y_ticks: list[tuple[float, int]]
+    left: int = _LEFT
+    right: int = _RIGHT
+    bottom: int = _BOTTOM
+
+
+def share_bars(usage: DiskUsage) -> list[Bar]:
+    rows = [(part.name, part.bytes, False) for part in usage.fields[:_MOST_BARS]]
+    if others := usage.fields[_MOST_BARS:]:
+        rows.append((f"({len(others):,} more)", sum(part.bytes for part in others), True))
+    rows.append((usage.rows[-1].name, usage.bookkeeping_bytes, True))
+    return _bars([(name, n, f"{size(n)} · {percent(n / (usage.bytes or 1))}", muted) for name, n, muted in rows])
+
+
+def change_bars(comparison: Comparison) -> list[Bar]:
+    rows = []
+    for field in comparison.fields[: _MOST_BARS // 2]:
+        before, after = field.bytes_per_turn.before or 0, field.bytes_per_turn.after or 0
+        rows += [(field.name, before, f"{size(before)} before", True), ("", after, f"{size(after)} after", False)]
+    return _bars(rows)
+
+
+def _bars(rows: Sequence[tuple[str, float, str, bool]]) -> list[Bar]:
+    longest = max((row[1] for row in rows), default=0) or 1
+    return [Bar(shorten(name, 26), round(_BAR_WIDTH * n / longest, 1), text, muted) for name, n, text, muted in rows]
+
+
+def growth_lines(trace: Trace) -> Lines | None:
+    if len(trace.positions) < 2 or not trace.tokens:
+        return None
+    counts = [n for series in trace.tokens.values() for n in series] + [tokens for _, tokens in trace.billed]
+    last = max([trace.positions[-1], *(position for position, _ in trace.billed)])
+    levels = _ticks(max(*counts, 1))
+
+    def x(position: int) -> float:
+        return round(_LEFT + (_RIGHT - _LEFT) * position / last, 1)
+
+    def y(tokens: int) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * tokens / levels[-1], 1)
+
+    return Lines(
+        {
+            name: " ".join(f"{x(position)},{y(n)}" for position, n in zip(trace.positions, series, strict=True))
+            for name, series in trace.tokens.items()
+        },
+        [(x(position), y(tokens), tokens) for position, tokens in trace.billed],
+        [(x(position), position) for position in _ticks(last) if position <= last],
+        [(y(level), level) for level in levels],
+    )
+
+
+def _ticks(most: int) -> list[int]:
+    """Round figures from zero to `most` or just past it."""
+    unit = 10 ** max(len(str(most)) - 2, 0)
+    step = next(unit * n for n in (1, 2, 5, 10, 20) if most <= 6 * unit * n)
+    return [step * n for n in range(math.ceil(most / step) + 1)]

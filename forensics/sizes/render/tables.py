@@ -1,0 +1,188 @@
+"""The review in words and rounded figures. The terminal and the HTML page print the same tables."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from forensics.core.wording import count, size
+from forensics.sizes.advice import OVERLAP
+from forensics.sizes.compare import Change, Comparison
+from forensics.sizes.disk import DiskUsage
+from forensics.sizes.fields import FieldReview, Part, Runway, Spread
+from forensics.sizes.measure import RECENT_TURNS
+from forensics.sizes.review import ABOUT_BILLING, ABOUT_BYTES, BOOKKEEPING, Review
+
+NONE = "–"
+ABOUT_PATHS = (
+    "Paths are estimates within each thread's largest value, and leave out the key and class names around them. "
+    "* stands for any item, or for a key that may be data."
+)
+_LAYOUTS = {
+    "repeated": " This saver stores every value again in every checkpoint.",
+    "versioned": " This saver stores each version of a value once, though recent releases repeat strings and numbers.",
+    None: "",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    title: str
+    header: Sequence[str]
+    align: str  # for each column, < or >
+    rows: Sequence[Sequence[str]]
+    note: str = ""
+
+
+def percent(share: float) -> str:
+    return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
+
+
+def number(figure: float) -> str:
+    return f"{figure:,.0f}" if abs(figure) >= 10 or figure == int(figure) else f"{figure:.1f}"
+
+
+def headline(result: Review | Comparison | DiskUsage) -> str:
+    if isinstance(result, Comparison):
+        return f"Before: {headline(result.before)} After: {headline(result.after)}"
+    if isinstance(result, DiskUsage):
+        return f"{result.label} holds {size(result.bytes)}."
+    extent = f"{count(result.threads, 'thread')}, {count(result.turns, 'turn')}"
+    return f"{result.label} holds {size(result.bytes)} in {extent} and {count(result.checkpoints, 'checkpoint')}."
+
+
+def notices_of(result: Review | Comparison | DiskUsage) -> list[str]:
+    if not isinstance(result, Comparison):
+        return list(result.notices)
+    sides = (("Before", result.before), ("After", result.after))
+    return [*result.notices, *(f"{side}: {notice}" for side, review in sides for notice in review.notices)]
+
+
+def disk_table(usage: DiskUsage) -> Table:
+    rows = [(part.name, size(part.bytes), percent(part.share)) for part in usage.rows]
+    return Table("On disk", ("Field", "Bytes", "Share"), "<>>", rows, ABOUT_BYTES)
+
+
+def stored_table(review: Review) -> Table:
+    rows = [
+        (f.name, size(f.bytes), percent(f.share), f"{f.threads:,}", _first(f.nodes), "; ".join(_labels(f)))
+        for f in review.fields
+    ]
+    rows.append((BOOKKEEPING, size(review.bookkeeping_bytes), percent(review.bookkeeping_share), "", "", ""))
+    header = ("Field", "Bytes", "Share", "Threads", "Adds most", "Notes")
+    return Table("On disk", header, "<>>><<", rows, ABOUT_BYTES + _LAYOUTS[review.layout])
+
+
+def _labels(field: FieldReview) -> list[str]:
+    parts = (("subgraphs", field.subgraph_bytes), ("abandoned forks", field.fork_bytes))
+    labels = [label for label in field.labels if label != "also in subgraphs"]
+    return labels + [f"{size(n)} in {where}" for where, n in parts if n and f"{where} only" not in labels]
+
+
+def tokens_table(review: Review) -> Table:
+    rows = [
+        (_marked(f), _spread(f.latest_tokens), _spread(f.peak_tokens), _spread(f.tokens_per_turn), _runway(f.runway))
+        for f in review.fields
+        if f.peak_tokens
+    ]
+    note = (
+        f"Median / p95 / max over the threads that hold the field, counted with {review.tokenizer}. Growth is the mean "
+        f"of each thread's last {RECENT_TURNS} turns. Turns left is an estimate, for the thread that gets there first; "
+        "the context window matters only to a field that reaches a prompt."
+    )
+    return Table("Tokens in state", ("Field", "Latest", "Peak", "Growth per turn", "Turns left"), "<>>><", rows, note)
+
+
+def _marked(field: FieldReview) -> str:
+    return f"{field.name} (inferred)" if field.inferred else field.name
+
+
+def _spread(spread: Spread | None) -> str:
+    return " / ".join(map(number, (spread.median, spread.p95, spread.max))) if spread else NONE
+
+
+def _runway(runway: Runway | None) -> str:
+    if runway is None:
+        return NONE
+    limit = f"{runway.against} ({runway.limit:,} {runway.unit})"
+    return f"{count(runway.past, 'thread')} past the {limit}" if runway.past else f"~{runway.turns:,} to the {limit}"
+
+
+def billing_table(review: Review) -> Table:
+    verdicts = {"tracks": "yes: it likely reaches a prompt", "mixed": "in some threads", "no sign": "no sign of it"}
+    rows = [
+        (f.name, verdicts[f.billing.verdict], f"{f.billing.tracking:,} of {f.billing.tested:,}")
+        for f in review.fields
+        if f.billing.tested
+    ]
+    billed = f"{count(review.model_calls, 'model call')} reported {review.billed_input_tokens:,} input tokens."
+    if not review.model_calls:
+        billed = "No stored reply reports its usage, so billed tokens are unknown."
+    elif not rows:
+        billed += " No thread has enough of them, beside a field that changes, to tell what they follow."
+    header = ("Field", "Tracks billed input", "Threads")
+    return Table("Billed tokens", header, "<<>", rows, f"{billed} {ABOUT_BILLING}")
+
+
+def heaviest_table(review: Review) -> Table:
+    rows = [
+        (f.name, _first(f.heaviest_threads), ", ".join(f"{p.name} (~{p.share:.0%})" for p in f.paths[:3]) or NONE)
+        for f in review.fields
+        if f.share >= 0.01
+    ]
+    note = f"Fields of 1% or more. {ABOUT_PATHS}"
+    return Table("Where the bytes are", ("Field", "Heaviest thread", "Heaviest paths"), "<<<", rows, note)
+
+
+def advice_table(review: Review) -> Table:
+    rows = [(a.action, f"~{size(a.saving_bytes)}", percent(a.share), f"{a.threads:,}") for a in review.advice]
+    note = f"Estimates, from adding up the stored sizes again under each change. {OVERLAP}"
+    header = ("Change", "Saves", "Of all", "Threads")
+    return Table("Advice", header, "<>>>", rows, note if rows else "No change that we know would save 1%.")
+
+
+def _first(parts: Sequence[Part]) -> str:
+    return f"{parts[0].name} ({percent(parts[0].share)})" if parts else NONE
+
+
+def comparison_tables(comparison: Comparison) -> list[Table]:
+    # A field that one side's threads never used need not have left the schema.
+    sides = {"added": "only after", "removed": "only before", "both": ""}
+    stored = [
+        (
+            row.name,
+            _change(row.bytes_per_thread, _mean_size),
+            _change(row.bytes_per_turn, _mean_size),
+            sides[row.status],
+        )
+        for row in comparison.rows
+    ]
+    tokens = [
+        (row.name, _change(row.latest_tokens, number), _change(row.tokens_per_turn, number))
+        for row in comparison.fields
+    ]
+    turns, billed = _change(comparison.turns_per_thread, number), _change(comparison.billed_per_call, number)
+    note = f"Medians over the threads that hold the field. Turns per thread: {turns}. Billed input per call: {billed}."
+    return [
+        Table("On disk, before and after", ("Field", "Per thread", "Per turn", ""), "<<<<", stored, ABOUT_BYTES),
+        Table("Tokens in state, before and after", ("Field", "Latest", "Growth per turn"), "<<<", tokens, note),
+    ]
+
+
+def _mean_size(n_bytes: float) -> str:
+    return f"{n_bytes:.2g} bytes" if 0.01 <= n_bytes < 10 and f"{n_bytes:.2g}" != "1" else size(n_bytes)
+
+
+def _change(change: Change, show: Callable[[float], str]) -> str:
+    if change.before is None and change.after is None:
+        return NONE
+    before, after = (NONE if figure is None else show(figure) for figure in (change.before, change.after))
+    relative = round(100 * (change.relative or 0))
+    return f"{before} → {after}" + (f" ({relative:+,}%)" if relative else "")
+
+
+def tables_of(result: Review | Comparison | DiskUsage) -> list[Table]:
+    if isinstance(result, Comparison):
+        return comparison_tables(result)
+    if isinstance(result, DiskUsage):
+        return [disk_table(result)]
+    makers = (stored_table, tokens_table, billing_table, heaviest_table, advice_table)
+    return [make(result) for make in makers] if result.threads else []

@@ -1,0 +1,119 @@
+"""Which copies of each value a thread stores. Savings are worked out by adding these up again."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from forensics.core.model import Checkpoint, History, Write
+from forensics.core.values import compact
+from forensics.sizes.thread_sizes import Layout
+
+_INLINE = (str, int, float, bool, type(None))  # Postgres keeps these inside each checkpoint's own row
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def weigh(value: Any) -> int:
+    """Bytes as msgpack: exact for plain data, and a little under for objects, whose class names it leaves out."""
+    try:
+        return len(_encode(value))
+    except (TypeError, ValueError, OverflowError):  # a lone surrogate, or a huge integer
+        return len(compact(value).encode(errors="replace"))
+
+
+@dataclass(slots=True, eq=False)
+class Version:
+    """One value of one field, and the checkpoints that store it. A delta field's rebuilt value has none."""
+
+    value: Any
+    size: int
+    first: Checkpoint
+    holders: list[Checkpoint]
+    shared: bool = False  # its holders all point to a single row
+
+    @property
+    def copies(self) -> int:
+        return min(len(self.holders), 1) if self.shared else len(self.holders)
+
+
+class Storage:
+    def __init__(self, history: History) -> None:
+        self.history = history
+        self.versions: dict[str, list[Version]] = {}
+        self.writes: dict[str, list[tuple[Checkpoint | None, Write]]] = {}
+        self._weights: dict[int, int] = {}  # the history keeps the values alive, so their ids are stable
+        self._collect()
+        self.write_bytes = {key: sum(write.size for _, write in writes) for key, writes in self.writes.items()}
+        self.layout = self._find_layout()
+
+    def _collect(self) -> None:
+        known: dict[tuple[str, str, str, int], Version] = {}
+        for checkpoint in self.history.checkpoints:
+            namespace, numbers, inferred = checkpoint.namespace, checkpoint.versions, checkpoint.inferred
+            for key, value in checkpoint.values.items():
+                mark = (key, namespace, str(numbers.get(key)), id(value))
+                version = known.get(mark)
+                if version is None:
+                    version = known[mark] = Version(value, checkpoint.sizes[key], checkpoint, [])
+                    self.versions.setdefault(key, []).append(version)
+                if key not in inferred:
+                    version.holders.append(checkpoint)
+            for task in checkpoint.tasks:
+                for write in task.writes:
+                    self.writes.setdefault(write.key, []).append((checkpoint, write))
+        for _, task in self.history.unsaved:
+            for write in task.writes:
+                self.writes.setdefault(write.key, []).append((None, write))
+        self.writes.pop("__return__", None)  # a @task's result is no field, so it counts as bookkeeping
+
+    def _find_layout(self) -> Layout | None:
+        """A history does not name its saver, but only one way of storing it adds up to the bytes that were read."""
+        exact: Counter[Layout] = Counter()
+        for key, versions in self.versions.items():
+            repeated = sum(version.size * len(version.holders) for version in versions)
+            if self._state_bytes(key) != repeated:
+                exact["versioned"] += 1
+            elif any(len(v.holders) > 1 and not isinstance(v.value, _INLINE) for v in versions):
+                exact["repeated"] += 1
+        if not exact:
+            return None
+        if exact["repeated"] >= exact["versioned"]:
+            return "repeated"
+        for key, versions in self.versions.items():
+            for version in versions:
+                version.shared = not isinstance(version.value, _INLINE)
+            if sum(version.size * version.copies for version in versions) > self._state_bytes(key):
+                for version in versions:  # old releases and JS inline nothing
+                    version.shared = True
+        return "versioned"
+
+    def _state_bytes(self, key: str) -> int:
+        return self.history.disk.get(key, 0) - self.write_bytes.get(key, 0)
+
+    def weight(self, value: Any) -> int:
+        weight = self._weights.get(id(value))
+        if weight is None:
+            weight = self._weights[id(value)] = weigh(value)
+        return weight
+
+    def bytes_only_in(self, key: str, chosen: set[Checkpoint]) -> int:
+        """The field's bytes that no checkpoint outside `chosen` needs."""
+        total = sum(write.size for checkpoint, write in self.writes.get(key, ()) if checkpoint in chosen)
+        for version in self.versions.get(key, ()):
+            held = sum(holder in chosen for holder in version.holders)
+            total += version.size * (0 < held == len(version.holders) if version.shared else held)
+        return total
+
+
+def extends(old: Any, new: Any) -> bool:
+    """Whether `new` is a non-empty `old` with more added, and not a replacement that happens to be larger."""
+    if type(old) is not type(new) or not isinstance(old, list | str | dict) or not old:
+        return False
+    if isinstance(old, list):
+        return len(new) > len(old) and new[0] == old[0]
+    if isinstance(old, str):
+        return len(new) > len(old) and new.startswith(old)
+    if not new.keys() >= old.keys():
+        return False
+    return len(new) > len(old) or any(item is not new[key] and extends(item, new[key]) for key, item in old.items())

@@ -1,0 +1,121 @@
+"""Decoding gives back what LangGraph wrote, and nothing that it meets can crash it or make it run code."""
+
+import sys
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from forensics import Settings, checks
+from forensics.core.values import Message, Unreadable, to_json
+from forensics.history import blobs, build_history
+from forensics.history.decoder import Decoder
+from forensics.sources import open_source
+from tests.databases import unpack
+
+seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
+dump = JsonPlusSerializer().dumps_typed
+scalars = (
+    st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.floats(allow_nan=False) | st.text() | st.binary()
+)
+keys = st.text(max_size=5) | st.integers(-5, 5) | st.tuples(st.integers(0, 3), st.text(max_size=2))
+data = st.recursive(
+    scalars, lambda inner: st.lists(inner, max_size=20) | st.dictionaries(keys, inner, max_size=4), max_leaves=30
+)
+
+
+@seeded
+@given(data)
+def test_what_langgraph_wrote_decodes_to_the_same_data(value):
+    assert repr(Decoder().blob(*dump(value))) == repr(value)
+
+
+@seeded
+@given(st.lists(st.tuples(st.integers(0, 30), st.lists(scalars, max_size=20)), max_size=8))
+def test_reusing_the_last_list_never_changes_the_result(edits):
+    decoder, value = Decoder(), []
+    for keep, more in edits:
+        value = value[:keep] + more
+        assert repr(decoder.blob(*dump(value), "slot")) == repr(value)
+
+
+@seeded
+@given(st.dates(), st.uuids(), st.sets(st.integers(0, 99)), st.text())
+def test_objects_keep_their_data(day, identity, numbers, text):
+    decoded = Decoder().blob(*dump([day, identity, numbers, HumanMessage(text, id="m")]))
+    assert [item["value"] for item in decoded[:2]] == [str(day), str(identity)]
+    assert set(decoded[2]["value"]) == numbers
+    assert isinstance(decoded[3], Message)
+    assert (decoded[3]["type"], decoded[3]["id"], decoded[3]["content"]) == ("human", "m", text)
+
+
+@pytest.fixture(scope="module")
+def threads(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rows")
+    wanted = {
+        "py-1.3.6": ["chat", "types", "delta", "fanout", "subgraph", "interrupt-resumed"],
+        "py-0.2.14": ["chat", "types"],
+    }
+    sources = {release: open_source(unpack(release, folder, release)) for release in wanted}
+    return [list(rows) for release, names in wanted.items() for _, rows in sources[release].read(names)]
+
+
+@settings(seeded, max_examples=400)
+@given(random=st.randoms(use_true_random=True))
+def test_mutated_bytes_crash_neither_reading_nor_checking(threads, random):
+    rows = list(random.choice(threads))
+    for _ in range(random.randint(1, 6)):
+        at = random.randrange(len(rows))
+        blob = bytearray(rows[at].data)
+        start = random.randint(0, len(blob))
+        blob[start : start + random.choice([0, 1, 1, 1, 4, 999])] = random.randbytes(random.choice([0, 1, 1, 1, 5]))
+        rows[at] = rows[at]._replace(data=bytes(blob))
+    history = build_history("t", rows)
+    to_json([checkpoint.values for checkpoint in history.checkpoints])
+    assert checks.observe(history, Settings()).checkpoints == sum(len(row) == 6 for row in rows)
+
+
+@pytest.mark.parametrize("code", range(6))
+def test_a_blob_that_names_a_module_leaves_it_unimported(code, tmp_path, monkeypatch):
+    (tmp_path / "named_by_blob.py").write_text("def Thing(*args, **kwargs): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    payload = ["named_by_blob", "Thing", {} if code in (2, 4, 5) else [1], "method"]
+    blob = msgspec.msgpack.encode(msgspec.msgpack.Ext(code, msgspec.msgpack.encode(payload)))
+    envelope = b'{"lc": 2, "type": "constructor", "id": ["named_by_blob", "Thing"], "args": [1]}'
+    assert (
+        Decoder().blob("msgpack", blob)["__type__"]
+        == Decoder().blob("json", envelope)["__type__"]
+        == "named_by_blob.Thing"
+    )
+    assert "named_by_blob" not in sys.modules
+
+
+def test_one_bad_item_costs_that_item_alone():
+    good = dump(AIMessage("fine"))[1]
+    first, second = Decoder().blob("msgpack", b"\x92\xd4\x05\xc1" + good)
+    assert isinstance(first, Unreadable)
+    assert second["content"] == "fine"
+
+
+def test_a_claimed_length_is_not_allocated():
+    assert isinstance(Decoder().blob("msgpack", b"\xc7\x05\x05\xdd\xff\xff\xff\xff"), Unreadable)
+
+
+def test_limits_are_stated(monkeypatch):
+    nested = lambda depth: b"\x81\xa1k" * depth + b"\x01"  # noqa: E731
+    assert not isinstance(Decoder().blob("msgpack", nested(blobs.MAX_DEPTH)), Unreadable)
+    assert "200 levels" in Decoder().blob("msgpack", nested(blobs.MAX_DEPTH + 1))["reason"]
+    monkeypatch.setattr(blobs, "MAX_BYTES", 2**20)
+    assert "over the limit of 1 MB" in Decoder().blob("bytes", bytes(2**20 + 1))["reason"]
+
+
+def test_a_transcript_pointer_shows_as_stored_elsewhere():
+    blob = msgspec.msgpack.encode(msgspec.msgpack.Ext(8, msgspec.msgpack.encode(["tr-1", 4])))
+    assert Decoder().blob("msgpack", blob)["__type__"] == "stored elsewhere"
+
+
+def test_json_that_only_python_writes():
+    assert to_json(Decoder().blob("json", b'[NaN, "\\ud800"]')) == [{"__type__": "float", "value": "nan"}, "\ud800"]
