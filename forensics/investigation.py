@@ -29,11 +29,11 @@ from forensics.history.channels import is_internal
 from forensics.privacy.masker import Masker, may_quote_a_secret
 from forensics.sources import open_source
 from forensics.sources.packet import PacketSource
-from forensics.sources.rows import Narrowing
+from forensics.sources.rows import ThreadFilter
 
 if TYPE_CHECKING:
     from forensics.diagnosis.finding import Finding, Occurrence
-    from forensics.diagnosis.population import Evidence
+    from forensics.diagnosis.population import Population
     from forensics.diagnosis.profile import Profile
     from forensics.incident.packet import Packet
     from forensics.replay import Replayer, ReplayResult
@@ -97,11 +97,11 @@ class Investigation:
         """Threads, latest first. `contains` matches the id. `key` and `text` read whole histories, so take longer."""
         if status is not None:
             refuse_unknown([status], get_args(Status), "The filter", "status")
-        narrowing = Narrowing(contains, parse_time(since), parse_time(until), dict(metadata or {}))
-        found = list_threads(self._source, narrowing)
+        thread_filter = ThreadFilter(contains, parse_time(since), parse_time(until), dict(metadata or {}))
+        found = list_threads(self._source, thread_filter)
         if not self._reveal:
             found = self._masked(found)
-        found = [thread for thread in found if status in (None, thread.status) and _within(thread, narrowing)]
+        found = [thread for thread in found if status in (None, thread.status) and _within(thread, thread_filter)]
         if key:
             profiles = self._scan(self._observer(None), [t.thread_id for t in found], progress).results
             holders = {t for t, p in profiles.items() if key in p.keys or any(drop.key == key for drop in p.dropped)}
@@ -158,13 +158,13 @@ class Investigation:
         """For each key: who supplies it, and which threads lack it."""
         from forensics.scan.keys import summarise_keys
 
-        return summarise_keys(self.check(progress=progress)._evidence)
+        return summarise_keys(self.check(progress=progress)._population)
 
     def suggest_contract(self, *, progress: Progress | None = None) -> Contract:
         """A starting contract, from what is usual among the threads."""
         from forensics.scan.keys import contract_from_threads
 
-        return contract_from_threads(self.check(progress=progress)._evidence)
+        return contract_from_threads(self.check(progress=progress)._population)
 
     def inventory(self, graph: str, *, python: str | None = None, progress: Progress | None = None) -> Inventory:
         """What the graph's code reads and writes, and whether the threads now paused would survive it."""
@@ -237,14 +237,14 @@ class Investigation:
         """
         from forensics.replay import ReplayResult
 
-        replayer, batch, evidence = self._prepare_many(finding, options, healthy, limit, contract, cancel)
+        replayer, batch, population = self._prepare_many(finding, options, healthy, limit, contract, cancel)
         if on_plan:
             on_plan(batch)
         skipped = [
             ReplayResult(thread, "inconclusive", why, None, was_healthy=thread not in finding.threads)
             for thread, why in batch.skipped.items()
         ]
-        results = [*replayer.run_many(batch, evidence, progress), *skipped]
+        results = [*replayer.run_many(batch, population, progress), *skipped]
         return sorted(results, key=lambda result: result.was_healthy)
 
     def packet(
@@ -337,7 +337,7 @@ class Investigation:
         limit: int | None,
         contract: Contract | None,
         cancel: threading.Event | None,
-    ) -> tuple[Replayer, BatchPlan, Evidence]:
+    ) -> tuple[Replayer, BatchPlan, Population]:
         from forensics.replay import Replayer
         from forensics.scan.findings import conclude
 
@@ -351,7 +351,7 @@ class Investigation:
         result = conclude(self.label, self._profiles(list(faults), contract, None), self.settings, None, contract)
         peers = [thread for thread in result.healthy_peers(finding.threads[0]) if thread not in finding.threads]
         replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
-        return replayer, replayer.plan_many(faults, peers[:healthy]), result._evidence
+        return replayer, replayer.plan_many(faults, peers[:healthy]), result._population
 
     def _with_peers(self, thread_id: str, contract: Contract | None) -> tuple[History, list[Profile]]:
         history = load_history(self._source, thread_id)
@@ -363,8 +363,8 @@ class Investigation:
     def _observer(self, contract: Contract | None) -> Observe:
         from forensics.scan.findings import Observe
 
-        carried = self._source.finding if isinstance(self._source, PacketSource) else None
-        return replace(Observe.under(self.settings, contract), carried=carried)
+        packet_finding = self._source.finding if isinstance(self._source, PacketSource) else None
+        return replace(Observe.under(self.settings, contract), packet_finding=packet_finding)
 
     def _describe(self, graph: str, python: str | None, git_ref: str | None = None) -> GraphFacts:
         from forensics.runner import GraphRef, describe
@@ -407,15 +407,15 @@ def _occurrence(finding: Finding | None, thread_id: str) -> Occurrence | None:
     return found
 
 
-def _within(thread: ThreadSummary, narrowing: Narrowing) -> bool:
+def _within(thread: ThreadSummary, thread_filter: ThreadFilter) -> bool:
     when = thread.updated_at
-    if narrowing.since and (when is None or when < narrowing.since):
+    if thread_filter.since and (when is None or when < thread_filter.since):
         return False
-    if narrowing.until and (when is None or when > narrowing.until):
+    if thread_filter.until and (when is None or when > thread_filter.until):
         return False
-    for name, wanted in narrowing.metadata.items():
+    for name, wanted in thread_filter.metadata.items():
         value = thread.metadata.get(name)
         spellings = [value] if isinstance(value, str) else [json.dumps(value, default=str), str(value)]
         if value is None or wanted not in spellings:
             return False
-    return narrowing.contains.lower() in thread.thread_id.lower()
+    return thread_filter.contains.lower() in thread.thread_id.lower()

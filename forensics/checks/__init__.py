@@ -25,11 +25,11 @@ from forensics.checks import (
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.core.model import History
-from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.failures import find_failures
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.graph_view import GraphView
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile, profile_of
 from forensics.privacy.masker import Masker
 from forensics.runner.facts import GraphFacts
@@ -59,25 +59,25 @@ CHECKS: dict[str, Check] = {module.CHECK.name: module.CHECK for module in _MODUL
 def observe(history: History, settings: Settings, budgeted: Collection[str] = ()) -> Profile:
     """`budgeted` are the keys whose tokens must be counted."""
     masker = Masker.for_history(history)
-    scene = Scene(history, settings, masker, find_failures(history, masker))
-    observed = tuple(found for check in CHECKS.values() for found in check.observe(scene))
+    thread = ThreadContext(history, settings, masker, find_failures(history, masker))
+    observed = tuple(found for check in CHECKS.values() for found in check.observe(thread))
     return replace(
-        profile_of(masker.history(history), settings, budgeted), failures=tuple(scene.failures), observed=observed
+        profile_of(masker.history(history), settings, budgeted), failures=tuple(thread.failures), observed=observed
     )
 
 
 def judge(
     profiles: list[Profile], settings: Settings, facts: GraphFacts | None = None, contract: Contract | None = None
-) -> Evidence:
+) -> Population:
     """The result's `found` has the occurrences of each thread, and under None those seen only in code."""
-    evidence = Evidence(profiles, settings, GraphView(facts) if facts else None, contract)
+    population = Population(profiles, settings, GraphView(facts) if facts else None, contract)
     observed: dict[str, list[Occurrence]] = {name: [] for name in CHECKS}
     for profile in profiles:
-        if profile.carried:
-            evidence.record(profile.carried)
+        if profile.packet_finding:
+            population.record(profile.packet_finding)
         for found in profile.observed:
             observed[found.check].append(found)
     for name, check in CHECKS.items():
-        for found in list(check.judge(evidence, observed[name])):
-            evidence.record(found)
-    return evidence
+        for found in list(check.judge(population, observed[name])):
+            population.record(found)
+    return population

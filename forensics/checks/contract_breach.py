@@ -8,8 +8,9 @@ from forensics.core.model import graph_path
 from forensics.core.wording import size
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence, Severity
-from forensics.diagnosis.population import Evidence, Peers
+from forensics.diagnosis.population import Peers, Population
 from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.repair import Shrink
 from forensics.diagnosis.trial import Outcome, Trial, gone, shows_again, unknown
 
 NAME = "contract"
@@ -19,9 +20,9 @@ def binds(contract: Contract, peers: Peers) -> bool:
     return not contract.nodes or not peers.nodes.isdisjoint(contract.nodes)
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
-    for peers in evidence.groups:
-        stated = evidence.contract.keys if evidence.contract and binds(evidence.contract, peers) else {}
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    for peers in population.groups:
+        stated = population.contract.keys if population.contract and binds(population.contract, peers) else {}
         declared = peers.graph.root.keys if peers.graph else {}
         # A reducer may take one type and keep another, and LangGraph enforces no annotation, so those are notes.
         hinted = {
@@ -113,5 +114,6 @@ CHECK = Check(
     fix="Convert or cap the value where it is set.",
     example='[keys.search_results]\ntype = "list"\nmax_tokens = 4000',
     judge=judge,
+    repair=lambda fault: Shrink(fault.key),
     gone=is_gone,
 )

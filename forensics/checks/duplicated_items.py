@@ -8,26 +8,29 @@ from forensics.core.model import START, Checkpoint, History, Task, written
 from forensics.core.values import Message, as_list, as_message, content_key
 from forensics.core.wording import actor, count
 from forensics.diagnosis.callers import tool_or_node
-from forensics.diagnosis.check import Check, Scene, falls_behind, same_item
+from forensics.diagnosis.check import Check, ThreadContext, falls_behind, same_item
 from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.repair import Keep
 from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again
 
 NAME = "duplicated-items"
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     reported = set()
-    for checkpoint in scene.history.current:
+    for checkpoint in thread.history.current:
         for task in checkpoint.writers:
             for write in task.writes:
                 if write.key in reported or not isinstance(write.value, list) or not write.value:
                     continue
-                if found := _duplication(scene, checkpoint, task, write.key, write.value):
+                if found := _duplication(thread, checkpoint, task, write.key, write.value):
                     reported.add(write.key)
                     yield found
 
 
-def _duplication(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, items: list[Any]) -> Occurrence | None:
+def _duplication(
+    thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: str, items: list[Any]
+) -> Occurrence | None:
     assert checkpoint.parent
     old, new = checkpoint.parent.values.get(key) or [], checkpoint.values.get(key)
     if not isinstance(old, list) or not isinstance(new, list) or len(new) <= len(old):
@@ -38,8 +41,8 @@ def _duplication(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, ite
     echoed = _echoed(old, items) if len(added) >= given else 0
     one_step = checkpoint.step == (checkpoint.parent.step or 0) + 1
     writer = tool_or_node(task)
-    if echoed and _is_no_coincidence(scene.history, checkpoint, task, key, echoed):
-        cause, who, fix = _echo_story(scene.history, checkpoint, task, key)
+    if echoed and _is_no_coincidence(thread.history, checkpoint, task, key, echoed):
+        cause, who, fix = _echo_story(thread.history, checkpoint, task, key)
         story = f"{who} {count(echoed, 'item')} that `{key}` already held, which the reducer added again"
     elif one_step and len(added) > given and _twice(added, items):
         cause, story = "in-place", f"The {count(len(items), 'item')} that {actor(writer)} wrote went in twice"
@@ -47,7 +50,7 @@ def _duplication(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, ite
     else:
         return None
     summary = f"{story}: `{key}` went from {len(old):,} to {count(len(new), 'item')}."
-    return scene.occurrence(
+    return thread.occurrence(
         NAME, "error", checkpoint, summary, key=key, cause=cause, node=writer, writer=writer, fix=fix
     )
 
@@ -175,5 +178,6 @@ CHECK = Check(
     "returns its whole state.",
     example='def add_fee(state):\n    return {"charges": [fee]}  # not state["charges"] + [fee]',
     observe=observe,
+    repair=lambda fault: Keep(str(fault.key)),
     gone=is_gone,
 )

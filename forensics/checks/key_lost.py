@@ -8,26 +8,27 @@ from msgspec.structs import replace
 from forensics.core.model import START, Checkpoint
 from forensics.core.values import Unreadable, content_key, is_conversation, is_empty
 from forensics.core.wording import actor, names
-from forensics.diagnosis.check import STOCK_KEYS, Check, Scene, author
+from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, author
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.graph_view import READS
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Deliver
 from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, still_raises
 
 NAME = "key-lost"
 _MOST_PARTS = 20
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
-    for checkpoint in scene.history.current:
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    for checkpoint in thread.history.current:
         parent = checkpoint.parent
         if parent is None or checkpoint.source == "input":
             continue
         for key, new in checkpoint.values.items():
             old = parent.values.get(key)
-            if new is not old and not is_empty(old) and key not in scene.history.delta_keys:
-                if found := _loss(scene, checkpoint, key, old, new):
+            if new is not old and not is_empty(old) and key not in thread.history.delta_keys:
+                if found := _loss(thread, checkpoint, key, old, new):
                     yield found
 
 
@@ -39,10 +40,10 @@ def _lost_parts(old: Any, new: Any, depth: int = 0) -> list[str]:
     return lost + [f"{name}.{part}" for name in changed for part in _lost_parts(old[name], new.get(name), depth + 1)]
 
 
-def _loss(scene: Scene, checkpoint: Checkpoint, key: str, old: Any, new: Any) -> Occurrence | None:
+def _loss(thread: ThreadContext, checkpoint: Checkpoint, key: str, old: Any, new: Any) -> Occurrence | None:
     if (isinstance(new, list | str) and new) or STOCK_KEYS.fullmatch(key):
         return None
-    parts = [scene.masker.text(part) for part in _lost_parts(old, new)[:_MOST_PARTS]]
+    parts = [thread.masker.text(part) for part in _lost_parts(old, new)[:_MOST_PARTS]]
     writer = author(checkpoint, key)
     who = actor(writer, capital=True)
     if new is None:
@@ -57,7 +58,7 @@ def _loss(scene: Scene, checkpoint: Checkpoint, key: str, old: Any, new: Any) ->
         return None
     if writer == START:
         fix = f"Leave `{key}` out of later inputs: whatever the caller sends replaces the stored value."
-    return scene.occurrence(
+    return thread.occurrence(
         NAME,
         "note",
         checkpoint,
@@ -71,19 +72,19 @@ def _loss(scene: Scene, checkpoint: Checkpoint, key: str, old: Any, new: Any) ->
     )
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     by_thread: dict[str | None, list[Occurrence]] = {}
     for found in observed:
         by_thread.setdefault(found.thread_id, []).append(found)
     for losses in by_thread.values():
-        yield from _judge_thread(evidence, losses)
+        yield from _judge_thread(population, losses)
 
 
-def _judge_thread(evidence: Evidence, losses: list[Occurrence]) -> Iterator[Occurrence]:
+def _judge_thread(population: Population, losses: list[Occurrence]) -> Iterator[Occurrence]:
     blamed: dict[Occurrence, Occurrence] = {}  # each loss that a failure followed, and that loss with the failure
     mentioned: set[Occurrence] = set()  # in the summary of another
-    for index, failure in evidence.unexplained(evidence.thread_of(losses[0])):
-        suspects, certain = _suspects(evidence, losses, failure)
+    for index, failure in population.unexplained(population.thread_of(losses[0])):
+        suspects, certain = _suspects(population, losses, failure)
         if not suspects:
             continue
         first, *others = suspects
@@ -113,7 +114,7 @@ def _with_failure(loss: Occurrence, others: list[Occurrence], failure: Failure, 
     )
 
 
-def _suspects(evidence: Evidence, losses: list[Occurrence], failure: Failure) -> tuple[list[Occurrence], bool]:
+def _suspects(population: Population, losses: list[Occurrence], failure: Failure) -> tuple[list[Occurrence], bool]:
     """The losses that could have caused a failure, and whether the error itself points to them."""
     latest = {
         loss.key: loss
@@ -130,7 +131,7 @@ def _suspects(evidence: Evidence, losses: list[Occurrence], failure: Failure) ->
     ]
     if named or failure.symptom not in ("none", "other"):
         return named, True
-    graph = evidence.graph_of(losses[0])
+    graph = population.graph_of(losses[0])
     code = graph.code_at(failure.path, failure.node, failure.tools) if graph else []
     reads = {access.key for one in code for access in one.accesses if access.mode in READS}
     if code and (reads & latest.keys() or not any(one.unknown for one in code)):
@@ -207,5 +208,6 @@ CHECK = Check(
     'Ticket(priority="urgent").model_dump()',
     observe=observe,
     judge=judge,
+    repair=lambda fault: Deliver(fault.key),
     gone=is_gone,
 )

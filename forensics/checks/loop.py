@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from forensics.core.model import START, Checkpoint, History
 from forensics.core.values import as_list, compact, content_key, is_conversation, messages_in, preview, tool_calls
 from forensics.core.wording import count, names
-from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.graph_view import where
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Proceed
 from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
 
 NAME = "loop"
@@ -40,10 +41,10 @@ def _runs(history: History) -> Iterator[list[Checkpoint]]:
         yield run
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
-    for run in _runs(scene.history):
-        if len(run) > 2 and max(Counter(step.nodes for step in run).values()) >= scene.settings.loop_repeats:
-            if found := _repeated_call(scene, run) or _repeated_steps(scene, run):
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    for run in _runs(thread.history):
+        if len(run) > 2 and max(Counter(step.nodes for step in run).values()) >= thread.settings.loop_repeats:
+            if found := _repeated_call(thread, run) or _repeated_steps(thread, run):
                 yield found
 
 
@@ -80,8 +81,8 @@ def _rounds_by_call(run: list[Checkpoint]) -> list[list[_Round]]:
     return list(rounds.values())
 
 
-def _repeated_call(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
-    enough = scene.settings.loop_repeats
+def _repeated_call(thread: ThreadContext, run: list[Checkpoint]) -> Occurrence | None:
+    enough = thread.settings.loop_repeats
     for rounds in _rounds_by_call(run):
         last, times = rounds[-1], len({one.asked_at for one in rounds})
         streaks = [len(list(same)) for _, same in groupby(one.result for one in rounds)]
@@ -89,10 +90,10 @@ def _repeated_call(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
         # Polling repeats too, and then gets another answer.
         if times < enough or not (cut_off or streaks[-1] >= enough):
             continue
-        arguments = preview(scene.masker.value(last.arguments), 80)
+        arguments = preview(thread.masker.value(last.arguments), 80)
         same = " and got the same result each time" if len(streaks) == 1 else ""
         ending = ", until the run was cut off" if cut_off else ""
-        return scene.occurrence(
+        return thread.occurrence(
             NAME,
             "error" if cut_off else "warning",
             rounds[1].asked_at,
@@ -117,7 +118,7 @@ def _output(step: Checkpoint) -> str:
     return compact([step.nodes, [[w.key, _without_counters(w.value)] for task in step.writers for w in task.writes]])
 
 
-def _repeated_steps(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
+def _repeated_steps(thread: ThreadContext, run: list[Checkpoint]) -> Occurrence | None:
     if not _was_cut_off(run):
         return None
     outputs = [_output(step) for step in run]
@@ -125,19 +126,24 @@ def _repeated_steps(scene: Scene, run: list[Checkpoint]) -> Occurrence | None:
     starts = {period: _cycle_start(outputs, period) for period in range(1, _LONGEST_CYCLE + 1)}
     rounds = {period: (len(run) - start) // period for period, start in starts.items()}
     period = max(rounds, key=rounds.__getitem__)
-    if rounds[period] >= scene.settings.loop_repeats:
+    if rounds[period] >= thread.settings.loop_repeats:
         again = starts[period] + period
         cycle = run[starts[period] : again]
         story = f"ran {rounds[period]} times with the same output, until the run was cut off"
-        return _steps_occurrence(scene, "error", run[again], cycle, story, _stuck_key(cycle, run[-1]))
+        return _steps_occurrence(thread, "error", run[again], cycle, story, _stuck_key(cycle, run[-1]))
     if len(run) >= _LONG_RUN:
         story = f"kept running for {count(len(run), 'step')} and never finished: most likely it hit the recursion limit"
-        return _steps_occurrence(scene, "note", run[1], run[-4:], story + _MAY_BE_RUNNING, None)
+        return _steps_occurrence(thread, "note", run[1], run[-4:], story + _MAY_BE_RUNNING, None)
     return None
 
 
 def _steps_occurrence(
-    scene: Scene, severity: Severity, at: Checkpoint, cycle: list[Checkpoint], story: str, stuck_key: str | None
+    thread: ThreadContext,
+    severity: Severity,
+    at: Checkpoint,
+    cycle: list[Checkpoint],
+    story: str,
+    stuck_key: str | None,
 ) -> Occurrence:
     nodes = [node for step in cycle for node in step.nodes]
     fix = "Check the condition that should end the loop, and the step that should change it."
@@ -145,7 +151,7 @@ def _steps_occurrence(
         story += f"; `{stuck_key}` keeps its items although [] is returned, because a reducer only adds"
         fix = f"Clear `{stuck_key}` with `Overwrite([])`."
     summary, node = f"{names(nodes)} {story}.", ", ".join(sorted(set(nodes)))
-    return scene.occurrence(NAME, severity, at, summary, key=stuck_key, cause="steps", node=node, fix=fix)
+    return thread.occurrence(NAME, severity, at, summary, key=stuck_key, cause="steps", node=node, fix=fix)
 
 
 def _cycle_start(outputs: list[str], period: int) -> int:
@@ -160,18 +166,18 @@ def _stuck_key(cycle: list[Checkpoint], end: Checkpoint) -> str | None:
     return next((key for key in cleared if end.values.get(key) and not is_conversation(end.values[key])), None)
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     for found in observed:
-        failures = evidence.unexplained(evidence.thread_of(found))
+        failures = population.unexplained(population.thread_of(found))
         found = replace(found, explains=tuple(i for i, failure in failures if "RecursionError" in failure.error))
-        last = evidence.thread_of(found).updated_at
+        last = population.thread_of(found).updated_at
         if found.severity == "note" and (found.explains or (last and datetime.now(UTC) - last > _SURELY_STOPPED)):
             found = replace(found, severity="warning", summary=found.summary.replace(_MAY_BE_RUNNING, ""))
-        yield _with_router(found, evidence) if found.cause == "steps" and not found.key else found
+        yield _with_router(found, population) if found.cause == "steps" and not found.key else found
 
 
-def _with_router(found: Occurrence, evidence: Evidence) -> Occurrence:
-    graph = evidence.graph_of(found)
+def _with_router(found: Occurrence, population: Population) -> Occurrence:
+    graph = population.graph_of(found)
     routers = [code for code in graph.facts.code if code.kind == "router" and code.accesses] if graph else []
     for code in routers:
         if code.node in str(found.node).split(", "):
@@ -287,5 +293,6 @@ CHECK = Check(
     example='def review(state):\n    return {"issues": Overwrite([])}  # [] alone adds nothing, and clears nothing',
     observe=observe,
     judge=judge,
+    repair=lambda fault: Proceed(fault.reader or fault.node),
     gone=is_gone,
 )

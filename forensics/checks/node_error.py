@@ -7,7 +7,8 @@ from forensics.core.values import is_conversation, leaves, message_text, message
 from forensics.core.wording import names
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Proceed
 from forensics.diagnosis.trial import Call, Outcome, Run, Trial, brief, gone, never_ran, present, still_raises, unknown
 
 NAME = "node-error"
@@ -18,9 +19,9 @@ def error_type(error: str) -> str:
     return error.partition("(")[0].partition(":")[0].strip()[:60]
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
-    for profile in evidence.profiles.values():
-        for index, failure in evidence.unexplained(profile):
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    for profile in population.profiles.values():
+        for index, failure in population.unexplained(profile):
             if failure.swallowed:
                 continue  # the model was told, and the run went on
             later = " The thread went on with new input." if failure.place.turn < profile.latest.turn else ""
@@ -141,5 +142,6 @@ CHECK = Check(
     fix="Replay the thread for the traceback. For a service that fails now and then, add a retry policy.",
     example='builder.add_node("fetch", fetch, retry_policy=RetryPolicy(max_attempts=3))',
     judge=judge,
+    repair=lambda fault: Proceed(fault.reader),
     gone=is_gone,
 )

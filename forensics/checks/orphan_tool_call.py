@@ -8,9 +8,10 @@ from msgspec.structs import replace
 
 from forensics.core.model import Checkpoint
 from forensics.core.values import is_conversation, messages_in, tool_calls
-from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Keep
 from forensics.diagnosis.trial import Outcome, Trial, gone, present, unknown
 
 NAME = "orphan-tool-call"
@@ -42,8 +43,8 @@ def broken_pairs(messages: list[Any], *, sent: bool = False) -> dict[str, tuple[
     return broken | {call_id: (name, "result") for call_id, name in waiting.items() if sent}
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
-    history = scene.history
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    history = thread.history
     ends = {checkpoint.namespace: checkpoint for checkpoint in history.current if not checkpoint.problem}
     seen: set[str] = set()
     for end in sorted(ends.values(), key=lambda checkpoint: len(checkpoint.namespace)):
@@ -54,7 +55,7 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
             for call_id, (tool, missing) in broken.items():
                 if call_id not in seen and call_id not in inherited:
                     seen.add(call_id)
-                    if found := _occurrence(scene, end, key, call_id, tool, missing):
+                    if found := _occurrence(thread, end, key, call_id, tool, missing):
                         yield found
 
 
@@ -73,14 +74,16 @@ def _call_ids(checkpoint: Checkpoint) -> set[str]:
     return {str(call.get("id")) for chat in chats for message in messages_in(chat) for call in tool_calls(message)}
 
 
-def _occurrence(scene: Scene, end: Checkpoint, key: str, call_id: str, tool: str, missing: str) -> Occurrence | None:
+def _occurrence(
+    thread: ThreadContext, end: Checkpoint, key: str, call_id: str, tool: str, missing: str
+) -> Occurrence | None:
     line = [c for c in end.lineage() if is_conversation(c.values.get(key))]
     bad = next(c for c in line if call_id in broken_pairs(c.values[key], sent=_was_rejected(c)))
     asked = next((c for c in line if call_id in _call_ids(c)), None)
     if asked is None and key != "messages":
         return None  # a list that only ever collects results
     asked = asked or bad
-    cause = next((f for f in scene.failures if call_id in f.call_ids and not f.swallowed), None)
+    cause = next((f for f in thread.failures if call_id in f.call_ids and not f.swallowed), None)
     paused = any(task.waiting for c in line[line.index(asked) : line.index(bad)] for task in c.tasks)
     trimmer = next(iter(bad.written_by(key)), None) if _lost_messages(bad, key) else None
     fix = "Answer every tool call with a ToolMessage, even when the tool fails or is skipped."
@@ -98,7 +101,7 @@ def _occurrence(scene: Scene, end: Checkpoint, key: str, call_id: str, tool: str
         fix = "Answer the interrupt with `Command(resume=...)`, or close the open call before adding a message."
     else:
         how = f"A call to `{tool}` has no result in `{key}`, and the conversation went on"
-    return scene.occurrence(
+    return thread.occurrence(
         NAME,
         "warning",
         bad,
@@ -113,10 +116,10 @@ def _occurrence(scene: Scene, end: Checkpoint, key: str, call_id: str, tool: str
     )
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     for found in observed:
         assert found.place
-        open_failures = [(i, f) for i, f in evidence.unexplained(evidence.thread_of(found)) if not f.swallowed]
+        open_failures = [(i, f) for i, f in population.unexplained(population.thread_of(found)) if not f.swallowed]
         causes = [i for i, f in open_failures if found.related[0] in f.call_ids]
         rejected = [
             (i, f)
@@ -166,5 +169,6 @@ CHECK = Check(
     '        return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")',
     observe=observe,
     judge=judge,
+    repair=lambda fault: Keep(str(fault.key)),
     gone=is_gone,
 )

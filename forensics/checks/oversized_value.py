@@ -7,16 +7,17 @@ from typing import Any
 from forensics.core.model import START, Checkpoint
 from forensics.core.values import Message, compact, is_conversation, leaves, path_text
 from forensics.core.wording import actor, size
-from forensics.diagnosis.check import Check, Scene, author
+from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.repair import Shrink
 from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again, starves
 
 NAME = "oversized-value"
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{200}")
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
-    history, limit = scene.history, scene.settings.oversized_bytes
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    history, limit = thread.history, thread.settings.oversized_bytes
     reported = set()
     for checkpoint in history.current:
         for key, stored in checkpoint.sizes.items():
@@ -27,7 +28,7 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
             copies = sum(c.sizes.get(key, 0) >= limit and key not in c.inferred for c in history.checkpoints)
             held = {0: "", 1: ", and 1 checkpoint holds it"}.get(copies, f", and {copies:,} checkpoints hold it")
             what = _what(key, checkpoint.values[key])
-            yield scene.occurrence(
+            yield thread.occurrence(
                 NAME,
                 "warning",
                 checkpoint,
@@ -99,5 +100,6 @@ CHECK = Check(
     fix="Keep the content elsewhere, and a reference in state.",
     example='runtime.store.put(("uploads",), upload_id, {"text": text})\nreturn {"upload_id": upload_id}',
     observe=observe,
+    repair=lambda fault: Shrink(fault.key),
     gone=is_gone,
 )

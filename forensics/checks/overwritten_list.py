@@ -11,8 +11,9 @@ from forensics.core.model import START, Checkpoint, History, Task
 from forensics.core.values import Message, as_message, compact, content_key
 from forensics.core.wording import actor, count
 from forensics.diagnosis.callers import tool_or_node
-from forensics.diagnosis.check import STOCK_KEYS, Check, Scene, falls_behind, same_item
+from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, falls_behind, same_item
 from forensics.diagnosis.finding import Occurrence, Severity
+from forensics.diagnosis.repair import Keep
 from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again
 
 NAME = "overwritten-list"
@@ -20,15 +21,15 @@ _DOUBT = " That is a fault only if the list is meant to accumulate."
 _ON_PURPOSE = re.compile(r"summar|compact|condens|trim|prun|clear|reset|forget", re.IGNORECASE)
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     reported: dict[str, Severity] = {}
-    for checkpoint, task, key, old, new in _replacements(scene.history):
+    for checkpoint, task, key, old, new in _replacements(thread.history):
         if reported.get(key) == "warning":
             continue
         severity = _how_sure(checkpoint, task, key, old, new)
         if severity and severity != reported.get(key):
             reported[key] = severity
-            yield _occurrence(scene, checkpoint, task, key, severity)
+            yield _occurrence(thread, checkpoint, task, key, severity)
 
 
 def _replacements(history: History) -> Iterator[tuple[Checkpoint, Task, str, list[Any], list[Any]]]:
@@ -75,12 +76,12 @@ def _is_system(item: Any) -> bool:
     return isinstance(item, dict) and "system" in (item.get("type"), item.get("role"))
 
 
-def _occurrence(scene: Scene, checkpoint: Checkpoint, task: Task, key: str, severity: Severity) -> Occurrence:
+def _occurrence(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: str, severity: Severity) -> Occurrence:
     assert checkpoint.parent
     old, new, writer = checkpoint.parent.values[key], checkpoint.values[key], tool_or_node(task)
     noun, reducer = ("message", "add_messages") if _is_chat(old) else ("item", "operator.add")
     doubt = "" if severity == "warning" else _DOUBT
-    return scene.occurrence(
+    return thread.occurrence(
         NAME,
         severity,
         checkpoint,
@@ -130,5 +131,6 @@ CHECK = Check(
     fix="Give the list a reducer, and return only new items.",
     example="class State(TypedDict):\n    messages: Annotated[list, add_messages]",
     observe=observe,
+    repair=lambda fault: Keep(str(fault.key)),
     gone=is_gone,
 )

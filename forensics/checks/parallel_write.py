@@ -10,17 +10,18 @@ from forensics.core.model import Checkpoint, written
 from forensics.core.values import TYPE, as_message, content_key, is_conversation, leaves
 from forensics.core.wording import names
 from forensics.diagnosis.callers import tool_or_node
-from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Keep
 from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, unknown
 
 NAME = "parallel-write"
 _REFUSED = re.compile(r"At key \\?'(.+?)\\?': Can receive only one value")
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
-    history = scene.history
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    history = thread.history
     for checkpoint in history.current:
         tasks = [task for task in checkpoint.tasks if task.kind in ("node", "send")]
         # LangGraph raises between steps and stores no error: every task finishes, and no checkpoint follows.
@@ -35,7 +36,7 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
                     writers.setdefault(write.key, []).append(tool_or_node(task))
         for key, who in writers.items():
             if len(who) > 1:
-                yield scene.occurrence(
+                yield thread.occurrence(
                     NAME,
                     "error",
                     checkpoint,
@@ -76,16 +77,16 @@ def _is_chat(key: str, value: Any) -> bool:
     return key == "messages" and (is_conversation(value) or as_message(value) is not None)
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     for found in observed:
         assert found.place
-        profile = evidence.thread_of(found)
-        peers = evidence.peers(profile)
+        profile = population.thread_of(found)
+        peers = population.peers(profile)
         # The graph may be the fixed one, so it overrules the rows only where they show two candidates.
         rivals = [other for other in observed if other.thread_id == found.thread_id and other.place == found.place]
         declared = peers.graph.root.keys.get(str(found.key)) if peers.graph else None
         merges = found.key in peers.merged or (len(rivals) > 1 and declared is not None and declared.channel != "plain")
-        errors = tuple(index for index, failure in evidence.unexplained(profile) if _REFUSED.search(failure.error))
+        errors = tuple(index for index, failure in population.unexplained(profile) if _REFUSED.search(failure.error))
         if not merges or any(profile.failures[index].mentions(str(found.key)) for index in errors):
             yield replace(found, explains=errors)
 
@@ -158,5 +159,6 @@ CHECK = Check(
     example="class State(TypedDict):\n    warnings: Annotated[list[str], operator.add]",
     observe=observe,
     judge=judge,
+    repair=lambda fault: Keep(str(fault.key)),
     gone=is_gone,
 )

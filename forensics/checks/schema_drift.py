@@ -8,12 +8,13 @@ from msgspec.structs import replace
 from forensics.core.model import START, Checkpoint
 from forensics.core.values import is_among
 from forensics.core.wording import names
-from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.graph_view import GraphView
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.repair import Deliver, Proceed
 from forensics.diagnosis.trial import Call, Outcome, Trial, gone, never_ran, present, still_raises, unknown
 from forensics.history.channels import GOTO
 
@@ -24,24 +25,24 @@ _KEEP_NODE = (
 )
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
-    for checkpoint in scene.history.current:
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    for checkpoint in thread.history.current:
         parent = checkpoint.parent
         if parent and not (parent.problem or checkpoint.problem):
             if not checkpoint.values.keys() >= parent.values.keys():
-                yield from _vanished(scene, parent, checkpoint)
+                yield from _vanished(thread, parent, checkpoint)
             if checkpoint.source == "loop":
-                yield from _skipped(scene, parent, checkpoint)
+                yield from _skipped(thread, parent, checkpoint)
         if any(task.kind == "caller" and task.answers for task in checkpoint.tasks):
-            yield from _answered_in_vain(scene, checkpoint)
+            yield from _answered_in_vain(thread, checkpoint)
 
 
-def _vanished(scene: Scene, parent: Checkpoint, checkpoint: Checkpoint) -> Iterator[Occurrence]:
+def _vanished(thread: ThreadContext, parent: Checkpoint, checkpoint: Checkpoint) -> Iterator[Occurrence]:
     for key, value in parent.values.items():
         # Clearing a channel gives it a new version. One that the graph no longer has just stops being saved.
         unmoved = key in parent.versions and checkpoint.versions.get(key, parent.versions[key]) == parent.versions[key]
-        if key not in checkpoint.values and value is not None and unmoved and key not in scene.history.delta_keys:
-            yield scene.occurrence(
+        if key not in checkpoint.values and value is not None and unmoved and key not in thread.history.delta_keys:
+            yield thread.occurrence(
                 NAME,
                 "note",
                 checkpoint,
@@ -53,24 +54,24 @@ def _vanished(scene: Scene, parent: Checkpoint, checkpoint: Checkpoint) -> Itera
             )
 
 
-def _skipped(scene: Scene, parent: Checkpoint, checkpoint: Checkpoint) -> Iterator[Occurrence]:
+def _skipped(thread: ThreadContext, parent: Checkpoint, checkpoint: Checkpoint) -> Iterator[Occurrence]:
     """A node that was due, and whose trigger disappeared although nothing consumed it."""
     for task in parent.tasks:
         version = parent.versions.get(GOTO + task.name) if not task.finished and task.kind == "node" else None
         if version is not None and checkpoint.versions.get(GOTO + task.name, version) == version:
             if task.name not in checkpoint.next:
-                yield _lost_node(scene, parent, task.name, "and the run went on without it")
+                yield _lost_node(thread, parent, task.name, "and the run went on without it")
 
 
-def _answered_in_vain(scene: Scene, checkpoint: Checkpoint) -> Iterator[Occurrence]:
+def _answered_in_vain(thread: ThreadContext, checkpoint: Checkpoint) -> Iterator[Occurrence]:
     asked = [task for task in checkpoint.tasks if task.interrupts]
-    subgraph_ran = any(inner.outer is checkpoint for inner in scene.history.checkpoints)
+    subgraph_ran = any(inner.outer is checkpoint for inner in thread.history.checkpoints)
     if asked and not subgraph_ran and not any(task.finished or task.answers or task.error for task in asked):
-        yield _lost_node(scene, checkpoint, asked[0].name, "and an answer was sent, but the node never took it")
+        yield _lost_node(thread, checkpoint, asked[0].name, "and an answer was sent, but the node never took it")
 
 
-def _lost_node(scene: Scene, checkpoint: Checkpoint, node: str, how: str) -> Occurrence:
-    return scene.occurrence(
+def _lost_node(thread: ThreadContext, checkpoint: Checkpoint, node: str, how: str) -> Occurrence:
+    return thread.occurrence(
         NAME,
         "warning",
         checkpoint,
@@ -83,18 +84,18 @@ def _lost_node(scene: Scene, checkpoint: Checkpoint, node: str, how: str) -> Occ
     )
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     seen = {(found.thread_id, found.key or found.node) for found in observed}
     for found in observed:
-        profile = evidence.thread_of(found)
-        graph = evidence.peers(profile).graph
+        profile = population.thread_of(found)
+        graph = population.peers(profile).graph
         if found.cause == "key":
             yield _with_consequence(found, profile)
         elif graph and found.place and not found.place.namespace and found.node not in graph.root.nodes:
             yield replace(found, summary=_no_such_node(str(found.node)) + " Its answer was lost.", severity="error")
         else:
             yield found
-    for peers in evidence.groups:
+    for peers in population.groups:
         if peers.graph:
             risks = (risk for profile in peers.threads for risk in at_risk(profile, peers.graph))
             yield from (risk for risk in risks if (risk.thread_id, risk.key or risk.node) not in seen)
@@ -235,5 +236,6 @@ CHECK = Check(
     'def ship(state):\n    address = state.get("shipping_address") or state["address"]',
     observe=observe,
     judge=judge,
+    repair=lambda fault: Proceed(fault.node) if fault.cause == "node" else Deliver(fault.key),
     gone=is_gone,
 )

@@ -8,8 +8,9 @@ from forensics.core.model import START, Checkpoint, History
 from forensics.core.values import Path, is_conversation, leaves, path_text
 from forensics.core.wording import actor
 from forensics.diagnosis.callers import tool_or_node
-from forensics.diagnosis.check import Check, Scene, author
+from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.repair import Shrink
 from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, starves
 from forensics.privacy.masker import Masker
 
@@ -46,16 +47,16 @@ def _holders(history: History, masker: Masker) -> Iterator[_Holder]:
             yield _Holder(checkpoint, place, key, node, path, secret)
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
-    if not scene.masker.secrets:
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    if not thread.masker.secrets:
         return
-    for holder in _holders(scene.history, scene.masker):
-        checkpoint, writer = _origin(scene.history, holder)
-        yield scene.occurrence(
+    for holder in _holders(thread.history, thread.masker):
+        checkpoint, writer = _origin(thread.history, holder)
+        yield thread.occurrence(
             NAME,
-            "error" if scene.masker.secrets[holder.secret].certain else "note",
+            "error" if thread.masker.secrets[holder.secret].certain else "note",
             checkpoint,
-            _summary(scene, holder, checkpoint, writer),
+            _summary(thread, holder, checkpoint, writer),
             key=holder.key,
             cause=holder.place if holder.place in _FROM_CALLER else None,
             node=writer,
@@ -83,16 +84,16 @@ def _origin(history: History, holder: _Holder) -> tuple[Checkpoint, str | None]:
     return checkpoint, holder.node or author(checkpoint, holder.key or "")
 
 
-def _summary(scene: Scene, holder: _Holder, checkpoint: Checkpoint, writer: str | None) -> str:
-    key, name = holder.key, scene.masker.secrets[holder.secret].kind
+def _summary(thread: ThreadContext, holder: _Holder, checkpoint: Checkpoint, writer: str | None) -> str:
+    key, name = holder.key, thread.masker.secrets[holder.secret].kind
     kind = f"{'an' if name[0] in 'AEIOUaeiou' else 'a'} {name}"
     if key is None:
         return f"The {holder.place} stored for {actor(writer)} holds {kind}."
     if holder.place == "metadata":
         return f"The caller passed {kind} as `{key}` in the config, and LangGraph copied it into each checkpoint."
     inside = () if key == "messages" or is_conversation(checkpoint.values.get(key)) else holder.path
-    latest = scene.history.latest.values
-    cleared = key in latest and scene.masker.value(latest[key]) is latest[key]
+    latest = thread.history.latest.values
+    cleared = key in latest and thread.masker.value(latest[key]) is latest[key]
     ending = "; the latest state is clean, but earlier checkpoints keep it" if cleared else ", where it is stored"
     return f"{actor(writer, capital=True)} put {kind} into `{path_text((key, *inside))}`{ending}."
 
@@ -149,5 +150,6 @@ CHECK = Check(
     example='graph.invoke(inputs, config, context={"api_key": key})\n\ndef push(state, runtime):\n    '
     'send(runtime.context["api_key"])',
     observe=observe,
+    repair=lambda fault: Shrink(fault.key),
     gone=is_gone,
 )

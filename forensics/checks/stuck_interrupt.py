@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 from forensics.core.model import Checkpoint, History
 from forensics.core.values import compact, preview
-from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.trial import Outcome, Trial, present, unknown
 
 NAME = "stuck-interrupt"
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     unanswered: dict[str, list[tuple[Checkpoint, object]]] = {}
-    for checkpoint in scene.history.main_line:
+    for checkpoint in thread.history.main_line:
         for task in {task.name: task for task in checkpoint.tasks if task.interrupts}.values():
             if task.finished or any(other.answers for other in checkpoint.tasks):
                 unanswered.pop(task.name, None)
@@ -22,12 +22,12 @@ def observe(scene: Scene) -> Iterator[Occurrence]:
     for outer_node, asks in unanswered.items():
         # A different question may follow from a real change of mind, so it takes one more to be sure.
         reworded = compact(asks[-1][1]) not in [compact(question) for _, question in asks[:-1]]
-        if len(asks) >= scene.settings.interrupt_repeats + reworded:
-            node = _asker(scene.history, asks[0][0], outer_node)
-            asked = scene.masker.value(asks[0][1])
+        if len(asks) >= thread.settings.interrupt_repeats + reworded:
+            node = _asker(thread.history, asks[0][0], outer_node)
+            asked = thread.masker.value(asks[0][1])
             # Text can be cut short and still be read. A long approval request cannot.
             question = f" ({preview(asked, 80)})" if isinstance(asked, str) or len(compact(asked)) <= 80 else ""
-            yield scene.occurrence(
+            yield thread.occurrence(
                 NAME,
                 "warning",
                 asks[1][0],

@@ -5,22 +5,22 @@ from datetime import timedelta
 
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
 
 NAME = "thread-churn"
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
-    gap = timedelta(minutes=evidence.settings.churn_minutes)
-    for peers in evidence.groups:
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    gap = timedelta(minutes=population.settings.churn_minutes)
+    for peers in population.groups:
         by_user: dict[tuple[str, str], list[Profile]] = {}
         for profile in peers.threads:
             if profile.user and profile.first.at:
                 by_user.setdefault(profile.user, []).append(profile)
         for (key, _), threads in by_user.items():
             for burst in _bursts(threads, gap):
-                if len(burst) >= evidence.settings.churn_threads:
+                if len(burst) >= population.settings.churn_threads:
                     yield from (_occurrence(profile, key, len(burst)) for profile in burst)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 from forensics.core.model import Checkpoint, History, written
 from forensics.core.values import compact, is_conversation, leaves
 from forensics.core.wording import actor, count, size
-from forensics.diagnosis.check import STOCK_KEYS, Check, Scene, author
+from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, author
 from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.repair import Shrink
 from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
 
 NAME = "unbounded-growth"
@@ -46,24 +47,24 @@ def _growing_since(ends: list[Checkpoint], key: str) -> tuple[int, int]:
     return grew[0], len(grew) if mostly and not rewritten else 0
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
-    ends = turn_ends(scene.history)
-    if len(ends) < scene.settings.growth_turns:
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    ends = turn_ends(thread.history)
+    if len(ends) < thread.settings.growth_turns:
         return
     for key in ends[-1].values:
-        if key not in scene.history.doubtful_keys and not STOCK_KEYS.fullmatch(key):
-            if found := _growth(scene, ends, key):
+        if key not in thread.history.doubtful_keys and not STOCK_KEYS.fullmatch(key):
+            if found := _growth(thread, ends, key):
                 yield found
 
 
-def _growth(scene: Scene, ends: list[Checkpoint], key: str) -> Occurrence | None:
-    settings, value = scene.settings, ends[-1].values[key]
+def _growth(thread: ThreadContext, ends: list[Checkpoint], key: str) -> Occurrence | None:
+    settings, value = thread.settings, ends[-1].values[key]
     start, turns = _growing_since(ends, key)
     chat = key == "messages" or is_conversation(value)  # a conversation is meant to grow
     if turns < settings.growth_turns or (chat and ends[-1].sizes[key] < 5 * settings.oversized_bytes):
         return None
     first, final = ends[start].sizes[key], ends[-1].sizes[key]
-    steps = [c for c in scene.history.main_line if c.parent and c.sizes.get(key, 0) > c.parent.sizes.get(key, 0)]
+    steps = [c for c in thread.history.main_line if c.parent and c.sizes.get(key, 0) > c.parent.sizes.get(key, 0)]
     steps = [step for step in steps if step.turn >= ends[start].turn] or [ends[start]]
     writer = author(steps[-1], key)
     items = f" ({count(len(value), 'item')})" if isinstance(value, list | dict) else ""
@@ -74,7 +75,7 @@ def _growth(scene: Scene, ends: list[Checkpoint], key: str) -> Occurrence | None
     if key in ends[-1].inferred:
         summary += " These sizes are inferred, on the guess that its reducer appends."
     fix = f"Cap `{key}` where it is written or in its reducer, or keep it in a store and hold ids in state."
-    return scene.occurrence(
+    return thread.occurrence(
         NAME,
         "note" if chat or final < settings.growth_min_bytes else "warning",
         steps[0],
@@ -146,5 +147,6 @@ CHECK = Check(
     example="def keep_recent(old, new):\n    return (old + new)[-20:]\n\nclass State(AgentState):\n    hits: "
     "Annotated[list, keep_recent]",
     observe=observe,
+    repair=lambda fault: Shrink(fault.key),
     gone=is_gone,
 )

@@ -9,9 +9,10 @@ from forensics.core.model import START, Checkpoint, History, written
 from forensics.core.values import TYPE, Unreadable, is_empty, leaves
 from forensics.core.wording import actor, names
 from forensics.diagnosis.callers import enclosing_task, tool_or_node
-from forensics.diagnosis.check import Check, Scene
+from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Shrink
 from forensics.diagnosis.trial import Outcome, Trial, brief, gone, never_ran, present, starves
 
 NAME = "unserializable"
@@ -21,14 +22,14 @@ _ASK_A_REPLAY = " A replay names the key."
 _FIX = "Store plain data, a dataclass or a Pydantic model. Pass clients and handles in `context`."
 
 
-def observe(scene: Scene) -> Iterator[Occurrence]:
-    yield from _pickled(scene)
-    history = scene.history
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    yield from _pickled(thread)
+    history = thread.history
     if history.complete:
         for checkpoint in history.current:
-            if _is_dead_end(history, checkpoint) and (found := _never_saved(scene, checkpoint)):
+            if _is_dead_end(history, checkpoint) and (found := _never_saved(thread, checkpoint)):
                 yield found
-    yield from _refused(scene)
+    yield from _refused(thread)
 
 
 def _is_dead_end(history: History, checkpoint: Checkpoint) -> bool:
@@ -40,32 +41,32 @@ def _is_dead_end(history: History, checkpoint: Checkpoint) -> bool:
     return all(child.source == "input" for child in history.children(checkpoint))
 
 
-def _never_saved(scene: Scene, checkpoint: Checkpoint) -> Occurrence | None:
+def _never_saved(thread: ThreadContext, checkpoint: Checkpoint) -> Occurrence | None:
     stalled = [task for task in checkpoint.tasks if not task.finished]
     node = tool_or_node((stalled or checkpoint.tasks)[0]) if checkpoint.tasks else None
     # Writes can be committed for a checkpoint that never was. Older ones are what pruning leaves.
-    if went_on := [task.name for lost, task in scene.history.unsaved if lost > checkpoint.id]:
+    if went_on := [task.name for lost, task in thread.history.unsaved if lost > checkpoint.id]:
         summary = (
             f"The step in which {actor(node)} ran was never saved, although the run went on to {names(went_on)}: "
             "most likely it returned a value that the checkpointer cannot encode." + _ASK_A_REPLAY
         )
-        return scene.occurrence(NAME, "warning", checkpoint, summary, cause="save", node=node, writer=node, fix=_FIX)
-    if stalled and not any(inner.outer is checkpoint for inner in scene.history.current):
+        return thread.occurrence(NAME, "warning", checkpoint, summary, cause="save", node=node, writer=node, fix=_FIX)
+    if stalled and not any(inner.outer is checkpoint for inner in thread.history.current):
         summary = (
             f"The run stopped at {actor(node)} and stored no error. It is at a breakpoint or still running, "
             "or its process ended, or the save failed."
         )
         fix = "If it should have finished, replay the thread: a failed save or validation shows there with its cause."
-        return scene.occurrence(NAME, "note", checkpoint, summary, cause="stalled", node=node, writer=node, fix=fix)
+        return thread.occurrence(NAME, "note", checkpoint, summary, cause="stalled", node=node, writer=node, fix=fix)
     return None
 
 
-def _refused(scene: Scene) -> Iterator[Occurrence]:
-    for index, failure in enumerate(scene.failures):
+def _refused(thread: ThreadContext) -> Iterator[Occurrence]:
+    for index, failure in enumerate(thread.failures):
         if _REFUSED.search(failure.error):
-            at, node = scene.history.checkpoint(failure.place.checkpoint_id), failure.actor
+            at, node = thread.history.checkpoint(failure.place.checkpoint_id), failure.actor
             summary = f"`{node}` produced a value that cannot be stored: {failure.brief}."
-            yield scene.occurrence(
+            yield thread.occurrence(
                 NAME, "error", at, summary, cause="save", node=node, writer=node, fix=_FIX, explains=(index,)
             )
 
@@ -74,9 +75,9 @@ def _is_pickle(value: object) -> bool:
     return isinstance(value, Unreadable) and value[TYPE] == "pickle"
 
 
-def _pickled(scene: Scene) -> Iterator[Occurrence]:
+def _pickled(thread: ThreadContext) -> Iterator[Occurrence]:
     found: dict[str | None, tuple[Checkpoint, str | None]] = {}
-    for checkpoint in scene.history.current:
+    for checkpoint in thread.history.current:
         for task in checkpoint.tasks:
             for write in task.writes:
                 if _is_pickle(write.value):
@@ -86,27 +87,27 @@ def _pickled(scene: Scene) -> Iterator[Occurrence]:
     for key, (checkpoint, writer) in found.items():
         what = f"{actor(writer, capital=True)} wrote a value to `{key}` that" if key else "A value in the state"
         summary = f"{what} had to be stored with pickle, which breaks when its class changes and runs code when loaded."
-        yield scene.occurrence(
+        yield thread.occurrence(
             NAME, "warning", checkpoint, summary, key=key, cause="pickle", node=writer, writer=writer, fix=_FIX
         )
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     for found in observed:
-        others = evidence.found.get(found.thread_id, ())
+        others = population.found.get(found.thread_id, ())
         explained = any(other.check in ("loop", "schema-drift", "parallel-write", "missing-key") for other in others)
-        if found.cause != "stalled" or not (explained or _at_a_breakpoint(found, evidence)):
-            yield _with_suspect_keys(found, evidence) if found.cause != "pickle" else found
+        if found.cause != "stalled" or not (explained or _at_a_breakpoint(found, population)):
+            yield _with_suspect_keys(found, population) if found.cause != "pickle" else found
 
 
-def _at_a_breakpoint(found: Occurrence, evidence: Evidence) -> bool:
-    graph, profile = evidence.graph_of(found), evidence.thread_of(found)
+def _at_a_breakpoint(found: Occurrence, population: Population) -> bool:
+    graph, profile = population.graph_of(found), population.thread_of(found)
     due = profile.pending if found.place == profile.latest else (found.node,)
     return graph is not None and not set(due).isdisjoint(graph.root.breakpoints)
 
 
-def _with_suspect_keys(found: Occurrence, evidence: Evidence) -> Occurrence:
-    graph = evidence.graph_of(found)
+def _with_suspect_keys(found: Occurrence, population: Population) -> Occurrence:
+    graph = population.graph_of(found)
     accesses = [a for code in (graph.facts.code if graph else ()) if code.name == found.writer for a in code.accesses]
     keys = list(dict.fromkeys(a.key for a in accesses if a.mode == "write" and a.key != "messages"))
     if not keys:
@@ -150,5 +151,6 @@ CHECK = Check(
     example='return {"rejects": [{"reason": fault.reason}]}  # not the fault object itself',
     observe=observe,
     judge=judge,
+    repair=lambda fault: Shrink(fault.key),
     gone=is_gone,
 )

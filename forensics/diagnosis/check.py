@@ -11,7 +11,8 @@ from forensics.core.values import Message, as_message, content_key
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Occurrence, Place, Severity
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Repair
 from forensics.diagnosis.trial import Outcome, Trial, unknown
 from forensics.privacy.masker import Masker
 
@@ -20,7 +21,7 @@ STOCK_KEYS = re.compile(r"todos|structured_response|jump_to|tool_search_loaded|p
 
 
 @dataclass(frozen=True)
-class Scene:
+class ThreadContext:
     """One thread, unmasked, as a check observes it."""
 
     history: History
@@ -40,11 +41,11 @@ class Scene:
         )
 
 
-def _nothing(scene: Scene) -> Iterable[Occurrence]:
+def _nothing(thread: ThreadContext) -> Iterable[Occurrence]:
     return ()
 
 
-def _as_observed(evidence: Evidence, observed: list[Occurrence]) -> Iterable[Occurrence]:
+def _as_observed(population: Population, observed: list[Occurrence]) -> Iterable[Occurrence]:
     return observed
 
 
@@ -61,8 +62,10 @@ class Check:
     hurts: str
     fix: str
     example: str
-    observe: Callable[[Scene], Iterable[Occurrence]] = _nothing  # one thread; its results are indexed
-    judge: Callable[[Evidence, list[Occurrence]], Iterable[Occurrence]] = _as_observed  # all threads, and the graph
+    observe: Callable[[ThreadContext], Iterable[Occurrence]] = _nothing  # one thread; its results are indexed
+    judge: Callable[[Population, list[Occurrence]], Iterable[Occurrence]] = _as_observed  # all threads, and the graph
+    # None where the fix lies with the caller, which a replay cannot show.
+    repair: Callable[[Occurrence], Repair | None] = lambda fault: None
     gone: Callable[[Trial], Outcome] = _callers_to_fix
 
 

@@ -41,7 +41,7 @@ class Peers:
                 self.merged.add(key)
 
 
-class Evidence:
+class Population:
     def __init__(
         self, profiles: list[Profile], settings: Settings, graph: GraphView | None, contract: Contract | None
     ) -> None:

@@ -68,7 +68,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dropped: tuple[Dropped, ...] = ()
     failures: tuple[Failure, ...] = ()
     observed: tuple[Occurrence, ...] = ()
-    carried: Occurrence | None = None  # judged elsewhere, and brought along in a packet
+    packet_finding: Occurrence | None = None  # judged elsewhere, and brought along in a packet
     unreadable: int = 0
 
     @property

@@ -92,7 +92,7 @@ class Prompt(Struct, frozen=True):
     served: bool
 
 
-class Stop(Struct, frozen=True):
+class Divergence(Struct, frozen=True):
     """A point where the run could not follow the recording."""
 
     kind: Literal["end", "model", "tool", "blocked", "limit", "unanswered", "node", "save", "store"]
@@ -118,7 +118,7 @@ class Run:
     seeded: frozenset[str] = field(repr=False)
     calls: tuple[Call, ...] = field(repr=False)
     prompts: tuple[Prompt, ...] = field(repr=False)
-    stops: tuple[Stop, ...]
+    stops: tuple[Divergence, ...]
     turns: tuple[TurnResult, ...]
     unbuilt: tuple[str, ...]  # stored classes that the run got as plain data
     observed: tuple[Occurrence, ...] = field(repr=False)  # what the checks find in the new checkpoints
@@ -160,7 +160,7 @@ class Run:
     def shows(self, check: str, key: str | None = None) -> Occurrence | None:
         return next((found for found in self.observed if found.check == check and key in (None, found.key)), None)
 
-    def stop(self, kind: str) -> Stop | None:
+    def stop(self, kind: str) -> Divergence | None:
         return next((stop for stop in self.stops if stop.kind == kind), None)
 
     def found(self, key: str) -> bool:

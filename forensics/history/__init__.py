@@ -11,7 +11,7 @@ from forensics.core.model import History, ThreadSummary
 from forensics.history.blobs import MALFORMED
 from forensics.history.build import build_history, callers_metadata, time_of
 from forensics.history.channels import is_internal
-from forensics.sources.rows import CheckpointRow, Narrowing, Row, Source, SourceChangedError, Tip
+from forensics.sources.rows import CheckpointRow, Row, Source, SourceChangedError, ThreadFilter, ThreadHead
 
 __all__ = ["build_history", "list_threads", "load_history", "load_rows", "read_again_if_changed", "unknown_thread"]
 
@@ -55,25 +55,27 @@ def unknown_thread(source: Source, thread_id: str) -> NotFoundError:
     return NotFoundError(f"{source.label} has no thread {thread_id!r}. {cure}")
 
 
-def list_threads(source: Source, narrowing: Narrowing) -> list[ThreadSummary]:
-    return read_again_if_changed(lambda: [_summarise(source, tip) for tip in source.tips(narrowing)])
+def list_threads(source: Source, thread_filter: ThreadFilter) -> list[ThreadSummary]:
+    return read_again_if_changed(lambda: [_summarise(source, head) for head in source.heads(thread_filter)])
 
 
-def _summarise(source: Source, tip: Tip) -> ThreadSummary:
-    if finished := _plainly_finished(tip):
+def _summarise(source: Source, head: ThreadHead) -> ThreadSummary:
+    if finished := _plainly_finished(head):
         return finished
-    history = build_history(tip.thread_id, tip.rows, state=False, complete=False)
+    history = build_history(head.thread_id, head.rows, state=False, complete=False)
     if not history.checkpoints or history.latest.problem:  # earlier writes can still tell what is due
         try:
-            history = _with_rows(source, tip.thread_id, lambda rows: build_history(tip.thread_id, rows, state=False))
+            history = _with_rows(source, head.thread_id, lambda rows: build_history(head.thread_id, rows, state=False))
         except SourceError as error:
-            return ThreadSummary(tip.thread_id, tip.checkpoints, "unfinished", None, None, (), None, {}, str(error))
+            return ThreadSummary(head.thread_id, head.checkpoints, "unfinished", None, None, (), None, {}, str(error))
     if not history.checkpoints:
-        return ThreadSummary(tip.thread_id, tip.checkpoints, "unfinished", None, None, (), None, {}, "It has no rows.")
+        return ThreadSummary(
+            head.thread_id, head.checkpoints, "unfinished", None, None, (), None, {}, "It has no rows."
+        )
     latest = history.latest
     return ThreadSummary(
-        thread_id=tip.thread_id,
-        checkpoints=tip.checkpoints,
+        thread_id=head.thread_id,
+        checkpoints=head.checkpoints,
         status=latest.status,
         updated_at=latest.created_at,
         step=latest.step,
@@ -94,9 +96,9 @@ _outline = msgspec.msgpack.Decoder(_Outline).decode
 _metadata = msgspec.json.Decoder(dict[str, str | int | float | bool | dict[str, Any] | None]).decode
 
 
-def _plainly_finished(tip: Tip) -> ThreadSummary | None:
+def _plainly_finished(head: ThreadHead) -> ThreadSummary | None:
     """Most threads have no writes and nothing due. Telling that takes a fifth of the time of building a history."""
-    row = tip.rows[0] if len(tip.rows) == 1 else None
+    row = head.rows[0] if len(head.rows) == 1 else None
     if not isinstance(row, CheckpointRow) or row.type != "msgpack" or len(row.metadata) > 1000:
         return None
     try:
@@ -108,5 +110,5 @@ def _plainly_finished(tip: Tip) -> ThreadSummary | None:
         return None
     updated = time_of(outline.ts, row.id)
     return ThreadSummary(
-        tip.thread_id, tip.checkpoints, "finished", updated, step, (), None, callers_metadata(metadata), None
+        head.thread_id, head.checkpoints, "finished", updated, step, (), None, callers_metadata(metadata), None
     )

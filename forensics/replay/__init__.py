@@ -16,11 +16,11 @@ from forensics.config.settings import Settings
 from forensics.core.errors import GraphTimeoutError, SourceError
 from forensics.core.model import History
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
 from forensics.diagnosis.trial import Run
 from forensics.history import load_history
-from forensics.replay.fault import choose_fault, sharpen
+from forensics.replay.fault import choose_fault, refine_cause
 from forensics.replay.job import Rows, make_job
 from forensics.replay.options import ReplayOptions, baseline_ref, candidate_ref
 from forensics.replay.plan import BatchPlan, Plan, make_plan
@@ -62,7 +62,7 @@ class Replayer:
         timeout = self.options.timeout
         return self._both(lambda ref, _: describe(ref, protect=self.source.path, timeout=timeout, cancel=self.cancel))
 
-    def judged(self, profiles: list[Profile], facts: GraphFacts | None) -> Evidence:
+    def judged(self, profiles: list[Profile], facts: GraphFacts | None) -> Population:
         return checks.judge(profiles, self.settings, facts, self.contract)
 
     def fault(self, thread_id: str, profiles: list[Profile]) -> Occurrence | None:
@@ -115,7 +115,7 @@ class Replayer:
             masker = masker_for([history, *(run.history for run in (baseline, candidate) if run)], options)
             baseline = baseline and with_masked_errors(baseline, masker)
             candidate = with_masked_errors(candidate, masker)
-        sharper = None if was_healthy else sharpen(plan.fault, baseline or candidate)
+        sharper = None if was_healthy else refine_cause(plan.fault, baseline or candidate)
         fault = sharper if sharper and (plan.fault or not options.expect) else plan.fault
         terms = Terms(fault, history, tuple(known), options, self.settings, self.contract, masker)
         verdict, reason = (judge_regression if was_healthy else decide)(terms, baseline, candidate)
@@ -125,11 +125,11 @@ class Replayer:
         )
         return masked(result, masker) if masker else result
 
-    def run_many(self, batch: BatchPlan, evidence: Evidence, progress: Progress | None) -> list[ReplayResult]:
+    def run_many(self, batch: BatchPlan, population: Population, progress: Progress | None) -> list[ReplayResult]:
         def one(plan: Plan) -> ReplayResult:
             was_healthy = plan.fault is None
             try:
-                return self.run(plan, evidence.found.get(plan.thread_id, []), was_healthy=was_healthy)
+                return self.run(plan, population.found.get(plan.thread_id, []), was_healthy=was_healthy)
             except (SourceError, GraphTimeoutError) as error:
                 return ReplayResult(plan.thread_id, "inconclusive", str(error), None, was_healthy=was_healthy)
 

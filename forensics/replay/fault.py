@@ -8,7 +8,7 @@ from forensics.checks import CHECKS, node_error, unserializable
 from forensics.checks.missing_key.causes import NAME as MISSING_KEY
 from forensics.core.wording import near_miss
 from forensics.diagnosis.finding import Occurrence, root_first
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.trial import Run
 from forensics.replay.options import ReplayOptions
 from forensics.runner.facts import GraphFacts
@@ -18,7 +18,7 @@ _VAGUE_CAUSES = ("unknown", "unset", "invocation")  # a write that was lost unse
 
 def choose_fault(
     thread_id: str,
-    judged_with: Callable[[GraphFacts | None], Evidence],
+    judged_with: Callable[[GraphFacts | None], Population],
     baseline: GraphFacts | None,
     candidate: GraphFacts,
     options: ReplayOptions,
@@ -35,11 +35,13 @@ def choose_fault(
     return fault
 
 
-def root_finding(thread_id: str, evidence: Evidence, options: ReplayOptions) -> Occurrence | None:
-    ran = evidence.profiles[thread_id].ran
-    in_code = [fault for fault in evidence.found.get(None, ()) if options.key or (fault.writer or fault.reader) in ran]
-    found = [*evidence.found.get(thread_id, ()), *in_code]
-    found = [o for o in found if not evidence.settings.ignores(o.check, o.key, o.node, thread_id)]
+def root_finding(thread_id: str, population: Population, options: ReplayOptions) -> Occurrence | None:
+    ran = population.profiles[thread_id].ran
+    in_code = [
+        fault for fault in population.found.get(None, ()) if options.key or (fault.writer or fault.reader) in ran
+    ]
+    found = [*population.found.get(thread_id, ()), *in_code]
+    found = [o for o in found if not population.settings.ignores(o.check, o.key, o.node, thread_id)]
     if options.key:
         found = [fault for fault in found if options.key == fault.key or options.key in fault.related]
     if options.expect:  # a stated expectation says more than a note does
@@ -47,7 +49,7 @@ def root_finding(thread_id: str, evidence: Evidence, options: ReplayOptions) -> 
     return min(found, key=lambda fault: (root_first(fault), list(CHECKS).index(fault.check)), default=None)
 
 
-def sharpen(fault: Occurrence | None, run: Run) -> Occurrence | None:
+def refine_cause(fault: Occurrence | None, run: Run) -> Occurrence | None:
     """What the probes saw that neither the rows nor the code could show. None if they add nothing."""
     if fault is None or (fault.check == MISSING_KEY and not fault.writer and fault.cause in _VAGUE_CAUSES):
         return _lost_write(fault, run)

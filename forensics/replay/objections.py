@@ -8,7 +8,7 @@ from forensics.diagnosis.trial import Outcome, Run, brief, present, unknown
 from forensics.replay.terms import Terms
 
 
-def ill_equipped(terms: Terms, run: Run) -> Outcome | None:
+def missing_setup(terms: Terms, run: Run) -> Outcome | None:
     """An error that is the replay's own doing says nothing about the code."""
     return _needs_context(terms, run) or _needs_class(terms, run)
 

@@ -13,7 +13,7 @@ from forensics.config.settings import Settings
 from forensics.core.model import History
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.graph_view import GraphView
-from forensics.diagnosis.trial import Call, Prompt, Run, Stop, TurnResult
+from forensics.diagnosis.trial import Call, Divergence, Prompt, Run, TurnResult
 from forensics.history import build_history
 from forensics.replay.options import ReplayOptions
 from forensics.runner import GraphRef, run_job
@@ -35,7 +35,7 @@ class _Result(msgspec.Struct):
     rows: _Rows
     calls: tuple[Call, ...]
     prompts: tuple[Prompt, ...]
-    stops: tuple[Stop, ...]
+    stops: tuple[Divergence, ...]
     turns: tuple[TurnResult, ...]
     unbuilt: tuple[str, ...]
 

@@ -1,10 +1,10 @@
 """Says where a run left the recording, and which flag would take it further."""
 
 from forensics.core.wording import names
-from forensics.diagnosis.trial import Outcome, Run, Stop
+from forensics.diagnosis.trial import Divergence, Outcome, Run
 
 
-def describe_stop(stop: Stop) -> str:
+def describe_stop(stop: Divergence) -> str:
     detail = f" ({stop.detail})" if stop.detail else ""
     return {
         "end": f"the recording ends before `{stop.subject}` in turn {stop.turn}",
@@ -41,7 +41,7 @@ def advice(run: Run, outcome: Outcome) -> str:
     return f" The run stopped because {describe_stop(stop)}.{cure}"
 
 
-def _flag_for(stop: Stop, run: Run) -> str | None:
+def _flag_for(stop: Divergence, run: Run) -> str | None:
     tools = {call.name for call in run.calls if call.kind == "tool"}
     if stop.kind == "tool" or (stop.kind == "end" and stop.subject in tools):
         unrun = {other.subject for other in run.stops if other.turn == stop.turn and other.subject in tools}

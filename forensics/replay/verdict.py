@@ -31,17 +31,17 @@ def decide(terms: Terms, baseline: Run | None, candidate: Run) -> tuple[Verdict,
         return "inconclusive", f"In the baseline, {old.reason}.{advice(baseline, old)}"
     if new.state == "unknown":
         return "inconclusive", f"In the candidate, {new.reason}.{advice(candidate, new)}"
-    evidence = f"In the candidate, {new.reason}.{how_it_ended(candidate)}"
+    population = f"In the candidate, {new.reason}.{how_it_ended(candidate)}"
     if old is None:
-        return "passes", f"{evidence} No baseline was given, so old code was not shown to fail."
+        return "passes", f"{population} No baseline was given, so old code was not shown to fail."
     if options.baseline == options.graph and not options.input:
         return "inconclusive", "The same code showed the fault in one run and not in the other, so it comes and goes."
-    return "confirmed", f"In the baseline, {old.reason}. {evidence}"
+    return "confirmed", f"In the baseline, {old.reason}. {population}"
 
 
 def judge_regression(terms: Terms, baseline: Run | None, candidate: Run) -> tuple[Verdict, str]:
     """The verdict for a thread that was healthy: does the candidate break it?"""
-    outcome = objections.ill_equipped(terms, candidate) or objections.new_trouble(terms, baseline, candidate)
+    outcome = objections.missing_setup(terms, candidate) or objections.new_trouble(terms, baseline, candidate)
     if outcome and outcome.state == "present":
         return "still-failing", f"In the candidate, {outcome.reason}."
     if outcome or not candidate.ran_to_the_end:
@@ -61,14 +61,14 @@ def _assess_baseline(terms: Terms, run: Run) -> Outcome:
     outcomes = [outcome for outcome in (own, judge_expectations(terms, run)) if outcome]
     shown = next((outcome for outcome in outcomes if outcome.state == "present"), None)
     if shown is None:
-        return objections.ill_equipped(terms, run) or outcomes[0]
+        return objections.missing_setup(terms, run) or outcomes[0]
     other = objections.fails_otherwise(terms, run)
-    return (objections.ill_equipped(terms, run) or other) if other else shown
+    return (objections.missing_setup(terms, run) or other) if other else shown
 
 
 def _assess_candidate(terms: Terms, baseline: Run | None, run: Run) -> Outcome:
     """It is fixed only if the finding is gone, nothing speaks against that, and every expectation holds."""
-    if asking := objections.ill_equipped(terms, run):
+    if asking := objections.missing_setup(terms, run):
         return asking
     fault = terms.fault
     own = CHECKS[fault.check].gone(terms.trial(fault, run, baseline, terms.options.input)) if fault else None

@@ -56,19 +56,22 @@ def scan(
         done.reused = len(done.results)
         stale = [thread for thread in wanted if thread not in done.results]
         batches = [
-            {thread: entries[thread].stamp if thread in known else None for thread in stale[start : start + _BATCH]}
+            {
+                thread: entries[thread].thread_revision if thread in known else None
+                for thread in stale[start : start + _BATCH]
+            }
             for start in range(0, len(stale), _BATCH)
         ]
 
         def take(batch: dict[str, Done]) -> None:
             fresh = {}
-            for thread, (stamp, data, problem) in batch.items():
+            for thread, (thread_revision, data, problem) in batch.items():
                 if problem:
                     done.skipped[thread] = problem
                     continue
                 done.reused += data is None
                 done.results[thread] = known[thread] if data is None else decode(data)
-                fresh[thread] = Entry(revision, stamp, data or entries[thread].data)
+                fresh[thread] = Entry(revision, thread_revision, data or entries[thread].data)
             index.store(fresh)
             if progress:
                 progress(len(done.results) + len(done.skipped), len(wanted))

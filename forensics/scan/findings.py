@@ -12,11 +12,11 @@ from forensics.core.errors import NotFoundError, SourceError
 from forensics.core.model import History
 from forensics.core.wording import count
 from forensics.diagnosis.finding import Finding, Occurrence, group
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
 from forensics.runner.facts import GraphFacts
 from forensics.scan import Scan
-from forensics.scan.packet_finding import with_carried
+from forensics.scan.packet_finding import with_packet_finding
 from forensics.sources.packet import PacketFinding
 
 
@@ -24,7 +24,7 @@ from forensics.sources.packet import PacketFinding
 class Observe:
     settings: Settings
     budgeted: tuple[str, ...] = ()
-    carried: PacketFinding | None = None
+    packet_finding: PacketFinding | None = None
     name = "checks"
     result_type = Profile
 
@@ -35,7 +35,7 @@ class Observe:
 
     def __call__(self, history: History) -> Profile:
         profile = checks.observe(history, self.settings, self.budgeted)
-        return with_carried(profile, history, self.carried) if self.carried else profile
+        return with_packet_finding(profile, history, self.packet_finding) if self.packet_finding else profile
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class CheckResult:
     ignored: int  # occurrences hidden by the settings
     skipped: dict[str, str]  # threads that could not be read, and why
     notices: tuple[str, ...]
-    _evidence: Evidence = field(repr=False, compare=False)
+    _population: Population = field(repr=False, compare=False)
 
     @property
     def clean(self) -> bool:
@@ -63,15 +63,15 @@ class CheckResult:
 
     def healthy_peers(self, thread_id: str) -> list[str]:
         """Finished threads of the same graph with no error or warning, the most alike first."""
-        evidence = self._evidence
-        profile = evidence.profiles.get(thread_id)
+        population = self._population
+        profile = population.profiles.get(thread_id)
         if profile is None:
             return []
         healthy = [
             peer
-            for peer in evidence.peers(profile).threads
+            for peer in population.peers(profile).threads
             if peer is not profile and peer.status == "finished" and not peer.unreadable
-            if all(found.severity == "note" for found in evidence.found.get(peer.thread_id, ()))
+            if all(found.severity == "note" for found in population.found.get(peer.thread_id, ()))
         ]
         healthy.sort(
             key=lambda peer: (len(peer.ran.keys() & profile.ran.keys()), peer.latest.checkpoint_id), reverse=True
@@ -101,10 +101,10 @@ def conclude(
         )
         raise SourceError(f"Nothing in {label} could be checked. {why}")
 
-    evidence = checks.judge(list(scanned.results.values()), settings, facts, contract)
+    population = checks.judge(list(scanned.results.values()), settings, facts, contract)
     found = [
         occurrence
-        for thread, occurrences in evidence.found.items()
+        for thread, occurrences in population.found.items()
         for occurrence in occurrences
         if (thread is None or thread in chosen) and _is_recent(occurrence, since)
     ]
@@ -116,11 +116,11 @@ def conclude(
         notices.append(
             f"{unreadable:,} of {count(total, 'checkpoint')} could not be decoded, and their values were not checked."
         )
-    if facts and profiles and not any(peers.graph for peers in evidence.groups):
+    if facts and profiles and not any(peers.graph for peers in population.groups):
         notices.append("No thread here ran this graph's nodes, so only its code was checked. Is it the right graph?")
-    if contract and contract.nodes and not any(set(contract.nodes) & peers.nodes for peers in evidence.groups):
+    if contract and contract.nodes and not any(set(contract.nodes) & peers.nodes for peers in population.groups):
         notices.append("No thread ran any of the contract's `nodes`, so the contract bound none.")
-    return CheckResult(group(kept), len(profiles), len(found) - len(kept), skipped, tuple(notices), evidence)
+    return CheckResult(group(kept), len(profiles), len(found) - len(kept), skipped, tuple(notices), population)
 
 
 def _is_recent(occurrence: Occurrence, since: datetime | None) -> bool:

@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 
 class Entry(NamedTuple):
     revision: str  # of the whole source, when this thread was last known to be unchanged
-    stamp: str
+    thread_revision: str
     data: bytes
 
 
@@ -54,7 +54,7 @@ class Index:
             connection.execute("PRAGMA secure_delete = FAST")
             connection.execute(
                 """CREATE TABLE IF NOT EXISTS threads
-                   (thread_id TEXT PRIMARY KEY, made_with TEXT, revision TEXT, stamp TEXT, data BLOB)"""
+                   (thread_id TEXT PRIMARY KEY, made_with TEXT, revision TEXT, thread_revision TEXT, data BLOB)"""
             )
         except sqlite3.Error:
             connection.close()
@@ -69,7 +69,7 @@ class Index:
     def entries(self) -> dict[str, Entry]:
         if self._connection is None:
             return {}
-        query = "SELECT thread_id, revision, stamp, data FROM threads WHERE made_with = ?"
+        query = "SELECT thread_id, revision, thread_revision, data FROM threads WHERE made_with = ?"
         try:
             return {thread: Entry(*rest) for thread, *rest in self._connection.execute(query, (self._made_with,))}
         except sqlite3.Error:

@@ -6,7 +6,7 @@ from forensics.checks.missing_key import in_code
 from forensics.checks.schema_drift import at_risk
 from forensics.diagnosis.finding import Finding, group
 from forensics.diagnosis.graph_view import GraphView, where
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
 from forensics.runner.facts import GraphFacts
 
 _MODES = {
@@ -60,7 +60,7 @@ class Inventory:
     paused: list[PausedThread] | None  # None when no source was given
 
 
-def take_inventory(facts: GraphFacts, evidence: Evidence | None) -> Inventory:
+def take_inventory(facts: GraphFacts, population: Population | None) -> Inventory:
     graph = GraphView(facts)
     remarks = list(facts.remarks)
     if not facts.has_checkpointer:
@@ -68,8 +68,8 @@ def take_inventory(facts: GraphFacts, evidence: Evidence | None) -> Inventory:
             "The graph was compiled without a checkpointer, so it keeps no state unless its caller adds one."
         )
     paused = None
-    if evidence:
-        threads = (profile for peers in evidence.groups if peers.graph for profile in peers.threads)
+    if population:
+        threads = (profile for peers in population.groups if peers.graph for profile in peers.threads)
         paused = [
             PausedThread(profile.thread_id, profile.pending, tuple(risk.summary for risk in at_risk(profile, graph)))
             for profile in threads

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from forensics.config.contract import TYPES, Contract, KeyRule
 from forensics.diagnosis.graph_view import GraphView
-from forensics.diagnosis.population import Evidence, Peers
+from forensics.diagnosis.population import Peers, Population
 from forensics.runner.facts import GraphFacts
 
 _REQUIRED_SHARE = 0.9
@@ -29,8 +29,8 @@ class KeySummary:
     types: tuple[str, ...]
 
 
-def summarise_keys(evidence: Evidence) -> list[KeySummary]:
-    return [summary for peers in evidence.groups for summary in _summaries(peers)]
+def summarise_keys(population: Population) -> list[KeySummary]:
+    return [summary for peers in population.groups for summary in _summaries(peers)]
 
 
 def _summaries(peers: Peers) -> list[KeySummary]:
@@ -60,9 +60,9 @@ def _summaries(peers: Peers) -> list[KeySummary]:
     return summaries
 
 
-def contract_from_threads(evidence: Evidence) -> Contract:
+def contract_from_threads(population: Population) -> Contract:
     """For the graph with the most threads. A key is required if nearly every caller sent it."""
-    peers = max(evidence.groups, key=lambda peers: len(peers.threads), default=None)
+    peers = max(population.groups, key=lambda peers: len(peers.threads), default=None)
     if peers is None:
         return Contract()
     keys = {
@@ -73,7 +73,7 @@ def contract_from_threads(evidence: Evidence) -> Contract:
         for summary in _summaries(peers)
         if summary.types
     }
-    others = {node for other in evidence.groups if other is not peers for node in other.nodes}
+    others = {node for other in population.groups if other is not peers for node in other.nodes}
     return Contract(keys, tuple(sorted(peers.nodes - others)) if others else ())
 
 

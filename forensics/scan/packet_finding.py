@@ -9,7 +9,7 @@ from forensics.diagnosis.profile import Profile
 from forensics.sources.packet import PacketFinding
 
 
-def with_carried(profile: Profile, history: History, finding: PacketFinding) -> Profile:
+def with_packet_finding(profile: Profile, history: History, finding: PacketFinding) -> Profile:
     places = {checkpoint.id: Place.of(checkpoint) for checkpoint in history.checkpoints}
     severity = next((known for known in SEVERITIES if known == finding.severity), None)
     # Where it names no cause, judging afresh can only do better: the reader may have the graph.
@@ -34,4 +34,4 @@ def with_carried(profile: Profile, history: History, finding: PacketFinding) -> 
         from_turn=start.turn if start else None,
         from_checkpoint=start.checkpoint_id if start and finding.check == "schema-drift" else None,
     )
-    return replace(profile, carried=occurrence)
+    return replace(profile, packet_finding=occurrence)

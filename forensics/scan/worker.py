@@ -31,19 +31,19 @@ class Job(Protocol[T_co]):
 
 
 class Done(NamedTuple):
-    stamp: str
-    data: bytes | None  # None when the stamp was the known one
+    thread_revision: str
+    data: bytes | None  # None when the thread's revision was the known one
     problem: str | None = None
 
 
 def work(source: Source, job: Job[Any], known: dict[str, str | None], caller: int) -> dict[str, Done]:
-    """`known` has each thread's stamp from the index, or None. `caller` is the id of the process that asked."""
+    """`known` has each thread's revision from the index, or None. `caller` is the id of the process that asked."""
     if os.getpid() != caller:
         gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
     return read_again_if_changed(lambda: _work_on(source, job, known))
 
 
-class _Digest:
+class _RowHash:
     """Stamps a thread by its content, while its rows pass through."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
@@ -60,26 +60,35 @@ class _Digest:
                 update(encode(row))
             yield row
 
-    def stamp(self) -> str:
+    def thread_revision(self) -> str:
         for _ in self:
             pass
         return self._hash.hexdigest()
 
 
 def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[str, Done]:
-    stamps = source.stamps(list(known)) if job.name else {}
-    current = stamps or {}
-    if stamps is None:
-        for thread, rows in source.read([thread for thread, stamp in known.items() if stamp]):
+    thread_revisions = source.thread_revisions(list(known)) if job.name else {}
+    current = thread_revisions or {}
+    if thread_revisions is None:
+        for thread, rows in source.read([thread for thread, thread_revision in known.items() if thread_revision]):
             with suppress(SourceError):  # damage is reported below
-                current[thread] = _Digest(rows).stamp()
-    done = {thread: Done(stamp, None) for thread, stamp in current.items() if stamp == known[thread]}
+                current[thread] = _RowHash(rows).thread_revision()
+    done = {
+        thread: Done(thread_revision, None)
+        for thread, thread_revision in current.items()
+        if thread_revision == known[thread]
+    }
     for thread, rows in source.read([thread for thread in known if thread not in done]):
-        digest = _Digest(rows)
+        row_hash = _RowHash(rows)
         try:
-            history = build_history(thread, digest if stamps is None else rows, complete=source.keeps_history)
+            history = build_history(
+                thread, row_hash if thread_revisions is None else rows, complete=source.keeps_history
+            )
             if history.checkpoints:  # else it was deleted since we listed it
-                done[thread] = Done(digest.stamp() if stamps is None else stamps.get(thread, ""), _encode(job(history)))
+                done[thread] = Done(
+                    row_hash.thread_revision() if thread_revisions is None else thread_revisions.get(thread, ""),
+                    _encode(job(history)),
+                )
         except SourceError as error:
             done[thread] = Done("", None, str(error))
         except Exception as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import xxhash
 
-from forensics.sources.rows import CheckpointRow, Narrowing, Row, Tip
+from forensics.sources.rows import CheckpointRow, Row, ThreadFilter, ThreadHead
 
 
 class MemorySource:
@@ -25,11 +25,11 @@ class MemorySource:
     def thread_ids(self) -> list[str]:
         return list(self._threads)
 
-    def tips(self, narrowing: Narrowing) -> Iterator[Tip]:
+    def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
         for thread, rows in self._threads.items():
-            yield Tip(thread, sum(isinstance(row, CheckpointRow) for row in rows), rows)
+            yield ThreadHead(thread, sum(isinstance(row, CheckpointRow) for row in rows), rows)
 
-    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
+    def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
         return None
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:

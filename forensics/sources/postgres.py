@@ -9,7 +9,7 @@ import psycopg
 
 from forensics.core.errors import SourceError
 from forensics.sources.postgres_url import PostgresAddress
-from forensics.sources.rows import CheckpointRow, Narrowing, Row, Tip, ValueRow, WriteRow
+from forensics.sources.rows import CheckpointRow, Row, ThreadFilter, ThreadHead, ValueRow, WriteRow
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -127,7 +127,7 @@ class PostgresSource:
     def thread_ids(self) -> list[str]:
         return [thread for (thread,) in self._query(f"SELECT DISTINCT thread_id FROM {self._checkpoints} ORDER BY 1")]
 
-    def tips(self, narrowing: Narrowing) -> Iterator[Tip]:
+    def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
         same_version = "" if not self.keeps_history else "AND b.version = v.value"
         # State stays in the server: only the channels that tell what is due, and error rows, come over.
         query = f"""
@@ -164,12 +164,12 @@ class PostgresSource:
               AND NOT EXISTS (SELECT FROM unnest(%(keys)s::text[], %(values)s::text[]) AS wanted(key, value)
                               WHERE lower(c.metadata->>wanted.key) IS DISTINCT FROM lower(wanted.value))"""
         parameters = {
-            "contains": narrowing.contains,
+            "contains": thread_filter.contains,
             "trigger": _TRIGGER,
-            "since": narrowing.since and narrowing.since.strftime("%Y-%m-%dT%H:%M:%S"),
-            "until": narrowing.until and narrowing.until.strftime("%Y-%m-%dT%H:%M:%S"),
-            "keys": list(narrowing.metadata),
-            "values": list(narrowing.metadata.values()),
+            "since": thread_filter.since and thread_filter.since.strftime("%Y-%m-%dT%H:%M:%S"),
+            "until": thread_filter.until and thread_filter.until.strftime("%Y-%m-%dT%H:%M:%S"),
+            "keys": list(thread_filter.metadata),
+            "values": list(thread_filter.metadata.values()),
         }
         for thread, count, latest, parent, data, metadata, *arrays in self._query(query, parameters):
             rows: list[Row] = []
@@ -177,9 +177,9 @@ class PostgresSource:
                 rows += (ValueRow("", *row) for row in zip(*(a or () for a in arrays[:4]), strict=True))
                 rows.append(CheckpointRow("", latest, parent, "json", data, metadata or b""))
                 rows += (WriteRow("", *row) for row in zip(*(a or () for a in arrays[4:]), strict=True))
-            yield Tip(thread, count, rows)
+            yield ThreadHead(thread, count, rows)
 
-    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str]:
+    def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str]:
         # xmin is the transaction that last wrote a row, so it shows an update without reading the blob.
         versions = " UNION ALL ".join(
             f"SELECT thread_id, xmin::text::bigint AS x FROM {table} WHERE thread_id = ANY(%(threads)s)"

@@ -42,7 +42,7 @@ class WriteRow(NamedTuple):
 Row = CheckpointRow | ValueRow | WriteRow
 
 
-class Tip(NamedTuple):
+class ThreadHead(NamedTuple):
     """The rows that tell a thread's status: its latest top-level checkpoint, and that one's writes."""
 
     thread_id: str
@@ -51,7 +51,7 @@ class Tip(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Narrowing:
+class ThreadFilter:
     """Filters that a source may apply itself. The caller applies them again, so it may return too much."""
 
     contains: str = ""
@@ -78,9 +78,9 @@ class Source(Protocol):
 
     def thread_ids(self) -> list[str]: ...
 
-    def tips(self, narrowing: Narrowing) -> Iterator[Tip]: ...
+    def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]: ...
 
-    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
+    def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
         """For each thread, a mark that changes when any of its rows does. None if only their content can tell."""
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from forensics.core.errors import SourceError
-from forensics.sources.rows import CheckpointRow, Narrowing, Row, Tip, WriteRow
+from forensics.sources.rows import CheckpointRow, Row, ThreadFilter, ThreadHead, WriteRow
 from forensics.sources.sqlite_file import SqliteFile
 
 _LOST_LOG = (
@@ -74,7 +74,7 @@ class SqliteSource:
         with self._file.connect() as connection:
             return [str(thread) for (thread,) in connection.execute("SELECT DISTINCT thread_id FROM checkpoints")]
 
-    def tips(self, narrowing: Narrowing) -> Iterator[Tip]:
+    def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
         # Only key columns are named, so this reads the index and no blob.
         heads = f"""SELECT thread_id, count(*), max(CASE WHEN {self._namespace} = '' THEN {self._id} END)
                     FROM checkpoints GROUP BY thread_id"""
@@ -82,7 +82,7 @@ class SqliteSource:
         writes = f"{self._writes} AND {self._write_namespace} = '' AND {self._write_id} = ?"
         with self._file.connect() as connection:
             for thread, count, latest in connection.execute(heads).fetchall():
-                if narrowing.contains.lower() not in str(thread).lower():
+                if thread_filter.contains.lower() not in str(thread).lower():
                     continue
                 rows: list[Row] = []
                 try:
@@ -91,9 +91,9 @@ class SqliteSource:
                         rows += map(WriteRow._make, connection.execute(writes, (thread, latest)))
                 except sqlite3.DatabaseError:
                     rows = []  # a damaged page; the caller reports it for this thread alone
-                yield Tip(str(thread), count, rows)
+                yield ThreadHead(str(thread), count, rows)
 
-    def stamps(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
+    def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
         return None  # SQLite keeps no row versions
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from forensics.runner.child.schema.fingerprint import digest
+from forensics.runner.child.schema.fingerprint import fingerprint as fingerprint_of
 
 CODE = """
 import time
@@ -64,7 +64,7 @@ def digest_of(tmp_path, monkeypatch):
         module = importlib.util.module_from_spec(spec)
         monkeypatch.setitem(sys.modules, path.stem, module)
         spec.loader.exec_module(module)
-        return digest(module.subject)
+        return fingerprint_of(module.subject)
 
     return digest_of
 

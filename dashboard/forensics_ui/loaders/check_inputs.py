@@ -13,7 +13,7 @@ from forensics_ui.loaders.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
-class Standard:
+class CheckInputs:
     graph: str | None = None
     python: str | None = None
     contract_file: str | None = None
@@ -40,17 +40,17 @@ class Standard:
         return replace(loaded, keys=loaded.keys | typed)
 
 
-def standard(source: Snapshot) -> Standard:
+def check_inputs(source: Snapshot) -> CheckInputs:
     """The old code wrote the threads, so it is the one that explains them."""
     start = catalogue().start
-    given = Standard(
+    given = CheckInputs(
         start.baseline or start.graph, start.python, start.contract, graph_ref=start.graph and start.baseline_ref
     )
     if catalogue().holds_samples(source.name) and start.sources and source.name != catalogue().names[0]:
-        given = Standard()  # the operator's graph is about their own sources
+        given = CheckInputs()  # the operator's graph is about their own sources
     return st.session_state.get("standards", {}).get(source.name, given)
 
 
-def set_standard(source: Snapshot, chosen: Standard) -> None:
+def set_check_inputs(source: Snapshot, chosen: CheckInputs) -> None:
     st.session_state.setdefault("standards", {})[source.name] = chosen
     jobs().forget(lambda key, _: key.source == source.name and key.reads_code)

@@ -14,7 +14,7 @@ from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import BatchPlan, Plan
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.check_inputs import Standard
+from forensics_ui.loaders.check_inputs import CheckInputs
 from forensics_ui.loaders.jobs import Job, jobs
 from forensics_ui.loaders.snapshot import Snapshot
 
@@ -27,7 +27,7 @@ class Request:
     thread_id: str
     finding: Finding | None = field(compare=False)  # it gains threads as more are checked, and is still the same
     options: ReplayOptions
-    against: Standard
+    against: CheckInputs
     whole_finding: bool = False
     limit: int | None = None
     healthy: int = 3

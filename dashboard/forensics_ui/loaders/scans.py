@@ -13,7 +13,7 @@ from forensics.scan.findings import CheckResult
 from forensics.scan.inventory import Inventory
 from forensics.scan.keys import KeySummary
 from forensics.sizes.review import Review
-from forensics_ui.loaders.check_inputs import standard
+from forensics_ui.loaders.check_inputs import check_inputs
 from forensics_ui.loaders.jobs import Job, Question, jobs
 from forensics_ui.loaders.snapshot import Snapshot
 
@@ -35,7 +35,7 @@ def is_busy() -> bool:
 
 def checks(source: Snapshot, history: History | None = None) -> Job[CheckResult]:
     """For one thread, the whole scan serves if it is done. Otherwise that thread is checked alone, which is quick."""
-    against, investigation = standard(source), source.masked
+    against, investigation = check_inputs(source), source.masked
     reads_code = bool(against.graph or against.contract_file)
     whole = jobs().find(Question(source.name, source.revision, ("checks", against, None), reads_code))
     if history and whole and whole.value and _covers(source, whole.value, history):
@@ -66,7 +66,7 @@ def _covers(source: Snapshot, result: CheckResult, history: History) -> bool:
 def latest(source: Snapshot, what: Hashable, job: Job[T], wait: float) -> T | None:
     """The job's answer, or while it runs the one from the revision before, so that a followed page does not blink."""
     earlier: dict[Hashable, Any] = st.session_state.setdefault("earlier_answers", {})
-    key = (source.name, standard(source), what)
+    key = (source.name, check_inputs(source), what)
     answer = job.result(0.05 if key in earlier else wait)
     if answer is not None:
         earlier.pop(key, None)
@@ -103,7 +103,7 @@ def keys(source: Snapshot) -> Job[list[KeySummary]]:
 
 
 def review(source: Snapshot, *, since: str | None = None, until: str | None = None) -> Job[Review]:
-    against, investigation = standard(source), source.masked
+    against, investigation = check_inputs(source), source.masked
 
     def work(job: Job[Review]) -> Review:
         # Only a file can set budgets, and the review would remark on a contract that has none.

@@ -11,10 +11,10 @@ from forensics.scan.findings import CheckResult
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.check_inputs import Standard, standard
+from forensics_ui.loaders.check_inputs import CheckInputs, check_inputs
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, notices, table
-from forensics_ui.widgets.check_inputs import standard_picker
+from forensics_ui.widgets.check_inputs import check_inputs_picker
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.finding import NEEDS_GRAPH, finding_card
@@ -29,7 +29,7 @@ _COLUMNS = ("id", "severity", "check", "cause", "key", "node", "summary", "fix",
 _TABS = ("Findings", "Graph inventory")
 
 
-def headline(source: Snapshot, result: CheckResult, against: Standard) -> Child:
+def headline(source: Snapshot, result: CheckResult, against: CheckInputs) -> Child:
     harmed = {thread for finding in result.findings if finding.severity != "note" for thread in finding.threads}
     checked = count(result.threads, "thread")
     if harmed:
@@ -43,8 +43,8 @@ def headline(source: Snapshot, result: CheckResult, against: Standard) -> Child:
     tally = Counter(finding.severity for finding in result.findings)
     found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
     said = [f"{found or 'No findings'} in {source.investigation.label}."]
-    if standards := against.in_words():
-        said.append(f"Checked against {standards}.")
+    if inputs := against.in_words():
+        said.append(f"Checked against {inputs}.")
     if result.ignored:
         said.append(f"The settings hide {count(result.ignored, 'occurrence')}.")
     if any(finding.threads for finding in result.findings):
@@ -52,7 +52,7 @@ def headline(source: Snapshot, result: CheckResult, against: Standard) -> Child:
     return heading(title, " ".join(said))
 
 
-def findings_list(result: CheckResult, against: Standard) -> None:
+def findings_list(result: CheckResult, against: CheckInputs) -> None:
     unread = [[link(links.to("thread", thread=thread), thread), why] for thread, why in result.skipped.items()]
     skipped = folded("Threads that were skipped", table(["Thread", "Why"], unread[:200])) if unread else None
     if not result.findings:
@@ -72,7 +72,7 @@ def csv_row(finding: Finding) -> list[object]:
     return [*(getattr(finding, name) for name in _COLUMNS), " ".join(finding.threads)]
 
 
-def graph_inventory(source: Snapshot, against: Standard) -> None:
+def graph_inventory(source: Snapshot, against: CheckInputs) -> None:
     start = catalogue().start
     # Given old and new code at start-up, it is the new that paused threads must survive.
     graph = start.graph if start.graph and against.graph == start.baseline else against.graph
@@ -90,7 +90,7 @@ def samples_notice() -> Child:
 def findings_page() -> None:
     source = snapshot()
     threads = source.threads()  # before the scan starts, which would compete with it
-    job, against = scans.checks(source), standard(source)
+    job, against = scans.checks(source), check_inputs(source)
     failure, result = None, None
     try:
         result = scans.latest(source, "checks", job, wait=scan_wait(len(threads)))
@@ -101,7 +101,7 @@ def findings_page() -> None:
         plain = heading(count(len(threads), "thread"), f"In {source.investigation.label}.")
         show("heading", headline(source, result, against) if result and threads else plain)
     with picker, st.container(horizontal_alignment="right"):
-        standard_picker(source)
+        check_inputs_picker(source)
     if catalogue().holds_samples(source.name):
         show("samples", samples_notice())
     if not threads:

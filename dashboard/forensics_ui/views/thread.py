@@ -13,11 +13,11 @@ from forensics.scan.findings import CheckResult
 from forensics_ui import links
 from forensics_ui.charts.path import path_diagram
 from forensics_ui.loaders import scans
-from forensics_ui.loaders.check_inputs import standard
+from forensics_ui.loaders.check_inputs import check_inputs
 from forensics_ui.loaders.lines import line_through, step_name
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, el, heading, link, muted, notice, notices, pill, printable
-from forensics_ui.widgets.check_inputs import standard_picker
+from forensics_ui.widgets.check_inputs import check_inputs_picker
 from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.finding import finding_banner, no_finding_banner
 from forensics_ui.widgets.keys import keys_tab
@@ -62,7 +62,7 @@ def summary(source: Snapshot, history: History, result: CheckResult, found: list
     if found:
         lead = finding_banner(*found[0], found[1:], alone=result.threads == 1)
     else:
-        lead = no_finding_banner(result, history, has_graph=bool(standard(source).graph))
+        lead = no_finding_banner(result, history, has_graph=bool(check_inputs(source).graph))
     return [missing, lead, notices(result.notices)]
 
 
@@ -134,7 +134,7 @@ def title_row(source: Snapshot, history: History, checkpoint: Checkpoint, findin
         facts = f"{count(history.latest.turn, 'turn')}, {count(len(history.checkpoints), 'checkpoint')}"
         show("heading", el(".row", el("h1", shorten(thread_id, 100)), pill(history.latest.status), muted(facts)))
     with actions, st.container(horizontal=True, horizontal_alignment="right"):
-        standard_picker(source)
+        check_inputs_picker(source)
         share_menu(source, thread_id, finding, links.here(checkpoint=checkpoint.id))
         # `step` only offers this checkpoint as a start. The planner's own choice stays the default.
         verify = links.to("verify", thread=thread_id, finding=finding.id if finding else None, step=checkpoint.id)

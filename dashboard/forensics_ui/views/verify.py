@@ -13,7 +13,7 @@ from forensics.scan.findings import CheckResult
 from forensics_ui import links
 from forensics_ui.loaders import replays, scans
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.check_inputs import standard
+from forensics_ui.loaders.check_inputs import check_inputs
 from forensics_ui.loaders.replays import AnyPlan, Replay, Request
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, pill, prose, table
@@ -178,7 +178,7 @@ def verify_page(source: Snapshot, thread_id: str, finding: Finding | None) -> No
         with actions, st.container(horizontal_alignment="right"):
             share_menu(source, thread_id, finding, links.here(), options)
     if options:
-        plan_and_run(source, Request(thread_id, finding, options, standard(source)))
+        plan_and_run(source, Request(thread_id, finding, options, check_inputs(source)))
     else:
         advice = "It is imported in a separate process. You see what would really run before anything does."
         show("plan", empty_state("Name the graph that has your fix", advice))

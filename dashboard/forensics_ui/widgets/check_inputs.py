@@ -7,29 +7,29 @@ import streamlit as st
 from forensics.ui.bundled import SAMPLES
 from forensics_ui import links
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.check_inputs import Standard, set_standard, standard
+from forensics_ui.loaders.check_inputs import CheckInputs, check_inputs, set_check_inputs
 from forensics_ui.loaders.snapshot import Snapshot
 
 
-def standard_picker(source: Snapshot) -> None:
-    now = standard(source)
+def check_inputs_picker(source: Snapshot) -> None:
+    now = check_inputs(source)
     if not catalogue().start.may_name_code:
         label = "Required keys"
     else:
-        label = "Add your graph" if now == Standard() else "Graph and contract"
+        label = "Add your graph" if now == CheckInputs() else "Graph and contract"
     # A new key closes the panel, which would otherwise cover the answer or the error.
     times_applied = st.session_state.get("standard_applied", 0)
     panel = st.popover(label, icon=":material/account_tree:", key=f"standard-{times_applied}")
     with panel, st.form(f"standard-{source.name}", border=False, width=420):
         chosen = _submitted(source, _boxes(now))
     if chosen:
-        set_standard(source, chosen)
+        set_check_inputs(source, chosen)
         st.session_state["standard_applied"] = times_applied + 1
         links.follow(links.here(finding=None))  # a sharper cause is another finding
         st.rerun()
 
 
-def _boxes(now: Standard) -> Standard:
+def _boxes(now: CheckInputs) -> CheckInputs:
     """What this visitor may not set stays as it is."""
     start = catalogue().start
     graph, python, contract_file = now.graph, now.python, now.contract_file
@@ -42,14 +42,14 @@ def _boxes(now: Standard) -> Standard:
         contract_file = _text("Contract file", contract_file, "contract.toml")
     required = _text("Required keys", ", ".join(now.required), "tenant_id, user_id") or ""
     keys = tuple(key.strip() for key in required.split(",") if key.strip())
-    return Standard(graph, python, contract_file, keys, now.graph_ref if graph == now.graph else None)
+    return CheckInputs(graph, python, contract_file, keys, now.graph_ref if graph == now.graph else None)
 
 
 def _text(label: str, value: str | None, placeholder: str) -> str | None:
     return st.text_input(label, value or "", placeholder=placeholder).strip() or None
 
 
-def _submitted(source: Snapshot, typed: Standard) -> Standard | None:
+def _submitted(source: Snapshot, typed: CheckInputs) -> CheckInputs | None:
     offers_sample = catalogue().start.may_name_code and catalogue().holds_samples(source.name)
     with st.container(horizontal=True):
         is_submitted = st.form_submit_button("Check again", type="primary")

@@ -13,7 +13,7 @@ from forensics.diagnosis.finding import Finding
 from forensics.replay.options import ReplayOptions
 from forensics.ui.bundled import SAMPLES
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.check_inputs import standard
+from forensics_ui.loaders.check_inputs import check_inputs
 from forensics_ui.loaders.snapshot import Snapshot
 from forensics_ui.markup import el, notice
 from forensics_ui.widgets.surface import show
@@ -44,7 +44,7 @@ def replay_form(
             config = of_source.text("config", "Config, over stored metadata `--config`", 'e.g. {"region": "eu"}')
             python = start.python
             if not start.shared:
-                python = of_source.text("python", "The agent's Python", "This one", standard(source).python or "")
+                python = of_source.text("python", "The agent's Python", "This one", check_inputs(source).python or "")
         with right:
             tools = of_source.text("tools", "Tools that really run `--live-tool`", "Names, or * for all")
             with st.container(horizontal=True):
@@ -119,7 +119,7 @@ def _callers_fix_panel(finding: Finding | None) -> DeltaGenerator | None:
 
 
 def _suggested(source: Snapshot) -> tuple[str, str]:
-    start, against = catalogue().start, standard(source)
+    start, against = catalogue().start, check_inputs(source)
     if catalogue().holds_samples(source.name) and not (start.graph and source.name == catalogue().names[0]):
         return "fixed.py:graph", "broken.py:graph"
     baseline = start.baseline or (_AT_REF + start.baseline_ref if start.baseline_ref else "")

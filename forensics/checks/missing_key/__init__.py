@@ -8,21 +8,22 @@ from forensics.checks.missing_key.failed import diagnose
 from forensics.checks.missing_key.fixed import is_gone
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.population import Evidence
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Deliver, Proceed
 
 
-def judge(evidence: Evidence, observed: list[Occurrence]) -> Iterator[Occurrence]:
-    faults = list(in_code.faults(evidence.graph)) if evidence.graph else []
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    faults = list(in_code.faults(population.graph)) if population.graph else []
     shown: set[tuple[str | None, str | None]] = set()
-    for peers in evidence.groups:
-        expectations = silent.Expectations(peers, evidence.contract)
+    for peers in population.groups:
+        expectations = silent.Expectations(peers, population.contract)
         for profile in peers.threads:
             found = [
                 occurrence
-                for index, failure in evidence.unexplained(profile)
+                for index, failure in population.unexplained(profile)
                 for occurrence in diagnose(index, failure, profile, peers, faults)
             ]
-            covered = {key for one in (*found, *evidence.found.get(profile.thread_id, ())) for key in _keys(one)}
+            covered = {key for one in (*found, *population.found.get(profile.thread_id, ())) for key in _keys(one)}
             found += expectations.unmet(profile, covered)
             shown.update((one.cause, key) for one in found for key in (*_keys(one), one.reader))
             yield from found
@@ -45,5 +46,6 @@ CHECK = Check(
     example="class DeskState(AgentState):\n    tenant_id: str\n\nagent = create_agent(model, tools, "
     "state_schema=DeskState)",
     judge=judge,
+    repair=lambda fault: Proceed(fault.reader) if fault.cause == "unset" else Deliver(fault.key),
     gone=is_gone,
 )

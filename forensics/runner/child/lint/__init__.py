@@ -6,7 +6,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
 from ..schema import agents
-from .graph_walk import Survey
+from .graph_walk import GraphWalk
 
 
 class Session:
@@ -16,12 +16,12 @@ class Session:
         self._served = served
 
     def run(self, graph: Any) -> dict[str, Any]:
-        survey = Survey(graph)
+        walk = GraphWalk(graph)
         return {
-            "schemas": list(survey.schemas.values()),
-            "code": list(survey.code.values()),
+            "schemas": list(walk.schemas.values()),
+            "code": list(walk.code.values()),
             "has_checkpointer": self._served or bool(graph.checkpointer),
-            "remarks": list(dict.fromkeys(survey.remarks)),
+            "remarks": list(dict.fromkeys(walk.remarks)),
         }
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..schema import fields
 from ..schema.source import MISSING, cells, is_a, is_own_function, peek
-from .key_accesses import Ledger
+from .key_accesses import KeyAccesses
 from .values import (
     UNKNOWN,
     Arguments,
@@ -37,8 +37,8 @@ from .values import (
 
 
 class Expressions(ABC):
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    def __init__(self, seen: KeyAccesses) -> None:
+        self.seen = seen
         self.frame = Frame(None, "")
 
     @abstractmethod
@@ -136,12 +136,12 @@ class Expressions(ABC):
 
     @contextmanager
     def assuming(self, present: Keys) -> Iterator[None]:
-        before = self.ledger.present
-        self.ledger.present |= present
+        before = self.seen.present
+        self.seen.present |= present
         self.frame.branches += 1
         yield
         self.frame.branches -= 1
-        self.ledger.present = before
+        self.seen.present = before
 
     def attribute(self, owner: Value, name: str, place: Place, mode: str = "read") -> Value:
         if isinstance(owner, Holder):
@@ -165,9 +165,9 @@ class Expressions(ABC):
 
     def _held(self, role: str, name: str) -> Value:
         if role in ("runtime", "request") and name == "state":
-            return self.ledger.state
+            return self.seen.state
         if role == "runtime" and name == "context":
-            return self.ledger.context
+            return self.seen.context
         if (role, name) in (("runtime", "config"), ("runtime", "store"), ("request", "runtime")):
             return Holder(name)
         return UNKNOWN
@@ -178,9 +178,9 @@ class Expressions(ABC):
         if bag.kind is None:
             # Without a declared class, a context can be any object. A dict has no such attributes.
             if bag.scope == "context" and not hasattr(dict, name) and not name.startswith("model_"):
-                return self.ledger.read(bag, Known(name), mode, place, error="AttributeError")
+                return self.seen.read(bag, Known(name), mode, place, error="AttributeError")
             if bag.scope:
-                self.ledger.note(f"uses the attribute {name!r} of a {bag.scope} that is declared as a dict", place)
+                self.seen.note(f"uses the attribute {name!r} of a {bag.scope} that is declared as a dict", place)
             return UNKNOWN
         if name not in bag.entries and name not in fields.hints(bag.kind):
             member = peek(bag.kind, name)
@@ -188,7 +188,7 @@ class Expressions(ABC):
                 return self.call(Known(member.fget), Arguments([bag]), place)
             if member is not MISSING or name.startswith("_"):
                 return Known(member) if isinstance(member, str) else UNKNOWN
-        return self.ledger.read(bag, Known(name), mode, place, error="AttributeError")
+        return self.seen.read(bag, Known(name), mode, place, error="AttributeError")
 
     def item(self, owner: Value, key: Value, mode: str, place: Place) -> Value:
         if isinstance(owner, Holder):
@@ -197,7 +197,7 @@ class Expressions(ABC):
         if isinstance(owner, Part):
             return replace(owner, proves=False)
         if bag := as_bag(owner, place):
-            return self.ledger.read(bag, key, mode, place)
+            return self.seen.read(bag, key, mode, place)
         if isinstance(owner, Items) and owner.exact and isinstance(key, Known) and isinstance(key.value, int):
             return owner.items[key.value] if -len(owner.items) <= key.value < len(owner.items) else UNKNOWN
         if isinstance(owner, Known) and isinstance(owner.value, type):  # Command[Literal["a"]]
@@ -232,9 +232,9 @@ class Expressions(ABC):
                 self.store(owner, key, value, place)
 
     def store(self, owner: Value, key: Value, value: Value, place: Place) -> None:
-        self.ledger.mutate(owner, place)
+        self.seen.mutate(owner, place)
         if isinstance(owner, Bag) and not (owner.kind and owner.scope and (strings(key) or [""])[0].startswith("_")):
-            self.ledger.put(owner, key, value, place)
+            self.seen.put(owner, key, value, place)
         elif isinstance(owner, Items):
             owner.items.append(value)
             owner.exact = False
@@ -242,8 +242,8 @@ class Expressions(ABC):
     def combine(self, left: Value, operator: ast.operator, right: Value, place: Place) -> Value:
         if isinstance(operator, ast.BitOr) and any(as_bag(o, place) for o in (*options(left), *options(right))):
             merged = Bag()
-            self.ledger.merge(merged, left, place)
-            self.ledger.merge(merged, right, place)
+            self.seen.merge(merged, left, place)
+            self.seen.merge(merged, right, place)
             return merged
         if not isinstance(operator, ast.Add):
             return UNKNOWN
@@ -255,9 +255,9 @@ class Expressions(ABC):
         bag = Bag()
         for key, value in zip(node.keys, node.values, strict=True):
             if key is None:
-                self.ledger.merge(bag, self.evaluate(value), self.place(value))
+                self.seen.merge(bag, self.evaluate(value), self.place(value))
             else:
-                self.ledger.put(bag, self.evaluate(key), self.evaluate(value), self.place(key))
+                self.seen.put(bag, self.evaluate(key), self.evaluate(value), self.place(key))
         return bag
 
     def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
@@ -266,7 +266,7 @@ class Expressions(ABC):
             for loop in node.generators:
                 self.bind(loop.target, element(self.evaluate(loop.iter)))
                 for condition in loop.ifs:
-                    self.ledger.present |= proof(self.evaluate(condition)).if_true
+                    self.seen.present |= proof(self.evaluate(condition)).if_true
             if isinstance(node, ast.DictComp):
                 result: Value = Bag()
                 key, value = self.evaluate(node.key), self.evaluate(node.value)
@@ -302,7 +302,7 @@ class Expressions(ABC):
         if isinstance(operator, (ast.In, ast.NotIn)):
             for bag in options(right):
                 if isinstance(bag, Bag) and bag.scope:
-                    self.ledger.read(bag, left, "test", place)
+                    self.seen.read(bag, left, "test", place)
                     present |= {(bag.scope, key) for key in strings(left) or ()}
             if isinstance(right, (Items, Known)):
                 present = proof(left).if_true

@@ -6,10 +6,10 @@ from typing import Any
 
 from ..schema import fields, injection, schemas
 from ..schema.agents import recipe
-from ..schema.fingerprint import digest
+from ..schema.fingerprint import fingerprint
 from ..schema.schemas import Facts
 from ..schema.source import definition, innermost, is_a, peek, wrapped_by_library
-from .key_accesses import Ledger, Sending
+from .key_accesses import KeyAccesses, Sending
 from .reader import Reader, callables
 from .values import UNKNOWN, Arguments, Holder, Known, Place, Value
 
@@ -28,7 +28,7 @@ class Site:
     above: tuple[Any, ...]  # the graphs and tools that led here, to stop at a cycle
 
 
-class Survey:
+class GraphWalk:
     def __init__(self, graph: Any) -> None:
         self.schemas: dict[str, Facts] = {}
         self.code: dict[tuple[Any, ...], Facts] = {}
@@ -90,10 +90,10 @@ class Survey:
         def read(reader: Reader, place: Place) -> None:
             given: list[Value] = [Holder("request"), Holder("handler")]
             if hook not in _WRAP_HOOKS:
-                given = [reader.ledger.state] if hook == "prompt" else [reader.ledger.state, Holder("runtime")]
+                given = [reader.seen.state] if hook == "prompt" else [reader.seen.state, Holder("runtime")]
             for function in functions:
                 result = reader.call(Known(function), Arguments(given), place)
-                reader.ledger.returned(result, place, dicts_count=hook in _NODE_HOOKS)
+                reader.seen.returned(result, place, dicts_count=hook in _NODE_HOOKS)
 
         self._read(functions, functions, name, "middleware", site, read, wraps_tool=hook == "wrap_tool_call")
 
@@ -104,9 +104,9 @@ class Survey:
                 self._follow(part, site)
 
         def read(reader: Reader, place: Place) -> None:
-            result = reader.invoke(runnable, reader.ledger.state, place)
+            result = reader.invoke(runnable, reader.seen.state, place)
             if kind == "node":
-                reader.ledger.returned(result, place, dicts_count=True)
+                reader.seen.returned(result, place, dicts_count=True)
 
         functions = [f for part in parts if not is_a(part, "Pregel", "ToolNode", "_ToolNode") for f in callables(part)]
         if kind == "router":
@@ -134,7 +134,7 @@ class Survey:
         def read(reader: Reader, place: Place) -> None:
             if call:
                 # The caller's own values stand for its state; this tool has a ledger of its own.
-                named = {name: _rehome(value, reader.ledger) for name, value in call.named.items()}
+                named = {name: _rehome(value, reader.seen) for name, value in call.named.items()}
                 arguments = Arguments(named=named, incomplete=call.incomplete, forwarded=True)
             else:
                 named = dict.fromkeys(injection.model_arguments(tool), UNKNOWN)
@@ -145,7 +145,7 @@ class Survey:
                         named[name] = value
                 arguments = Arguments(named=named, incomplete=not injection.can_ask(node), forwarded=True)
             for function in functions:
-                reader.ledger.returned(reader.call(Known(function), arguments, place), place, dicts_count=False)
+                reader.seen.returned(reader.call(Known(function), arguments, place), place, dicts_count=False)
 
         def why(name: str) -> str:
             if call:
@@ -173,20 +173,20 @@ class Survey:
         if function is None:
             return
         place = function.__code__.co_filename, getattr(definition(function), "lineno", function.__code__.co_firstlineno)
-        ledger = Ledger(fields.plain(site.state), schemas.context_class(site.graph))
+        seen = KeyAccesses(fields.plain(site.state), schemas.context_class(site.graph))
         try:
-            read(Reader(ledger, wraps_tool=wraps_tool), place)
-            ledger.close()
+            read(Reader(seen, wraps_tool=wraps_tool), place)
+            seen.close()
         except Exception as error:  # one odd function must not cost the user the rest of the description
-            ledger = Ledger(None, None)
-            ledger.note(f"could not be read: {type(error).__name__}", place)
+            seen = KeyAccesses(None, None)
+            seen.note(f"could not be read: {type(error).__name__}", place)
 
         builder = site.graph.builder
         keyless = "__root__" in builder.channels
         given = builder.schemas.get(site.state, builder.channels)
         accesses = [
             {"scope": scope, "key": key, "mode": mode, "file": file, "line": line, "to_parent": to_parent}
-            for scope, key, mode, (file, line), to_parent in ledger.accesses
+            for scope, key, mode, (file, line), to_parent in seen.accesses
             if to_parent or not (keyless and scope == "state")
         ]
         found = {
@@ -196,14 +196,14 @@ class Survey:
             "node": site.node,
             "file": place[0],
             "line": place[1],
-            "digest": digest(*subjects),
+            "digest": fingerprint(*subjects),
             "accesses": accesses,
-            "unknown": list(ledger.unknown),
+            "unknown": list(seen.unknown),
             "receives": None if builder.channels.keys() <= given.keys() else list(given),
-            "hides_runtime": why(ledger.withheld[0]) if why and ledger.withheld else None,
-            "invoked_by": invoked_by if ledger.withheld else None,
-            "hands_off": ledger.hands_off,
-            "returns_state": ledger.returns_state,
+            "hides_runtime": why(seen.withheld[0]) if why and seen.withheld else None,
+            "invoked_by": invoked_by if seen.withheld else None,
+            "hands_off": seen.hands_off,
+            "returns_state": seen.returns_state,
         }
         # A tool can be met twice: in the ToolNode, and called by another tool.
         kept = self.code.setdefault((site.path, site.node, kind, name, place), found)
@@ -211,9 +211,9 @@ class Survey:
             kept["accesses"] += [access for access in accesses if access not in kept["accesses"]]
             if not kept["hides_runtime"]:
                 kept.update(hides_runtime=found["hides_runtime"], invoked_by=found["invoked_by"])
-        for sending in ledger.sends:
+        for sending in seen.sends:
             self._sends.append((site.path.rpartition("|")[0] if sending.to_parent else site.path, sending))
-        for each in {(id(each.target), *each.arguments.named): each for each in ledger.invoked}.values():
+        for each in {(id(each.target), *each.arguments.named): each for each in seen.invoked}.values():
             if is_a(each.target, "BaseTool"):
                 self._tool(each.target, site, call=each.arguments, by=name)
             else:
@@ -231,9 +231,9 @@ class Survey:
                 code["sent_unknown"] = not all(sending.complete and sending.nodes for sending in aimed)
 
 
-def _rehome(value: Value, ledger: Ledger) -> Value:
+def _rehome(value: Value, seen: KeyAccesses) -> Value:
     if getattr(value, "scope", None) == "state" and getattr(value, "received", False):
-        return ledger.state
+        return seen.state
     return value
 
 

@@ -40,7 +40,7 @@ class Invocation:
     arguments: Arguments = field(default_factory=Arguments)
 
 
-class Ledger:
+class KeyAccesses:
     def __init__(self, state: type | None, context: type | None) -> None:
         self.state = Bag(scope="state", kind=state if fields.is_record(state) else None, received=True)
         is_object = isinstance(context, type) and not issubclass(context, dict)

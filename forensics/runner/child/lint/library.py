@@ -47,7 +47,7 @@ class Library(Statements, ABC):
         given = next(filter(None, map(carried, arguments.all())), None)
         if not given or name.rpartition(".")[2] in _LOOKS:
             return UNKNOWN
-        self.ledger.note(f"passes the {given} to {name}", place)
+        self.seen.note(f"passes the {given} to {name}", place)
         return FROM_STATE
 
     def library_function(self, function: Any, arguments: Arguments, place: Place) -> Value | None:
@@ -97,17 +97,17 @@ class Library(Statements, ABC):
         if name == "Command":
             graph = arguments.named.get("graph", Known(None))
             to_parent = not (isinstance(graph, Known) and graph.value is None)
-            self.ledger.hands_off |= "goto" in arguments.named
+            self.seen.hands_off |= "goto" in arguments.named
             if to_parent and "goto" in arguments.named:
-                for sending in self.ledger.sends:
+                for sending in self.seen.sends:
                     sending.to_parent = True
             return Update(arguments.named.get("update", UNKNOWN if arguments.incomplete else Known(None)), to_parent)
         if name == "Send":
             for payload in options(arguments.get(1, "arg") or UNKNOWN):
-                self.ledger.pass_on(payload)
+                self.seen.pass_on(payload)
                 bag = as_bag(payload, place) or Bag(rest=UNKNOWN)
                 keys = [*bag.entries, *(fields.hints(bag.kind) if bag.kind else ())]
-                self.ledger.sends.append(Sending(strings(arguments.get(0, "node")), keys, not (bag.rest or bag.scope)))
+                self.seen.sends.append(Sending(strings(arguments.get(0, "node")), keys, not (bag.rest or bag.scope)))
             return Known(None)
         if name == "ExtendedModelResponse":
             return arguments.get(1, "command") or UNKNOWN
@@ -115,8 +115,8 @@ class Library(Statements, ABC):
 
     def require_state(self, arguments: Arguments, place: Place) -> Value:
         holder = arguments.get(0)
-        state = holder if isinstance(holder, Bag) else self.ledger.state
-        values = [self.ledger.read(state, key, "read", place) for key in arguments.positional[1:]]
+        state = holder if isinstance(holder, Bag) else self.seen.state
+        values = [self.seen.read(state, key, "read", place) for key in arguments.positional[1:]]
         return values[0] if len(values) == 1 and not arguments.incomplete else Items(values, not arguments.incomplete)
 
     def record_of(self, kind: type, arguments: Arguments, place: Place) -> Bag:
@@ -140,7 +140,7 @@ class Library(Statements, ABC):
     def _dict_call(self, arguments: Arguments, place: Place) -> Bag:
         bag = Bag(rest=UNKNOWN if arguments.incomplete and not arguments.spread else None)
         for source in (*arguments.positional, *arguments.spread):
-            self.ledger.merge(bag, source, place)
+            self.seen.merge(bag, source, place)
         bag.entries.update({name: (value, place) for name, value in arguments.named.items()})
         return bag
 
@@ -164,7 +164,7 @@ class Library(Statements, ABC):
         if how == "replace":
             copy.absorb(self._dict_call(replace(arguments, positional=[]), place))
         elif "update" in arguments.named:
-            self.ledger.merge(copy, arguments.named["update"], place)
+            self.seen.merge(copy, arguments.named["update"], place)
         elif is_dump and {"include", "exclude", "exclude_defaults", "by_alias"} & set(arguments.named):
             return Bag(rest=UNKNOWN)
         elif is_dump and bag.kind and not bag.scope and not {"exclude_unset", "exclude_none"} & set(arguments.named):
@@ -178,7 +178,7 @@ class Library(Statements, ABC):
             return self._holder_method(owner, name, arguments, place)
         if isinstance(owner, Part):
             if name in _CHANGES:
-                self.ledger.mutate(owner, place)
+                self.seen.mutate(owner, place)
             return replace(owner, proves=False) if name in ("get", "setdefault") else None
         if isinstance(owner, Items) and name in ("append", "add", "insert", "extend"):
             self.store(owner, UNKNOWN, element(first) if name == "extend" else either(arguments.all()[-1:]), place)
@@ -195,17 +195,17 @@ class Library(Statements, ABC):
         key, fallback = arguments.get(0) or UNKNOWN, arguments.get(1, "default")
         match name:
             case "get":
-                return self.ledger.read(bag, key, "default", place)
+                return self.seen.read(bag, key, "default", place)
             case "pop":
                 return self.remove(bag, key, "default" if fallback else "read", place)
             case "setdefault":
-                value = self.ledger.read(bag, key, "default", place)
+                value = self.seen.read(bag, key, "default", place)
                 if not isinstance(value, Part):
                     value = either([value, fallback or UNKNOWN]) if value is not UNKNOWN else fallback or UNKNOWN
                 if bag.received:  # alone it is a way to read with a default, so it is no lost assignment
-                    self.ledger.present |= {("state", found) for found in strings(key) or ()}
+                    self.seen.present |= {("state", found) for found in strings(key) or ()}
                 else:
-                    self.ledger.put(bag, key, value, place)
+                    self.seen.put(bag, key, value, place)
                 return value
             case "update":
                 bag.absorb(self._dict_call(arguments, place))
@@ -216,7 +216,7 @@ class Library(Statements, ABC):
                 return bag
             case "items" | "values":
                 if bag.scope:
-                    self.ledger.note(f"goes through every {bag.scope} key", place)
+                    self.seen.note(f"goes through every {bag.scope} key", place)
                 pairs = [Items([Known(found), value]) for found, (value, _) in bag.entries.items()]
                 pairs += [Items([UNKNOWN, bag.rest or UNKNOWN])] if bag.rest or bag.scope else []
                 return Items([pair if name == "items" else pair.items[1] for pair in pairs], exact=False)
@@ -227,8 +227,8 @@ class Library(Statements, ABC):
             return self.item(owner, arguments.get(0) or UNKNOWN, "default", place)
         if name in ("override", "copy"):
             state = arguments.named.get("state")
-            if state and state is not self.ledger.state:
-                self.ledger.note("replaces the state for one call", place)
+            if state and state is not self.seen.state:
+                self.seen.note("replaces the state for one call", place)
             return owner
         action = name.removeprefix("a")
         if owner.role == "store" and action in _STORE_MODES:
@@ -239,7 +239,7 @@ class Library(Statements, ABC):
             key = None if action == "search" else arguments.get(1, "key")
             words = [strings(part) or [] for part in (*parts, key)]
             path = "/".join(word[0] if len(word) == 1 else "*" for word in words)
-            self.ledger.record("store", path, _STORE_MODES[action], place)
+            self.seen.record("store", path, _STORE_MODES[action], place)
             return UNKNOWN
         return None
 
@@ -253,7 +253,7 @@ class Library(Statements, ABC):
                 found.named[keyword.arg] = value
                 continue
             bag = Bag()
-            self.ledger.merge(bag, value, self.place(node))
+            self.seen.merge(bag, value, self.place(node))
             found.named.update({name: item for name, (item, _) in bag.entries.items()})
             found.spread.append(bag)
             found.incomplete |= bool(bag.rest or bag.scope)

@@ -11,7 +11,7 @@ import typing_extensions
 
 from ..schema import fields, injection
 from ..schema.source import MISSING, Function, definition, is_a, is_own_class, is_own_function, peek, wrapped_by_library
-from .key_accesses import Invocation, Ledger
+from .key_accesses import Invocation, KeyAccesses
 from .library import Library
 from .values import (
     FROM_STATE,
@@ -40,8 +40,8 @@ _INVOKES = {"invoke", "ainvoke", "stream", "astream", "astream_events", "batch",
 
 
 class Reader(Library):
-    def __init__(self, ledger: Ledger, *, wraps_tool: bool = False) -> None:
-        super().__init__(ledger)
+    def __init__(self, seen: KeyAccesses, *, wraps_tool: bool = False) -> None:
+        super().__init__(seen)
         self._wraps_tool = wraps_tool
         self._stack: list[Function] = []
         self._calls = 0
@@ -63,7 +63,7 @@ class Reader(Library):
             return self._enter(callee.node, frame, arguments, place, label)
         if isinstance(callee, Holder) and callee.role == "handler":
             if self._wraps_tool:
-                self.ledger.pass_on(self.ledger.state)
+                self.seen.pass_on(self.seen.state)
             return UNKNOWN
         if isinstance(callee, Bag) and callee.kind:
             return self._method(callee, "__call__", arguments, place, label)
@@ -137,9 +137,9 @@ class Reader(Library):
 
     def invoke(self, runnable: Any, given: Value, place: Place, label: str = "a runnable") -> Value:
         """Pass a value through a LangChain runnable."""
-        self.ledger.pass_on(given)
+        self.seen.pass_on(given)
         if is_a(runnable, "Pregel", "ToolNode", "_ToolNode"):
-            self.ledger.invoked.append(Invocation(runnable))
+            self.seen.invoked.append(Invocation(runnable))
             return FROM_STATE if carried(given) else UNKNOWN
         if is_a(runnable, "BaseTool"):
             return self._invoke_tool(runnable, given, place)
@@ -155,7 +155,7 @@ class Reader(Library):
             return either([self.invoke(option, given, place, label) for option in runnable.runnables])
         if is_a(runnable, "BasePromptTemplate") and isinstance(given, Bag) and given.kind is None:
             for name in runnable.input_variables:
-                self.ledger.read(given, Known(name), "read", place)
+                self.seen.read(given, Known(name), "read", place)
             return UNKNOWN
         results = []
         for function in callables(runnable):
@@ -169,7 +169,7 @@ class Reader(Library):
             given = bag.entries["args"][0]
             bag = as_bag(given, place)
         # Arguments taken straight from the model's message hold only what the model can send.
-        from_model = isinstance(given, Part) and given.key == "messages" and given.key not in self.ledger.mutated
+        from_model = isinstance(given, Part) and given.key == "messages" and given.key not in self.seen.mutated
         if from_model:
             arguments = Arguments(named=dict.fromkeys(injection.model_arguments(tool), UNKNOWN))
         elif bag:
@@ -178,10 +178,10 @@ class Reader(Library):
         else:
             arguments = Arguments(incomplete=True)
         arguments.forwarded = True
-        self.ledger.invoked.append(Invocation(tool, arguments))
-        withheld = list(self.ledger.withheld)  # that is the called tool's fault to report, not the caller's
+        self.seen.invoked.append(Invocation(tool, arguments))
+        withheld = list(self.seen.withheld)  # that is the called tool's fault to report, not the caller's
         result = either([self._call(Known(each), arguments, place, tool.name) for each in injection.functions(tool)])
-        self.ledger.withheld = withheld
+        self.seen.withheld = withheld
         return result
 
     def granted(self, wish: injection.Wish, place: Place) -> Value:
@@ -189,8 +189,8 @@ class Reader(Library):
         if wish.role != "state":
             return Holder(wish.role)
         if wish.key is None:
-            return self.ledger.state
-        return self.ledger.read(self.ledger.state, Known(wish.key), "default" if wish.optional else "read", place)
+            return self.seen.state
+        return self.seen.read(self.seen.state, Known(wish.key), "default" if wish.optional else "read", place)
 
     def _enter(self, node: Function, frame: Frame, arguments: Arguments, place: Place, label: str) -> Value:
         is_idle = not frame.outer and not any(map(carried, arguments.all()))
@@ -199,7 +199,7 @@ class Reader(Library):
         # Twice, not once: one decorator's wrapper may be met again around another function.
         if too_deep or self._stack.count(node) >= 2 or self._calls > (MAX_CALLS // 2 if is_idle else MAX_CALLS):
             return self.unreadable(label, arguments, place)
-        caller, present = self.frame, self.ledger.present
+        caller, present = self.frame, self.seen.present
         self.frame = frame
         self._stack.append(node)
         self._bind_parameters(node, arguments)
@@ -211,7 +211,7 @@ class Reader(Library):
             if not nested.was_read and not any(nested in options(value) for value in frame.returns):
                 self._call(nested, Arguments(incomplete=True), place, label)
         self._stack.pop()
-        self.frame, self.ledger.present = caller, present
+        self.frame, self.seen.present = caller, present
         if frame.yields:
             return Items(frame.yields, exact=False)
         return either(frame.returns) if frame.returns else Known(None)
@@ -228,7 +228,7 @@ class Reader(Library):
             wish = None if frame.outer or value not in (None, UNKNOWN) else self._wish(parameter)
             if wish and value is None and (name not in defaults or (arguments.forwarded and parameter.annotation)):
                 if wish.role in ("runtime", "state") and not arguments.incomplete:
-                    self.ledger.withheld.append(name)
+                    self.seen.withheld.append(name)
                 # Bound all the same, to learn which keys the function would read.
                 value = self.granted(replace(wish, optional=name in defaults), place)
             elif wish and value and wish.role != "state" and parameter.annotation:

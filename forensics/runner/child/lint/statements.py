@@ -56,7 +56,7 @@ class Statements(Expressions, ABC):
             case ast.Match():
                 self._match(node)
             case ast.Assert():
-                self.ledger.present |= proof(self.evaluate(node.test)).if_true
+                self.seen.present |= proof(self.evaluate(node.test)).if_true
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self.frame.names[node.name] = self.define(node)
             case ast.ClassDef():
@@ -71,7 +71,7 @@ class Statements(Expressions, ABC):
 
     def remove(self, owner: Value, key: Value, mode: str, place: tuple[str, int]) -> Value:
         value = self.item(owner, key, mode, place)
-        self.ledger.mutate(owner, place)
+        self.seen.mutate(owner, place)
         names = strings(key) or []
         if isinstance(owner, Bag):
             for name in names:
@@ -84,7 +84,7 @@ class Statements(Expressions, ABC):
         before = self.frame.names
         self.frame.names = dict(before)
         with self.assuming(present):
-            outcome = (self.frame.names, self.ledger.present) if self.run(body) else None
+            outcome = (self.frame.names, self.seen.present) if self.run(body) else None
         self.frame.names = before
         return outcome
 
@@ -93,23 +93,23 @@ class Statements(Expressions, ABC):
         if alive:
             names = {name: None for variables, _ in alive for name in variables}
             self.frame.names = {name: either(v[name] for v, _ in alive if name in v) for name in names}
-            self.ledger.present = frozenset.intersection(*(present for _, present in alive))
+            self.seen.present = frozenset.intersection(*(present for _, present in alive))
         return bool(alive)
 
     def _loop(self, body: list[ast.stmt], orelse: list[ast.stmt], present: Keys) -> None:
         outer, self.frame.exits = self.frame.exits, []
         outcomes = [self._branch(body, present), self._branch([])]
-        self._join([*outcomes, *((names, self.ledger.present) for names in self.frame.exits)])
+        self._join([*outcomes, *((names, self.seen.present) for names in self.frame.exits)])
         self.frame.exits = outer
         self._join([self._branch(orelse), self._branch([])])
 
     def _try(self, node: Any) -> bool:
-        before = self.ledger.caught
+        before = self.seen.caught
         for handler in node.handlers:
             if not isinstance(handler.body[-1], ast.Raise):
-                self.ledger.caught |= _exceptions(handler.type)
+                self.seen.caught |= _exceptions(handler.type)
         tried = self._branch(node.body)
-        self.ledger.caught = before
+        self.seen.caught = before
         outcomes = []
         for handler in node.handlers:
             if handler.name:
@@ -121,18 +121,18 @@ class Statements(Expressions, ABC):
         return self.run(node.finalbody) and goes_on
 
     def _with(self, node: ast.With | ast.AsyncWith) -> bool:
-        before = self.ledger.caught
+        before = self.seen.caught
         suppresses = False
         for item in node.items:
             manager = item.context_expr
             self.evaluate(manager)
             if isinstance(manager, ast.Call) and ast.unparse(manager.func).endswith("suppress"):
                 suppresses = True
-                self.ledger.caught = self.ledger.caught.union(*map(_exceptions, manager.args))
+                self.seen.caught = self.seen.caught.union(*map(_exceptions, manager.args))
             if item.optional_vars:
                 self.bind(item.optional_vars, UNKNOWN)
         goes_on = self.run(node.body)
-        self.ledger.caught = before
+        self.seen.caught = before
         return goes_on or suppresses
 
     def _match(self, node: ast.Match) -> None:
@@ -142,7 +142,7 @@ class Statements(Expressions, ABC):
             present: Keys = frozenset()
             if isinstance(case.pattern, ast.MatchMapping) and isinstance(subject, Bag) and subject.scope:
                 for key in case.pattern.keys:
-                    self.ledger.read(subject, self.evaluate(key), "test", self.place(key))
+                    self.seen.read(subject, self.evaluate(key), "test", self.place(key))
                     present |= {(subject.scope, name) for name in strings(self.evaluate(key)) or ()}
             for part in ast.walk(case.pattern):
                 if name := getattr(part, "name", None):
@@ -154,14 +154,14 @@ class Statements(Expressions, ABC):
         place = self.place(node)
         current, value = self.evaluate(node.target), self.evaluate(node.value)
         if isinstance(current, Bag) and isinstance(node.op, ast.BitOr):
-            self.ledger.merge(current, value, place)
+            self.seen.merge(current, value, place)
         elif isinstance(current, Items):
             self.store(current, UNKNOWN, element(value), place)
         else:
             # `+=` changes a list in place, but only rebinds a number, string or tuple.
             if isinstance(node.target, ast.Name) and isinstance(node.value, (ast.List, ast.ListComp)):
                 for option in options(current):
-                    self.ledger.mutate(option, place)
+                    self.seen.mutate(option, place)
             self.bind(node.target, UNKNOWN)
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:

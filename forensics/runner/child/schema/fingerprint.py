@@ -21,7 +21,7 @@ from .source import MISSING, Function, cells, definition, is_a, is_own_class, is
 Namespace = dict[str, Any]
 
 
-def digest(*subjects: Any) -> str:
+def fingerprint(*subjects: Any) -> str:
     collector = _Collector()
     for subject in subjects:
         collector.value("", subject)
