@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test lint docs wheel
+.PHONY: run test test-slow test-all lint docs wheel
 
 run: .venv/.run
 	$(BIN)/forensics ui $(SOURCE)
 
 test: .venv/.dev
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 lint: .venv/.dev
 	$(BIN)/ruff check

@@ -6,6 +6,8 @@ import pytest
 
 from tests.incidents.kit import all_cases, record
 
+pytestmark = pytest.mark.slow  # they check the incidents, and not the product
+
 CASES = all_cases()
 
 
