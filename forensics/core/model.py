@@ -11,6 +11,12 @@ from forensics.core.errors import NotFoundError
 Status = Literal["failed", "waiting", "unfinished", "finished"]
 START = "__start__"
 UNKNOWN_NODE = "(unknown)"
+# What a store may be unable to give, worded to follow "The source does not give".
+LACKS = {
+    "writes": "each task's raw writes",
+    "versions": "channel versions and trigger channels",
+    "types": "the types of stored values",
+}
 
 
 @dataclass(slots=True, eq=False)
@@ -143,6 +149,7 @@ class History:
     notices: tuple[str, ...] = ()  # what is missing or doubtful, in whole sentences
     disk: dict[str, int] = field(default_factory=dict, repr=False)  # stored bytes by key; "" is everything else
     doubtful_keys: frozenset[str] = frozenset()  # delta keys whose inferred values are known to be unreliable
+    lacks: frozenset[str] = frozenset()  # keys of LACKS; a check that needs one of them is skipped
 
     @cached_property
     def latest(self) -> Checkpoint:

@@ -27,7 +27,7 @@ def read_again_if_changed(read: Callable[[], T]) -> T:
 
 def load_history(source: Source, thread_id: str) -> History:
     def build(rows: Iterable[Row]) -> History:
-        return build_history(thread_id, rows, complete=source.keeps_history)
+        return build_history(thread_id, rows, complete=source.keeps_history, lacks=source.lacks)
 
     thread_id = str(thread_id)  # LangGraph also takes a number or a UUID, and stores its text
     history = _with_rows(source, thread_id, build)

@@ -22,7 +22,14 @@ _NO_EDGES = "This old format stores no edges, so a run that stopped before a pla
 _UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
 
 
-def build_history(thread_id: str, rows: Iterable[Row], *, state: bool = True, complete: bool = True) -> History:
+def build_history(
+    thread_id: str,
+    rows: Iterable[Row],
+    *,
+    state: bool = True,
+    complete: bool = True,
+    lacks: frozenset[str] = frozenset(),
+) -> History:
     """Decode one thread. A bad row costs that row alone.
 
     Without `state`, only what tells the status is decoded. `complete` is False when the rows are known to be
@@ -36,7 +43,9 @@ def build_history(thread_id: str, rows: Iterable[Row], *, state: bool = True, co
             builder.add_checkpoint(row)
         else:
             builder.add_value(row)
-    return builder.finish(thread_id, complete)
+    history = builder.finish(thread_id, complete)
+    history.lacks = lacks
+    return history
 
 
 class _Builder:

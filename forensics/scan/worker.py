@@ -82,7 +82,10 @@ def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dic
         row_hash = _RowHash(rows)
         try:
             history = build_history(
-                thread, row_hash if thread_revisions is None else rows, complete=source.keeps_history
+                thread,
+                row_hash if thread_revisions is None else rows,
+                complete=source.keeps_history,
+                lacks=source.lacks,
             )
             if history.checkpoints:  # else it was deleted since we listed it
                 done[thread] = Done(

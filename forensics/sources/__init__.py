@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -9,10 +10,13 @@ from forensics.core.errors import SourceError
 from forensics.sources.packet import PacketSource, looks_like_json
 from forensics.sources.postgres_url import is_postgres, parse_address
 from forensics.sources.rows import Source
+from forensics.sources.schemes import store_for
 from forensics.sources.sqlite import SqliteSource
 from forensics.sources.sqlite_file import MAGIC, start_of
 
 _QUOTES = ("''", '""', "‘’", "“”", "``")
+_URL = re.compile(r"([a-z][\w+.-]+)://", re.IGNORECASE)
+_FILE_URL = re.compile(r"sqlite3?(?:\+\w+)?:|file:")
 
 
 def open_source(location: str | os.PathLike[str], *, timeout_seconds: float = 120) -> Source:
@@ -26,6 +30,9 @@ def open_source(location: str | os.PathLike[str], *, timeout_seconds: float = 12
         text = _tidy(os.environ[text[4:]])
     if is_postgres(text):
         return _open_postgres(text, timeout_seconds)
+    if (url := _URL.match(text)) and not _FILE_URL.match(text):
+        store: Callable[..., Source] = store_for(url[1])
+        return store(text, timeout_seconds)
     path = _path_of(text)
     if path.is_dir():
         path = _only_database(path)
@@ -80,8 +87,6 @@ def _path_of(text: str) -> Path:
         spellings = [*paths, *(f"/{path}" for path in paths)]
     elif text.startswith("file:"):
         spellings.append(re.sub(r"^/(?=\w:)", "", unquote(urlsplit(text).path)))
-    elif scheme := re.match(r"([a-z][\w+]+)://", text, re.IGNORECASE):
-        raise SourceError(f"{scheme[1]}:// sources are not supported. Pass a SQLite file or a Postgres URL.")
     else:
         spellings.append(text.replace("\\ ", " "))  # as a terminal pastes a dragged file
     paths = [os.path.expanduser(spelling) for spelling in spellings]  # noqa: PTH111 (Path's raises on ~nobody)

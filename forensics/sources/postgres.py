@@ -9,7 +9,7 @@ import psycopg
 
 from forensics.core.errors import SourceError
 from forensics.sources.postgres_url import PostgresAddress
-from forensics.sources.rows import CheckpointRow, Row, ThreadFilter, ThreadHead, ValueRow, WriteRow
+from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead, ValueRow, WriteRow
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -18,7 +18,7 @@ _TRIGGER = r"^(branch:|start:|join:|__start__$|__pregel_tasks$)"
 _TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 
 
-class PostgresSource:
+class PostgresSource(Source):
     path: Path | None = None
 
     def __init__(self, address: PostgresAddress, timeout_seconds: float) -> None:

@@ -1,10 +1,11 @@
-"""Stored rows, still encoded, and the protocol that every source implements."""
+"""Stored rows, still encoded, and the base class of every source."""
 
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from forensics.core.errors import SourceError
 
@@ -64,30 +65,86 @@ class SourceChangedError(SourceError):
     """A writer arrived during a read that took no locks. Reading again is safe."""
 
 
-class Source(Protocol):
-    """A read-only store of checkpoints. It holds no connection between calls, so threads can share it."""
+class Source:
+    """A read-only store of checkpoints. A new store sets `label` and `identity`, and supplies `thread_ids` and `rows`.
 
+    The other methods are speed-ups or extras, with defaults. A source must pickle, because scans send it to other
+    processes, and it holds no connection between calls, so that threads can share it.
+    """
+
+    schemes: tuple[str, ...] = ()  # the URLs that it opens; it is then built as `Class(url, timeout_seconds)`
     label: str  # safe to show: never holds a password
     identity: str  # tells sources apart; never holds a password
-    notices: tuple[str, ...]
-    keeps_history: bool
-    path: Path | None  # the file, which the user's code must be kept away from
+    notices: tuple[str, ...] = ()
+    keeps_history = True
+    lacks: frozenset[str] = frozenset()  # what the store cannot give, from `forensics.core.model.LACKS`
+    path: Path | None = None  # the file, which the user's code must be kept away from
+
+    def thread_ids(self) -> list[str]:
+        raise NotImplementedError
+
+    def rows(self, thread_id: str) -> Iterable[Row]:
+        """One thread's rows, in any order; none if there is no such thread. A store may replace `read` instead."""
+        raise NotImplementedError
+
+    def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
+        """Stream each thread's rows: values first, then checkpoints by id, then writes."""
+
+        def when_asked(thread: str) -> Iterator[Row]:  # so that an error costs that thread alone
+            yield from in_order(self.rows(thread))
+
+        return ((thread, when_asked(thread)) for thread in thread_ids)
 
     def revision(self) -> str:
-        """A cheap mark that changes whenever any row may have."""
+        """A cheap mark that changes whenever any row may have. By default it always does."""
+        return os.urandom(8).hex()
 
-    def thread_ids(self) -> list[str]: ...
-
-    def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]: ...
+    def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
+        wanted = [thread for thread in self.thread_ids() if thread_filter.contains.lower() in thread.lower()]
+        for thread, rows in self.read(wanted):
+            try:
+                yield head_of(thread, list(rows))
+            except SourceError:
+                yield ThreadHead(thread, 0, [])  # the caller reads it again, and reports it for this thread alone
 
     def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
         """For each thread, a mark that changes when any of its rows does. None if only their content can tell."""
-
-    def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
-        """Stream each thread's rows from one snapshot: values first, then checkpoints by id, then writes."""
+        return None
 
     def field_sizes(self) -> dict[str, int] | None:
         """Stored bytes by channel, with "" for the rest, if the source can add them up without reading them out."""
+        return None
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
-        """A few encrypted blobs, to try the key on."""
+        """A few encrypted blobs, to try the key on. Scan results are not cached if there are any."""
+        rows = [row for _, rows in self.read(self.thread_ids()[:1]) for row in rows]
+        return [(row.type, row.data) for row in rows if "+" in row.type][:6]
+
+    def run_contexts(self, thread_id: str) -> dict[str, dict[str, Any]]:
+        """The `context` that each recorded run was given, by the `run_id` in its checkpoints' metadata.
+
+        Values are plain JSON, and not masked. A run that had no context is left out.
+        """
+        return {}
+
+
+def in_order(rows: Iterable[Row]) -> list[Row]:
+    def place(row: Row) -> tuple[Any, ...]:
+        if isinstance(row, WriteRow):
+            return 2, row.namespace, row.checkpoint_id, row.task_id, row.idx
+        if isinstance(row, CheckpointRow):
+            return 1, row.namespace, row.id
+        return 0, row.namespace, row.channel, row.version or ""
+
+    return sorted(rows, key=place)
+
+
+def head_of(thread_id: str, rows: list[Row]) -> ThreadHead:
+    """Pick a thread's head from all of its rows, which are in order."""
+    checkpoints = [row for row in rows if isinstance(row, CheckpointRow)]
+    latest = max((row.id for row in checkpoints if not row.namespace), default=None)
+
+    def belongs(row: Row) -> bool:
+        return isinstance(row, ValueRow) or (row.id if isinstance(row, CheckpointRow) else row.checkpoint_id) == latest
+
+    return ThreadHead(thread_id, len(checkpoints), [row for row in rows if not row.namespace and belongs(row)])

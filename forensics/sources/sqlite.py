@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from forensics.core.errors import SourceError
-from forensics.sources.rows import CheckpointRow, Row, ThreadFilter, ThreadHead, WriteRow
+from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead, WriteRow
 from forensics.sources.sqlite_file import SqliteFile
 
 _LOST_LOG = (
@@ -14,9 +14,7 @@ _LOST_LOG = (
 )
 
 
-class SqliteSource:
-    keeps_history = True
-
+class SqliteSource(Source):
     def __init__(self, path: Path) -> None:
         self.path: Path | None = path
         self.label = path.name
