@@ -5,7 +5,7 @@ from statistics import StatisticsError, correlation, linear_regression
 
 from forensics.analysis.tokens import TokenCounter
 from forensics.core.model import START, Checkpoint, History
-from forensics.core.values import messages_in
+from forensics.core.values import Message, messages_in
 
 _FEWEST_CALLS = 4
 
@@ -53,6 +53,11 @@ def measure_growth(history: History, counter: TokenCounter) -> Growth:
 
 
 def model_calls(history: History) -> list[tuple[Checkpoint, str, int]]:
+    """The checkpoint, node and billed input tokens of each call."""
+    return [(at, node, reply["usage_metadata"]["input_tokens"]) for at, node, reply in billed_replies(history)]
+
+
+def billed_replies(history: History) -> list[tuple[Checkpoint, str, Message]]:
     """Each reply that reports usage, at the innermost checkpoint whose task wrote it."""
     calls = []
     seen: set[str | int] = set()
@@ -65,7 +70,7 @@ def model_calls(history: History) -> list[tuple[Checkpoint, str, int]]:
                 tokens = usage.get("input_tokens") if isinstance(usage, dict) else None
                 if isinstance(tokens, int) and identity not in seen:
                     seen.add(identity)
-                    calls.append((checkpoint, task.name, tokens))
+                    calls.append((checkpoint, task.name, message))
     return sorted(calls, key=lambda call: call[0].id)
 
 

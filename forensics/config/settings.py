@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
+from forensics.config.prices import Price, read_prices
 from forensics.config.toml_file import read_toml, refuse_unknown, whole_number
 from forensics.core.errors import ConfigError
 
@@ -47,6 +48,9 @@ class Settings:
         128_000, "Tokens that the size review counts turns toward, for fields with no budget"
     )
     statement_timeout_seconds: int = _setting(120, "Longest that one Postgres query may run")
+    prices: tuple[Price, ...] = _setting(
+        (), "`[[prices]]` tables with `model`, `input`, `output`, `cache_read` and `cache_write`, in $ a million"
+    )
     ignore: tuple[Ignore, ...] = _setting((), "`[[ignore]]` tables with `check`, `key`, `node`, `thread` and `reason`")
 
     def ignores(self, check: str, key: str | None, node: str | None, thread: str | None) -> bool:
@@ -68,6 +72,8 @@ class Settings:
         for name, value in table.items():
             if name == "ignore":
                 table[name] = _ignores(value, where)
+            elif name == "prices":
+                table[name] = read_prices(value, where)
             elif name == "tokenizer":
                 refuse_unknown([str(value)], TOKENIZERS, where, "tokenizer")
             elif name == "user_keys":
