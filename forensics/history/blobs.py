@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -94,12 +95,11 @@ def _decrypt(cipher: str, data: bytes) -> bytes:
         raise UnreadableError("encrypted", f"Set {KEY_VARIABLE} to read it.")
     from Crypto.Cipher import AES
 
-    try:
-        return AES.new(key, AES.MODE_EAX, nonce=data[:16]).decrypt_and_verify(data[32:], data[16:32])
-    except ValueError:
-        raise UnreadableError(
-            "encrypted", f"It is damaged, or encrypted with another key than {KEY_VARIABLE}."
-        ) from None
+    # The serializer's mode is not stored. Both of these lay a value out alike, and only the right one verifies.
+    for mode in (AES.MODE_EAX, AES.MODE_GCM):
+        with suppress(ValueError):
+            return AES.new(key, mode, nonce=data[:16]).decrypt_and_verify(data[32:], data[16:32])
+    raise UnreadableError("encrypted", f"It is damaged, or encrypted with another key than {KEY_VARIABLE}.")
 
 
 def check_key(label: str, sample: list[tuple[str, bytes]]) -> str | None:

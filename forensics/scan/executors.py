@@ -52,7 +52,7 @@ def _cluster(source: Source, scheduler: str) -> Iterator[tuple[Executor, Source]
         ) from None
     # Tasks pass through the scheduler and its logs, so workers use their own PGPASSWORD or ~/.pgpass.
     remote = copy(source)
-    vars(remote)["address"] = replace(address, password=None)
+    vars(remote)["address"] = replace(address, password=None, ssl_password=None)
     try:
         client = Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -8,14 +8,13 @@ from typing import Any
 import psycopg
 
 from forensics.core.errors import SourceError
+from forensics.sources.postgres_tables import TABLES, Connection, check_row_security, find_tables
 from forensics.sources.postgres_url import PostgresAddress
 from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead, ValueRow, WriteRow
 
-Connection = psycopg.Connection[tuple[Any, ...]]
-
 # Channels that tell what is due. Their blobs are small, but for the input and Sends.
 _TRIGGER = r"^(branch:|start:|join:|__start__$|__pregel_tasks$)"
-_TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+_SHALLOW = "A shallow saver wrote this database, so each thread has only its latest checkpoint."
 
 
 class PostgresSource(Source):
@@ -26,22 +25,17 @@ class PostgresSource(Source):
         self.label = address.label
         self._timeout = timeout_seconds
         with self._connect() as connection, self._snapshot(connection):
-            schema = self._find_schema(connection)
-            columns = set(
-                connection.execute(
-                    """SELECT c.relname::text, a.attname::text FROM pg_attribute a
-                       JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON n.oid = c.relnamespace
-                       WHERE n.nspname = %s AND c.relname = ANY(%s)""",
-                    (schema, list(_TABLES)),
-                )
-            )
-            quoted = psycopg.sql.Identifier(schema).as_string(connection).replace("%", "%%")
-        self.identity = f"{address.conninfo} {schema}"
+            tables = find_tables(connection, address)
+            limited = check_row_security(connection, tables.schema, self.label)
+            quoted = psycopg.sql.Identifier(tables.schema).as_string(connection).replace("%", "%%")
+            info = connection.info  # PGHOST and its kind fill in what the address leaves out
+            self.identity = f"{address.conninfo} {info.host} {info.port} {info.dbname} {info.user} {tables.schema}"
+            self._revision = _revision_of(connection, tables.has_views)
+        columns, self._has_views = tables.columns, tables.has_views
         self.keeps_history = ("checkpoints", "checkpoint_id") in columns
-        self.notices: tuple[str, ...] = ()
-        if not self.keeps_history:
-            self.notices = ("A shallow saver wrote this database, so each thread has only its latest checkpoint.",)
-        self._checkpoints, self._blobs, self._writes = (f"{quoted}.{table}" for table in _TABLES)
+        ignored = address.ignored and f"These options are not libpq's, and were ignored: {', '.join(address.ignored)}."
+        self.notices = tuple(filter(None, [limited, None if self.keeps_history else _SHALLOW, ignored or None]))
+        self._checkpoints, self._blobs, self._writes = (f"{quoted}.{table}" for table in TABLES)
         self._id = "c.checkpoint_id" if self.keeps_history else "c.checkpoint->>'id'"
         self._parent = "c.parent_checkpoint_id" if self.keeps_history else "NULL::text"
         self._version = "b.version" if ("checkpoint_blobs", "version") in columns else "NULL::text"
@@ -53,6 +47,7 @@ class PostgresSource(Source):
             with psycopg.connect(
                 self.address.conninfo,
                 password=self.address.password,
+                sslpassword=self.address.ssl_password,
                 autocommit=True,
                 connect_timeout=10,
                 application_name="checkpoint-forensics",
@@ -84,45 +79,18 @@ class PostgresSource(Source):
         if isinstance(error, psycopg.errors.QueryCanceled):
             cure = "Raise `statement_timeout_seconds` in the settings, or narrow the request."
         elif isinstance(error, psycopg.errors.InsufficientPrivilege):
-            cure = f"The role needs USAGE on the schema and SELECT on {', '.join(_TABLES)}."
+            cure = f"The role needs USAGE on the schema and SELECT on {', '.join(TABLES)}."
         else:
             cure = "Check the host, port, database and credentials, and that the server accepts connections from here."
         return SourceError(f"Cannot read {self.label}: {said}. {cure}")
-
-    def _find_schema(self, connection: Connection) -> str:
-        tables = connection.execute(
-            """SELECT n.nspname::text, c.relname::text, pg_table_is_visible(c.oid)
-               FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-               WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^(pg_|information_schema$)' ORDER BY 1, 2"""
-        ).fetchall()
-        names = {(schema, table) for schema, table, _ in tables}
-        ours = {
-            schema: visible
-            for schema, table, visible in tables
-            if table == "checkpoints" and all((schema, other) in names for other in _TABLES)
-        }
-        if not ours:
-            found = ", ".join(f"{schema}.{table}" for schema, table, _ in tables[:20]) or "no tables"
-            raise SourceError(
-                f"{self.label} has no checkpoint tables (found: {found}). Pass the URL that your checkpointer uses."
-            )
-        if self.address.schema:
-            chosen = [schema for schema in ours if schema == self.address.schema]
-        else:
-            chosen = [schema for schema, visible in ours.items() if visible] or list(ours)
-        if len(chosen) != 1:
-            raise SourceError(
-                f"{self.label} has checkpoint tables in these schemas: {', '.join(ours)}. "
-                "Choose one by adding ?schema=NAME to the URL."
-            )
-        return chosen[0]
 
     def _query(self, query: str, parameters: Any = ()) -> Iterator[tuple[Any, ...]]:
         with self._connect() as connection, self._snapshot(connection):
             yield from _stream(connection, query, parameters)
 
     def revision(self) -> str:
-        return list(self._query("SELECT txid_current_snapshot()::text || pg_postmaster_start_time()::text"))[0][0]  # noqa: RUF015
+        ((revision,),) = self._query(f"SELECT concat({self._revision})")
+        return revision
 
     def thread_ids(self) -> list[str]:
         return [thread for (thread,) in self._query(f"SELECT DISTINCT thread_id FROM {self._checkpoints} ORDER BY 1")]
@@ -179,7 +147,9 @@ class PostgresSource(Source):
                 rows += (WriteRow("", *row) for row in zip(*(a or () for a in arrays[4:]), strict=True))
             yield ThreadHead(thread, count, rows)
 
-    def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str]:
+    def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
+        if self._has_views:
+            return None  # a view has no row versions
         # xmin is the transaction that last wrote a row, so it shows an update without reading the blob.
         versions = " UNION ALL ".join(
             f"SELECT thread_id, xmin::text::bigint AS x FROM {table} WHERE thread_id = ANY(%(threads)s)"
@@ -235,6 +205,19 @@ class PostgresSource(Source):
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         first = f"SELECT type, blob FROM {self._blobs} LIMIT 50"
         return list(self._query(f"SELECT type, blob FROM ({first}) b WHERE strpos(type, '+') > 0 LIMIT 6"))
+
+
+def _revision_of(connection: Connection, has_views: bool) -> str:
+    """SQL for values that change with every commit."""
+    aurora_replica, foreign = connection.execute(
+        """SELECT pg_is_in_recovery() AND to_regproc('aurora_version') IS NOT NULL,
+                  EXISTS (SELECT FROM pg_foreign_table)"""
+    ).fetchall()[0]
+    if aurora_replica or (has_views and foreign):
+        return "clock_timestamp()"  # this server cannot tell, so every thread is compared each time
+    # A standby's snapshot lists no running transactions, so it stays the same when an older one commits.
+    standby = "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() END"
+    return f"txid_current_snapshot(), pg_postmaster_start_time(), {standby}"
 
 
 def _stream(connection: Connection, query: str, parameters: Any) -> Iterator[tuple[Any, ...]]:

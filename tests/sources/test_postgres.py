@@ -1,16 +1,22 @@
 """A real server, as production has it."""
 
+import os
+import subprocess
 import sys
+import time
 import uuid
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from urllib.parse import quote
+from pathlib import Path
+from urllib.parse import quote, urlsplit
 
 import psycopg
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 
 from forensics import ForensicsError, Investigation, ReplayOptions, Settings
-from forensics.sources.postgres_url import parse_address
+from forensics.sources.postgres_tables import TABLES
+from forensics.sources.postgres_url import is_postgres, parse_address
 from tests.conftest import free_port
 from tests.databases import config, restore
 from tests.incidents.kit import all_cases
@@ -86,6 +92,129 @@ def test_a_schema_is_found_when_alone_and_asked_for_when_not(url):
         Investigation(url)
     assert len(Investigation(f"{url}?schema=Agent%20%251").threads()) == count > 20
     assert "shallow saver" in Investigation(f"{url}?options=-csearch_path%3Dstaging").notices[0]
+
+
+@pytest.mark.parametrize("option", ["options=-csearch_path%3Dtypo", "search_path=typo", "currentSchema=typo"])
+def test_a_search_path_that_misses_does_not_read_another_schema(option, url):
+    with pytest.raises(ForensicsError, match=r"no checkpoint tables on the search_path typo. It has them in.* public"):
+        Investigation(f"{url}?{option}")
+    assert Investigation(f"{url}?{option},public").threads()
+
+
+@pytest.mark.parametrize(
+    ("text", "conninfo", "ignored"),
+    [
+        ("postgresql+asyncpg://db/app?ssl=require", "postgresql://db/app?sslmode=require", ()),
+        ("postgres://db/app?sslmode=verify-full&ssl=true", "postgresql://db/app?sslmode=verify-full", ()),
+        ("jdbc:postgresql://db/app?ssl=false&user=me", "postgresql://db/app?sslmode=disable&user=me", ()),
+        ("postgres://db/app?pgbouncer=true&pool_timeout=1", "postgresql://db/app", ("pgbouncer", "pool_timeout")),
+        (
+            "sslmode=require sslpassword=hunter2 dbname='my app' host = db",
+            "sslmode=require dbname='my app' host=db",
+            (),
+        ),
+    ],
+)
+def test_an_address_copied_from_an_application_is_read(text, conninfo, ignored):
+    assert is_postgres(text)
+    address = parse_address(text)
+    assert (address.conninfo, address.ignored) == (conninfo, ignored)
+
+
+@pytest.mark.parametrize(
+    ("text", "cure"),
+    [
+        ("postgres://db/app?shema=eu", "Did you mean `schema`"),
+        ("postgres://db/app?sslaccept=strict", "Use `sslmode`"),
+        ("host=db password=correct horse", "in single quotes.$"),
+    ],
+)
+def test_an_option_that_matters_is_never_dropped(text, cure):
+    with pytest.raises(ForensicsError, match=cure):
+        parse_address(text)
+
+
+def test_views_over_the_tables_read_the_same_and_show_changes(url):
+    views = (f"CREATE VIEW shared.{table} AS SELECT * FROM public.{table}" for table in TABLES)
+    sql(url, f"CREATE SCHEMA shared; {'; '.join(views)}")
+    through_views = Investigation(f"{url}?schema=shared&pgbouncer=true&ssl=false")
+    assert through_views.check().findings == Investigation(url).check().findings
+    sql(url, "DELETE FROM checkpoint_writes WHERE channel = '__error__'")
+    assert not any(finding.key == "card_token" for finding in through_views.check().findings)
+
+
+def test_row_level_security_never_passes_for_an_empty_or_healthy_database(url):
+    source, everything = reader(url), Investigation(url).threads()
+
+    def for_each_table(statement):
+        sql(url, "; ".join(statement.format(table) for table in TABLES))
+
+    sql(url, "ALTER TABLE checkpoint_writes ENABLE ROW LEVEL SECURITY")
+    with pytest.raises(ForensicsError, match=r"row-level security hides .* rows of checkpoint_writes.*BYPASSRLS"):
+        Investigation(source)
+    for_each_table("ALTER TABLE {} ENABLE ROW LEVEL SECURITY")
+    with pytest.raises(ForensicsError, match="hides from this role every checkpoint"):
+        Investigation(source)
+    sql(url, "CREATE POLICY first ON checkpoints USING (thread_id = 'error')")
+    with pytest.raises(ForensicsError, match="all of checkpoint_blobs and checkpoint_writes"):
+        Investigation(source)
+    for_each_table("CREATE POLICY tenant ON {} USING (thread_id = 'error')")
+    tenant = Investigation(source)
+    assert [(thread.thread_id, thread.status) for thread in tenant.threads()] == [("error", "failed")]
+    assert "Row-level security limits" in tenant.notices[0]
+    for_each_table("CREATE POLICY everyone ON {} FOR SELECT USING (true)")
+    assert (Investigation(source).notices, Investigation(source).threads()) == ((), everything)
+
+
+def test_a_missing_grant_is_not_blamed_on_row_level_security(url):
+    source = reader(url)
+    sql(url, f"REVOKE SELECT ON checkpoint_blobs FROM {urlsplit(source.partition(PASSWORD)[0]).hostname}")
+    with pytest.raises(ForensicsError, match=r"permission denied for table checkpoint_blobs.*needs USAGE"):
+        Investigation(source)
+
+
+@pytest.mark.slow
+def test_a_standby_s_revision_changes_when_an_older_transaction_commits(url):
+    def caught_up():
+        ((written,),) = sql(url, "SELECT pg_current_wal_lsn()::text")
+        while not sql(standby, f"SELECT pg_last_wal_replay_lsn() >= '{written}'")[0][0]:
+            time.sleep(0.05)
+
+    with standby_of(url) as standby, psycopg.connect(url) as oldest, psycopg.connect(url) as older:
+        investigation = Investigation(standby)
+        oldest.execute("SELECT txid_current()")
+        older.execute("DELETE FROM checkpoint_writes WHERE channel = '__error__'")
+        sql(url, "CREATE TABLE newer ()")
+        caught_up()
+        assert investigation.threads(status="failed")
+        before = investigation.revision()
+        older.commit()
+        caught_up()
+        assert not investigation.threads(status="failed")
+        assert investigation.revision() != before
+
+
+@contextmanager
+def standby_of(url):
+    ((programs,),) = sql(url, "SELECT setting FROM pg_config WHERE name = 'BINDIR'")
+    ((sockets,),) = sql(url, "SHOW unix_socket_directories")
+    ((rules,),) = sql(url, "SHOW hba_file")
+    with Path(rules).open("a") as file:
+        file.write("host replication postgres 127.0.0.1/32 trust\n")
+    sql(url, "SELECT pg_reload_conf()")
+    port, primary = free_port(), urlsplit(url).port
+    data, user = f"{sockets}/standby-{port}", Path(sockets).owner() if os.geteuid() == 0 else None
+
+    def run(program, *arguments):
+        command = [f"{programs}/{program}", "-D", data, *arguments]
+        subprocess.run(command, check=True, user=user, cwd=sockets, stdout=subprocess.DEVNULL)
+
+    run("pg_basebackup", "-d", url, "--write-recovery-conf", "--checkpoint=fast", "--no-sync")
+    run("pg_ctl", "-w", "-l", f"{data}.log", "-o", f"-p {port} -h 127.0.0.1 -k {sockets} -F", "start")
+    try:
+        yield url.replace(f":{primary}/", f":{port}/")
+    finally:
+        run("pg_ctl", "-m", "immediate", "stop")
 
 
 def test_a_foreign_database_lists_its_tables(postgres):
