@@ -55,7 +55,7 @@ def reference_page() -> str:
         rows = [(f"`{flags}`", meaning) for flags, meaning in filter(None, records)]
         lines += [f"## {name}", f"`{usage}`", _prose(command.help), _table("| Option | Meaning |", rows)]
     settings = [
-        (f"`{setting.name}`", f"`{json.dumps(setting.default)}`", setting.metadata["meaning"])
+        (f"`{setting.name}`", f"`{json.dumps(getattr(Settings(), setting.name))}`", setting.metadata["meaning"])
         for setting in fields(Settings)
     ]
     variables = [

@@ -18,8 +18,8 @@ from forensics.analysis.diff import Diff, diff_checkpoints
 from forensics.analysis.growth import Growth, measure_growth
 from forensics.analysis.tokens import TokenCounter
 from forensics.config.contract import Contract
+from forensics.config.convert import refuse_unknown
 from forensics.config.settings import Settings
-from forensics.config.toml_file import refuse_unknown
 from forensics.core.errors import ConfigError, ForensicsError, NotFoundError
 from forensics.core.model import History, Status, ThreadSummary
 from forensics.core.times import NEVER, parse_time

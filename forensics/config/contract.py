@@ -4,11 +4,12 @@ import json
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from forensics.config.toml_file import read_toml, refuse_unknown, whole_number
+from forensics.config.convert import Positive, convert, refuse_unknown
+from forensics.config.user_file import read_toml
 from forensics.core.errors import ConfigError
 
 VERSION = 1
@@ -21,8 +22,8 @@ _OTHER_NAMES |= {"dict": "object", "none": "null"}
 class KeyRule:
     required: bool = False
     type: tuple[str, ...] = ()  # any of these; empty allows all
-    max_tokens: int | None = None
-    max_bytes: int | None = None
+    max_tokens: Positive | None = None
+    max_bytes: Positive | None = None
 
     def allows(self, kind: str) -> bool:
         # None is an absent value, which `required` judges.
@@ -42,13 +43,14 @@ class Contract:
     def load(cls, path: str | os.PathLike[str]) -> "Contract":
         where = os.fspath(path)
         table = read_toml(Path(path), "contract", VERSION)
-        refuse_unknown(table, ("keys", "nodes"), where, "section")
-        keys, nodes = table.get("keys"), table.get("nodes", [])
-        if not isinstance(keys, dict) or not keys:
+        keys = table.get("keys")
+        for key, rule in keys.items() if isinstance(keys, dict) else ():
+            if isinstance(rule, dict) and "type" in rule:
+                rule["type"] = _types(rule["type"], f"keys.{key} in {where}")
+        contract = convert(table, cls, where)
+        if not contract.keys:
             raise ConfigError(f"{where} names no keys. Add a table for each, such as [keys.tenant_id].")
-        if not isinstance(nodes, list) or not all(isinstance(node, str) for node in nodes):
-            raise ConfigError(f'{where}: nodes must be a list of names, such as ["triage"].')
-        return cls({key: _rule(rule, f"[keys.{key}] in {where}") for key, rule in keys.items()}, tuple(nodes))
+        return contract
 
     def to_toml(self) -> str:
         lines = [f"version = {VERSION}"]
@@ -65,15 +67,9 @@ def _toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
 
 
-def _rule(table: Any, where: str) -> KeyRule:
-    if not isinstance(table, dict):
-        raise ConfigError(f"{where} must be a table, with lines such as required = true.")
-    refuse_unknown(table, (part.name for part in fields(KeyRule)), where)
-    if not isinstance(table.get("required", False), bool):
-        raise ConfigError(f"{where}: required must be true or false, without quotes, not {table['required']!r}.")
-    written = table.get("type", [])
+def _types(written: Any, where: str) -> list[str]:
+    """From a list or `a | b`, in JSON's words or Python's."""
     names = [str(name).strip().lower() for name in (written if isinstance(written, list) else str(written).split("|"))]
-    types = tuple(_OTHER_NAMES.get(name, name) for name in names)
+    types = [_OTHER_NAMES.get(name, name) for name in names]
     refuse_unknown(types, TYPES, where, "type")
-    budgets = {name: whole_number(table[name], name, where) for name in ("max_tokens", "max_bytes") if name in table}
-    return KeyRule(required=table.get("required", False), type=types, **budgets)
+    return types

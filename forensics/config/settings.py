@@ -1,22 +1,29 @@
 """Thresholds and ignores. This class is the one table of settings; the reference page is made from it."""
 
+# ruff: noqa: RUF009 (`_setting` makes a dataclass field)
+
 import os
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
-from forensics.config.prices import Price, read_prices
-from forensics.config.toml_file import read_toml, refuse_unknown, whole_number
+from forensics.config.convert import AtLeastTwo, Natural, Positive, convert
+from forensics.config.prices import Price
+from forensics.config.user_file import read_toml
 from forensics.core.errors import ConfigError
 
 VERSION = 1
 DEFAULT_FILE = "forensics.toml"
-TOKENIZERS = ("o200k_base", "cl100k_base")
+Tokenizer = Literal["o200k_base", "cl100k_base"]
+TOKENIZERS: tuple[str, ...] = get_args(Tokenizer)
 
 
-def _setting(default: Any, meaning: str, least: int = 1) -> Any:
-    return field(default=default, metadata={"meaning": meaning, "least": least})
+def _setting(default: Any, meaning: str) -> Any:
+    """A setting is one line of `Settings`. Its annotation is its validation: `convert` lists the types allowed."""
+    if isinstance(default, dict):
+        return field(default_factory=default.copy, hash=False, metadata={"meaning": meaning})
+    return field(default=default, metadata={"meaning": meaning})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,22 +39,22 @@ class Ignore:
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    tokenizer: str = _setting(TOKENIZERS[0], "`o200k_base` or `cl100k_base`")
-    growth_turns: int = _setting(8, "Turns of growth that make `unbounded-growth`", 2)
-    growth_min_bytes: int = _setting(256, "A growing field smaller than this is only a note", 0)
-    oversized_bytes: int = _setting(20_000, "Bytes added by one write that make `oversized-value`")
-    loop_repeats: int = _setting(4, "Repeats without progress that make a `loop`", 2)
-    interrupt_repeats: int = _setting(2, "Times one question is asked, unanswered, to make `stuck-interrupt`", 2)
-    churn_threads: int = _setting(3, "One-message threads in a row from one user that make `thread-churn`", 2)
-    churn_minutes: int = _setting(10, "Longest gap between those threads")
+    tokenizer: Tokenizer = _setting(TOKENIZERS[0], "`o200k_base` or `cl100k_base`")
+    growth_turns: AtLeastTwo = _setting(8, "Turns of growth that make `unbounded-growth`")
+    growth_min_bytes: Natural = _setting(256, "A growing field smaller than this is only a note")
+    oversized_bytes: Positive = _setting(20_000, "Bytes added by one write that make `oversized-value`")
+    loop_repeats: AtLeastTwo = _setting(4, "Repeats without progress that make a `loop`")
+    interrupt_repeats: AtLeastTwo = _setting(2, "Times one question is asked, unanswered, to make `stuck-interrupt`")
+    churn_threads: AtLeastTwo = _setting(3, "One-message threads in a row from one user that make `thread-churn`")
+    churn_minutes: Positive = _setting(10, "Longest gap between those threads")
     user_keys: tuple[str, ...] = _setting(
         ("user_id", "userId", "user", "customer_id", "member_id", "session_id", "chat_id", "conversation_id"),
         "Metadata or state keys that identify a user, tried in order, and before other metadata keys that end in `_id`",
     )
-    context_window: int = _setting(
+    context_window: Positive = _setting(
         128_000, "Tokens that the size review counts turns toward, for fields with no budget"
     )
-    statement_timeout_seconds: int = _setting(120, "Longest that one Postgres query may run")
+    statement_timeout_seconds: Positive = _setting(120, "Longest that one Postgres query may run")
     prices: tuple[Price, ...] = _setting(
         (), "`[[prices]]` tables with `model`, `input`, `output`, `cache_read` and `cache_write`, in $ a million"
     )
@@ -67,35 +74,11 @@ class Settings:
             return cls()
         where = os.fspath(path)
         table = read_toml(Path(path), "settings file", VERSION)
-        known = {setting.name: setting for setting in fields(cls)}
-        refuse_unknown(table, known, where)
-        for name, value in table.items():
-            if name == "ignore":
-                table[name] = _ignores(value, where)
-            elif name == "prices":
-                table[name] = read_prices(value, where)
-            elif name == "tokenizer":
-                refuse_unknown([str(value)], TOKENIZERS, where, "tokenizer")
-            elif name == "user_keys":
-                if not isinstance(value, list) or not all(isinstance(key, str) for key in value):
-                    raise ConfigError(f'{where}: user_keys must be a list of names, such as ["user_id"].')
-                table[name] = tuple(value)
-            else:
-                whole_number(value, name, where, known[name].metadata["least"])
-        return cls(**table)
+        settings = convert(table, cls, where)
+        if any(rule.keys() <= {"reason"} for rule in table.get("ignore", ())):
+            raise ConfigError(f"{where}: an [[ignore]] would hide everything. Give it a check, key, node or thread.")
+        return settings
 
 
 def _fits(value: str | None, pattern: str) -> bool:
     return value == pattern or fnmatchcase(value or "", pattern)
-
-
-def _ignores(rules: Any, where: str) -> tuple[Ignore, ...]:
-    if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
-        raise ConfigError(f"{where}: start each ignore with a line that says [[ignore]], in double brackets.")
-    for rule in rules:
-        refuse_unknown(rule, (part.name for part in fields(Ignore)), f"An [[ignore]] in {where}")
-        if not all(isinstance(value, str) for value in rule.values()):
-            raise ConfigError(f'{where}: each part of an [[ignore]] is one piece of text, such as key = "cart".')
-        if not rule.keys() - {"reason"}:
-            raise ConfigError(f"{where}: an [[ignore]] would hide everything. Give it a check, key, node or thread.")
-    return tuple(Ignore(**rule) for rule in rules)

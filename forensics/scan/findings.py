@@ -6,8 +6,8 @@ from datetime import datetime
 
 from forensics import checks
 from forensics.config.contract import Contract
+from forensics.config.convert import refuse_unknown
 from forensics.config.settings import Settings
-from forensics.config.toml_file import refuse_unknown
 from forensics.core.errors import NotFoundError, SourceError
 from forensics.core.model import History
 from forensics.core.wording import count

@@ -125,7 +125,7 @@ def test_files_saved_on_other_systems_read_the_same(encoding, newline, tmp_path)
     ("load", "text", "message"),
     [
         (Contract.load, "[keys.a]\nrequird = true", "Did you mean required"),
-        (Contract.load, '[keys.a]\nrequired = "false"', "true or false"),
+        (Contract.load, '[keys.a]\nrequired = "maybe"', "keys.a.required must be true or false"),
         (Contract.load, '[keys.a]\ntype = "strng"', "Did you mean string"),
         (Contract.load, '[keys.a]\nmax_tokens = "4k"', "whole number"),
         (Contract.load, "[keys.a]\ntype = “list”", "plain quotes"),

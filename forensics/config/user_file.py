@@ -1,0 +1,69 @@
+"""Reads the files that users type or save again: settings, contracts and packets."""
+
+import codecs
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from forensics.core.errors import ConfigError, ForensicsError
+
+MAX_TOML_BYTES = 5_000_000
+_FENCED = re.compile(r"\A\s*```\w*\n(.*)\n```\s*\Z", re.DOTALL)
+
+
+def encoding_of(data: bytes) -> str:
+    """Windows editors add a byte order mark, and PowerShell redirects to UTF-16."""
+    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def read_text(path: Path, what: str, limit: int, error: type[ForensicsError] = ConfigError) -> str:
+    """The file's text, whichever system saved it, and without the Markdown fence of a chat or a ticket."""
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as cause:
+        raise error(f"Cannot read the {what} {path}: {cause.strerror}. Check the path.") from cause
+    if len(data) > limit:
+        raise error(f"{path} is over {limit // 10**6} MB, the limit for a {what}. Check that it is the right file.")
+    try:
+        text = data.decode(encoding_of(data))
+    except UnicodeDecodeError as cause:
+        line = data.count(b"\n", 0, cause.start) + 1
+        raise error(f"{path} is not UTF-8 text (line {line}). Save it as UTF-8.") from cause
+    if "\0" in text[:100]:
+        raise error(f"{path} is not UTF-8 text. Save it as UTF-8.")
+    text = text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    return fenced[1] if (fenced := _FENCED.match(text)) else text
+
+
+def read_toml(path: Path, what: str, version: int) -> dict[str, Any]:
+    """The file's table, without its `version`. A file that names none is taken as version 1."""
+    text = read_text(path, what, MAX_TOML_BYTES)
+    try:
+        table = tomllib.loads(text)
+    except RecursionError:
+        raise ConfigError(f"{path} is nested too deeply for a {what}. Check that it is the right file.") from None
+    except ValueError as error:
+        cure = pasted_character(text) or 'Write one name = value on each line, with text in quotes: type = "string".'
+        raise ConfigError(f"{path} is not valid TOML: {error}. {cure}") from error
+    check_version(table.pop("version", 1), version, path, what)
+    return table
+
+
+def pasted_character(text: str) -> str | None:
+    """Advice, if a word processor or a web page has put its own quotes or spaces in the text."""
+    odd = re.search("[“”„‘’\xa0\u200b\ufeff]", text)
+    return odd and f"Line {text.count(chr(10), 0, odd.start()) + 1} holds {odd[0]!r}: use plain quotes and spaces."
+
+
+def check_version(found: Any, newest: int, path: Path, what: str, error: type[ForensicsError] = ConfigError) -> int:
+    number = re.fullmatch(r"([1-9]\d{0,8})(?:\.0)?", str(found).strip())
+    if not number:
+        raise error(f"{path} has the version {str(found)[:40]!r}, which is not a version. Set it to {newest}.")
+    if int(number[1]) > newest:
+        raise error(
+            f"{path} is a {what} of version {number[1]}, and this release reads up to version {newest}. "
+            "Please upgrade checkpoint-forensics."
+        )
+    return int(number[1])
