@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,8 +9,9 @@ from msgspec import Raw
 
 from forensics.core.errors import SourceError
 from forensics.core.values import Unreadable
+from forensics.sources.cipher import KEY_VARIABLE as KEY_VARIABLE
+from forensics.sources.cipher import decrypt
 
-KEY_VARIABLE = "LANGGRAPH_AES_KEY"
 MAX_BYTES = 512 * 2**20
 MAX_DEPTH = 200
 TOO_DEEP = f"It is nested more than {MAX_DEPTH} levels deep."
@@ -93,12 +93,8 @@ def _decrypt(cipher: str, data: bytes) -> bytes:
         raise UnreadableError("encrypted", f"It is encrypted with a custom cipher, {cipher[:40]!r}.")
     if not key:
         raise UnreadableError("encrypted", f"Set {KEY_VARIABLE} to read it.")
-    from Crypto.Cipher import AES
-
-    # The serializer's mode is not stored. Both of these lay a value out alike, and only the right one verifies.
-    for mode in (AES.MODE_EAX, AES.MODE_GCM):
-        with suppress(ValueError):
-            return AES.new(key, mode, nonce=data[:16]).decrypt_and_verify(data[32:], data[16:32])
+    if (plain := decrypt(data)) is not None:
+        return plain
     raise UnreadableError("encrypted", f"It is damaged, or encrypted with another key than {KEY_VARIABLE}.")
 
 

@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from forensics.core.errors import SourceError
+from forensics.sources.dev_files import DevSource, dev_folder
 from forensics.sources.packet import PacketSource, looks_like_json
-from forensics.sources.postgres_url import is_postgres, parse_address
+from forensics.sources.postgres_url import PostgresAddress, is_postgres, parse_address
 from forensics.sources.rows import Source
-from forensics.sources.schemes import store_for
+from forensics.sources.schemes import driver, store_for
 from forensics.sources.sqlite import SqliteSource
 from forensics.sources.sqlite_file import MAGIC, start_of
 
@@ -20,23 +22,57 @@ _FILE_URL = re.compile(r"sqlite3?(?:\+\w+)?:|file:")
 
 
 def open_source(location: str | os.PathLike[str], *, timeout_seconds: float = 120) -> Source:
-    """Open a SQLite path or URL, a folder with one database, a Postgres URL, a packet, or `env:NAME` for one."""
+    """Open a file, a folder, a URL, or `env:NAME` for a variable that holds one."""
+    place = locate(location)
+    if isinstance(place, Path):
+        return _open_path(place)
+    if is_postgres(place):
+        address = postgres_address(place)
+        from forensics.sources.agent_server import open_postgres
+
+        return open_postgres(address, timeout_seconds)
+    store: Callable[..., Source] = store_for(place.partition("://")[0])
+    return store(place, timeout_seconds)
+
+
+def locate(location: str | os.PathLike[str]) -> str | Path:
+    """What a user typed, as a server's address or as a path that exists."""
     text = _tidy(os.fspath(location))
     if not text:
-        raise SourceError("No source was given. Pass a SQLite file, a Postgres URL or an incident packet.")
+        raise SourceError("No source was given. Pass a SQLite file, a database URL or a `langgraph dev` folder.")
     if text.startswith("env:"):
         if not os.environ.get(text[4:], "").strip():
             raise SourceError(f"The environment variable {text[4:]} is not set. Set it to a database URL or path.")
         text = _tidy(os.environ[text[4:]])
-    if is_postgres(text):
-        return _open_postgres(text, timeout_seconds)
-    if (url := _URL.match(text)) and not _FILE_URL.match(text):
-        store: Callable[..., Source] = store_for(url[1])
-        return store(text, timeout_seconds)
-    path = _path_of(text)
+    return text if is_postgres(text) or (_URL.match(text) and not _FILE_URL.match(text)) else _path_of(text)
+
+
+def postgres_address(text: str) -> PostgresAddress:
+    with driver("Postgres", "postgres", "psycopg[binary]"):
+        import psycopg  # noqa: F401
+    return parse_address(text)
+
+
+def _open_path(path: Path) -> Source:
+    if dev := dev_folder(path):
+        return _open_project(path, dev)
     if path.is_dir():
         path = _only_database(path)
     return PacketSource(path) if looks_like_json(path) else SqliteSource(path)
+
+
+def _open_project(path: Path, dev: Path) -> Source:
+    """A project's other databases are often its tools' data. One that holds checkpoints comes first."""
+    savers = []
+    for database in databases_in(path) if path == dev.parent else ():
+        with suppress(SourceError):
+            savers.append(SqliteSource(database))
+    if len(savers) > 1:
+        raise SeveralDatabasesError(path, [*(path / saver.label for saver in savers), dev])
+    if not savers:
+        return DevSource(dev)
+    savers[0].notices += (f"This is {savers[0].label}. For the runs of `langgraph dev`, pass {dev}.",)
+    return savers[0]
 
 
 def databases_in(folder: Path) -> list[Path]:
@@ -67,16 +103,6 @@ def _tidy(text: str) -> str:
     while len(text) > 1 and text[0] + text[-1] in _QUOTES:
         text = text[1:-1].strip()
     return text
-
-
-def _open_postgres(text: str, timeout_seconds: float) -> Source:
-    try:
-        from forensics.sources.postgres import PostgresSource
-    except ImportError:
-        raise SourceError(
-            "Reading Postgres needs psycopg, from the `postgres` extra. Install it with: pip install 'psycopg[binary]'"
-        ) from None
-    return PostgresSource(parse_address(text), timeout_seconds)
 
 
 def _path_of(text: str) -> Path:

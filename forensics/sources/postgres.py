@@ -1,13 +1,11 @@
 """Postgres databases written by PostgresSaver or ShallowPostgresSaver, in Python or JS."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import psycopg
 
-from forensics.core.errors import SourceError
+from forensics.sources.postgres_reader import PostgresReader, stream
 from forensics.sources.postgres_tables import TABLES, Connection, check_row_security, find_tables
 from forensics.sources.postgres_url import PostgresAddress
 from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead, ValueRow, WriteRow
@@ -17,13 +15,11 @@ _TRIGGER = r"^(branch:|start:|join:|__start__$|__pregel_tasks$)"
 _SHALLOW = "A shallow saver wrote this database, so each thread has only its latest checkpoint."
 
 
-class PostgresSource(Source):
+class PostgresSource(PostgresReader, Source):
     path: Path | None = None
 
     def __init__(self, address: PostgresAddress, timeout_seconds: float) -> None:
-        self.address = address
-        self.label = address.label
-        self._timeout = timeout_seconds
+        super().__init__(address, timeout_seconds, TABLES)
         with self._connect() as connection, self._snapshot(connection):
             tables = find_tables(connection, address)
             limited = check_row_security(connection, tables.schema, self.label)
@@ -36,82 +32,40 @@ class PostgresSource(Source):
         ignored = address.ignored and f"These options are not libpq's, and were ignored: {', '.join(address.ignored)}."
         self.notices = tuple(filter(None, [limited, None if self.keeps_history else _SHALLOW, ignored or None]))
         self._checkpoints, self._blobs, self._writes = (f"{quoted}.{table}" for table in TABLES)
-        self._id = "c.checkpoint_id" if self.keeps_history else "c.checkpoint->>'id'"
-        self._parent = "c.parent_checkpoint_id" if self.keeps_history else "NULL::text"
+        self.tables = tables
+        self._id_type = "uuid" if columns.get(("checkpoints", "checkpoint_id")) == "uuid" else "text"
+        self._metadata = "c.metadata"
+        self._id = "c.checkpoint_id" if self.keeps_history else "(c.checkpoint->>'id')"
+        self._parent = "c.parent_checkpoint_id::text" if self.keeps_history else "NULL::text"
         self._version = "b.version" if ("checkpoint_blobs", "version") in columns else "NULL::text"
         self._task_path = "w.task_path" if ("checkpoint_writes", "task_path") in columns else "''::text"
-
-    @contextmanager
-    def _connect(self) -> Iterator[Connection]:
-        try:
-            with psycopg.connect(
-                self.address.conninfo,
-                password=self.address.password,
-                sslpassword=self.address.ssl_password,
-                autocommit=True,
-                connect_timeout=10,
-                application_name="checkpoint-forensics",
-                client_encoding="utf8",
-                prepare_threshold=None,  # poolers such as PgBouncer may not keep prepared statements
-            ) as connection:
-                connection.read_only = True
-                connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
-                yield connection
-        except psycopg.Error as error:
-            raise self._explain(error) from None
-
-    @contextmanager
-    def _snapshot(self, connection: Connection) -> Iterator[None]:
-        # Settings are local to the transaction, because poolers refuse them as start-up options.
-        with connection.transaction():
-            limit = str(round(self._timeout * 1000))
-            connection.execute(
-                """SELECT set_config('statement_timeout', %s, true), set_config('jit', 'off', true),
-                          set_config('idle_in_transaction_session_timeout', %s, true)""",
-                (limit, limit),
-            )
-            yield
-
-    def _explain(self, error: psycopg.Error) -> SourceError:
-        said = " ".join(str(error).split()).rstrip(".")
-        if self.address.password:
-            said = said.replace(f'"{self.address.password}"', '"***"')
-        if isinstance(error, psycopg.errors.QueryCanceled):
-            cure = "Raise `statement_timeout_seconds` in the settings, or narrow the request."
-        elif isinstance(error, psycopg.errors.InsufficientPrivilege):
-            cure = f"The role needs USAGE on the schema and SELECT on {', '.join(TABLES)}."
-        else:
-            cure = "Check the host, port, database and credentials, and that the server accepts connections from here."
-        return SourceError(f"Cannot read {self.label}: {said}. {cure}")
-
-    def _query(self, query: str, parameters: Any = ()) -> Iterator[tuple[Any, ...]]:
-        with self._connect() as connection, self._snapshot(connection):
-            yield from _stream(connection, query, parameters)
 
     def revision(self) -> str:
         ((revision,),) = self._query(f"SELECT concat({self._revision})")
         return revision
 
     def thread_ids(self) -> list[str]:
-        return [thread for (thread,) in self._query(f"SELECT DISTINCT thread_id FROM {self._checkpoints} ORDER BY 1")]
+        query = f"SELECT thread_id::text FROM {self._checkpoints} c GROUP BY c.thread_id ORDER BY c.thread_id"
+        return [thread for (thread,) in self._query(query)]
 
     def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
         same_version = "" if not self.keeps_history else "AND b.version = v.value"
         # State stays in the server: only the channels that tell what is due, and error rows, come over.
         query = f"""
             WITH heads AS (
-                SELECT thread_id, count(*) AS n, max({self._id} COLLATE "C") FILTER (WHERE checkpoint_ns = '') AS latest
-                FROM {self._checkpoints} c WHERE strpos(lower(thread_id), lower(%(contains)s)) > 0 GROUP BY 1)
-            SELECT h.thread_id, h.n, {self._id}, {self._parent},
+                SELECT thread_id, count(*) AS n,
+                       max({self._id}::text COLLATE "C") FILTER (WHERE checkpoint_ns = '') AS latest
+                FROM {self._checkpoints} c WHERE strpos(lower(thread_id::text), lower(%(contains)s)) > 0 GROUP BY 1)
+            SELECT h.thread_id::text, h.n, {self._id}::text, {self._parent},
                 convert_to((c.checkpoint || jsonb_build_object('channel_values', (
                     SELECT coalesce(jsonb_object_agg(key, value), '{{}}')
                     FROM jsonb_each(CASE jsonb_typeof(c.checkpoint->'channel_values')
                                     WHEN 'object' THEN c.checkpoint->'channel_values' END)
                     WHERE key ~ %(trigger)s)))::text, 'UTF8'),
-                convert_to(c.metadata::text, 'UTF8'), due.*, written.*
+                convert_to({self._metadata}::text, 'UTF8'), due.*, written.*
             FROM heads h
             LEFT JOIN {self._checkpoints} c ON c.thread_id = h.thread_id AND c.checkpoint_ns = ''
-                AND {self._id} = h.latest COLLATE "default"
+                AND {self._id} = (h.latest COLLATE "default")::{self._id_type}
             CROSS JOIN LATERAL (
                 SELECT array_agg(b.channel), array_agg({self._version}), array_agg(b.type),
                        array_agg(coalesce(b.blob, ''))
@@ -121,7 +75,7 @@ class PostgresSource(Source):
                     {same_version}
                 WHERE v.key ~ %(trigger)s) due
             CROSS JOIN LATERAL (
-                SELECT array_agg(w.checkpoint_id), array_agg(w.task_id), array_agg({self._task_path}),
+                SELECT array_agg(w.checkpoint_id::text), array_agg(w.task_id::text), array_agg({self._task_path}),
                        array_agg(w.idx), array_agg(w.channel),
                        array_agg(CASE WHEN w.channel ~ '^__' THEN coalesce(w.type, '') ELSE 'null' END),
                        array_agg(CASE WHEN w.channel ~ '^__' THEN w.blob ELSE '' END)
@@ -130,7 +84,7 @@ class PostgresSource(Source):
             WHERE (%(since)s::text IS NULL OR c.checkpoint->>'ts' >= %(since)s COLLATE "C")
               AND (%(until)s::text IS NULL OR left(c.checkpoint->>'ts', 19) <= %(until)s COLLATE "C")
               AND NOT EXISTS (SELECT FROM unnest(%(keys)s::text[], %(values)s::text[]) AS wanted(key, value)
-                              WHERE lower(c.metadata->>wanted.key) IS DISTINCT FROM lower(wanted.value))"""
+                              WHERE lower({self._metadata}->>wanted.key) IS DISTINCT FROM lower(wanted.value))"""
         parameters = {
             "contains": thread_filter.contains,
             "trigger": _TRIGGER,
@@ -155,7 +109,7 @@ class PostgresSource(Source):
             f"SELECT thread_id, xmin::text::bigint AS x FROM {table} WHERE thread_id = ANY(%(threads)s)"
             for table in (self._checkpoints, self._blobs, self._writes)
         )
-        query = f"SELECT thread_id, count(*) || ':' || sum(x) FROM ({versions}) rows GROUP BY 1"
+        query = f"SELECT thread_id::text, count(*) || ':' || sum(x) FROM ({versions}) rows GROUP BY 1"
         return dict(self._query(query, {"threads": list(thread_ids)}))
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
@@ -167,19 +121,19 @@ class PostgresSource(Source):
         values = f"""SELECT b.checkpoint_ns, b.channel, {self._version}, b.type, coalesce(b.blob, '')
                      FROM {self._blobs} b WHERE thread_id = %s ORDER BY 1, 2, 3"""
         checkpoints = f"""
-            SELECT c.checkpoint_ns, coalesce({self._id}, ''), {self._parent}, 'json'::text,
-                   convert_to(c.checkpoint::text, 'UTF8'), convert_to(coalesce(c.metadata, '{{}}')::text, 'UTF8')
+            SELECT c.checkpoint_ns, coalesce({self._id}::text, ''), {self._parent}, 'json'::text,
+                   convert_to(c.checkpoint::text, 'UTF8'), convert_to(coalesce({self._metadata}, '{{}}')::text, 'UTF8')
             FROM {self._checkpoints} c WHERE thread_id = %s ORDER BY c.checkpoint_ns, {self._id}"""
-        writes = f"""SELECT w.checkpoint_ns, w.checkpoint_id, w.task_id, {self._task_path}, w.idx, w.channel,
-                            coalesce(w.type, ''), coalesce(w.blob, '')
+        writes = f"""SELECT w.checkpoint_ns, w.checkpoint_id::text, w.task_id::text, {self._task_path}, w.idx,
+                            w.channel, coalesce(w.type, ''), coalesce(w.blob, '')
                      FROM {self._writes} w WHERE thread_id = %s"""
         if "\0" in thread:
             return  # Postgres cannot hold such an id
         try:
             with self._snapshot(connection):
-                yield from map(ValueRow._make, _stream(connection, values, (thread,)))
-                yield from map(CheckpointRow._make, _stream(connection, checkpoints, (thread,)))
-                yield from map(WriteRow._make, _stream(connection, writes, (thread,)))
+                yield from map(ValueRow._make, stream(connection, values, (thread,)))
+                yield from map(CheckpointRow._make, stream(connection, checkpoints, (thread,)))
+                yield from map(WriteRow._make, stream(connection, writes, (thread,)))
         except psycopg.Error as error:
             raise self._explain(error) from None
 
@@ -218,9 +172,3 @@ def _revision_of(connection: Connection, has_views: bool) -> str:
     # A standby's snapshot lists no running transactions, so it stays the same when an older one commits.
     standby = "CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() END"
     return f"txid_current_snapshot(), pg_postmaster_start_time(), {standby}"
-
-
-def _stream(connection: Connection, query: str, parameters: Any) -> Iterator[tuple[Any, ...]]:
-    # Small chunks, because one row can be tens of megabytes.
-    size = 8 if psycopg.capabilities.has_stream_chunked() else 1
-    return connection.cursor(binary=True).stream(query, parameters, size=size)

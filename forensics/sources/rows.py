@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from forensics.core.errors import SourceError
+from forensics.core.store import StoreItem
 
 
 class CheckpointRow(NamedTuple):
@@ -61,8 +62,29 @@ class ThreadFilter:
     metadata: dict[str, str] = field(default_factory=dict)
 
 
+class Run(NamedTuple):
+    """What a server was asked to run. Values are plain JSON, and not masked."""
+
+    context: dict[str, Any]
+    input: Any
+
+    @classmethod
+    def from_kwargs(cls, kwargs: Any) -> "Run":
+        """From the `kwargs` that the Agent Server keeps for a run."""
+        given = kwargs if isinstance(kwargs, dict) else {}
+        return cls(given["context"] if isinstance(given.get("context"), dict) else {}, given.get("input"))
+
+
 class SourceChangedError(SourceError):
     """A writer arrived during a read that took no locks. Reading again is safe."""
+
+
+class NoStoreError(SourceError):
+    def __init__(self, label: str) -> None:
+        super().__init__(
+            f"{label} has no long-term store that can be read. Pass the SQLite file or Postgres URL that your store "
+            "uses, a `langgraph dev` folder, an Agent Server's URL, or a JSON file of items."
+        )
 
 
 class Source:
@@ -120,12 +142,20 @@ class Source:
         rows = [row for _, rows in self.read(self.thread_ids()[:1]) for row in rows]
         return [(row.type, row.data) for row in rows if "+" in row.type][:6]
 
+    def runs(self, thread_id: str) -> dict[str, Run]:
+        """The thread's runs, where a server recorded them, by the `run_id` in their checkpoints' metadata."""
+        return {}
+
     def run_contexts(self, thread_id: str) -> dict[str, dict[str, Any]]:
         """The `context` that each recorded run was given, by the `run_id` in its checkpoints' metadata.
 
         Values are plain JSON, and not masked. A run that had no context is left out.
         """
-        return {}
+        return {run_id: run.context for run_id, run in self.runs(thread_id).items() if run.context}
+
+    def store_items(self, namespace: tuple[str, ...]) -> Iterable[StoreItem]:
+        """The long-term store's items in and under a namespace. Others may come too, and the caller drops them."""
+        raise NoStoreError(self.label)
 
 
 def in_order(rows: Iterable[Row]) -> list[Row]:

@@ -1,0 +1,213 @@
+"""The files that `langgraph dev` keeps in a project's `.langgraph_api` folder."""
+
+import re
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from forensics.core.errors import SourceError
+from forensics.core.store import StoreItem, item_from_json
+from forensics.sources import inert_pickle
+from forensics.sources.inert_pickle import Record, fields_of, plain
+from forensics.sources.rows import CheckpointRow, Row, Run, Source, ValueRow, WriteRow
+from forensics.sources.transcode import MALFORMED, as_json, pack
+
+FOLDER = ".langgraph_api"
+MAX_FILE_BYTES = 2 * 2**30
+_CHECKPOINTS, _WRITES, _VALUES, _FORKS, _ENTRIES = (f".langgraph_checkpoint.{n}.pckl" for n in range(1, 6))
+_OPERATIONS, _STORE = ".langgraph_ops.pckl", "store.pckl"
+_FLUSH_SECONDS = 10  # how often a running server saves its list of runs
+_TRANSCRIPT = 8  # the msgpack extension that points into a transcript
+
+
+def dev_folder(path: Path) -> Path | None:
+    """The folder of `langgraph dev`'s files that a path means: one in it, itself, or that of one of those files."""
+    if path.is_file():
+        return path.parent if path.suffix == ".pckl" and dev_folder(path.parent) == path.parent else None
+    with suppress(OSError):
+        if path.name == FOLDER or (path / _CHECKPOINTS).is_file():
+            return path
+        if (path / FOLDER).is_dir():
+            return path / FOLDER
+    return None
+
+
+class DevSource(Source):
+    def __init__(self, folder: Path) -> None:
+        self.path = self._folder = folder
+        self.label = f"{folder.parent.name}/{folder.name}"
+        self.identity = str(folder)
+        if not self._load(_CHECKPOINTS, _as_is):
+            raise SourceError(
+                f"{folder} holds no checkpoints yet. `langgraph dev` saves them when it stops. "
+                f"Stop it, or pass its URL instead: {self._url()}"
+            )
+        stale = (
+            "`langgraph dev` is running, or was killed, so these files may lack its newest checkpoints. "
+            f"Stop it with Ctrl+C, or pass its URL instead: {self._url()}"
+        )
+        self.notices = (stale,) if self._is_stale() else ()
+
+    def _load(self, name: str, arrange: Callable[[dict[Any, Any]], dict[Any, Any]]) -> dict[Any, Any]:
+        path = self._folder / name
+        return _load(path, mark, arrange) if (mark := _mark(path)) else {}
+
+    def _runs(self) -> dict[str, list[dict[str, Any]]]:
+        try:
+            return self._load(_OPERATIONS, _runs_by_thread)
+        except SourceError:
+            return {}  # the checkpoints stand without it, and the server itself deletes one that it cannot load
+
+    def _url(self) -> str:
+        runs = [run for runs in self._runs().values() for run in runs]
+        with suppress(*MALFORMED):
+            url = max(runs, key=lambda run: plain(run["created_at"]))["kwargs"]["config"]["metadata"][
+                "langgraph_api_url"
+            ]
+            if re.fullmatch(r"https?://[\w.:\[\]-]+/?", url):
+                return url
+        return "http://127.0.0.1:2024"
+
+    def _is_stale(self) -> bool:
+        """A running server keeps saving its list of runs, but not its checkpoints. One that stops saves both."""
+        listed, saved = _mark(self._folder / _OPERATIONS), _mark(self._folder / _CHECKPOINTS)
+        if listed and saved and listed[0] > max(saved[0] + _FLUSH_SECONDS / 2, time.time() - 2 * _FLUSH_SECONDS):
+            return True
+        threads = self._load(_CHECKPOINTS, _as_is)
+        for thread, runs in self._runs().items():
+            with suppress(*MALFORMED, AttributeError):
+                # A run that took input always leaves a checkpoint, whose metadata names it.
+                ran = [run for run in runs if run["status"] == "success" and run["kwargs"]["input"] is not None]
+                if ran and not ran[-1]["kwargs"].get("temporary"):
+                    run_id = plain(ran[-1]["run_id"]).encode()
+                    stored = (entry[1] for entry in threads.get(thread, {}).get("", {}).values())
+                    if not any(run_id in data or "+" in kind for kind, data in stored):
+                        return True
+        return False
+
+    def revision(self) -> str:
+        return repr([_mark(self._folder / name) for name in (_CHECKPOINTS, _WRITES, _VALUES, _ENTRIES, _STORE)])
+
+    def thread_ids(self) -> list[str]:
+        return list(self._load(_CHECKPOINTS, _as_is))
+
+    def rows(self, thread_id: str) -> Iterator[Row]:
+        for name in (_WRITES, _VALUES):
+            if not _mark(self._folder / name):
+                raise SourceError(f"{self._folder / name} is missing. Copy the whole folder, with its hidden files.")
+        for namespace, checkpoints in self._load(_CHECKPOINTS, _as_is).get(thread_id, {}).items():
+            for checkpoint_id, entry in checkpoints.items():
+                yield _checkpoint(str(namespace), str(checkpoint_id), entry)
+        for key, stored in self._load(_VALUES, _by_thread).get(thread_id, {}).items():
+            namespace, channel, version = map(str, (*key, "", "", "")[:3])
+            yield ValueRow(namespace, channel, version, *self._followed(thread_id, namespace, _blob(stored)))
+        for key, writes in self._load(_WRITES, _by_thread).get(thread_id, {}).items():
+            yield from _writes(key, writes)
+
+    def _followed(self, thread_id: str, namespace: str, blob: tuple[str, bytes]) -> tuple[str, bytes]:
+        """A pointer into a transcript as the list of messages that it stands for. Any other value as it is."""
+        if blob[0] != "msgpack" or blob[1][:1] != b"\xc7" or blob[1][2:3] != bytes([_TRANSCRIPT]):
+            return blob
+        forks, entries = (self._load(name, _by_thread).get(thread_id, {}) for name in (_FORKS, _ENTRIES))
+        with suppress(*MALFORMED):
+            transcript, length = msgspec.msgpack.decode(blob[1][3:])
+            found, head = {}, length
+            for _ in range(len(forks) + 1):
+                parent, floor = forks.get((namespace, transcript)) or (None, 0)
+                found |= {
+                    n: entry[1] for n, entry in entries.get((namespace, transcript), {}).items() if floor < n <= head
+                }
+                if parent is None:
+                    break
+                transcript, head = parent, min(head, floor)
+            if len(found) == length and all(kind == "msgpack" for kind, _ in found.values()):
+                return "msgpack", pack([msgspec.Raw(found[n][1]) for n in sorted(found)])
+        return blob
+
+    def runs(self, thread_id: str) -> dict[str, Run]:
+        found = {}
+        for run in self._runs().get(thread_id, []):
+            kwargs = run["kwargs"] if isinstance(run.get("kwargs"), dict) else {}
+            found[str(plain(run.get("run_id")))] = Run.from_kwargs(
+                {name: plain(kwargs.get(name)) for name in Run._fields}
+            )
+        return found
+
+    def store_items(self, namespace: tuple[str, ...]) -> Iterable[StoreItem]:
+        spaces = self._load(_STORE, _as_is).values()
+        records = (record for space in spaces for record in space.values() if isinstance(record, Record))
+        items = filter(None, (item_from_json(plain(fields_of(record))) for record in records))
+        return sorted(items, key=lambda item: (item.namespace, item.key))
+
+
+def _mark(path: Path) -> tuple[float, int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime, status.st_size, status.st_ino  # the server replaces a file, and never edits one
+
+
+@lru_cache(maxsize=8)  # one folder's files; kept outside the source, which a scan pickles for every batch
+def _load(path: Path, mark: tuple[float, int, int], arrange: Callable[[Any], dict[Any, Any]]) -> dict[Any, Any]:
+    if mark[1] > MAX_FILE_BYTES:
+        raise SourceError(f"{path} is over {MAX_FILE_BYTES // 2**30} GB. Start the server, and pass its URL instead.")
+    try:
+        with path.open("rb") as file:
+            return arrange(inert_pickle.load(file))
+    except OSError as error:
+        raise SourceError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+    except (inert_pickle.DamagedPickleError, AttributeError, *MALFORMED):
+        raise SourceError(
+            f"{path} is damaged, or `langgraph dev` did not write it. Copy it again, or pass the server's URL."
+        ) from None
+
+
+def _as_is(content: dict[Any, Any]) -> dict[Any, Any]:
+    """Without the empty entries that a mere look-up leaves."""
+    return {
+        key if isinstance(key, tuple) else str(plain(key)): inner
+        for key, inner in content.items()
+        if any(not isinstance(part, dict) or part for part in inner.values())
+    }
+
+
+def _by_thread(content: dict[Any, Any]) -> dict[str, dict[Any, Any]]:
+    threads: dict[str, dict[Any, Any]] = {}
+    for (thread, *rest), value in content.items():
+        threads.setdefault(str(plain(thread)), {})[tuple(rest)] = value
+    return threads
+
+
+def _runs_by_thread(content: dict[Any, Any]) -> dict[str, list[dict[str, Any]]]:
+    threads: dict[str, list[dict[str, Any]]] = {}
+    for run in content.get("runs", []):
+        threads.setdefault(str(plain(run["thread_id"])), []).append(run)
+    return threads
+
+
+def _blob(stored: Any) -> tuple[str, bytes]:
+    match stored:
+        case (str(kind), bytes(data)):
+            return kind, data
+    return "msgpack", b""  # shown as undecodable
+
+
+def _checkpoint(namespace: str, checkpoint_id: str, entry: Any) -> CheckpointRow:
+    data, metadata, parent = entry if isinstance(entry, tuple) and len(entry) == 3 else (None, None, None)
+    parent_id = str(plain(parent)) if parent else None
+    return CheckpointRow(namespace, checkpoint_id, parent_id, *_blob(data), as_json(*_blob(metadata)) or b"?")
+
+
+def _writes(key: tuple[Any, ...], writes: Any) -> Iterator[WriteRow]:
+    for entry in writes.items() if isinstance(writes, dict) else ():
+        match key, entry:
+            case (str(namespace), str(checkpoint_id)), ((_, int(idx)), (str(task_id), str(channel), value, *path)):
+                yield WriteRow(
+                    namespace, checkpoint_id, task_id, str(path[0] if path else ""), idx, channel, *_blob(value)
+                )

@@ -1,0 +1,44 @@
+"""The `store` table that PostgresStore and the Agent Server write."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from psycopg.sql import Identifier
+
+from forensics.core.errors import SourceError
+from forensics.sources.postgres_reader import PostgresReader, stream
+from forensics.sources.postgres_tables import Connection
+from forensics.sources.rows import NoStoreError
+
+
+class PostgresStore(PostgresReader):
+    def rows(self, prefix: str) -> Iterator[tuple[Any, ...]]:
+        """Each row whose prefix starts so: prefix, key, JSON text, and when it was updated, created and expires."""
+        with self._connect() as connection, self._snapshot(connection):
+            schema, columns = self._find(connection)
+            times = [name if name in columns else "NULL" for name in ("updated_at", "created_at", "expires_at")]
+            table = Identifier(schema, "store").as_string().replace("%", "%%")
+            query = f"""SELECT prefix::text, key::text, value::text, {", ".join(times)} FROM {table}
+                        WHERE prefix LIKE %s ORDER BY 1, 2"""
+            yield from stream(connection, query, (re.sub(r"[\\%_]", r"\\\g<0>", prefix) + "%",))
+
+    def _find(self, connection: Connection) -> tuple[str, list[str]]:
+        wanted, path = self.address.schema, self.address.search_path
+        if path:
+            connection.execute("SELECT set_config('search_path', %s, true)", (path,))
+        found = connection.execute(
+            """SELECT n.nspname::text, array_agg(a.attname::text), pg_table_is_visible(c.oid) FROM pg_attribute a
+               JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+               WHERE c.relname = 'store' AND c.relkind IN ('r', 'p', 'v', 'm') GROUP BY c.oid, 1
+               HAVING array_agg(a.attname::text) @> ARRAY['prefix', 'key', 'value'] ORDER BY 1"""
+        ).fetchall()
+        if not found:
+            raise NoStoreError(self.label)
+        chosen = [row for row in found if (row[0] == wanted if wanted else row[2])]
+        if not chosen and (len(found) > 1 or wanted or path):
+            raise SourceError(
+                f"{self.label} has a long-term store in these schemas: {', '.join(row[0] for row in found)}. "
+                "Choose one by adding ?schema=NAME to the URL."
+            )
+        return (chosen or found)[0][:2]
