@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from forensics.sizes.compare import compare
     from forensics.sizes.render.page import render_html
     from forensics.sizes.render.spreadsheet import render_csv
+    from forensics.sizes.saved import load_review
 
 __all__ = [
     "Contract",
@@ -26,6 +27,7 @@ __all__ = [
     "Settings",
     "compare",
     "frame",
+    "load_review",
     "render_csv",
     "render_html",
 ]
@@ -39,6 +41,7 @@ _HOMES = {
     "Settings": "config.settings",
     "compare": "sizes.compare",
     "frame": "output.frames",
+    "load_review": "sizes.saved",
     "render_csv": "sizes.render.spreadsheet",
     "render_html": "sizes.render.page",
 }

@@ -293,7 +293,8 @@ class Investigation:
         from forensics.sizes.review import build_review
 
         only = [thread.thread_id for thread in self.threads(since=since, until=until)] if since or until else None
-        return build_review(self.label, self._scan(Measure(self.settings), only, progress), self.settings, contract)
+        scanned = self._scan(Measure(self.settings), only, progress)
+        return build_review(self.label, scanned, self.settings, contract, parse_time(since))
 
     def disk_usage(self) -> dict[str, int] | None:
         """Stored bytes by field, with "" for bookkeeping, added up inside a Postgres server. None for a file."""

@@ -7,8 +7,9 @@ from difflib import SequenceMatcher
 from os.path import commonprefix
 from typing import Any, Literal
 
-from forensics.core.model import Checkpoint, written
-from forensics.core.values import TYPE, Message, Path, Typed, Unreadable, as_list, compact
+from forensics.analysis.blame import Author, Blame, identity_of, route_between
+from forensics.core.model import Checkpoint
+from forensics.core.values import TYPE, Message, Path, Typed, Unreadable, compact
 
 Kind = Literal["added", "removed", "changed", "moved"]
 _MOST_TO_ALIGN = 3000  # items or words; aligning more takes quadratic time
@@ -28,6 +29,7 @@ class Change:
     after: Any
     nodes: tuple[str, ...] = ()
     inferred: bool = False
+    authors: tuple[Author, ...] = ()  # the step that made it, and any later ones that changed a part of it
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,48 +55,19 @@ def diff_checkpoints(before: Checkpoint | None, after: Checkpoint) -> Diff:
     for checkpoint in (before, after):
         if checkpoint and checkpoint.problem:
             return Diff(before, after, [], f"Checkpoint {checkpoint.id} cannot be compared ({checkpoint.problem})")
-    notice = None
-    if before is None and after.parent_id:
-        notice = "The parent of this checkpoint is not stored, so all of its state shows as added."
-    between = _steps_between(before, after)
+    route, notice = route_between(before, after)
+    blame = Blame(route, _walk)
     inferred = {*after.inferred, *(before.inferred if before else ())}
     changes = []
-    nodes: dict[Any, tuple[str, ...]] = {}
     for path, kind, old, new in _walk((), before.values if before else {}, after.values):
-        key = str(path[0])
-        if key not in nodes:
-            nodes[key] = tuple(dict.fromkeys(node for step in between for node in step.written_by(key)))
-        authors = nodes[key] if len(nodes[key]) < 2 else _authors(between, path, kind, new) or nodes[key]
-        changes.append(Change(path, kind, old, new, authors, key in inferred))
+        authors = blame.authors(after.values, path, kind, old)
+        nodes = tuple(dict.fromkeys(node for author in authors for node in author.nodes))
+        changes.append(Change(path, kind, old, new, nodes, str(path[0]) in inferred, authors))
     return Diff(before, after, changes, notice)
 
 
 def diff_values(before: Any, after: Any) -> list[Change]:
     return [Change(*found) for found in _walk((), before, after)]
-
-
-def _steps_between(before: Checkpoint | None, after: Checkpoint) -> list[Checkpoint]:
-    """The checkpoints on either side since the two last had the same past."""
-    if before is after.parent:
-        return [after]
-    ours, theirs = after.lineage(), before.lineage() if before else []
-    shared = set(ours) & set(theirs)
-    return [checkpoint for checkpoint in (*theirs, *ours) if checkpoint not in shared]
-
-
-def _authors(between: list[Checkpoint], path: Path, kind: Kind, new: Any) -> tuple[str, ...]:
-    """Of several nodes that wrote a field, those whose write holds this very item."""
-    if kind != "added" or len(path) != 2:
-        return ()
-    identity = _identity(new)
-
-    def holds(value: Any) -> bool:
-        if isinstance(path[1], str):
-            return isinstance(value, dict) and path[1] in value
-        return any(item is new or (identity and _identity(item) == identity) for item in as_list(value))
-
-    tasks = (task for step in between for task in step.writers)
-    return tuple(dict.fromkeys(task.name for task in tasks if any(map(holds, written([task], str(path[0]))))))
 
 
 def _walk(path: Path, before: Any, after: Any) -> Iterator[tuple[Path, Kind, Any, Any]]:
@@ -123,11 +96,6 @@ def _is_atom(before: dict[Any, Any], after: dict[Any, Any]) -> bool:
     return isinstance(before, Unreadable) or before[TYPE] != after[TYPE] or wraps_scalar
 
 
-def _identity(item: Any) -> str | None:
-    identity = item.get("id") if isinstance(item, dict) else None
-    return f"id {identity!r}" if isinstance(identity, str | int) else None
-
-
 def _walk_list(path: Path, before: list[Any], after: list[Any]) -> Iterator[tuple[Path, Kind, Any, Any]]:
     start, most = 0, min(len(before), len(after))
     while start < most and before[start] is after[start]:
@@ -151,7 +119,7 @@ def _walk_list(path: Path, before: list[Any], after: list[Any]) -> Iterator[tupl
 
 def _pair(old: list[Any], new: list[Any]) -> tuple[dict[int, int], dict[int, int]]:
     """New position to old position, for items that kept their order and for those that moved."""
-    old_keys, new_keys = ([_identity(item) or compact(item) for item in items] for items in (old, new))
+    old_keys, new_keys = ([identity_of(item) or compact(item) for item in items] for items in (old, new))
     matcher = SequenceMatcher(None, old_keys, new_keys, autojunk=len(new) > _MOST_TO_ALIGN)
     kept: dict[int, int] = {}
     for tag, i1, i2, j1, j2 in matcher.get_opcodes():
@@ -159,12 +127,12 @@ def _pair(old: list[Any], new: list[Any]) -> tuple[dict[int, int], dict[int, int
             if tag == "equal" or _may_be_an_edit(old[i], new[j]):
                 kept[j] = i
     taken = set(kept.values())
-    loose = {key: i for i, key in enumerate(old_keys) if i not in taken and _identity(old[i])}
+    loose = {key: i for i, key in enumerate(old_keys) if i not in taken and identity_of(old[i])}
     return kept, {j: loose.pop(key) for j, key in enumerate(new_keys) if j not in kept and key in loose}
 
 
 def _may_be_an_edit(old: Any, new: Any) -> bool:
-    if _identity(old) or _identity(new):
+    if identity_of(old) or identity_of(new):
         return False
     return not (isinstance(old, Message) and isinstance(new, Message)) or old["type"] == new["type"]
 

@@ -5,6 +5,7 @@ from typing import Any, get_args
 
 import click
 
+from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, text_edits
 from forensics.analysis.growth import Point
 from forensics.analysis.presence import dropped_on_entry
@@ -186,7 +187,7 @@ def _visible(text: str) -> str:
 
 def _print_change(change: Change) -> None:
     mark = {"added": "+", "removed": "-", "changed": "~", "moved": "↕"}[change.kind]
-    by = f"  (by {', '.join(change.nodes)})" if change.nodes else "  (no stored write)"
+    by = f"  ({in_words(change.authors)})" if change.authors else ""
     title = _marked(f"{mark} {path_text(change.path)}{by}", inferred=change.inferred)
     say(title, fg=COLOURS.get(change.kind, "yellow"))
     old, new = change.before, change.after

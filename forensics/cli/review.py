@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 _NOT_OURS = (".pdf", ".xlsx", ".xls", ".docx", ".png", ".svg", ".parquet", ".xml", ".yaml", ".yml", ".tsv")
+_BAR_WIDTH = 20
 _SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
@@ -38,7 +39,8 @@ _SIDE_FILES = ("-wal", "-shm", "-journal")
 @click.option("--output", "-o", type=click.Path(path_type=Path), help="Write here. Its suffix picks the format.")
 @click.option("--since", metavar="TIME", help="Only threads last updated since: 2026-03-09T14:30 (UTC), or 6h.")
 @click.option("--until", metavar="TIME", help="Only threads last updated by then.")
-@click.option("--against", metavar="OTHER_SOURCE", help="Compare with this earlier source.")
+@click.option("--against", metavar="EARLIER", help="Compare with a saved report (JSON or HTML), or another source.")
+@click.option("--previous", is_flag=True, help="Compare with the period of the same length just before --since.")
 @click.option("--split", metavar="TIME", help="Compare the threads last updated before this time with the rest.")
 @click.option("--disk-only", is_flag=True, help="Only bytes by field, which Postgres adds up without sending values.")
 @contract_option
@@ -48,21 +50,30 @@ _SIDE_FILES = ("-wal", "-shm", "-journal")
 def report(
     source: str, output: Path | None, against: str | None, disk_only: bool, contract: Contract | None, **given: Any
 ) -> None:
-    """Show what each field costs, and what would cost less. Exits 1 if a field passes its budget in --contract."""
+    """Show what each field costs, in bytes and money, and what would cost less. Exits 1 past a --contract budget."""
+    from forensics.sizes.compare import previous_start
+    from forensics.sizes.saved import is_saved_report, load_review
+
     form = given.pop("form")
     if output and click.get_current_context().get_parameter_source("form") is click.core.ParameterSource.DEFAULT:
         form = _SUFFIXES.get(output.suffix.lower(), form)
         if output.suffix.lower() in _NOT_OURS:
             raise ConfigError(f"A review cannot be written as {output.suffix}. Use .html, .csv, .json or .txt.")
     since, until, split = (parse_time(given.pop(name)) for name in ("since", "until", "split"))
-    if against and split:
-        raise ConfigError("Give either --against or --split: a comparison has two sides.")
+    previous = given.pop("previous")
+    if sum(map(bool, (against, split, previous))) > 1:
+        raise ConfigError("Give one of --against, --split and --previous: a comparison has two sides.")
+    if previous:
+        if not since:
+            raise ConfigError("--previous needs --since, which sets the period's length: --since 7d --previous.")
+        since, split = previous_start(since, until), since
     if disk_only and (against or split or since or until or contract):
         raise ConfigError("--disk-only adds up the whole source. Leave it out to select, compare or test budgets.")
     if (times := [time for time in (since, split, until) if time]) != sorted(times):
         raise ConfigError("The times are out of order: --since comes first, then --split, then --until.")
     investigation = open_investigation(source, dict(given))
-    other = open_investigation(against, dict(given)) if against else None
+    saved = load_review(against) if against and is_saved_report(against) else None
+    other = open_investigation(against, dict(given)) if against and not saved else None
     if output:
         _protect(output, [investigation, *filter(None, [other])])
 
@@ -72,7 +83,9 @@ def report(
         result = _disk_usage(investigation)
     else:
         result = review = _review(investigation, split or since, until, contract)
-        if other or split:
+        if saved:
+            result = _compare(saved, review, None)
+        elif other or split:
             # Both bounds are inclusive, and no thread may be on both sides.
             end = split - timedelta(microseconds=1) if split else until
             result = _compare(_review(other or investigation, since, end, None), review, split)
@@ -165,31 +178,44 @@ def _print(result: "Review | Comparison | DiskUsage", review: "Review | None", f
 
 
 def _print_text(result: "Review | Comparison | DiskUsage", review: "Review | None") -> None:
-    from forensics.sizes.render.tables import headline, notices_of, tables_of
+    from forensics.sizes.render.summary import summarise
+    from forensics.sizes.render.tables import detail_tables, headline, notices_of
 
     paragraph(headline(result), bold=True)
-    for notice in notices_of(result):
-        paragraph(notice, "Note: ")
-    for one in tables_of(result):
-        _print_table(one)
-    if review is None:
-        return
-    if review is result:
-        for advice in review.advice:
-            paragraph(f"{advice.action}: {advice.caveat}", "- ", dim=True)
-    if review.budgets:
+    summary, details = summarise(result), detail_tables(result)
+    if summary.figures:
+        say()
+        label, value = (max(len(getattr(one, part)) for one in summary.figures) for part in ("label", "value"))
+        for figure in summary.figures:
+            paragraph(figure.note, f"{figure.label:<{label}}  {figure.value:<{value}}  ")
+    if review and review.budgets:
         say()
         for breach in review.breaches:
             paragraph(breach.summary, "Over budget: ", fg="red", bold=True)
         say(f"{count(review.budgets, 'budget')} tested, {len(review.breaches) or 'none'} exceeded.", bold=True)
+    tables = (*summary.tables, *details)
+    for one in tables:
+        _print_table(one)
+    notes = notices_of(result) + [f"{one.title}: {one.note}" for one in tables if one.note and one.rows]
+    if review and review is result:
+        notes += [f"{advice.action}: {advice.caveat}" for advice in review.advice]
+    say()
+    say("Notes", bold=True, underline=True)
+    for note in notes:
+        paragraph(note, "- ", dim=True)
 
 
 def _print_table(one: "Table") -> None:
     say()
     say(one.title, bold=True, underline=True)
-    if one.rows:
-        lines = [[name.upper() for name in one.header], *one.rows]
-        widths = [max(len(line[n]) for line in lines) if side == ">" else 0 for n, side in enumerate(one.align)]
-        header, *rows = ([cell.rjust(width) for cell, width in zip(line, widths, strict=True)] for line in lines)
-        table(header, rows)
-    paragraph(one.note, dim=True)
+    if not one.rows:
+        paragraph(one.note)
+        return
+    lines = [[name.upper() for name in one.header], *one.rows]
+    widths = [max(len(line[n]) for line in lines) if side == ">" else 0 for n, side in enumerate(one.align)]
+    header, *rows = ([cell.rjust(width) for cell, width in zip(line, widths, strict=True)] for line in lines)
+    if one.bars:
+        header.append("")
+        for row, length in zip(rows, one.lengths, strict=True):
+            row.append("█" * round(length * _BAR_WIDTH))
+    table(header, rows)

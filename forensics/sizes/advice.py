@@ -6,6 +6,7 @@ from typing import Literal
 
 from forensics.core.wording import count, size
 from forensics.sizes.fields import Held, Spread
+from forensics.sizes.money import PromptShares
 from forensics.sizes.savings import ID_BYTES, SNAPSHOT_UPDATES
 from forensics.sizes.thread_sizes import CAPS, KEEPS, ThreadSizes
 
@@ -34,15 +35,18 @@ class Advice:
     share: float  # of all the bytes reviewed
     threads: int  # those that it would make smaller
     options: tuple[Option, ...] = ()  # the same change at each N
+    saving_usd: float | None = None  # of model cost, where the field seems to reach a prompt
 
 
-def advise(threads: Sequence[ThreadSizes], fields: dict[str, Held], document_bytes: int) -> tuple[Advice, ...]:
+def advise(
+    threads: Sequence[ThreadSizes], fields: dict[str, Held], document_bytes: int, shares: PromptShares
+) -> tuple[Advice, ...]:
     total = sum(thread.disk for thread in threads) or 1
     found = list(_keep(threads, total))
     for name, held in fields.items():
         found += _reference(name, held, total, document_bytes)
         if any(sizes.accumulates for sizes in held.values()):
-            found += [*_cap(name, held, total), *_delta(name, held, total)]
+            found += [*_cap(name, held, total, shares.get(name, {})), *_delta(name, held, total)]
     worthwhile = (advice for advice in found if advice.share >= _LEAST_SHARE)
     return tuple(sorted(worthwhile, key=lambda advice: (-advice.saving_bytes, advice.action)))
 
@@ -60,7 +64,7 @@ def _choose(
     return chosen, sum(saved > 0 for saved in columns[chosen.limit]), options
 
 
-def _cap(name: str, held: Held, total: int) -> Iterator[Advice]:
+def _cap(name: str, held: Held, total: int, in_prompts: dict[str, float]) -> Iterator[Advice]:
     each = held.values()
     # A cap below what one step adds would drop items before any node had read them.
     step = Spread.of(sizes.most_added for sizes in each)
@@ -72,7 +76,9 @@ def _cap(name: str, held: Held, total: int) -> Iterator[Advice]:
             caveat = "Trim or summarise older messages, and keep each tool call with its result."
         action = f"Cap `{name}` at {count(chosen.limit, 'item')}"
         saved = chosen.saving_bytes
-        yield Advice("cap", name, chosen.limit, action, caveat, saved, saved / total, threads, options)
+        rung = CAPS.index(chosen.limit)
+        usd = sum(share * sum(held[t].cap_usd_savings[rung : rung + 1]) for t, share in in_prompts.items())
+        yield Advice("cap", name, chosen.limit, action, caveat, saved, saved / total, threads, options, usd or None)
 
 
 def _reference(name: str, held: Held, total: int, document_bytes: int) -> Iterator[Advice]:

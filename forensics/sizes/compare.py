@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Literal
 
+from forensics.core.times import NEVER
 from forensics.core.wording import count
 from forensics.sizes.fields import FieldReview, Spread
 from forensics.sizes.review import BOOKKEEPING, Review
@@ -36,6 +38,7 @@ class FieldChange:
     bytes_per_turn: Change
     latest_tokens: Change  # these two are medians, over the threads that hold the field
     tokens_per_turn: Change
+    bytes: Change  # in all
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +51,9 @@ class Comparison:
     turns_per_thread: Change
     billed_per_call: Change
     notices: tuple[str, ...]
+    bytes_per_day: Change
+    usd: Change
+    usd_per_turn: Change
 
     @property
     def rows(self) -> tuple[FieldChange, ...]:
@@ -68,6 +74,7 @@ def compare(before: Review, after: Review) -> Comparison:
             Change.between(_per(old, before.turns), _per(new, after.turns)),
             Change.between(*(_median(field.latest_tokens) if field else None for field in (was, now))),
             Change.between(*(_median(field.tokens_per_turn) if field else None for field in (was, now))),
+            Change.between(old, new),
         )
 
     earlier, later = ({field.name: field for field in review.fields} for review in (before, after))
@@ -84,11 +91,19 @@ def compare(before: Review, after: Review) -> Comparison:
         length,
         Change.between(*(_per(review.billed_input_tokens, review.model_calls) for review in (before, after))),
         tuple(_notices(before, after, length)),
+        Change.between(before.bytes_per_day, after.bytes_per_day),
+        Change.between(before.money.usd, after.money.usd),
+        Change.between(*(_per(review.money.usd, review.turns) for review in (before, after))),
     )
 
 
-def _per(amount: int, among: int) -> float | None:
-    return amount / among if among else None
+def previous_start(since: datetime, until: datetime | None) -> datetime:
+    """Where the period of the same length that ends at `since` starts."""
+    return since - min((until or datetime.now(UTC)) - since, since - NEVER)
+
+
+def _per(amount: float | None, among: int) -> float | None:
+    return amount / among if among and amount is not None else None
 
 
 def _median(spread: Spread | None) -> float | None:
@@ -106,5 +121,7 @@ def _notices(before: Review, after: Review, length: Change) -> Iterator[str]:
         )
     if before.layout and after.layout and before.layout != after.layout:
         yield "One side repeats each value in every checkpoint and the other does not, so compare tokens, not bytes."
+    if any(side.money.usd is not None and side.money.unpriced_calls for side in (before, after)):
+        yield "Some model calls have no price, so a change in cost may only be a move to or from those models."
     if before.tokenizer != after.tokenizer:
         yield f"Tokens were counted with {before.tokenizer} before and {after.tokenizer} after."

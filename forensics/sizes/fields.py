@@ -121,7 +121,7 @@ def review_field(name: str, held: Held, total: int, window: int, rule: KeyRule |
         heaviest_threads=largest({thread: sizes.disk for thread, sizes in held.items()}, disk),
         paths=largest(paths, sum(sizes.peak_bytes or 0 for sizes in each)),
         runway=_nearest_limit(held, window, rule, bound),
-        billing=_billing(held),
+        billing=billing_evidence(held),
         subgraphs=tuple(sorted({graph for sizes in each for graph in sizes.graphs})),
         inferred=any(sizes.delta for sizes in each),
         unreadable_threads=sum(sizes.unreadable for sizes in each),
@@ -147,7 +147,7 @@ def _labels(held: Held) -> tuple[str, ...]:
     return tuple(label for label, applies in labels.items() if applies)
 
 
-def _billing(held: Held) -> BillingEvidence:
+def billing_evidence(held: Held) -> BillingEvidence:
     tested = [sizes.tracks_billing for sizes in held.values() if sizes.tracks_billing is not None]
     tracking = sum(tested)
     if not tested:

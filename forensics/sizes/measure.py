@@ -1,7 +1,7 @@
 """The scan job behind the review: one history in, its sizes out."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeVar
 
@@ -14,7 +14,10 @@ from forensics.config.settings import Settings
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History
 from forensics.core.values import Unreadable, is_conversation
 from forensics.sizes import savings
+from forensics.sizes.daily import bytes_by_day
 from forensics.sizes.paths import PathFinder
+from forensics.sizes.pricing import prices_version
+from forensics.sizes.spending import Spending
 from forensics.sizes.storage import Storage, Version, extends
 from forensics.sizes.thread_sizes import FieldSizes, ThreadSizes, Trace
 
@@ -29,6 +32,7 @@ _TRACE_FIELDS = 5
 @dataclass(frozen=True)
 class Measure:
     settings: Settings
+    prices: str = field(default_factory=prices_version)  # so that newer prices are not answered from the index
     name = "sizes"
     result_type = ThreadSizes
 
@@ -47,6 +51,7 @@ class _Thread:
         self.forked = {c for c in history.checkpoints if c.root not in self.line and not c.root.namespace}
         self.ends = turn_ends(history)
         self.calls = model_calls(history)
+        self.spending = Spending(history, settings.prices, self.count)
         self.asked = [checkpoint for checkpoint, _, _ in self.calls if checkpoint in self.line]
         self.tracking = fields_tracking_billing(history, counter) if len(self.asked) >= _FEWEST_CALLS else None
 
@@ -69,6 +74,9 @@ class _Thread:
             nodes=tuple(sorted(map(_encodable, nodes))),
             model_calls=len(self.calls),
             billed_tokens=sum(tokens for _, _, tokens in self.calls),
+            models=self.spending.models,
+            bytes_by_day=bytes_by_day(self.storage),
+            usd_by_day=dict(self.spending.by_day),
             fields={_encodable(key): sizes for key, sizes in fields.items()},
             keep_savings=savings.keep_savings(self.storage),
             trace=msgspec.msgpack.encode(self._trace(fields)),
@@ -94,8 +102,10 @@ class _Thread:
             self._add_steps(sizes, key, live)
             self._add_growth(sizes, key)
             sizes.tracks_billing = self._tracks_billing(key)
+            sizes.prompt_usd = self.spending.in_prompts(key)
         if any(isinstance(version.value, list | dict) for version in versions):
             sizes.cap_savings = savings.cap_savings(storage, key)
+            sizes.cap_usd_savings = self.spending.cap_savings(key) if sizes.accumulates else ()
             sizes.delta_saving = 0 if sizes.delta else savings.delta_saving(storage, key)
         return sizes
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from statistics import fmean
 
 import msgspec
 
@@ -15,9 +16,12 @@ from forensics.core.model import START
 from forensics.core.wording import count, names
 from forensics.scan import Scan
 from forensics.sizes.advice import Advice, advise
+from forensics.sizes.daily import Day, recent_days
 from forensics.sizes.fields import FieldReview, Held, Part, Unit, budgets, largest, review_field
+from forensics.sizes.money import Money, add_up, prompt_shares
 from forensics.sizes.thread_sizes import Layout, ThreadSizes, Trace
 
+VERSION = 1  # of a saved review; the first release wrote none
 BOOKKEEPING = "(bookkeeping)"
 ABOUT_BYTES = (
     "Bytes are serialized bytes in checkpoints and writes, before page overhead, indexes or Postgres compression. "
@@ -66,12 +70,20 @@ class Review:
     breaches: tuple[Breach, ...]
     skipped: dict[str, str]  # threads that could not be read, and why
     notices: tuple[str, ...]
+    # A review that the first release saved lacks these.
+    money: Money = Money()  # noqa: RUF009 (it is frozen)
+    days: tuple[Day, ...] = ()  # the latest, oldest first
+    bytes_per_day: float | None = None  # the mean of `days`
+    usd_per_day: float | None = None
+    version: int = VERSION
 
     def field(self, name: str) -> FieldReview | None:
         return next((field for field in self.fields if field.name == name), None)
 
 
-def build_review(label: str, scanned: Scan[ThreadSizes], settings: Settings, contract: Contract | None) -> Review:
+def build_review(
+    label: str, scanned: Scan[ThreadSizes], settings: Settings, contract: Contract | None, since: datetime | None = None
+) -> Review:
     threads = list(scanned.results.values())
     checkpoints = sum(thread.checkpoints for thread in threads)
     if (checkpoints or scanned.skipped) and checkpoints == sum(thread.unreadable for thread in threads):
@@ -106,6 +118,9 @@ def build_review(label: str, scanned: Scan[ThreadSizes], settings: Settings, con
         notices.append("The contract sets no max_tokens or max_bytes, so no budget was tested.")
     untested = (name for name in rules if not bound[name])
     notices += (f"No thread that the contract binds holds `{name}`, so its budget was not tested." for name in untested)
+    shares = prompt_shares(scanned.results, held)
+    money = add_up(scanned.results, held, shares)
+    days = recent_days(threads, since, priced=money.usd is not None)
     return Review(
         label=label,
         threads=len(threads),
@@ -124,11 +139,15 @@ def build_review(label: str, scanned: Scan[ThreadSizes], settings: Settings, con
         fields=tuple(sorted(fields, key=lambda field: (-field.bytes, field.name))),
         heaviest_threads=heaviest,
         trace=msgspec.msgpack.decode(scanned.results[heaviest[0].name].trace, type=Trace) if heaviest else None,
-        advice=advise(threads, held, settings.oversized_bytes),
+        advice=advise(threads, held, settings.oversized_bytes, shares),
         budgets=len(tested),
         breaches=tuple(filter(None, breaches)),
         skipped=scanned.skipped,
         notices=tuple(notices),
+        money=money,
+        days=days,
+        bytes_per_day=fmean(day.bytes for day in days) if days else None,
+        usd_per_day=fmean(day.usd or 0 for day in days) if days and money.usd is not None else None,
     )
 
 

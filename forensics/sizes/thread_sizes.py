@@ -36,6 +36,19 @@ class FieldSizes(Struct, array_like=True, gc=False):
     cap_savings: tuple[int, ...] = ()  # for each of CAPS that the list outgrew
     reference_saving: int = 0
     delta_saving: int = 0  # negative where the channel's counters would cost more than it saves
+    prompt_usd: float = 0.0  # if every prompt held the field
+    cap_usd_savings: tuple[float, ...] = ()  # of `prompt_usd`, for each of CAPS that would save any
+
+
+class ModelUse(Struct, array_like=True, gc=False):
+    model: str
+    priced_as: str | None  # None when its price is unknown
+    calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    input_usd: float = 0.0
+    usd: float = 0.0
 
 
 class Trace(Struct, frozen=True):
@@ -61,6 +74,9 @@ class ThreadSizes(Struct, array_like=True, gc=False):
     nodes: tuple[str, ...]
     model_calls: int
     billed_tokens: int
+    models: tuple[ModelUse, ...]
+    bytes_by_day: dict[int, int]  # these two are by the day's ordinal
+    usd_by_day: dict[int, float]
     fields: dict[str, FieldSizes]
     keep_savings: tuple[int, ...]  # for each of KEEPS
     trace: bytes  # an encoded Trace: only the heaviest thread's is ever opened

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forensics import Investigation
-from forensics.analysis.diff import diff_values, text_edits
+from forensics.analysis.diff import diff_checkpoints, diff_values, text_edits
+from forensics.core.model import Checkpoint, Task, Write
 from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.databases import unpack
 
@@ -104,3 +105,59 @@ def test_a_span_of_steps_names_who_wrote_each_change():
         change.path[0]: change.nodes for change in investigation.diff("ticket-1042", from_id=first.id[-12:]).changes
     }
     assert (nodes["tenant_id"], nodes["order"]) == (("__start__",), ("tools",))
+
+
+def line_of(*steps):
+    """Checkpoints in a row. Each step is a node's name and the value that it leaves in `items`."""
+    line = []
+    for number, (node, value) in enumerate(steps):
+        wrote = [Task(node, node, writes=[Write("items", value, 0)])]
+        parent = line[-1] if line else None
+        about = {"writers": wrote, "parent": parent}
+        line.append(Checkpoint(str(number), None, "", number, "loop", None, {"items": value}, {}, {}, {}, **about))
+    return line
+
+
+def blamed(before, after):
+    return [(c.kind, [(*a.nodes, a.step) for a in c.authors]) for c in diff_checkpoints(before, after).changes]
+
+
+def test_a_removal_is_put_down_to_the_node_that_removed_it(tmp_path):
+    steps = {c.step: c for c in Investigation(unpack("py-1.3.6", tmp_path)).history("chat").main_line}
+    removed = [by for kind, by in blamed(steps[2], steps[8]) if kind == "removed"]
+    assert removed == [[("tidy", 8)]] * len(removed) != []
+
+
+def test_equal_items_and_later_edits_each_have_their_own_author():
+    line = line_of(("a", []), ("b", ["ok"]), ("c", ["ok", "ok"]), ("d", ["ok", "ok", {"id": 1}]))
+    assert blamed(line[0], line[3]) == [("added", [("b", 1)]), ("added", [("c", 2)]), ("added", [("d", 3)])]
+    line = line_of(("a", [{"x": 0, "y": 0}]), ("b", [{"x": 1, "y": 0}]), ("c", [{"x": 1, "y": 1}]))
+    assert blamed(line[0], line[2]) == [("changed", [("b", 1)]), ("changed", [("c", 2)])]
+    line = line_of(("a", []), ("b", [{"id": 1}]), ("c", [{"id": 1}, 5]), ("d", [{"id": 1, "seen": True}, 5]))
+    assert blamed(line[0], line[3]) == [("added", [("b", 1), ("d", 3)]), ("added", [("c", 2)])]
+
+
+@seeded
+@given(st.lists(st.lists(st.integers(0, 5), unique=True), min_size=3, max_size=6))
+def test_an_item_is_put_down_to_the_last_step_that_added_or_removed_it(lists):
+    line = line_of(*(("node", [{"id": n} for n in sorted(ids)]) for ids in lists))
+    for change in diff_checkpoints(line[0], line[-1]).changes:
+        item = (change.after or change.before)["id"]
+        last = max(n for n in range(1, len(lists)) if (item in lists[n]) != (item in lists[n - 1]))
+        assert [author.step for author in change.authors] == [last]
+
+
+@settings(seeded, max_examples=100)
+@given(st.lists(states, min_size=3, max_size=5))
+def test_every_change_has_an_author_in_either_direction(values):
+    line = line_of(*(("node", value) for value in values))
+    assert all(by for _, by in blamed(line[0], line[-1]) + blamed(line[-1], line[0]))
+
+
+def test_steps_on_different_branches_are_said_to_be():
+    history = Investigation(SAMPLE_DATABASE).history("ticket-1035")
+    abandoned = [c for c in history.checkpoints if not c.namespace and c not in history.main_line][-1]
+    diff = diff_checkpoints(abandoned, history.latest)
+    assert "different branches, which part after step 5" in diff.notice
+    sides = {c.kind: {a.undone for a in c.authors} for c in diff.changes if c.path[0] == "messages"}
+    assert (sides["removed"], sides["added"]) == ({True}, {False})

@@ -259,7 +259,7 @@ def test_fields_shows_cost_presence_and_a_comparison(start):
     assert dashboard.text("heading").startswith("attachment is 14.0% of")
     assert "3 dropped" in dashboard.go("fields?tab=Presence").text()
     assert "0 3 dropped" not in dashboard.text()  # which read as if no caller had sent it
-    assert "On disk, before and after" in dashboard.go("fields?tab=Compare&split=2026-03-11").text()
+    assert "Fields that grew most" in dashboard.go("fields?tab=Compare&split=2026-03-11").text()
 
 
 def test_a_folder_offers_its_databases(start, tmp_path):

@@ -1,8 +1,9 @@
 """The sources that this server can open, by the short names that links use."""
 
+import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import streamlit as st
@@ -28,6 +29,26 @@ class Catalogue:
     def names(self) -> list[str]:
         """The first is the default."""
         return list(self._locations)
+
+    def label(self, name: str) -> str:
+        """Its name, or as much more as tells it from the other open sources of that name."""
+        if not self.has_namesake(name):
+            return name
+        location = self._locations[name]
+        if is_postgres(location):
+            return name if self.start.shared else parse_address(location).label
+        if _is_url(location):
+            return name
+        mine, others = _parts(location), [_parts(other) for other in self._namesakes(name)]
+        depth = next((n for n in range(2, len(mine)) if all(o[-n:] != mine[-n:] for o in others)), len(mine))
+        return Path(*mine[-depth:]).as_posix()
+
+    def has_namesake(self, name: str) -> bool:
+        return bool(self._namesakes(name))
+
+    def _namesakes(self, name: str) -> list[str]:
+        short = {one: _names_for(location, 0)[0] for one, location in list(self._locations.items())}
+        return [self._locations[one] for one in short if one != name and short[one] == short.get(name)]
 
     def add(self, location: str) -> str:
         """List a source, and the databases in it if it is a folder. Returns its name."""
@@ -70,7 +91,18 @@ class Catalogue:
         return False
 
     def _open(self, location: str, *, reveal: bool) -> Investigation:
-        return Investigation(location, reveal=reveal, settings=Settings.load(self.start.settings))
+        settings = Settings.load(self.start.settings)
+        if location == str(SAMPLE_DATABASE) and not settings.prices:
+            settings = replace(settings, prices=Settings.load(SAMPLE_DATABASE.with_name("prices.toml")).prices)
+        return Investigation(location, reveal=reveal, settings=settings)
+
+
+def _is_url(location: str) -> bool:
+    return bool(re.search(r"://|:.*@|password\s*=", location)) and not location.startswith("sqlite")
+
+
+def _parts(location: str) -> tuple[str, ...]:
+    return Path(os.path.abspath(location.strip().strip("\"'"))).parts  # noqa: PTH100 (resolving would follow links)
 
 
 def _names_for(location: str, taken: int) -> list[str]:

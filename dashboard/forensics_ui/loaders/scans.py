@@ -1,11 +1,14 @@
 """Questions about a whole source. Each is a background job, keyed on the revision that it was asked of."""
 
 from collections.abc import Callable, Hashable
+from dataclasses import replace
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import streamlit as st
 
 from forensics.core.model import History, ThreadSummary
+from forensics.core.times import parse_time
 from forensics.diagnosis.finding import Finding, Occurrence, root_first
 from forensics.incident.packet import Packet
 from forensics.replay.options import ReplayOptions
@@ -102,15 +105,20 @@ def keys(source: Snapshot) -> Job[list[KeySummary]]:
     return ask(source, "keys", lambda job: investigation.keys(progress=job.report))
 
 
-def review(source: Snapshot, *, since: str | None = None, until: str | None = None) -> Job[Review]:
-    against, investigation = check_inputs(source), source.masked
+def review(source: Snapshot, *, since: str | None = None, before: str | None = None) -> Job[Review]:
+    """A thread last updated at the very time is `since` it, and not `before` it."""
+    against, investigation, label = check_inputs(source), source.masked, source.label
 
     def work(job: Job[Review]) -> Review:
         # Only a file can set budgets, and the review would remark on a contract that has none.
         contract = against.contract() if against.contract_file else None
-        return investigation.review(since=since, until=until, contract=contract, progress=job.report)
+        end = parse_time(before)
+        until = end - timedelta(microseconds=1) if end else None
+        made = investigation.review(since=since, until=until, contract=contract, progress=job.report)
+        return replace(made, label=label)
 
-    return ask(source, ("review", since, until, against.contract_file), work, reads_code=bool(against.contract_file))
+    what = ("review", label, since, before, against.contract_file)
+    return ask(source, what, work, reads_code=bool(against.contract_file))
 
 
 def packet(

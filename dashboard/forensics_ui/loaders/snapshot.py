@@ -22,6 +22,11 @@ class Snapshot:
     investigation: Investigation = field(compare=False)
 
     @property
+    def label(self) -> str:
+        """As the library calls it, unless another open source would look the same."""
+        return catalogue().label(self.name) if catalogue().has_namesake(self.name) else self.investigation.label
+
+    @property
     def masked(self) -> Investigation:
         """For what is shared between sessions or leaves as a file, whatever this session reveals."""
         return catalogue().open(self.name, reveal=False)

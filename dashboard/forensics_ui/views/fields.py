@@ -4,24 +4,26 @@ from itertools import groupby
 
 import streamlit as st
 
-from forensics.core.errors import NotFoundError
+from forensics.core.errors import ConfigError, NotFoundError
 from forensics.core.values import shorten
 from forensics.core.wording import count, size
 from forensics.scan.keys import KeySummary
 from forensics.sizes.compare import compare
 from forensics.sizes.render import tables
 from forensics.sizes.review import Review
+from forensics.sizes.saved import parse_review
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.kept import kept
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.markup import Child, el, empty_state, folded, heading, link, muted, notices, pill, table
+from forensics_ui.markup import Child, el, empty_state, folded, heading, link, muted, pill, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.paging import open_tab
 from forensics_ui.widgets.progress import answer_or_bar, latest_or_bar
-from forensics_ui.widgets.review import breaches_view, field_view, library_table, review_downloads, size_view
+from forensics_ui.widgets.review import breaches_view, field_view, review_downloads, review_view
 from forensics_ui.widgets.surface import show
-from forensics_ui.widgets.values import field_name
+from forensics_ui.widgets.values import field_name, node_names
 
 _TABS = ("Size", "Presence", "Compare")
 _MOST_KEYS, _MOST_ABSENT = 300, 20
@@ -29,11 +31,12 @@ _MOST_KEYS, _MOST_ABSENT = 300, 20
 
 def headline(review: Review | None) -> Child:
     if not (review and review.fields):
-        return heading("Fields", "What each key costs, who writes it, and where it is absent.")
+        return heading("Fields")
     top = review.field(links.param("field") or "") or review.fields[0]
     return heading(
         [el("code", shorten(top.name, 60)), f" is {tables.percent(top.share)} of {size(review.bytes)}"],
         tables.headline(review),
+        "" if links.param("field") else " Click a field for its threads and paths.",
     )
 
 
@@ -41,15 +44,14 @@ def size_tab(source: Snapshot) -> Review | None:
     review = latest_or_bar(source, "review", scans.review(source), "Measuring")
     if review is None:
         return None
-    body = None
     if name := links.param("field"):
         field = review.field(name)
         if field is None:
             raise NotFoundError(f"No thread of {review.label} holds a field {name!r}.")
         body = field_view(review, field)
-    elif review.fields:
-        body = size_view(review)
-    show("review", breaches_view(review), body, el(".stack.small", notices(review.notices, "gray")))
+    else:
+        body = review_view(review)
+    show("review", breaches_view(review), body)
     review_downloads(review)
     return review
 
@@ -84,7 +86,7 @@ def presence_tab(source: Snapshot) -> None:
                 *(f"{n:,}" if n else muted("0") for n in (key.value, key.empty, key.none, key.undecodable)),
                 absences(key),
                 from_callers(key),
-                shorten(", ".join(key.writers), 120),
+                node_names(key.writers),
             ]
             for key in own
         ]
@@ -102,33 +104,66 @@ def presence_tab(source: Snapshot) -> None:
 
 
 def compare_tab(source: Snapshot) -> None:
-    others = [name for name in catalogue().names if name != source.name]
-    with st.container(horizontal=True):
-        split = st.text_input(
-            "Before and after this time", placeholder="2026-03-11T09:00, or 2d", **links.bound("split", "")
-        )
+    listed = catalogue()
+    others = [name for name in listed.names if name != source.name]
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        typed = st.text_input(
+            "Before and after this time", placeholder="2026-03-11T09:00, or 7d", **links.bound("split", "")
+        ).strip()
         other = st.selectbox(
-            "Or take “before” from another source",
+            "Or against another source",
             others,
             index=None,
+            format_func=listed.label,
             placeholder="A source that is open",
             **links.bound("before", None, allowed=others),
         )
-    if not (split or other):
-        advice = "Give the time of the release, or another source. Figures are per turn, so traffic does not count."
-        show("comparison", empty_state("Did a release make state heavier?", advice))
+        saved = _saved_review()
+    if not (typed or other or saved):
+        advice = "Give the time of the release or of the last review, another source, or a report that you saved."
+        show("comparison", empty_state("What grew since last time?", advice))
         return
-    before = scans.review(snapshot(other)) if other else scans.review(source, until=split)
-    earlier = answer_or_bar(before, "Measuring the earlier threads")
+    earlier = saved
+    if earlier is None:
+        before = scans.review(snapshot(other)) if other else scans.review(source, before=typed)
+        earlier = answer_or_bar(before, "Measuring the earlier threads")
     if earlier is None:
         return
-    later = answer_or_bar(scans.review(source, since=split or None), "Measuring the later threads")
+    later = answer_or_bar(scans.review(source, since=typed or None), "Measuring the later threads")
     if later is None:
         return
+    for side, review in (("earlier", earlier), ("later", later)):
+        if not review.threads:
+            show(
+                "comparison",
+                empty_state(f"The {side} side has no threads", link(links.to("threads"), "See their times")),
+            )
+            return
     both = compare(earlier, later)
-    said = el(".stack.small", notices(tables.notices_of(both), "gray"))
-    show("comparison", el("p", tables.headline(both)), map(library_table, tables.comparison_tables(both)), said)
+    show("comparison", el("p.muted", tables.headline(both)), review_view(both))
     review_downloads(both)
+
+
+def _saved_review() -> Review | None:
+    """An uploaded report is kept by the server, so that the comparison survives a reload."""
+
+    def keep() -> None:
+        if file := st.session_state["saved_report"]:
+            try:
+                links.follow(links.here(report=kept().keep(parse_review(file.getvalue(), file.name)), before=None))
+            except ConfigError as error:
+                st.session_state["saved_report_error"] = error
+
+    with st.popover("Or a saved report", icon=":material/upload:"):
+        st.file_uploader("A review saved as JSON or HTML", ["json", "html", "htm"], key="saved_report", on_change=keep)
+    if error := st.session_state.pop("saved_report_error", None):
+        raise error
+    if not (token := links.param("report")):
+        return None
+    st.button("Drop the report", on_click=links.follow, args=(links.here(report=None),))
+    if review := kept().find(token, Review):
+        return review
+    raise NotFoundError("This link compares with a saved report that this server does not have. Upload it again.")
 
 
 def fields_page(source: Snapshot) -> None:

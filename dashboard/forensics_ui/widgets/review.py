@@ -13,61 +13,59 @@ from forensics.sizes.fields import FieldReview, Part, Spread
 from forensics.sizes.render import tables
 from forensics.sizes.render.page import render_html
 from forensics.sizes.render.spreadsheet import render_csv
-from forensics.sizes.review import ABOUT_BYTES, BOOKKEEPING, Review
+from forensics.sizes.render.summary import summarise
+from forensics.sizes.review import Review
 from forensics_ui import links
-from forensics_ui.charts.colours import colour_of
-from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, prose, table
+from forensics_ui.charts.colours import NEUTRAL, colour_of
+from forensics_ui.markup import Child, el, folded, link, muted, notice, notices, pill, prose, table
 from forensics_ui.widgets.downloads import download
 from forensics_ui.widgets.values import field_name
 
 _MOST_ROWS = 60
 
 
-def library_table(made: tables.Table) -> Child:
+def library_table(made: tables.Table, review: Review | None = None) -> Child:
+    """The fields and threads of `review` become links."""
+
+    def first(cell: str) -> Child:
+        if made.of == "advice":
+            return prose(cell)
+        if review and made.of == "thread":
+            return _growth_link(cell)
+        if review and made.of == "field" and (field := review.field(cell)):
+            return [link(links.to("fields", field=cell), field_name(cell)), " ", _marks(field) if made.bars else None]
+        return shorten(cell, 200)
+
+    rows: list[list[Child]] = [[first(row[0]), *(shorten(c, 200) for c in row[1:])] for row in made.rows[:_MOST_ROWS]]
+    for row, cells, length in zip(rows, made.rows, made.lengths, strict=False):
+        is_field = made.of == "field" and not cells[0].startswith("(")
+        colour = colour_of(cells[0]) if is_field else NEUTRAL
+        row.append(el(".track", el("span.share", style=f"width: {100 * length:.1f}%; background: {colour}")))
     numeric = [position for position, side in enumerate(made.align) if side == ">"]
-    rows = ([shorten(cell, 200) for cell in row] for row in made.rows[:_MOST_ROWS])
     cut = f" The downloads have all {len(made.rows):,} rows." if len(made.rows) > _MOST_ROWS else ""
-    return [
+    return el(
+        "section.stack.half" if made.bars and len(made.header) < 4 else "section.stack",
         el("h2", made.title),
-        table(made.header, rows, numeric=numeric) if made.rows else None,
-        el("p.muted.small", made.note, cut),
-    ]
-
-
-def size_view(review: Review) -> Child:
-    largest = max([review.bookkeeping_share, *(field.share for field in review.fields)]) or 1
-
-    def bar(share: float, colour: str) -> Child:
-        drawn = el("span.share", style=f"width: {9 * share / largest:.2f}rem; background: {colour}")
-        return el("span.nowrap", drawn, tables.percent(share))
-
-    rows: list[list[Child]] = [
-        [
-            [link(links.here(field=field.name), field_name(field.name)), " ", _marks(field)],
-            size(field.bytes),
-            bar(field.share, colour_of(field.name)),
-            _figure(field.latest_tokens, "median"),
-            _figure(field.peak_tokens, "max"),
-            _figure(field.tokens_per_turn, "max"),
-            shorten(field.nodes[0].name, 40) if field.nodes else tables.NONE,
-        ]
-        for field in review.fields[:_MOST_ROWS]
-    ]
-    rest = bar(review.bookkeeping_share, "var(--st-gray-color)")
-    rows.append(
-        [el("span.muted", BOOKKEEPING, title=ABOUT_BYTES), size(review.bookkeeping_bytes), rest, "", "", "", ""]
+        table([*made.header, *([""] if made.bars else [])], rows, numeric=numeric) if rows else None,
+        el("p.muted.small", made.note, cut) if made.note or cut else None,
     )
-    header = ["Field", "On disk", "Share", "Median tokens", "Peak tokens", "Most added a turn", "Adds most"]
-    cut = f" The downloads have all {len(review.fields):,} fields." if len(review.fields) > _MOST_ROWS else ""
+
+
+def review_view(result: Review | Comparison) -> Child:
+    """The answer first, as in the terminal and the HTML report."""
+    review = result if isinstance(result, Review) else result.after
+    summary = summarise(result)
+    tiles = (
+        el(".figure", el("span.muted.small", one.label), el("strong", one.value), el("span.muted.small", one.note))
+        for one in summary.figures
+    )
+    caveats = [el("p", prose(advice.action), ". ", muted(prose(advice.caveat))) for advice in review.advice]
     return [
-        table(header, rows, numeric=(1, 3, 4, 5)),
-        el("p.muted.small", f"Click a field for its threads and paths. Tokens by {review.tokenizer}.{cut}"),
-        _advice(review),
-        el("h2", "Heaviest threads"),
-        _parts("Thread", review.heaviest_threads[:5], are_threads=True),
-        library_table(tables.billing_table(review)),
-        folded("Tokens of every field, and turns left", library_table(tables.tokens_table(review))),
-        folded("What the bytes on disk include", library_table(tables.stored_table(review))),
+        el(".figures", tiles),
+        [library_table(one, review) for one in summary.tables],
+        folded("Before you take the advice", el(".stack.small", caveats)) if caveats and review is result else None,
+        el(".tables", (library_table(one, review) for one in tables.detail_tables(result))),
+        el(".stack.small", notices(tables.notices_of(result), "gray")),
     ]
 
 
@@ -82,15 +80,16 @@ def _figure(spread: Spread | None, which: str) -> str:
     return tables.number(getattr(spread, which)) if spread else tables.NONE
 
 
-def _advice(review: Review, field: str | None = None) -> Child:
-    cards = [_advice_card(advice) for advice in review.advice if field in (None, advice.field)]
+def _advice(review: Review, field: str) -> Child:
+    cards = [_advice_card(advice) for advice in review.advice if advice.field == field]
     if not cards:
         return None
     return [el("h2", "What would cost less"), cards[:12], el("p.muted.small", f"Estimates. {OVERLAP}")]
 
 
 def _advice_card(advice: Advice) -> Child:
-    saving = pill(f"saves ~{size(advice.saving_bytes)}", "green")
+    money = f" and {tables.dollars(advice.saving_usd)}" if advice.saving_usd else ""
+    saving = pill(f"saves ~{size(advice.saving_bytes)}{money}", "green")
     extent = f"{tables.percent(advice.share)} of all, in {count(advice.threads, 'thread')}. "
     title = el(".row", el("strong", prose(advice.action)), el("span.end", saving))
     return el(".box", title, el("p.muted.small", extent, prose(advice.caveat)))
@@ -98,7 +97,7 @@ def _advice_card(advice: Advice) -> Child:
 
 def _parts(title: str, parts: tuple[Part, ...], *, are_threads: bool = False) -> Child:
     def name(part: Part) -> Child:
-        return _growth_link(part.name) if are_threads else el("span.mono", shorten(part.name, 60))
+        return _growth_link(part.name) if are_threads else el("code", shorten(part.name, 60))
 
     rows = [[name(part), size(part.bytes), tables.percent(part.share)] for part in parts]
     return table([title, "Bytes", "Share"], rows, numeric=(1, 2)) if rows else None
@@ -108,6 +107,8 @@ def field_view(review: Review, field: FieldReview) -> Child:
     spreads = {"Latest": field.latest_tokens, "Peak": field.peak_tokens, "Growth a turn": field.tokens_per_turn}
     rows = [[name, *(_figure(one, which) for which in ("median", "p95", "max"))] for name, one in spreads.items()]
     extent = f"{size(field.bytes)} on disk, {tables.percent(field.share)} of all, in {count(field.threads, 'thread')}"
+    if usd := review.money.of_field(field.name):
+        extent += f", and {tables.dollars(usd)} of model cost"
     return [
         link(links.here(field=None), "← All fields"),
         el(".row", el("h2", field_name(field.name)), muted(extent), _marks(field), map(pill, field.labels)),

@@ -7,6 +7,7 @@ from forensics.analysis.presence import dropped_on_entry, keys_along, presence
 from forensics.core.model import Checkpoint, History
 from forensics.core.values import shorten
 from forensics.core.wording import count, size
+from forensics.output.records import record
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through, step_name, was_left_behind
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, printable
@@ -38,11 +39,10 @@ def changes_tab(history: History, checkpoint: Checkpoint) -> None:
         show("changes", events, _input(checkpoint), changes, pending)
     with st.container(horizontal=True, vertical_alignment="center"):
         _compare_with(history, other)
-        fields = ("path", "kind", "before", "after", "nodes", "inferred")
         download_json(
             "Changes",
             (history.thread_id, "changes", checkpoint.step),
-            lambda: [{name: getattr(change, name) for name in fields} for change in diff.changes],
+            lambda: [{**record(change), "authors": list(map(record, change.authors))} for change in diff.changes],
         )
 
 

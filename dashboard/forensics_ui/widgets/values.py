@@ -1,9 +1,11 @@
 """A stored value for reading: nested, cut to a budget, and never a wall of JSON."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+from forensics.core.model import START
 from forensics.core.values import TYPE, Message, Typed, Unreadable, compact, message_text, shorten, to_json, tool_calls
 from forensics.core.wording import count
 from forensics_ui.charts.colours import colour_of
@@ -31,6 +33,17 @@ def field_dot(key: str) -> Element:
 
 def field_name(key: str) -> Element:
     return el("span.mono", field_dot(key), shorten(key, 80))
+
+
+def node_name(node: str) -> Child:
+    """Set apart, so that a node called `model` does not read as a language model."""
+    return "the caller" if node in (START, "caller") else el("code", shorten(node, 60))
+
+
+def node_names(nodes: Iterable[str], most: int = 6) -> Child:
+    unique = list(dict.fromkeys(nodes))
+    shown = [[", " if position else None, node_name(node)] for position, node in enumerate(unique[:most])]
+    return [shown, f" and {len(unique) - most:,} more" if unique[most:] else None]
 
 
 def value_view(value: Any, budget: Budget, depth: int = 0) -> Child:

@@ -1,27 +1,11 @@
-"""The geometry of the HTML page's charts. The template draws it, so that every name is escaped there."""
+"""The geometry of the HTML page's line chart. The template draws it, so that every name is escaped there."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-from forensics.core.values import shorten
-from forensics.core.wording import size
-from forensics.sizes.compare import Comparison
-from forensics.sizes.disk import DiskUsage
-from forensics.sizes.render.tables import percent
 from forensics.sizes.thread_sizes import Trace
 
-_MOST_BARS = 12
-_BAR_WIDTH = 520
 _LEFT, _RIGHT, _TOP, _BOTTOM = 80, 880, 24, 280
-
-
-@dataclass(frozen=True, slots=True)
-class Bar:
-    name: str
-    width: float
-    text: str
-    muted: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,27 +17,6 @@ class Lines:
     left: int = _LEFT
     right: int = _RIGHT
     bottom: int = _BOTTOM
-
-
-def share_bars(usage: DiskUsage) -> list[Bar]:
-    rows = [(part.name, part.bytes, False) for part in usage.fields[:_MOST_BARS]]
-    if others := usage.fields[_MOST_BARS:]:
-        rows.append((f"({len(others):,} more)", sum(part.bytes for part in others), True))
-    rows.append((usage.rows[-1].name, usage.bookkeeping_bytes, True))
-    return _bars([(name, n, f"{size(n)} · {percent(n / (usage.bytes or 1))}", muted) for name, n, muted in rows])
-
-
-def change_bars(comparison: Comparison) -> list[Bar]:
-    rows = []
-    for field in comparison.fields[: _MOST_BARS // 2]:
-        before, after = field.bytes_per_turn.before or 0, field.bytes_per_turn.after or 0
-        rows += [(field.name, before, f"{size(before)} before", True), ("", after, f"{size(after)} after", False)]
-    return _bars(rows)
-
-
-def _bars(rows: Sequence[tuple[str, float, str, bool]]) -> list[Bar]:
-    longest = max((row[1] for row in rows), default=0) or 1
-    return [Bar(shorten(name, 26), round(_BAR_WIDTH * n / longest, 1), text, muted) for name, n, text, muted in rows]
 
 
 def growth_lines(trace: Trace) -> Lines | None:

@@ -17,14 +17,14 @@ _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[=+\-@＝＋－＠]")
 _SPLIT_FORMULA = re.compile(r"([;\t\r\n])(?=[ \"]*[=+\-@＝＋－＠])")
 _SPREADS = ("latest_tokens", "peak_tokens", "tokens_per_turn", "bytes_per_turn")
 _SAVINGS = ("cap", "reference", "delta")
-_CHANGES = ("bytes_per_thread", "bytes_per_turn", "latest_tokens", "tokens_per_turn")
+_CHANGES = ("bytes_per_thread", "bytes_per_turn", "latest_tokens", "tokens_per_turn", "bytes")
 _HEADER = (
     *("field", "bytes", "share", "threads", "write_bytes", "subgraph_bytes", "fork_bytes"),
     *(f"{name}_{figure}" for name in _SPREADS for figure in ("median", "p95", "max")),
     *("top_node", "heaviest_thread", "heaviest_path", "estimated_turns_left", "limit", "limit_unit", "limit_kind"),
     *("billing", "billing_threads_tracking", "billing_threads_tested", "over_budget", "cap_items"),
     *(f"estimated_{kind}_saving_bytes" for kind in _SAVINGS),
-    *("tokenizer", "labels"),
+    *("tokenizer", "labels", "estimated_model_cost_usd"),
 )
 
 
@@ -77,5 +77,5 @@ def _row(review: Review, field: FieldReview) -> list[Any]:
         any(breach.field == field.name for breach in review.breaches) if review.budgets else None,
         advice["cap"].limit if "cap" in advice else None,
         *(next((one.saving_bytes for one in advice.values() if one.kind == kind), None) for kind in _SAVINGS),
-        *(review.tokenizer, "; ".join(field.labels)),
+        *(review.tokenizer, "; ".join(field.labels), _rounded(review.money.of_field(field.name))),
     ]

@@ -1,17 +1,19 @@
-"""The review in words and rounded figures. The terminal and the HTML page print the same tables."""
+"""The review in words and rounded figures. The terminal, the HTML report and the dashboard show the same tables."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from forensics.core.wording import count, size
-from forensics.sizes.advice import OVERLAP
 from forensics.sizes.compare import Change, Comparison
 from forensics.sizes.disk import DiskUsage
 from forensics.sizes.fields import FieldReview, Part, Runway, Spread
 from forensics.sizes.measure import RECENT_TURNS
+from forensics.sizes.money import Cost
 from forensics.sizes.review import ABOUT_BILLING, ABOUT_BYTES, BOOKKEEPING, Review
 
 NONE = "–"
+_THREADS, _DAYS = 5, 14
 ABOUT_PATHS = (
     "Paths are estimates within each thread's largest value, and leave out the key and class names around them. "
     "* stands for any item, or for a key that may be data."
@@ -30,6 +32,14 @@ class Table:
     align: str  # for each column, < or >
     rows: Sequence[Sequence[str]]
     note: str = ""
+    bars: Sequence[float] = ()  # for each row, an amount to draw beside it
+    of: Literal["field", "thread", "advice"] | None = None  # what the first cell names; advice has `code` in it
+
+    @property
+    def lengths(self) -> list[float]:
+        """Each bar as a part of the longest."""
+        longest = max(self.bars, default=0) or 1
+        return [amount / longest for amount in self.bars]
 
 
 def percent(share: float) -> str:
@@ -38,6 +48,15 @@ def percent(share: float) -> str:
 
 def number(figure: float) -> str:
     return f"{figure:,.0f}" if abs(figure) >= 10 or figure == int(figure) else f"{figure:.1f}"
+
+
+def dollars(usd: float | None) -> str:
+    """Always marked as an estimate. An unknown amount is never shown as 0."""
+    if usd is None:
+        return NONE
+    if 0 < usd < 0.0001:
+        return "<$0.0001"
+    return f"~${usd:,.{0 if usd >= 1000 or not usd else 2 if usd >= 0.1 else 3 if usd >= 0.01 else 4}f}"
 
 
 def headline(result: Review | Comparison | DiskUsage) -> str:
@@ -58,7 +77,7 @@ def notices_of(result: Review | Comparison | DiskUsage) -> list[str]:
 
 def disk_table(usage: DiskUsage) -> Table:
     rows = [(part.name, size(part.bytes), percent(part.share)) for part in usage.rows]
-    return Table("On disk", ("Field", "Bytes", "Share"), "<>>", rows, ABOUT_BYTES)
+    return Table("On disk", ("Field", "Bytes", "Share"), "<>>", rows, ABOUT_BYTES, [part.bytes for part in usage.rows])
 
 
 def stored_table(review: Review) -> Table:
@@ -68,7 +87,7 @@ def stored_table(review: Review) -> Table:
     ]
     rows.append((BOOKKEEPING, size(review.bookkeeping_bytes), percent(review.bookkeeping_share), "", "", ""))
     header = ("Field", "Bytes", "Share", "Threads", "Adds most", "Notes")
-    return Table("On disk", header, "<>>><<", rows, ABOUT_BYTES + _LAYOUTS[review.layout])
+    return Table("Every field on disk", header, "<>>><<", rows, ABOUT_BYTES + _LAYOUTS[review.layout], of="field")
 
 
 def _labels(field: FieldReview) -> list[str]:
@@ -119,7 +138,7 @@ def billing_table(review: Review) -> Table:
     elif not rows:
         billed += " No thread has enough of them, beside a field that changes, to tell what they follow."
     header = ("Field", "Tracks billed input", "Threads")
-    return Table("Billed tokens", header, "<<>", rows, f"{billed} {ABOUT_BILLING}")
+    return Table("Which fields reach a prompt", header, "<<>", rows, f"{billed} {ABOUT_BILLING}", of="field")
 
 
 def heaviest_table(review: Review) -> Table:
@@ -129,14 +148,52 @@ def heaviest_table(review: Review) -> Table:
         if f.share >= 0.01
     ]
     note = f"Fields of 1% or more. {ABOUT_PATHS}"
-    return Table("Where the bytes are", ("Field", "Heaviest thread", "Heaviest paths"), "<<<", rows, note)
+    return Table("Where the bytes are", ("Field", "Heaviest thread", "Heaviest paths"), "<<<", rows, note, of="field")
 
 
-def advice_table(review: Review) -> Table:
-    rows = [(a.action, f"~{size(a.saving_bytes)}", percent(a.share), f"{a.threads:,}") for a in review.advice]
-    note = f"Estimates, from adding up the stored sizes again under each change. {OVERLAP}"
-    header = ("Change", "Saves", "Of all", "Threads")
-    return Table("Advice", header, "<>>>", rows, note if rows else "No change that we know would save 1%.")
+def threads_table(review: Review) -> Table:
+    parts = review.heaviest_threads[:_THREADS]
+    rows = [(part.name, size(part.bytes), percent(part.share)) for part in parts]
+    return Table(
+        "Heaviest threads", ("Thread", "On disk", "Share"), "<>>", rows, "", [p.bytes for p in parts], "thread"
+    )
+
+
+def days_table(review: Review) -> Table:
+    days, priced = review.days[-_DAYS:], review.money.usd is not None
+    rows = [(day.day, size(day.bytes), dollars(day.usd))[: 2 + priced] for day in days]
+    header = ("Day (UTC)", "Stored", "Model cost")[: 2 + priced]
+    note = "What was written that day and is still stored. The first and last days may be partial."
+    return Table("Growth by day", header, "<>>"[: 2 + priced], rows, note, [day.bytes for day in days])
+
+
+def money_tables(review: Review) -> list[Table]:
+    money = review.money
+    if not money.models:
+        return []
+    rows = [
+        (
+            m.model,
+            *(f"{n:,}" for n in (m.calls, m.input_tokens, m.cached_tokens, m.output_tokens)),
+            "unpriced" if m.usd is None else dollars(m.usd),
+            m.priced_as or NONE,
+        )
+        for m in money.models
+    ]
+    header = ("Model", "Calls", "Input tokens", "Of them cached", "Output tokens", "Cost", "Priced from")
+    note = "Only replies that are stored with their usage are counted, so the real bill may be higher."
+    if money.unpriced_calls:
+        note += " To price a model, add it under [[prices]] in the settings file."
+    models = Table("Model cost by model", header, "<>>>>><", rows, note)
+    if not money.usd:
+        return [models]
+    note = "A field's part is its tokens at each call's input price, where it seems to reach the prompt."
+    return [models, _costs("field", money.fields, note), _costs("thread", money.threads[:_THREADS], "")]
+
+
+def _costs(of: Literal["field", "thread"], costs: Sequence[Cost], note: str) -> Table:
+    rows = [(cost.name, dollars(cost.usd), percent(cost.share)) for cost in costs]
+    return Table(f"Model cost by {of}", (of.title(), "Cost", "Share"), "<>>", rows, note, [c.usd for c in costs], of)
 
 
 def _first(parts: Sequence[Part]) -> str:
@@ -149,17 +206,17 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     stored = [
         (
             row.name,
-            _change(row.bytes_per_thread, _mean_size),
-            _change(row.bytes_per_turn, _mean_size),
+            change_text(row.bytes_per_thread, mean_size),
+            change_text(row.bytes_per_turn, mean_size),
             sides[row.status],
         )
         for row in comparison.rows
     ]
     tokens = [
-        (row.name, _change(row.latest_tokens, number), _change(row.tokens_per_turn, number))
+        (row.name, change_text(row.latest_tokens, number), change_text(row.tokens_per_turn, number))
         for row in comparison.fields
     ]
-    turns, billed = _change(comparison.turns_per_thread, number), _change(comparison.billed_per_call, number)
+    turns, billed = change_text(comparison.turns_per_thread, number), change_text(comparison.billed_per_call, number)
     note = f"Medians over the threads that hold the field. Turns per thread: {turns}. Billed input per call: {billed}."
     return [
         Table("On disk, before and after", ("Field", "Per thread", "Per turn", ""), "<<<<", stored, ABOUT_BYTES),
@@ -167,11 +224,11 @@ def comparison_tables(comparison: Comparison) -> list[Table]:
     ]
 
 
-def _mean_size(n_bytes: float) -> str:
+def mean_size(n_bytes: float) -> str:
     return f"{n_bytes:.2g} bytes" if 0.01 <= n_bytes < 10 and f"{n_bytes:.2g}" != "1" else size(n_bytes)
 
 
-def _change(change: Change, show: Callable[[float], str]) -> str:
+def change_text(change: Change, show: Callable[[float], str]) -> str:
     if change.before is None and change.after is None:
         return NONE
     before, after = (NONE if figure is None else show(figure) for figure in (change.before, change.after))
@@ -179,10 +236,14 @@ def _change(change: Change, show: Callable[[float], str]) -> str:
     return f"{before} → {after}" + (f" ({relative:+,}%)" if relative else "")
 
 
-def tables_of(result: Review | Comparison | DiskUsage) -> list[Table]:
+def detail_tables(result: Review | Comparison | DiskUsage) -> list[Table]:
+    """What follows the summary."""
     if isinstance(result, Comparison):
         return comparison_tables(result)
     if isinstance(result, DiskUsage):
         return [disk_table(result)]
-    makers = (stored_table, tokens_table, billing_table, heaviest_table, advice_table)
-    return [make(result) for make in makers] if result.threads else []
+    if not result.threads:
+        return []
+    days = [days_table(result)] if result.days else []
+    makers = (threads_table, stored_table, tokens_table, billing_table, heaviest_table)
+    return [*days, *money_tables(result), *(make(result) for make in makers)]

@@ -1,0 +1,152 @@
+"""What one model call cost, from the name and usage in its reply. Nothing here uses the network.
+
+genai-prices takes a third of a second to import, so it is imported only once a reply names a model.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from fnmatch import fnmatchcase
+from functools import cache, lru_cache
+from importlib.metadata import version
+from typing import TYPE_CHECKING, Any
+
+from forensics.config.prices import Price
+from forensics.core.values import Message, shorten
+from forensics.privacy.masker import mask
+
+if TYPE_CHECKING:
+    from genai_prices.types import CalcPrice, ModelInfo, Provider, Usage
+
+NO_NAME = "(no model name)"
+SETTINGS = "the settings"
+_DATED = re.compile(r"(?:[Vv]erified on|[Rr]eleased|as of) (\d{4}-\d\d-\d\d)")
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """As LangChain reports usage, `input_tokens` includes the tokens read from and written to the cache."""
+
+    model: str
+    provider: str | None
+    tier: str | None
+    input_tokens: int
+    output_tokens: int
+    cache_read: int
+    cache_write: int
+    cache_write_hour: int  # the part of `cache_write` that is kept for an hour, which costs more
+
+    @classmethod
+    def of(cls, reply: Message) -> "Call":
+        usage, about = reply["usage_metadata"], _table(reply.get("response_metadata"))
+        details = _table(usage.get("input_token_details"))
+
+        def tokens(*endings: str) -> int:
+            # OpenAI puts the service tier in front: `flex_cache_read`.
+            return sum(_amount(amount) for name, amount in details.items() if str(name).endswith(endings))
+
+        read = _amount(usage["input_tokens"])
+        cached = min(tokens("cache_read"), read)
+        # Anthropic gives the writes in all, or by how long they are kept, or both.
+        written = min(max(tokens("cache_creation"), tokens("5m_input_tokens", "1h_input_tokens")), read - cached)
+        name = _text(about, "model_name") or _text(about, "model") or _text(about, "model_id")
+        return cls(
+            _shown(name) if name else NO_NAME,
+            _text(about, "model_provider"),
+            _text(about, "service_tier"),
+            read,
+            _amount(usage.get("output_tokens")),
+            cached,
+            written,
+            min(tokens("1h_input_tokens"), written),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Charge:
+    """US dollars."""
+
+    priced_as: str  # `provider/model`, or SETTINGS
+    input: float
+    total: float
+
+
+def charge(call: Call, when: datetime | None, prices: Sequence[Price]) -> Charge | None:
+    """At the price in force at `when`. None for a model whose price is unknown."""
+    own = next((p for p in prices if p.model == call.model or fnmatchcase(call.model.lower(), p.model.lower())), None)
+    if own:
+        from genai_prices.types import ModelPrice
+
+        rates = {name: getattr(own, name) for name in ("input", "output", "cache_read", "cache_write")}
+        price = ModelPrice(**{f"{name}_mtok": Decimal(str(rate)) for name, rate in rates.items() if rate is not None})
+        paid: CalcPrice = price.calc_price(_usage(call))
+        return Charge(SETTINGS, float(paid["input_price"]), float(paid["total_price"]))
+    if call.model == NO_NAME or not (found := _listed(call.model, call.provider)):
+        return None
+    provider, model = found
+    context = {"service_tier": call.tier} if call.tier else None
+    listed = model.calc_price(_usage(call), provider, genai_request_timestamp=when, price_context=context)
+    if not any(vars(listed.model_price).values()):  # listed with no price, which says nothing of what was paid
+        return None
+    return Charge(f"{provider.id}/{model.id}", float(listed.input_price), float(listed.total_price))
+
+
+@cache
+def prices_version() -> str:
+    return f"genai-prices {version('genai-prices')}"
+
+
+@cache
+def prices_date() -> str | None:
+    """The package states no date, so this is the newest one on which it says that it checked or added a price."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    providers = get_snapshot().providers
+    comments = [p.price_comments for p in providers] + [m.price_comments for p in providers for m in p.models]
+    return max(_DATED.findall(" ".join(filter(None, comments))), default=None)
+
+
+@lru_cache(maxsize=1024)
+def _listed(model: str, provider: str | None) -> "tuple[Provider, ModelInfo] | None":
+    from genai_prices.data_snapshot import get_snapshot
+
+    # Many vendors are reached through OpenAI's client. Any other name is taken at its word, so that a model that
+    # Ollama serves for nothing does not get its maker's price.
+    for provider_id in (provider, None) if provider == "openai" else (provider,):
+        try:
+            return get_snapshot().find_provider_model(model.removeprefix("models/"), None, provider_id, None)
+        except LookupError:
+            continue
+    return None
+
+
+def _usage(call: Call) -> "Usage":
+    from genai_prices import Usage
+
+    return Usage(
+        input_tokens=call.input_tokens,
+        output_tokens=call.output_tokens,
+        cache_read_tokens=call.cache_read,
+        cache_write_tokens=call.cache_write,
+        cache_write_1h_tokens=call.cache_write_hour,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _shown(name: str) -> str:
+    return shorten(mask(name), 120).encode(errors="replace").decode()
+
+
+def _table(value: Any) -> dict[Any, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _text(table: dict[Any, Any], key: str) -> str | None:
+    value = table.get(key)
+    return value if isinstance(value, str) and value else None
+
+
+def _amount(value: Any) -> int:
+    return value if type(value) is int and 0 <= value < 2**40 else 0
