@@ -116,4 +116,16 @@ TICKETS = [
     Ticket(1053, "Zoë Walker", "web", HOME,
            ["The espresso machine from B-2204 came with a cracked tank.", "I'd rather have a refund than a repair."]),
 ]
+
+# The day after the fixed agent went live. The email handler was overlooked, and still sends no tenant.
+TICKETS_AFTER_RELEASE = [
+    Ticket(1054, "Ravi Nair", "members-app", OUTDOOR, ["Can A-7333 go by express?"], {"customer_tier": "gold"}),
+    Ticket(1055, "Ida Berg", "web", HOME, ["Has B-2209 been sent?"]),
+    Ticket(1056, "Mateo Silva", "members-app", HOME, ["Can B-2247 come any faster?"], {"customer_tier": "silver"}),
+    Ticket(1057, "Amira Saleh", "email", None, ["Dear team, what is the status of order B-2241? Amira"]),
+    Ticket(1058, "Finn Larsen", "chat", OUTDOOR, ["Could you look up A-7320?"]),
+    Ticket(1059, "Nina Kovac", "members-app", OUTDOOR, ["Next-day for A-7312, please."], {"customer_tier": "silver"}),
+    Ticket(1060, "Owen Price", "web", OUTDOOR, ["What is the status of A-7344?"]),
+    Ticket(1061, "Lucie Moreau", "members-app", HOME, ["I'd like express for B-2226."], {"customer_tier": "gold"}),
+]
 # fmt: on

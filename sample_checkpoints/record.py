@@ -1,4 +1,4 @@
-"""Record the broken agent through the real SqliteSaver: python sample_checkpoints/record.py [OUT]"""
+"""Record four days of the broken agent and one of the fixed: python sample_checkpoints/record.py [OUT]"""
 
 import argparse
 import hashlib
@@ -13,13 +13,19 @@ from typing import Any
 from unittest.mock import patch
 
 import broken
-from desk_tickets import TICKETS, Approve, Edit, Ticket
+import fixed
+from desk_tickets import TICKETS, TICKETS_AFTER_RELEASE, Approve, Edit, Ticket
 from langchain_core.callbacks import BaseCallbackHandler
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 FIRST_MORNING = datetime(2026, 3, 9, 8, 0, tzinfo=UTC)
 TICKETS_A_DAY = 9
+# Each release's name, its agent, its first morning and its tickets.
+RELEASES = [
+    ("1.4.0", broken, FIRST_MORNING, TICKETS),
+    ("1.5.0", fixed, FIRST_MORNING + timedelta(days=4), TICKETS_AFTER_RELEASE),
+]
 
 
 class Clock(BaseCallbackHandler):
@@ -56,12 +62,12 @@ class Clock(BaseCallbackHandler):
             yield
 
 
-def play(graph: Any, ticket: Ticket, make_input: Callable[..., Any], clock: Clock) -> None:
+def play(graph: Any, ticket: Ticket, make_input: Callable[..., Any], clock: Clock, release: str = "") -> None:
     """Run a ticket's turns on a graph that has a checkpointer. An error ends the conversation and propagates."""
     user_id = "cus_" + hashlib.sha256(ticket.customer.encode()).hexdigest()[:8]
     config = {
         "configurable": {"thread_id": ticket.thread_id},
-        "metadata": {"user_id": user_id, "channel": ticket.channel},
+        "metadata": {"user_id": user_id, "channel": ticket.channel, "release": release},
         "callbacks": [clock],
     }
     before_last_message: dict[str, Any] = {}
@@ -82,20 +88,23 @@ def record(out: Path) -> None:
     with tempfile.TemporaryDirectory(dir=out.parent) as folder:
         draft = Path(folder, out.name)
         with closing(sqlite3.connect(draft, check_same_thread=False)) as connection, clock.installed():
-            graph = broken.graph.copy({"checkpointer": SqliteSaver(connection)})
-            for n, ticket in enumerate(TICKETS):
-                day, slot = divmod(n, TICKETS_A_DAY)
-                clock.time = FIRST_MORNING + timedelta(days=day, hours=slot)
-                clock.wait(0, 1800)
-                try:
-                    play(graph, ticket, broken.ticket_input, clock)
-                except KeyError as error:
-                    print(f"{ticket.thread_id} failed with {error!r}")
+            saver = SqliteSaver(connection)
+            for release, agent, morning, tickets in RELEASES:
+                graph = agent.graph.copy({"checkpointer": saver})
+                for n, ticket in enumerate(tickets):
+                    day, slot = divmod(n, TICKETS_A_DAY)
+                    clock.time = morning + timedelta(days=day, hours=slot)
+                    clock.wait(0, 1800)
+                    handler = broken if ticket.channel == "email" else agent  # nobody updated this one
+                    try:
+                        play(graph, ticket, handler.ticket_input, clock, release)
+                    except KeyError as error:
+                        print(f"{ticket.thread_id} failed with {error!r}")
             # One file with no -wal beside it, so that it opens from a read-only install.
             connection.execute("PRAGMA journal_mode=DELETE")
             connection.execute("VACUUM")
         draft.replace(out)
-    print(f"{out}: {len(TICKETS)} threads, {out.stat().st_size / 1e6:.1f} MB")
+    print(f"{out}: {len(TICKETS) + len(TICKETS_AFTER_RELEASE)} threads, {out.stat().st_size / 1e6:.1f} MB")
 
 
 if __name__ == "__main__":

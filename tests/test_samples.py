@@ -174,14 +174,15 @@ def test_ids_and_times_agree_and_span_several_days():
     for checkpoint, time in zip(checkpoints, times, strict=True):
         assert UUID(checkpoint["id"]).time / 1e7 - seconds_from_1582_to_1970 == pytest.approx(time.timestamp(), abs=1)
     assert all(earlier <= later for earlier, later in pairwise(times))
-    assert len({time.date() for time in times}) == 4
+    assert len({time.date() for time in times}) == 5
 
 
 def test_recording_again_gives_the_committed_history(tmp_path):
     def outline(database):
         sql = "SELECT thread_id, type, checkpoint FROM checkpoints ORDER BY checkpoint_id"
         return [
-            (thread, [m.text for m in c["channel_values"].get("messages", [])]) for thread, c in stored(sql, database)
+            (thread, [m.text.partition(" (run ")[0] for m in c["channel_values"].get("messages", [])])
+            for thread, c in stored(sql, database)
         ]
 
     out = tmp_path / "again.sqlite"

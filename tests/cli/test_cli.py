@@ -59,7 +59,8 @@ def test_the_samples_have_exactly_their_planted_faults(warm):
     findings = ask("check", SAMPLE, "--graph", BROKEN, exit_code=1)["findings"]
     assert {(f["check"], f["cause"], f["key"]): sorted(f["threads"]) for f in findings} == {
         ("missing-key", "schema", "customer_tier"): ["ticket-1042", "ticket-1045", "ticket-1050"],
-        ("missing-key", "invocation", "tenant_id"): ["ticket-1038", "ticket-1047"],
+        ("missing-key", "invocation", "tenant_id"): ["ticket-1038", "ticket-1047", "ticket-1057"],
+        ("schema-drift", "key", "customer_tier"): ["ticket-1054", "ticket-1056", "ticket-1059", "ticket-1061"],
         ("missing-key", "mutation", "verified_email"): ["ticket-1033"],
         ("secret", None, "carrier_request"): ["ticket-1040"],
         ("oversized-value", None, "attachment"): ["ticket-1036"],

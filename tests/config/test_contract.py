@@ -93,7 +93,7 @@ def test_a_replay_judges_the_failure_before_a_breach_of_the_contract(warm):
 
 
 def test_the_graph_is_a_contract_too(database, warm):
-    assert brief(database.check(graph="tests.test_contract:desk")) == {
+    assert brief(database.check(graph="tests.config.test_contract:desk")) == {
         ("missing-key", "invocation", "tenant", "warning"): ("absent",),
         ("contract", "type", "tenant", "warning"): ("number",),
     }
@@ -157,5 +157,6 @@ def test_settings_move_thresholds_and_hide_what_is_ignored(tmp_path):
         "ticket-1033",
         "ticket-1038",
         "ticket-1050",
+        "ticket-1057",
     }
     assert result.ignored == 3

@@ -89,7 +89,7 @@ def test_rows_cards_and_chart_points_open_what_they_stand_for(plain_server, page
     page.get_by_role("row", name="ticket-1053").get_by_text("waiting", exact=True).click()
     expect(page.get_by_text("asked, and is waiting")).to_be_visible()
     page.go_back()
-    expect(page.locator("h1")).to_have_text("33 threads")
+    expect(page.locator("h1")).to_have_text("41 threads")
 
     open_page(page, "Fields")
     page.get_by_role("row", name="attachment").first.click()

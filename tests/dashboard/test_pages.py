@@ -20,7 +20,7 @@ def checkpoints(thread, source=SAMPLE_DATABASE):
 def test_with_no_source_it_opens_the_samples_and_says_so(start):
     text = start().text()
     assert "These are the samples" in text
-    assert "9 of 33 threads need attention" in text
+    assert "10 of 41 threads need attention" in text
     assert "Why it hurts" in text
 
 
@@ -256,7 +256,7 @@ def test_fields_shows_cost_presence_and_a_comparison(start):
     assert dashboard.text("heading").startswith("messages is ")
     assert "What would cost less" in dashboard.text()
     assert "ticket-1036" in dashboard.go(dashboard.link("attachment")).text("review")
-    assert dashboard.text("heading").startswith("attachment is 14.0% of")
+    assert dashboard.text("heading").startswith("attachment is 13.4% of")
     assert "3 dropped" in dashboard.go("fields?tab=Presence").text()
     assert "0 3 dropped" not in dashboard.text()  # which read as if no caller had sent it
     assert "Fields that grew most" in dashboard.go("fields?tab=Compare&split=2026-03-11").text()

@@ -41,7 +41,7 @@ def test_a_packet_reads_as_its_database_does(release, tmp_path, request):
 def test_it_carries_a_cause_that_took_other_threads_to_tell(tmp_path):
     (finding,) = repacked(Investigation(SAMPLE_DATABASE), "ticket-1038", tmp_path).check().findings
     assert (finding.key, finding.cause) == ("tenant_id", "invocation")
-    assert "31 other threads" in finding.summary
+    assert "38 other threads" in finding.summary
 
 
 def test_it_holds_no_secret_even_when_revealed(tmp_path):

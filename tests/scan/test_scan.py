@@ -34,7 +34,7 @@ def test_a_second_scan_reads_no_thread_and_gives_the_same(path, monkeypatch):
     first = scanned(path)
     monkeypatch.setattr(scanning, "_run", None)
     second = scanned(path)
-    assert (first.reused, second.reused) == (0, 33)
+    assert (first.reused, second.reused) == (0, 41)
     assert first.results == second.results
 
 
@@ -45,7 +45,7 @@ def test_new_changed_and_deleted_rows_are_noticed(path):
     same_length = "CAST(replace(CAST(value AS TEXT), 'tenant_id', 'tenant_no') AS BLOB)"
     execute(path, f"UPDATE writes SET value = {same_length} WHERE thread_id = 'ticket-1038' AND channel = '__error__'")
     after = scanned(path)
-    assert after.reused == 30
+    assert after.reused == 38
     assert {"renamed", "ticket-1026"} & after.results.keys() == {"renamed"}
     assert after.results["ticket-1045"].failures == ()
     assert after.results["ticket-1038"].failures[0].wanted == ("tenant_no",)
@@ -64,7 +64,7 @@ def test_an_interrupted_scan_keeps_what_it_did(path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         scanned(path, progress=stop)
     resumed = scanned(path)
-    assert (resumed.reused, len(resumed.results)) == (10, 33)
+    assert (resumed.reused, len(resumed.results)) == (10, 41)
 
 
 def test_the_index_is_private_and_can_be_damaged_or_unwritable(path, monkeypatch):
@@ -93,17 +93,20 @@ def test_processes_give_the_same_results(path, tmp_path, monkeypatch):
 def test_chosen_threads_are_still_judged_against_the_others(path):
     (finding,) = Investigation(path).check(threads=["ticket-1038"]).findings
     assert (finding.cause, finding.threads) == ("invocation", ("ticket-1038",))
-    assert "31 other threads" in finding.summary
+    assert "38 other threads" in finding.summary
 
 
 def test_since_leaves_out_older_threads(path):
-    assert [f.threads for f in Investigation(path).check(since="2026-03-12").findings] == [("ticket-1050",)]
+    assert [f.threads for f in Investigation(path).check(since="2026-03-12").findings] == [
+        ("ticket-1050",),
+        ("ticket-1057",),
+    ]
 
 
 def test_threads_are_found_by_key_and_by_text(path):
     def found(**filters):
         return sorted(thread.thread_id for thread in Investigation(path).threads(**filters))
 
-    assert found(key="customer_tier") == ["ticket-1042", "ticket-1045", "ticket-1050"]
+    assert found(key="customer_tier") == [f"ticket-{n}" for n in (1042, 1045, 1050, 1054, 1056, 1059, 1061)]
     assert found(text="b-2230", status="failed") == ["ticket-1038"]
     assert found(text="no such words") == []
