@@ -24,6 +24,7 @@ class KeyRule:
     type: tuple[str, ...] = ()  # any of these; empty allows all
     max_tokens: Positive | None = None
     max_bytes: Positive | None = None
+    constant: bool | None = None  # it must not change within a thread, in the state or in the metadata
 
     def allows(self, kind: str) -> bool:
         # None is an absent value, which `required` judges.

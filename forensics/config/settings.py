@@ -58,6 +58,7 @@ class Settings:
     prices: tuple[Price, ...] = _setting(
         (), "`[[prices]]` tables with `model`, `input`, `output`, `cache_read` and `cache_write`, in $ a million"
     )
+    checks: tuple[str, ...] = _setting((), "Python files or modules that hold [your own checks](own-checks.md)")
     ignore: tuple[Ignore, ...] = _setting((), "`[[ignore]]` tables with `check`, `key`, `node`, `thread` and `reason`")
 
     def ignores(self, check: str, key: str | None, node: str | None, thread: str | None) -> bool:
@@ -69,7 +70,8 @@ class Settings:
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "Settings":
         """Read the file given, else the one in FORENSICS_SETTINGS, else ./forensics.toml, else use the defaults."""
-        path = path or os.environ.get("FORENSICS_SETTINGS") or (DEFAULT_FILE if Path(DEFAULT_FILE).is_file() else None)
+        named = path or os.environ.get("FORENSICS_SETTINGS")
+        path = named or (DEFAULT_FILE if Path(DEFAULT_FILE).is_file() else None)
         if path is None:
             return cls()
         where = os.fspath(path)
@@ -77,7 +79,15 @@ class Settings:
         settings = convert(table, cls, where)
         if any(rule.keys() <= {"reason"} for rule in table.get("ignore", ())):
             raise ConfigError(f"{where}: an [[ignore]] would hide everything. Give it a check, key, node or thread.")
-        return settings
+        if not settings.checks:
+            return settings
+        folder = Path(path).expanduser().resolve().parent
+        checks = tuple(str(folder / Path(one).expanduser()) if one.endswith(".py") else one for one in settings.checks)
+        return (cls if named else FoundSettings)(**{**vars(settings), "checks": checks})
+
+
+class FoundSettings(Settings):
+    """Settings from a file that the user did not name. Anyone may have put it there, so its `checks` are not run."""
 
 
 def _fits(value: str | None, pattern: str) -> bool:

@@ -66,6 +66,15 @@ def written(tasks: Iterable[Task], key: str) -> list[Any]:
     return [write.value for task in tasks for write in task.writes if write.key == key]
 
 
+@dataclass(frozen=True, slots=True)
+class OpenJoin:
+    """An edge from several nodes, of which only some have run."""
+
+    node: str
+    arrived: tuple[str, ...]
+    missing: tuple[str, ...]
+
+
 @dataclass(slots=True, eq=False)
 class Checkpoint:
     """The state between two steps."""
@@ -88,6 +97,8 @@ class Checkpoint:
     nodes: tuple[str, ...] = ()  # the nodes that ran between the parent and this checkpoint
     writers: list[Task] = field(default_factory=list, repr=False)  # their tasks, where the writes are stored
     turn: int = 0
+    resumed: bool = field(default=False, repr=False)  # the run had stopped at the parent, and a new call went on
+    open_joins: tuple[OpenJoin, ...] = field(default=(), repr=False)  # set only where nothing is left to run
     parent: "Checkpoint | None" = field(default=None, repr=False)
     outer: "Checkpoint | None" = field(default=None, repr=False)  # where the enclosing graph was, in a subgraph
 

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from forensics.core.model import START
+from forensics.core.model import START, OpenJoin
 from forensics.core.values import Typed, as_list
 from forensics.history.blobs import Envelope
 
@@ -64,6 +64,21 @@ def due_nodes(envelope: Envelope, triggers: dict[str, Any], listeners: dict[str,
             if version != envelope.versions_seen.get(node, {}).get(channel):
                 due.setdefault(node, []).append(channel)
     return due
+
+
+def open_joins(triggers: dict[str, Any]) -> tuple[OpenJoin, ...]:
+    found = []
+    for channel, value in triggers.items():
+        if channel.startswith("join:"):
+            is_deferred = isinstance(value, list) and len(value) == 2 and isinstance(value[1], bool)
+            seen = value[0] if is_deferred else value
+            seen = seen.get("value") if isinstance(seen, Typed) else seen
+            arrived = sorted(map(str, seen)) if isinstance(seen, list) else []
+            sources, _, node = channel[len("join:") :].rpartition(":")
+            pieces = {piece for name in arrived for piece in name.split("+")}
+            if arrived and (missing := [source for source in sources.split("+") if source not in pieces]):
+                found.append(OpenJoin(node, tuple(arrived), tuple(missing)))
+    return tuple(found)
 
 
 def _is_ready(channel: str, value: Any) -> bool:

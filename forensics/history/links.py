@@ -46,6 +46,9 @@ def link_writers(checkpoint: Checkpoint, book: Bookkeeping, parent: Checkpoint, 
     elif checkpoint.source == "loop" or (checkpoint.source is None and checkpoint.step is None):
         checkpoint.writers = [task for task in parent.tasks if task.finished and task.kind != "update"]
         parent_book.used += checkpoint.writers
+        # LangGraph notes the channels' versions under this name each time that it resumes.
+        if book.envelope and parent_book.envelope and (seen := book.envelope.versions_seen.get("__interrupt__")):
+            checkpoint.resumed = seen != parent_book.envelope.versions_seen.get("__interrupt__")
         if checkpoint.step is None or parent.step is None or checkpoint.step == parent.step + 1:
             ran = [task for task in parent.tasks if task.kind in ("node", "send")]
             checkpoint.nodes = tuple(task.name for task in ran) or _nodes_that_moved(book, parent_book)

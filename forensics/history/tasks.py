@@ -93,6 +93,8 @@ def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> N
     if old_format:  # plain edges are not stored, but a task that ran was certainly due
         upcoming += [task.name for task in tasks if task.kind == "node" and task.name not in (*upcoming, UNKNOWN_NODE)]
     checkpoint.next = tuple(upcoming)
+    if book.triggers and not upcoming:
+        checkpoint.open_joins = channels.open_joins(book.triggers)
 
 
 def _excuse_errors(checkpoint: Checkpoint, book: Bookkeeping) -> None:
