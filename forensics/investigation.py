@@ -22,7 +22,7 @@ from forensics.config.convert import refuse_unknown
 from forensics.config.settings import Settings
 from forensics.core.errors import ConfigError, ForensicsError, NotFoundError
 from forensics.core.model import History, Status, ThreadSummary
-from forensics.core.times import NEVER, parse_time
+from forensics.core.times import NEVER, parse_time, parse_until
 from forensics.history import list_threads, load_history, unknown_thread
 from forensics.history.blobs import check_key
 from forensics.history.channels import is_internal
@@ -97,7 +97,7 @@ class Investigation:
         """Threads, latest first. `contains` matches the id. `key` and `text` read whole histories, so take longer."""
         if status is not None:
             refuse_unknown([status], get_args(Status), "The filter", "status")
-        thread_filter = ThreadFilter(contains, parse_time(since), parse_time(until), dict(metadata or {}))
+        thread_filter = ThreadFilter(contains, parse_time(since), parse_until(until), dict(metadata or {}))
         found = list_threads(self._source, thread_filter)
         if not self._reveal:
             found = self._masked(found)

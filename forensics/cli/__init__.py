@@ -1,17 +1,24 @@
 """The `forensics` command: parse, call, print, exit."""
 
 import atexit
+import errno
 import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
-from typing import Any
+from typing import Any, TextIO
 
 import click
 
-from forensics.cli.output import warn
+from forensics.cli.output import safe_streams, warn
 from forensics.core.errors import ForensicsError
-from forensics.privacy.masker import mask
+from forensics.core.text import safe
+
+_CLOSED_PIPE = 141  # what a shell reports for any program that `| head` cuts short
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_REFUSED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
 
 # Each command's module, in the order of use. Only the one that is called for is imported, so it starts sooner.
 _MODULES = {
@@ -33,22 +40,70 @@ class _Commands(click.Group):
         module = next((module for module, names in _MODULES.items() if cmd_name in names), None)
         return getattr(import_module(f"forensics.cli.{module}"), cmd_name) if module else None
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _errors_printed():  # --help prints from here
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        """The one place where errors are printed."""
-        try:
+        with _errors_printed():
             return super().invoke(ctx)
-        except ForensicsError as error:
-            warn(f"Error: {mask(str(error))}")
-        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+
+
+@contextmanager
+def _errors_printed() -> Iterator[None]:
+    """The one place where errors are printed. None exits 1, which a CI gate would read as "found something"."""
+    try:
+        try:
+            yield
+            return
+        finally:
+            sys.stdout.flush()  # a closed pipe or a full disk may show only now
+    except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
+        raise
+    except click.ClickException as error:
+        error.message, error.exit_code = safe(_masked(error.message)), 2  # it may quote a stray URL
+        raise
+    except BrokenPipeError:
+        _discard(sys.stdout, sys.stderr)
+        raise click.exceptions.Exit(_CLOSED_PIPE) from None
+    except (KeyboardInterrupt, click.Abort):
+        message = "Stopped."
+    except Exception as error:
+        if not (cause := _cause(error)) and os.environ.get("FORENSICS_DEBUG"):
             raise
-        except KeyboardInterrupt:
-            warn("Stopped.")
-        except Exception as error:
-            if os.environ.get("FORENSICS_DEBUG"):
-                raise
-            # Exit 1 would read as "found something" to a CI gate.
-            warn(f"Error: a fault of ours, {mask(repr(error))[:300]}. Set FORENSICS_DEBUG=1 for the traceback.")
-        raise click.exceptions.Exit(2)
+        ours = f"a fault of ours, {_masked(repr(error))[:300]}. Set FORENSICS_DEBUG=1 for the traceback."
+        message = f"Error: {_masked(cause) if cause else ours}"
+    for stream, write in ((sys.stdout, sys.stdout.flush), (sys.stderr, lambda: warn(message))):
+        try:
+            write()
+        except OSError:
+            _discard(stream)
+    raise click.exceptions.Exit(2)
+
+
+def _cause(error: Exception) -> str | None:
+    """What went wrong and what to do, unless it is a fault of ours."""
+    if isinstance(error, ForensicsError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "This machine ran out of memory. Choose fewer threads, or use fewer workers."
+    if getattr(error, "sqlite_errorname", "") == "SQLITE_FULL" or getattr(error, "errno", None) in _NO_ROOM:
+        return "The disk is full. Free some space where the output, the cache and temporary files go."
+    if isinstance(error, OSError) and error.errno in _REFUSED and error.filename:
+        return f"Cannot use {error.filename}: {error.strerror}. Check its permissions, or choose another place."
+    return None
+
+
+def _masked(text: str) -> str:
+    from forensics.privacy.masker import mask
+
+    return mask(text)
+
+
+def _discard(*streams: TextIO) -> None:
+    """Python flushes these again as it exits, and would print a second error."""
+    for stream in streams:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -59,6 +114,9 @@ def commands() -> None:
     SOURCE is a SQLite path or URL, a Postgres URL, an incident packet, or env:NAME for a variable that holds one.
     It is never written. Exit 0: done, clean or fixed. Exit 1: findings, or not fixed. Exit 2: could not run.
     """
+    context = click.get_current_context()
+    if context.invoked_subcommand != "ui":  # Streamlit colours its own lines, and prints no stored text
+        context.with_resource(safe_streams())
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """threads, history, diff and growth."""
 
-from dataclasses import replace
 from typing import Any, get_args
 
 import click
@@ -9,24 +8,24 @@ from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, text_edits
 from forensics.analysis.growth import Point
 from forensics.analysis.presence import dropped_on_entry
-from forensics.cli.options import format_option, on_source, pairs, reveal_option, scan_options
+from forensics.cli.options import STEP_OR_ID, format_option, on_source, pairs, reveal_option, scan_options
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
 from forensics.config.settings import TOKENIZERS
-from forensics.core.model import Checkpoint, Status, Task, ThreadSummary
-from forensics.core.times import show_time
-from forensics.core.values import path_text, preview, shorten, to_json
+from forensics.core.model import Checkpoint, Status, ThreadSummary
+from forensics.core.text import one_line
+from forensics.core.times import FORMS, show_time
+from forensics.core.values import path_text, preview, shorten
 from forensics.core.wording import count, names, size
 from forensics.investigation import Investigation
+from forensics.output.browse import diff_json, history_json, threads_json
 from forensics.output.records import record
 
 
 @click.command(epilog="Example: forensics threads runs.db --status failed --since 6h")
 @on_source
 @click.option("--status", type=click.Choice(get_args(Status)), help="Only threads in this state.")
-@click.option(
-    "--since", metavar="TIME", help="Only threads updated since: 2026-03-09T14:30 (UTC), or an age such as 6h."
-)
-@click.option("--until", metavar="TIME", help="Only threads last updated before then.")
+@click.option("--since", metavar="TIME", help=f"Only threads updated since: {FORMS}.")
+@click.option("--until", metavar="TIME", help="Only threads last updated by then. A date includes that day.")
 @click.option("--id", "contains", metavar="TEXT", default="", help="Only threads whose id contains this.")
 @click.option("--metadata", metavar="KEY=VALUE", multiple=True, help="Only threads with this metadata.")
 @click.option("--key", help="Only threads that held, or were sent, this state key.")
@@ -43,27 +42,12 @@ def threads(investigation: Investigation, form: str, metadata: tuple[str, ...], 
             f"Note: the latest checkpoint of {count(len(unreadable), 'thread')} is unreadable ({unreadable[0].problem})"
         )
     if form == "json":
-        print_json({"threads": [_thread_json(thread) for thread in found]})
+        print_json(threads_json(found))
     elif not found:
         say(f"{investigation.label} has no threads{' that match' if metadata or any(filters.values()) else ''}.")
     else:
         rows = ((t.thread_id, t.status, show_time(t.updated_at), t.checkpoints, _what_stopped(t)) for t in found)
         table(["THREAD", "STATUS", "UPDATED (UTC)", "CHECKPOINTS", ""], rows)
-
-
-def _thread_json(thread: ThreadSummary) -> dict[str, Any]:
-    """Spelt out, because for thousands of threads the encoder's own fallback is a fifth of the command's time."""
-    return {
-        "thread_id": thread.thread_id,
-        "checkpoints": thread.checkpoints,
-        "status": thread.status,
-        "updated_at": thread.updated_at and thread.updated_at.isoformat(),
-        "step": thread.step,
-        "next": thread.next,
-        "error": thread.error,
-        "metadata": thread.metadata and to_json(thread.metadata),
-        "problem": thread.problem,
-    }
 
 
 def _what_stopped(thread: ThreadSummary) -> str:
@@ -83,10 +67,7 @@ def history(investigation: Investigation, thread: str, with_values: bool, form: 
     found = investigation.history(thread)
     warn(*(f"Note: {notice}" for notice in found.notices))
     if form == "json":
-        checkpoints = (_checkpoint_json(checkpoint, with_values) for checkpoint in found.checkpoints)
-        print_json(
-            {"thread_id": thread, "status": found.latest.status, "notices": found.notices, "checkpoints": checkpoints}
-        )
+        print_json(history_json(found, with_values=with_values))
         return
     current = set(found.current)
     rows = [
@@ -129,37 +110,11 @@ def _events(checkpoint: Checkpoint) -> list[str]:
     return events
 
 
-def _task_json(task: Task) -> dict[str, Any]:
-    plain = {name: getattr(task, name) for name in ("id", "name", "kind", "error", "recovered", "finished")}
-    return {
-        **plain,
-        "writes": [w.key for w in task.writes],
-        "interrupts": to_json(task.interrupts),
-        "answers": to_json(task.answers),
-    }
-
-
-def _checkpoint_json(checkpoint: Checkpoint, with_values: bool) -> dict[str, Any]:
-    shared = ("parent_id", "namespace", "step", "source", "created_at", "turn", "nodes", "next", "problem")
-    answer = {"checkpoint_id": checkpoint.id, **{name: getattr(checkpoint, name) for name in shared}}
-    answer["tasks"] = [_task_json(task) for task in checkpoint.tasks]
-    answer["metadata"] = to_json(checkpoint.metadata)
-    if with_values:
-        answer |= {
-            "values": to_json(checkpoint.values),
-            "inferred": checkpoint.inferred,
-            "input": to_json(checkpoint.input),
-        }
-    return answer
-
-
-@click.command(epilog="Example: forensics diff runs.db ticket-1042 --to 5f3a9c")
+@click.command(epilog="Example: forensics diff runs.db ticket-1042 --from 2 --to 8")
 @on_source
 @click.argument("thread")
-@click.option(
-    "--from", "from_id", metavar="ID", help="A checkpoint id, or a unique start or end of one. [default: the parent]"
-)
-@click.option("--to", "to_id", metavar="ID", help="[default: the latest checkpoint]")
+@click.option("--from", "from_id", metavar="STEP|ID", help=f"{STEP_OR_ID} [default: the parent]")
+@click.option("--to", "to_id", metavar="STEP|ID", help="[default: the latest checkpoint]")
 @reveal_option
 @format_option()
 def diff(investigation: Investigation, thread: str, from_id: str | None, to_id: str | None, form: str) -> None:
@@ -169,10 +124,7 @@ def diff(investigation: Investigation, thread: str, from_id: str | None, to_id: 
     if found.notice:
         warn(f"Note: {found.notice}")
     if form == "json":
-        changes = [
-            replace(c, path=to_json(c.path), before=to_json(c.before), after=to_json(c.after)) for c in found.changes
-        ]
-        print_json({"from": before and before.id, "to": after.id, "notice": found.notice, "changes": changes})
+        print_json(diff_json(found))
         return
     say(f"From {f'step {before.step}' if before else 'nothing'} to step {after.step} ({after.label})", bold=True)
     for change in found.changes:
@@ -182,7 +134,7 @@ def diff(investigation: Investigation, thread: str, from_id: str | None, to_id: 
 
 
 def _visible(text: str) -> str:
-    return shorten(text.replace("\n", "\\n").replace("\t", "\\t"), 200)
+    return shorten(one_line(text), 200)
 
 
 def _print_change(change: Change) -> None:

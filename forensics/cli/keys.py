@@ -1,7 +1,5 @@
 """keys."""
 
-from typing import Any
-
 import click
 
 from forensics.analysis.presence import key_history, keys_along, presence
@@ -12,6 +10,7 @@ from forensics.core.model import History
 from forensics.core.values import preview
 from forensics.core.wording import count, names, near_miss
 from forensics.investigation import Investigation
+from forensics.output.browse import keys_json
 from forensics.scan.keys import KeySummary
 
 _MARKS = {"value": "█", "empty": "○", "none": "∅", "absent": "·", "undecodable": "?"}
@@ -43,7 +42,7 @@ def keys(investigation: Investigation, thread: str | None, key: str | None, besi
     histories = [investigation.history(thread_id) for thread_id in filter(None, (thread, beside))]
     shown = [key] if key else list(dict.fromkeys(name for one in histories for name in keys_along(one.main_line)))
     if form == "json":
-        print_json({"threads": [_keys_json(one, shown) for one in histories]})
+        print_json(keys_json(histories, shown))
         return
     for one in histories:
         _print_strips(one, shown)
@@ -91,14 +90,3 @@ def _last_event(history: History, key: str) -> str:
     events = key_history(history.main_line, key)
     by = f" ({', '.join(events[-1].nodes)})" if events and events[-1].nodes else ""
     return f"{events[-1].action} at step {events[-1].checkpoint.step}{by}" if events else "never set"
-
-
-def _keys_json(history: History, shown: list[str]) -> dict[str, Any]:
-    line = history.main_line
-    events = [
-        {"key": key, "checkpoint_id": e.checkpoint.id, "step": e.checkpoint.step, "action": e.action, "nodes": e.nodes}
-        for key in shown
-        for e in key_history(line, key)
-    ]
-    marks = {key: [presence(checkpoint, key) for checkpoint in line] for key in shown}
-    return {"thread_id": history.thread_id, "checkpoints": [c.id for c in line], "presence": marks, "events": events}

@@ -11,10 +11,14 @@ import click
 from forensics.cli.output import warn
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
+from forensics.config.user_file import is_deeper, pasted_character, read_text
 from forensics.core.errors import ConfigError
 from forensics.investigation import Investigation
 
 Command = Callable[..., None]
+STEP_OR_ID = "A step, a checkpoint id, or a unique start or end of an id."
+_CHECKPOINT_OPTIONS = ("checkpoint", "from_id", "to_id")
+_MAX_JSON_BYTES, _MAX_JSON_DEPTH = 100_000_000, 100
 
 
 def stack(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -23,16 +27,19 @@ def stack(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 def parse_json(text: str, flag: str) -> Any:
     """JSON, or `@file` for a file that holds it."""
+    if text.startswith("@"):
+        text = read_text(Path(text[1:]), f"{flag} file", _MAX_JSON_BYTES)
     try:
-        return json.loads(Path(text[1:]).expanduser().read_bytes() if text.startswith("@") else text)
-    except OSError as error:
-        raise ConfigError(f"{flag} names {text[1:]}, which cannot be read: {error.strerror}.") from None
+        value = json.loads(text)
+        if is_deeper(value, _MAX_JSON_DEPTH):
+            raise RecursionError
+    except RecursionError:
+        raise ConfigError(f"{flag} is nested too deeply. The limit is {_MAX_JSON_DEPTH} levels.") from None
     except ValueError as error:
         # The text itself is left out, because it may hold a credential.
-        raise ConfigError(
-            f"{flag} is not valid JSON ({error}). Put text in double quotes and the whole in single "
-            "quotes, or use @file."
-        ) from None
+        cure = pasted_character(text) or "Put text in double quotes and the whole in single quotes, or use @file."
+        raise ConfigError(f"{flag} is not valid JSON ({error}). {cure}") from None
+    return value
 
 
 def pairs(given: tuple[str, ...], flag: str) -> dict[str, str]:
@@ -84,6 +91,15 @@ def on_source(command: Command) -> Command:
     @functools.wraps(command)
     def opened(source: str, **given: Any) -> None:
         investigation = open_investigation(source, given)
+        _note_steps(investigation, given)
         command(investigation, **given)
 
     return opened
+
+
+def _note_steps(investigation: Investigation, given: dict[str, Any]) -> None:
+    """Says how a short number was taken, where it could be a step or part of an id."""
+    numbers = [text for name in _CHECKPOINT_OPTIONS if (text := given.get(name)) and text.strip(" -").isdigit()]
+    if numbers and given.get("thread"):
+        notes = map(investigation.history(given["thread"]).checkpoint_note, numbers)
+        warn(*(f"Note: {note}" for note in notes if note))

@@ -1,76 +1,156 @@
-"""Printing. Data goes to stdout, and everything else to stderr."""
+"""Printing. Data goes to stdout, and everything else to stderr.
+
+A terminal gets colour, fitted tables and progress from rich. A pipe gets plain text, and never waits for rich to load.
+"""
 
 import json
-import re
-import shutil
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO, cast
 
-import click
-
+from forensics.core.text import one_line, safe
 from forensics.output.records import record
+
+__all__ = ["COLOURS", "paragraph", "print_json", "progress_line", "safe", "safe_streams", "say", "table", "warn"]
 
 COLOURS = {"error": "red", "warning": "yellow", "note": "blue", "failed": "red", "waiting": "yellow"}
 COLOURS |= {"unfinished": "yellow", "confirmed": "green", "passes": "green", "still-failing": "red"}
 COLOURS |= {"not-reproduced": "yellow", "inconclusive": "yellow", "added": "green", "removed": "red"}
-# Stored text must not move the cursor, retitle the window or reorder a line.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_WIDEST_TEXT = 110
+_LONG_CELL = 48
+_MOST_FITTED_ROWS = 300  # rich lays out about two thousand rows a second
+_on_screen: list[Callable[[], None]] = []  # each takes a progress bar away, to make room for a line
 
 
-def safe(text: object) -> str:
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+class _SafeStream:
+    """Whatever is written to it is made safe, whoever writes it."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self.unfiltered = stream
+
+    def write(self, text: str) -> int:
+        self.unfiltered.write(safe("" + text))  # like any text stream, it refuses bytes
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.unfiltered, name)
 
 
-def say(text: str = "", **style: Any) -> None:
-    click.secho(safe(text), **style)
+@contextmanager
+def safe_streams() -> Iterator[None]:
+    """Inside this, only the colours and bars of this module can send a control character to the terminal."""
+    with redirect_stdout(cast(TextIO, _SafeStream(sys.stdout))), redirect_stderr(cast(TextIO, _SafeStream(sys.stderr))):
+        yield
+
+
+def _ready(stream: TextIO) -> TextIO:
+    """The stream, for text that is already safe."""
+    for hide in _on_screen:
+        hide()
+    return stream.unfiltered if isinstance(stream, _SafeStream) else stream
+
+
+def _write(stream: TextIO, text: str, style: dict[str, Any] | None = None) -> None:
+    stream = _ready(stream)
+    if style and stream.isatty():
+        from forensics.cli import terminal
+
+        terminal.print_styled(stream, text, **style)
+    else:
+        stream.write(text)
+    stream.flush()
+
+
+def say(text: str = "", *, nl: bool = True, **style: Any) -> None:
+    """One line, with any blank lines around it. `style` is `fg`, `bold`, `dim` or `underline`.
+
+    A line break inside is spelt out, since it comes from stored text. Two kinds of text keep their lines: a block
+    that is indented by four spaces, and, with `nl=False`, a whole document.
+    """
+    body = text.strip("\n")
+    is_block = all(line.startswith("    ") or not line.strip() for line in body.split("\n"))
+    shown = safe(text) if is_block or not nl else text.replace(body, one_line(body), 1)
+    _write(sys.stdout, f"{shown}\n" if nl else shown, style)
 
 
 def paragraph(text: str, indent: str = "", **style: Any) -> None:
-    width = min(shutil.get_terminal_size().columns, 110) if sys.stdout.isatty() else 10**6
-    wrapped = textwrap.fill(
-        text,
+    """Text after a label or an indent, wrapped to fit a terminal."""
+    label = one_line(indent.lstrip("\n"))
+    width = 10**9
+    if sys.stdout.isatty():
+        from forensics.cli import terminal
+
+        width = min(terminal.width(sys.stdout), _WIDEST_TEXT)
+    lines = textwrap.fill(
+        safe(text),
         width,
-        initial_indent=indent,
-        subsequent_indent=" " * len(indent),
+        initial_indent=label,
+        subsequent_indent=" " * min(len(label), width // 3),
         break_long_words=False,
         break_on_hyphens=False,
     )
-    say(wrapped, **style)
+    _write(sys.stdout, "\n" * indent.startswith("\n") + lines + "\n", style)
 
 
 def warn(*lines: str) -> None:
+    """A message of several lines has the later ones indented, so that none can pass for a message of its own."""
     for line in lines:
-        click.echo(safe(line), err=True)
+        _write(sys.stderr, safe(line).replace("\n", "\n  ") + "\n")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Numbers align right, and a status or verdict gets its colour."""
+    """Numbers align right, and a status or verdict gets its colour. No cell is ever cut."""
     body = list(rows)
-    cells = [
-        [f"{c:,}" if type(c) is int else safe("" if c is None else c).replace("\n", " ") for c in row] for row in body
-    ]
-    widths = [max(len(row[n]) for row in (header, *cells)) for n in range(len(header))]
+    cells = [[_cell(value) for value in row] for row in (header, *body)]
+    widths = [_column_width(column) for column in zip(*cells, strict=True)]
     numeric = [any(type(row[n]) is int for row in body) for n in range(len(header))]
+    stream = _ready(sys.stdout)
+    if stream.isatty() and len(body) <= _MOST_FITTED_ROWS:
+        from forensics.cli import terminal
 
-    def line(row: Sequence[str]) -> str:
-        padded = [c.rjust(w) if right else c.ljust(w) for c, w, right in zip(row, widths, numeric, strict=True)]
-        return "  ".join(
-            click.style(p, fg=COLOURS[c]) if c in COLOURS else p for c, p in zip(row, padded, strict=True)
-        ).rstrip()
+        if terminal.print_table(stream, cells, widths, numeric, COLOURS):
+            return
+    lines = ["  ".join(map(_padded, row, widths, numeric)).rstrip() + "\n" for row in cells]
+    _write(stream, lines[0], {"bold": True})
+    _write(stream, "".join(lines[1:]))
 
-    click.secho(line(header), bold=True)
-    if cells:
-        click.echo("\n".join(map(line, cells)))
+
+def _cell(value: Any) -> str:
+    return f"{value:,}" if type(value) is int else one_line("" if value is None else value)
+
+
+def _length(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
+def _column_width(column: Sequence[str]) -> int:
+    """A cell far longer than the others spills over in its own row, and pads no other."""
+    lengths = sorted(map(_length, column))
+    most = max(_LONG_CELL, 2 * lengths[len(lengths) // 2])
+    return max(length for length in lengths if length <= most)
+
+
+def _padded(text: str, width: int, right: bool) -> str:
+    space = " " * (width - _length(text))
+    return space + text if right else text + space
 
 
 def print_json(answer: dict[str, Any]) -> None:
     """A value that is an iterator is written an item at a time, since a history can be gigabytes."""
-    encode, write = json.JSONEncoder(default=record, allow_nan=False).encode, sys.stdout.write
+    # The encoder writes ASCII, with control characters escaped.
+    encode, write = json.JSONEncoder(default=record, allow_nan=False).encode, _ready(sys.stdout).write
+    write("{")
     for position, (name, value) in enumerate(answer.items()):
-        write(f"{', ' if position else '{'}{encode(name)}: ")
+        write(f"{', ' if position else ''}{encode(name)}: ")
         if isinstance(value, Iterator):
             write("[")
             for number, item in enumerate(value):
@@ -78,15 +158,20 @@ def print_json(answer: dict[str, Any]) -> None:
             write("]")
         else:
             write(encode(value))
-    write("}\n")
+    _write(sys.stdout, "}\n")
 
 
 @contextmanager
 def progress_line(what: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A callback that takes the threads done and their total. Lines may be printed while it shows."""
     if not sys.stderr.isatty():
         yield None
         return
+    from forensics.cli import terminal
+
+    bar = terminal.Bar(_ready(sys.stderr), one_line(what))
+    _on_screen.append(bar.hide)
     try:
-        yield lambda done, total: click.echo(f"\r{what} {done:,} of {total:,} threads", err=True, nl=False)
+        yield bar.show
     finally:
-        click.echo("\r\x1b[K", err=True, nl=False)
+        _on_screen.pop()()

@@ -16,7 +16,7 @@ from forensics.cli.options import contract_option, format_option, open_investiga
 from forensics.cli.output import paragraph, print_json, progress_line, say, table, warn
 from forensics.config.contract import Contract
 from forensics.core.errors import ConfigError
-from forensics.core.times import parse_time, show_time
+from forensics.core.times import parse_time, parse_until, show_time
 from forensics.core.wording import count
 from forensics.investigation import Investigation
 from forensics.output.records import record
@@ -59,7 +59,8 @@ def report(
         form = _SUFFIXES.get(output.suffix.lower(), form)
         if output.suffix.lower() in _NOT_OURS:
             raise ConfigError(f"A review cannot be written as {output.suffix}. Use .html, .csv, .json or .txt.")
-    since, until, split = (parse_time(given.pop(name)) for name in ("since", "until", "split"))
+    since, split = (parse_time(given.pop(name)) for name in ("since", "split"))
+    until = parse_until(given.pop("until"))
     previous = given.pop("previous")
     if sum(map(bool, (against, split, previous))) > 1:
         raise ConfigError("Give one of --against, --split and --previous: a comparison has two sides.")

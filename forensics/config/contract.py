@@ -11,6 +11,7 @@ from typing import Any
 from forensics.config.convert import Positive, convert, refuse_unknown
 from forensics.config.user_file import read_toml
 from forensics.core.errors import ConfigError
+from forensics.core.text import safe_json
 
 VERSION = 1
 TYPES = ("string", "integer", "number", "boolean", "list", "object", "bytes", "null")
@@ -65,7 +66,7 @@ class Contract:
 
 
 def _toml(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return safe_json(json.dumps(value, ensure_ascii=False))
 
 
 def _types(written: Any, where: str) -> list[str]:

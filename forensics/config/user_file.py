@@ -67,3 +67,14 @@ def check_version(found: Any, newest: int, path: Path, what: str, error: type[Fo
             "Please upgrade checkpoint-forensics."
         )
     return int(number[1])
+
+
+def is_deeper(value: Any, levels: int) -> bool:
+    """Whether parsed JSON is nested past a limit. The parser takes more than the code after it could."""
+    level = [value]
+    for _ in range(levels + 1):
+        containers = [part for part in level if isinstance(part, dict | list)]
+        if not containers:
+            return False
+        level = [item for part in containers for item in (part.values() if isinstance(part, dict) else part)]
+    return True

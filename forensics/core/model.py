@@ -1,5 +1,6 @@
 """A thread's history, as it happened. Recorded and replayed runs both take this form."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -196,17 +197,51 @@ class History:
         """More than one child is a fork."""
         return self._children.get(checkpoint, [])
 
-    def checkpoint(self, checkpoint_id: str) -> Checkpoint:
-        """Find a checkpoint by its id, or by a start or end of it that only one has."""
-        wanted = checkpoint_id.strip()
-        found = [c for c in self.checkpoints if c.id == wanted][:1]
-        found = found or [c for c in self.checkpoints if wanted and (c.id.startswith(wanted) or c.id.endswith(wanted))]
-        if len(found) != 1:
-            problem = f"{len(found)} checkpoints that match" if found else "no checkpoint"
-            raise NotFoundError(
-                f"Thread {self.thread_id} has {problem} {checkpoint_id!r}. `forensics history` lists their ids."
-            )
-        return found[0]
+    def checkpoint(self, checkpoint_id: str | int) -> Checkpoint:
+        """Find a checkpoint by its id, its step in the top-level graph, or a start or end of its id that only one has.
+
+        A number that could be a step or part of an id is a step. `step:2` and `id:2` leave no doubt.
+        """
+        wanted = str(checkpoint_id).strip()
+        if exact := self._by_id.get(wanted):
+            return exact
+        at_step, by_id = self._matching(wanted)
+        found = at_step or by_id
+        if len(found) == 1:
+            return found[0]
+        if at_step:
+            problem = f"{len(found)} checkpoints at step {found[0].step}, on branches that it left"
+        else:
+            problem = f"{f'{len(found)} checkpoints that match' if found else 'no step or checkpoint'} {wanted!r}"
+        steps = f"Its steps run from {self.main_line[0].step} to {self.latest.step}"
+        raise NotFoundError(f"Thread {self.thread_id} has {problem}. {steps}, and its history lists the ids.")
+
+    def checkpoint_note(self, checkpoint_id: str | int) -> str | None:
+        """How `checkpoint` took a short number, if the user may have meant something else by it."""
+        wanted = str(checkpoint_id).strip()
+        if wanted in self._by_id or not re.fullmatch(r"-?\d{1,4}", wanted):
+            return None
+        taken, (at_step, by_id) = self.checkpoint(wanted), self._matching(wanted)
+        if not at_step:
+            return f"There is no step {wanted}, so it was taken as part of the id {taken.id} (step {taken.step})."
+        if taken not in self.main_line:
+            return f"Step {wanted} is on a branch that the thread left."
+        if len(by_id) == 1 and by_id[0] is not taken:
+            return f"{wanted} was taken as step {wanted}. For the checkpoint {by_id[0].id}, write id:{wanted}."
+        return None
+
+    @cached_property
+    def _by_id(self) -> dict[str, Checkpoint]:
+        return {checkpoint.id: checkpoint for checkpoint in reversed(self.checkpoints)}
+
+    def _matching(self, wanted: str) -> tuple[list[Checkpoint], list[Checkpoint]]:
+        """Those that the text could name as a step, and as part of an id."""
+        at_step = []
+        if step := re.fullmatch(r"(?i)(?:step[ :=]*)?(-1|0|[1-9]\d{0,8})", wanted):
+            at_step = [c for c in self.main_line if c.step == int(step[1])][-1:]
+            at_step = at_step or [c for c in self.checkpoints if c.step == int(step[1]) and not c.namespace]
+        part = wanted.removeprefix("id:")
+        return at_step, [c for c in self.checkpoints if part and (c.id.startswith(part) or c.id.endswith(part))]
 
     def stored_values(self) -> Iterator[tuple[Checkpoint, str, str | None, str | None, Any]]:
         """Everything the thread stores, as (checkpoint, place, key, node, value), skipping unchanged state."""

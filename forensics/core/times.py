@@ -1,29 +1,28 @@
 """Times as users type them. LangGraph stores UTC, and so does everything that we show."""
 
-import re
-from datetime import UTC, date, datetime, timedelta
-
-from forensics.core.errors import ConfigError
+from datetime import UTC, date, datetime
 
 NEVER = datetime.min.replace(tzinfo=UTC)  # sorts before any real time
-_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+FORMS = "2026-03-09T14:30 (UTC), 9 Mar 2026, yesterday, or an age such as 6h"
 
 
 def parse_time(when: str | date | None) -> datetime | None:
-    """An ISO date or time, taken as UTC unless it has an offset, or an age such as `30m`, `6h`, `2d` or `1w`."""
-    if when is None:
-        return None
-    try:
-        if isinstance(when, str):
-            if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", when.strip().lower()):
-                return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: float(age[1])})
-            when = datetime.fromisoformat(when.strip().removesuffix(" UTC"))
-        elif not isinstance(when, datetime):
-            when = datetime(when.year, when.month, when.day)
-        return when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        cure = "Use 2026-03-09, 2026-03-09T14:30, or an age such as 6h or 2d."
-        raise ConfigError(f"{str(when)!r} is not a time. {cure}") from None
+    """A time or an age, taken as UTC unless it names a zone. A whole day or month gives its start."""
+    return None if when is None else _span(when)[0]
+
+
+def parse_until(when: str | date | None) -> datetime | None:
+    """As `parse_time`, but a whole day or month gives its last moment, so that an upper bound includes it."""
+    return None if when is None else _span(when)[1]
+
+
+def _span(when: str | date) -> tuple[datetime, datetime]:
+    if isinstance(when, datetime):
+        moment = when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
+        return moment, moment
+    from forensics.core.time_text import read_span  # its libraries would slow the start of every command
+
+    return read_span(str(when), datetime.now(UTC))
 
 
 def show_time(when: datetime | None) -> str:

@@ -132,7 +132,7 @@ def test_a_written_contract_can_be_checked_against(origin, tmp_path, warm):
         (["history", SAMPLE, "ticket-104"], "Did you mean ticket-1040"),
         (["check", SAMPLE, "--thread", "nope"], "has no thread 'nope'"),
         (["diff", SAMPLE, "ticket-1042", "--to", "1f"], "checkpoints that match"),
-        (["threads", SAMPLE, "--since", "yesterday"], "is not a time"),
+        (["threads", SAMPLE, "--since", "soon"], "is not a time"),
         (["check", SAMPLE, "--contract", "absent.toml"], "Cannot read the contract"),
         (["check", SAMPLE, "--settings", "absent.toml"], "Cannot read the settings"),
         (["check", SAMPLE, "--graph", "absent.py:graph"], "absent.py"),

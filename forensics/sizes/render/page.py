@@ -4,6 +4,7 @@ from importlib.resources import files
 
 from jinja2 import Environment, StrictUndefined
 
+from forensics.core.text import safe
 from forensics.core.times import show_time
 from forensics.core.wording import count, size
 from forensics.sizes.compare import Comparison
@@ -22,7 +23,7 @@ def render_html(result: Review | Comparison | DiskUsage) -> str:
     subject = result.after if isinstance(result, Comparison) else result
     review = subject if isinstance(subject, Review) else None
     sides = (result.before, subject) if isinstance(result, Comparison) else (subject,)
-    return template.render(
+    page = template.render(
         tables=tables,
         summarise=summarise,
         result=result,
@@ -32,3 +33,4 @@ def render_html(result: Review | Comparison | DiskUsage) -> str:
         skipped=[pair for side in sides for pair in side.skipped.items()],
         growth=charts.growth_lines(review.trace) if review and review.trace else None,
     )
+    return safe(page)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from forensics.core.text import safe
 from forensics.sizes.compare import Comparison
 from forensics.sizes.disk import DiskUsage
 from forensics.sizes.fields import FieldReview
@@ -40,7 +41,7 @@ def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 def _cell(value: Any) -> Any:
     if value is None or isinstance(value, int | float):
         return value
-    text = _SPLIT_FORMULA.sub(r"\1'", str(value))
+    text = _SPLIT_FORMULA.sub(r"\1'", safe(value))
     return f"'{text}" if _FORMULA.match(text) else text
 
 

@@ -1,0 +1,21 @@
+"""Makes stored text harmless to show. It must not move the cursor, retitle the window or reorder a line."""
+
+import re
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069](?!(?<=\r)\n)")
+
+
+def safe(text: object) -> str:
+    """The text with its control characters spelt out. Tabs and line breaks stay."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def one_line(text: object) -> str:
+    """As `safe`, with tabs and line breaks spelt out too, so that the text cannot pass for a line of ours."""
+    line = str(text)
+    return line if line.isprintable() else safe(line).replace("\r", "\\r").replace("\n", "\\n").replace("\t", "\\t")
+
+
+def safe_json(text: str) -> str:
+    """As `safe`, for JSON or TOML, which still reads as the same value."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
