@@ -1,6 +1,6 @@
 """Rows in, history out."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -9,6 +9,7 @@ import msgspec
 
 from forensics.core.model import START, Checkpoint, History
 from forensics.core.values import TYPE, Typed
+from forensics.core.wording import count
 from forensics.history import channels, delta, links
 from forensics.history.blobs import MALFORMED, Envelope, UnreadableError, slice_checkpoint
 from forensics.history.decoder import Decoder
@@ -55,9 +56,9 @@ class _Builder:
         self.books: dict[Checkpoint, Bookkeeping] = {}
         self.by_id: dict[tuple[str, str], Checkpoint] = {}
         self.apart: dict[tuple[str, str, str | None], tuple[Any, int]] = {}
-        self.unsaved: dict[tuple[str, str], StoredTask] = {}
+        self.unsaved: dict[str, dict[str, StoredTask]] = {}  # by the id of a checkpoint that is not stored
         self.delta_keys: dict[str, set[str]] = {}
-        self.disk: Counter[str] = Counter()
+        self.disk: defaultdict[str, int] = defaultdict(int)
         self.total = 0
         self.notices: list[str] = []
 
@@ -84,7 +85,7 @@ class _Builder:
             callers_metadata(metadata),
             {},
         )
-        book = Bookkeeping(None, metadata, {}, [])
+        book = Bookkeeping(None, metadata, {}, [], {}, [])
         try:
             kind, book.envelope = slice_checkpoint(row.type, row.data)
         except UnreadableError as error:
@@ -114,46 +115,61 @@ class _Builder:
 
     def _fill(self, checkpoint: Checkpoint, book: Bookkeeping, kind: str, envelope: Envelope) -> None:
         values, sizes, decode = checkpoint.values, checkpoint.sizes, self.decoder.value
+        is_internal, disk, old_format = channels.is_internal, self.disk, envelope.v < 3
         for channel, raw in envelope.channel_values.items():
-            if self.state or channels.is_internal(channel) or (envelope.v < 3 and channel in envelope.versions_seen):
-                data = bytes(raw)
-                values[channel] = decode(kind, data, channel)
-                sizes[channel] = len(data)
-                self.disk[channel] += len(data)
+            if is_internal(channel):
+                book.triggers[channel] = decode(kind, raw, channel)
+            elif self.state or (old_format and channel in envelope.versions_seen):
+                value = values[channel] = decode(kind, raw, channel)
+                sizes[channel] = size = len(raw)
+                disk[channel] += size
+                if type(value) is Typed:
+                    self._open_snapshot(checkpoint, channel)
         if self.apart:
-            for channel, version in envelope.channel_versions.items():
-                found = self.apart.get((checkpoint.namespace, channel, str(version)))
-                if found := found or self.apart.get((checkpoint.namespace, channel, None)):
-                    values[channel], sizes[channel] = found
-        for channel, value in list(values.items()):
-            if channels.is_internal(channel) or (envelope.v < 3 and value == channel):
+            self._fill_from_apart(checkpoint, book, envelope)
+        if old_format:  # each node has a channel that holds its name
+            for channel in [channel for channel, value in values.items() if value == channel]:
                 book.triggers[channel] = values.pop(channel)
                 del sizes[channel]
-            elif type(value) is Typed and value[TYPE] == SNAPSHOT:
-                values[channel] = value["value"]
-                self.delta_keys.setdefault(checkpoint.namespace, set()).add(channel)
         checkpoint.input = book.triggers.get(START)
         checkpoint.versions = envelope.channel_versions
         if envelope.pending_sends:
-            book.sends = channels.as_sends([decode(kind, bytes(raw)) for raw in envelope.pending_sends])
+            book.sends = channels.as_sends([decode(kind, raw) for raw in envelope.pending_sends])
         elif channels.SENDS in book.triggers:
             book.sends = channels.as_sends(book.triggers[channels.SENDS])
         # The slices keep the whole blob alive.
         envelope.channel_values, envelope.pending_sends = {}, None
 
+    def _fill_from_apart(self, checkpoint: Checkpoint, book: Bookkeeping, envelope: Envelope) -> None:
+        for channel, version in envelope.channel_versions.items():
+            found = self.apart.get((checkpoint.namespace, channel, str(version)))
+            if found := found or self.apart.get((checkpoint.namespace, channel, None)):
+                if channels.is_internal(channel):
+                    book.triggers[channel] = found[0]
+                else:
+                    checkpoint.values[channel], checkpoint.sizes[channel] = found
+                    if type(found[0]) is Typed:
+                        self._open_snapshot(checkpoint, channel)
+
+    def _open_snapshot(self, checkpoint: Checkpoint, channel: str) -> None:
+        if (stored := checkpoint.values[channel])[TYPE] == SNAPSHOT:
+            checkpoint.values[channel] = stored.get("value")
+            self.delta_keys.setdefault(checkpoint.namespace, set()).add(channel)
+
     def add_write(self, row: WriteRow) -> None:
-        size = len(row.data)
+        namespace, checkpoint_id, task_id, path, idx, channel, kind, data = row
+        size = len(data)
         self.total += size
-        self.disk[row.channel] += size
-        checkpoint = self.by_id.get((row.namespace, row.checkpoint_id))
-        if checkpoint is None:
-            stored = self.unsaved.setdefault((row.checkpoint_id, row.task_id), StoredTask(row.task_path))
-        else:
-            tasks = self.books[checkpoint].stored
-            stored = tasks.get(row.task_id) or tasks.setdefault(row.task_id, StoredTask(row.task_path))
-        stored.path = stored.path or row.task_path
-        wanted = row.type != "null" and (self.state or row.channel.startswith("__") or size < 100)
-        stored.writes.append((row.idx, row.channel, self.decoder.blob(row.type, row.data) if wanted else None, size))
+        self.disk[channel] += size
+        checkpoint = self.by_id.get((namespace, checkpoint_id))
+        tasks = self.books[checkpoint].stored if checkpoint else self.unsaved.setdefault(checkpoint_id, {})
+        stored = tasks.get(task_id)
+        if stored is None:
+            stored = tasks[task_id] = StoredTask(path, [])
+        elif not stored.path:
+            stored.path = path
+        wanted = kind != "null" and (self.state or channel.startswith("__") or size < 100)
+        stored.writes.append((idx, channel, self.decoder.blob(kind, data) if wanted else None, size))
 
     def finish(self, thread_id: str, complete: bool) -> History:
         ordered, link_notices = links.link_parents(self.by_id)
@@ -179,9 +195,16 @@ class _Builder:
         links.link_subgraphs(ordered, self.books, self.by_id)
         disk = {key: n for key, n in self.disk.items() if not channels.is_internal(key) and key not in node_channels}
         disk[""] = self.total - sum(disk.values())
-        unsaved = [(lost, build_task(task_id, stored, [])) for (lost, task_id), stored in sorted(self.unsaved.items())]
-        problems = Counter(checkpoint.problem for checkpoint in ordered if checkpoint.problem)
-        notices = [f"{n} of {len(ordered)} checkpoints cannot be read ({why})" for why, n in problems.items()]
+        unsaved = [
+            (lost, build_task(task_id, tasks[task_id], []))
+            for lost, tasks in sorted(self.unsaved.items())
+            for task_id in sorted(tasks)
+        ]
+        notices = []
+        if problems := [checkpoint.problem for checkpoint in ordered if checkpoint.problem]:
+            for why, n in Counter(problems).items():
+                notices.append(f"{n} of {len(ordered)} checkpoints cannot be read ({why})")
+        notices += [f"{count(n, 'stored value')} cannot be read ({why})" for why, n in self.decoder.unreadable.items()]
         return History(
             thread_id,
             ordered,
@@ -195,6 +218,8 @@ class _Builder:
 
 
 def callers_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
+    if _LIBRARY_METADATA.issuperset(metadata):
+        return {}
     return {k: v for k, v in metadata.items() if k not in _LIBRARY_METADATA and not k.startswith("langgraph_")}
 
 

@@ -30,6 +30,7 @@ def nodes_seen(envelope: Envelope) -> list[str]:
     return [name for name in envelope.versions_seen if name not in _NOT_NODES]
 
 
+@lru_cache(maxsize=4096)
 def target_of(channel: str) -> str | None:
     """The node that a trigger channel starts."""
     if channel.startswith(GOTO):
@@ -55,7 +56,7 @@ def due_nodes(envelope: Envelope, triggers: dict[str, Any], listeners: dict[str,
     """
     due: dict[str, list[str]] = {}
     for channel, value in triggers.items():
-        if channel == SENDS or not _is_ready(channel, value):
+        if channel == SENDS or not (value is None or _is_ready(channel, value)):
             continue
         target = target_of(channel)
         version = envelope.channel_versions.get(channel)
@@ -82,7 +83,7 @@ def open_joins(triggers: dict[str, Any]) -> tuple[OpenJoin, ...]:
 
 
 def _is_ready(channel: str, value: Any) -> bool:
-    if value is None or channel == START:
+    if channel == START:
         return True
     if isinstance(value, list) and len(value) == 2 and isinstance(value[1], bool):  # a deferred node
         value, released = value

@@ -1,36 +1,44 @@
 """Decodes the values of one thread, each distinct one once.
 
 Every checkpoint repeats most of its parent. Equal bytes give the same object, so a long history costs little
-more than its last checkpoint, and later stages can compare and cache by identity.
+more than its last checkpoint, and later stages can compare and cache by identity. Bytes are remembered by their
+digest and read through views, so a large value is neither copied nor kept.
 """
 
 import json
-from typing import Any
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import msgspec
-import xxhash
 from msgspec import Raw
+from xxhash import xxh3_128_digest as digest
 
-from forensics.core.values import compact
+from forensics.core.values import TYPE, Unreadable, compact
 from forensics.history.blobs import MALFORMED, MAX_DEPTH, UnreadableError, damaged, unwrap
 from forensics.history.objects import from_envelope, from_extension
 
-_LARGE = 4096  # bytes from which a dict is shared entry by entry, and a digest replaces the bytes as cache key
+Data = Any  # bytes, or a Raw or a memoryview of some
+
+_LARGE = 4096  # bytes from which a container is built from parts that its other versions can share
+_SHARED_LEVELS = 4
+_SALVAGED_LEVELS = 12  # how far into a container its damaged part is looked for
 _MISSING = object()
 _CONTAINERS = (dict, list)
 _ARRAY_HEADER = {**dict.fromkeys(range(0x90, 0xA0), 1), 0xDC: 3, 0xDD: 5}
 _MAP_MARKS = {*range(0x80, 0x90), 0xDE, 0xDF}
+_EXTENSION_HEADER = {**dict.fromkeys(range(0xD4, 0xD9), 2), 0xC7: 3, 0xC8: 4, 0xC9: 6}  # it ends with the code
 
-_OPENERS = {"msgpack": {*_ARRAY_HEADER, *_MAP_MARKS}, "json": set(b"[{")}
+_OPENERS = {"msgpack": {*_ARRAY_HEADER, *_MAP_MARKS, *_EXTENSION_HEADER}, "json": set(b"[{")}
 _OTHER_BYTES = {kind: bytes(set(range(256)) - openers) for kind, openers in _OPENERS.items()}
 
 _skip = msgspec.msgpack.Decoder(Raw).decode
-_items = {"msgpack": msgspec.msgpack.Decoder(list[Raw]).decode, "json": msgspec.json.Decoder(list[Raw]).decode}
-_entries = msgspec.msgpack.Decoder(dict[str, Raw]).decode
+_items = msgspec.msgpack.Decoder(list[Raw]).decode
+_json_items = msgspec.json.Decoder(list[Raw]).decode
+_entries = msgspec.msgpack.Decoder(dict[Any, Raw]).decode
 
 
 def _extension(code: int, data: memoryview) -> Any:
-    _skip(data)
+    _skip(data)  # proves the claimed lengths before anything that large is allocated
     return from_extension(code, _msgpack(data))
 
 
@@ -38,122 +46,151 @@ _msgpack = msgspec.msgpack.Decoder(ext_hook=_extension).decode
 _json = json.JSONDecoder(object_hook=from_envelope).decode
 
 
+class _LastList(NamedTuple):
+    length: int  # of the items' bytes
+    digest: bytes
+    items: list[Any]
+
+
 class Decoder:
     def __init__(self) -> None:
-        self._known: dict[str, dict[bytes | int, Any]] = {"msgpack": {}, "json": {}}
-        self._last_list: dict[str, tuple[bytes, list[Any]]] = {}
+        self.unreadable: dict[str, int] = defaultdict(int)  # values that could not be decoded, by why
+        self._known: dict[str, dict[bytes, Any]] = {"msgpack": {}, "json": {}}
+        self._last_list: dict[str, _LastList] = {}
         self._sizes: dict[int, int] = {}
+        self._measured: list[Any] = []  # kept alive, because `_sizes` knows them by id
 
     def blob(self, kind: str, data: bytes, slot: str | None = None) -> Any:
         """Decode a whole stored blob. This never raises: a bad one comes back as `Unreadable`."""
         try:
             kind, data = unwrap(kind, data)
         except UnreadableError as error:
-            return error.value
+            return self._lost(error.value)
         if kind in self._known:
             return self.value(kind, data, slot)
         return None if kind in ("null", "empty") else data
 
-    def value(self, kind: str, data: bytes, slot: str | None = None) -> Any:
+    def value(self, kind: str, data: Data, slot: str | None = None, depth: int = 0) -> Any:
         """Decode msgpack or JSON. `slot` names a series of values that tend to extend one another."""
-        last = self._last_list.get(slot) if slot else None
-        if last and last[0] == data:
-            return last[1]
-        try:
-            if kind == "json":
-                return self._json_value(data, slot)
-            header = _ARRAY_HEADER.get(data[0])
-            if header is None:
-                return self._item(kind, data)
-            value = self._extended(data, header, *last) if last else None
-            if value is None:
-                value = [self._item(kind, bytes(raw)) for raw in _items[kind](data)]
-        except MALFORMED as error:
-            return damaged(error).value
-        if slot:
-            self._last_list[slot] = data, value
-        return value
-
-    def _json_value(self, data: bytes, slot: str | None) -> Any:
-        try:
-            value = [self._item("json", bytes(raw)) for raw in _items["json"](data)] if data[:1] == b"[" else None
-        except msgspec.DecodeError:
-            value = None  # NaN or a lone surrogate, which the standard parser reads
-        if value is None:
-            return self._item("json", data)
-        if slot:
-            self._last_list[slot] = data, value
-        return value
-
-    def _extended(self, data: bytes, header: int, old_data: bytes, old: list[Any]) -> list[Any] | None:
-        """If the list is the last one plus more items, decode only those."""
-        old_header = _ARRAY_HEADER.get(old_data[0])
-        if old_header is None or not data.startswith(memoryview(old_data)[old_header:], header):
-            return None
-        added = (data[0] & 0x0F if header == 1 else int.from_bytes(data[1:header])) - len(old)
-        tail = b"\xdd" + max(added, 0).to_bytes(4) + data[header + len(old_data) - old_header :]
-        return old + [self._item("msgpack", bytes(raw)) for raw in _items["msgpack"](tail)]
-
-    def _item(self, kind: str, data: bytes, depth: int = 0) -> Any:
-        known = self._known[kind]
-        key = data if len(data) < _LARGE else xxhash.xxh3_128_intdigest(data)
+        known, key = self._known[kind], digest(data)
         value = known.get(key, _MISSING)
         if value is _MISSING:
+            view = memoryview(data)
             try:
-                value = self._decode(kind, data, depth)
+                value = self._from_json(view, depth) if kind == "json" else self._from_msgpack(view, slot, depth)
             except MALFORMED as error:
                 value = damaged(error).value
+            if type(value) is Unreadable:
+                self._lost(value)
             known[key] = value
-            self._sizes[id(value)] = len(data)
+            self._sizes[id(value)] = len(view)
         return value
 
-    def _decode(self, kind: str, data: bytes, depth: int) -> Any:
-        if kind == "json":
-            value = _json(data.decode(errors="surrogatepass"))
-        else:
-            if len(data) >= _LARGE and depth < 3 and (shared := self._shared(data, depth + 1)) is not None:
-                return shared
-            _skip(data)  # proves the claimed lengths before anything that large is allocated
-            value = _msgpack(data)
-        # Each level takes a byte that opens a container, and most values have too few of those to need walking.
-        if isinstance(value, _CONTAINERS) and len(data.translate(None, _OTHER_BYTES[kind])) > MAX_DEPTH:
-            _check_depth(value)
+    def _lost(self, value: Unreadable) -> Unreadable:
+        self.unreadable[f"{value[TYPE]}: {value['reason']}"] += 1
         return value
 
-    def _shared(self, data: bytes, depth: int) -> Any:
-        """A large container, built from parts that other versions of it can share."""
-        if data[0] in _ARRAY_HEADER:
-            return [self._item("msgpack", bytes(raw), depth) for raw in _items["msgpack"](data)]
-        if data[0] not in _MAP_MARKS:
-            return None
+    def _each(self, kind: str, parts: list[Raw], depth: int) -> list[Any]:
+        known = self._known[kind].get
+        return [known(digest(part)) or self.value(kind, part, None, depth) for part in parts]
+
+    def _from_json(self, data: memoryview, depth: int) -> Any:
+        if depth == 0 and data[:1] == b"[":
+            try:
+                return self._each("json", _json_items(data), 1)
+            except msgspec.DecodeError:
+                pass  # NaN or a lone surrogate, which the standard parser reads
+        return _shallow(_json(str(data, "utf-8", "surrogatepass")), "json", data)
+
+    def _from_msgpack(self, data: memoryview, slot: str | None, depth: int) -> Any:
+        header = _ARRAY_HEADER.get(data[0], 0)
+        if header < 2 or not _holds_numbers(data, header):
+            if header and depth == 0:
+                return self._list(data, header, slot)
+            if len(data) >= _LARGE and depth < _SHARED_LEVELS:
+                if (value := self._from_parts(data, slot, depth)) is not _MISSING:
+                    return value
+        _skip(data)
         try:
+            value = _msgpack(data)
+        except MALFORMED as error:
+            # One part that cannot be decoded must not take its neighbours with it.
+            hopeless = depth >= _SALVAGED_LEVELS or isinstance(error, RecursionError)
+            if hopeless or (value := self._from_parts(data, None, depth)) is _MISSING:
+                raise
+            return value
+        return value if len(data) <= MAX_DEPTH else _shallow(value, "msgpack", data)
+
+    def _list(self, data: memoryview, header: int, slot: str | None) -> list[Any]:
+        """If the list is the slot's last one plus more items, decode only those."""
+        body, last = data[header:], self._last_list.get(slot) if slot else None
+        if (
+            last
+            and (added := _count(data, header) - len(last.items)) > 0
+            and digest(body[: last.length]) == last.digest
+        ):
+            value = last.items + self._each("msgpack", _items(b"\xdd" + added.to_bytes(4) + body[last.length :]), 1)
+        else:
+            value = self._each("msgpack", _items(data), 1)
+        if slot:
+            self._last_list[slot] = _LastList(len(body), digest(body), value)
+        return value
+
+    def _from_parts(self, data: memoryview, slot: str | None, depth: int) -> Any:
+        """A container or an object, with each part decoded by itself."""
+        if data[0] in _ARRAY_HEADER:
+            return self._each("msgpack", _items(data), depth + 1)
+        _skip(data)
+        if data[0] in _MAP_MARKS:
             entries = _entries(data)
-        except msgspec.ValidationError:
-            return None  # its keys are not all text
-        return {key: self._item("msgpack", bytes(raw), depth) for key, raw in entries.items()}
+            if any(type(key) is msgspec.msgpack.Ext for key in entries):
+                raise ValueError("an object as a key")
+            return dict(zip(entries, self._each("msgpack", list(entries.values()), depth + 1), strict=True))
+        if header := _EXTENSION_HEADER.get(data[0]):
+            payload = data[header:]
+            if slot and payload and (inner := _ARRAY_HEADER.get(payload[0])):  # such as a delta channel's snapshot
+                return from_extension(data[header - 1], self._list(payload, inner, slot))
+            return from_extension(data[header - 1], self.value("msgpack", payload, None, depth + 1))
+        return _MISSING
 
     def size(self, value: Any) -> int:
         """About how many bytes a rebuilt value would take if it were stored."""
-        known = self._sizes.get(id(value))
-        if known is not None:
-            return known
-        if isinstance(value, list):
-            return 1 + sum(map(self.size, value))
-        if type(value) is dict:
-            return 1 + sum(len(str(key)) + 1 + self.size(item) for key, item in value.items())
-        return len(compact(value).encode(errors="replace"))
+        size = self._sizes.get(id(value))
+        if size is None:
+            if isinstance(value, list):
+                return 1 + sum(map(self.size, value))
+            if type(value) is dict:
+                size = 1 + len(value) + sum(map(len, map(str, value))) + sum(map(self.size, value.values()))
+            else:
+                size = len(compact(value).encode(errors="replace"))
+            self._sizes[id(value)] = size
+            self._measured.append(value)
+        return size
 
 
-def _check_depth(value: Any) -> None:
-    """Keep values shallow enough for every recursive function that will walk them."""
+def _count(data: memoryview, header: int) -> int:
+    return data[0] & 0x0F if header == 1 else int.from_bytes(data[1:header])
+
+
+def _holds_numbers(data: memoryview, header: int) -> bool:
+    """Whether the list is like an embedding, with many items that are too small to be worth sharing."""
+    count = _count(data, header)
+    return count >= 256 and len(data) - header <= 9 * count
+
+
+def _shallow(value: Any, kind: str, data: memoryview) -> Any:
+    """The value, if it is shallow enough for every recursive function that will walk it."""
+    # Each level takes a byte that opens a container, and most values have too few of those to need walking.
+    if not isinstance(value, _CONTAINERS) or len(bytes(data).translate(None, _OTHER_BYTES[kind])) <= MAX_DEPTH:
+        return value
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [
             child
             for parent in level
             for child in (parent.values() if isinstance(parent, dict) else parent)
-            if child and isinstance(child, _CONTAINERS)
+            if isinstance(child, _CONTAINERS) and child
         ]
         if not level:
-            return
+            return value
     raise RecursionError

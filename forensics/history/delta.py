@@ -19,6 +19,7 @@ from forensics.core.values import (
     overwrite_of,
 )
 
+Reducer = Callable[[Any, Any], Any]
 _NOTHING = object()
 
 
@@ -26,21 +27,19 @@ def rebuild(checkpoints: list[Checkpoint], keys: set[str], size: Callable[[Any],
     """Fill in the values of `keys` in one namespace, parents first. Returns the doubtful keys, each with why."""
     doubts = {}
     for key in sorted(keys):
-        chat = _holds_messages(checkpoints, key)
+        reduce = _MessageReducer() if _holds_messages(checkpoints, key) else _combine
         misfit = partial = False
         for checkpoint in checkpoints:
             if checkpoint.problem or (key not in checkpoint.versions and key not in checkpoint.values):
                 continue
             parent = checkpoint.parent
             if key in checkpoint.values:
-                if parent and _is_testable(checkpoint, parent):
-                    misfit |= _outline(_fold(checkpoint, key, chat)) != _outline(checkpoint.values[key])
+                if parent and not misfit and _is_testable(checkpoint, parent):
+                    misfit = not _reproduces(checkpoint, key, reduce)
                 continue
             partial |= parent.problem is not None if parent else (checkpoint.step or 0) > 0
-            value = _fold(checkpoint, key, chat)
-            unchanged = parent is not None and value is parent.values.get(key)
-            checkpoint.values[key] = value
-            checkpoint.sizes[key] = parent.sizes[key] if parent and unchanged else size(value)
+            checkpoint.values[key] = _fold(checkpoint, key, reduce)
+            checkpoint.sizes[key] = _size(checkpoint, key, size)
             checkpoint.inferred += (key,)
         if misfit and any(key in checkpoint.inferred for checkpoint in checkpoints):
             doubts[key] = (
@@ -50,6 +49,26 @@ def rebuild(checkpoints: list[Checkpoint], keys: set[str], size: Callable[[Any],
         elif partial:
             doubts[key] = f"Earlier writes to `{key}` are missing or unreadable, so its inferred values may lack items."
     return doubts
+
+
+def _size(checkpoint: Checkpoint, key: str, size: Callable[[Any], int]) -> int:
+    """Only what is new is measured, or a thread would cost the square of its length."""
+    value, parent = checkpoint.values[key], checkpoint.parent
+    if parent and key in parent.values:
+        old = parent.values[key]
+        if value is old:
+            return parent.sizes[key]
+        if type(value) is type(old) is list and value[: len(old)] == old:
+            return parent.sizes[key] + sum(map(size, value[len(old) :]))
+    return size(value)
+
+
+def _reproduces(snapshot: Checkpoint, key: str, reduce: Reducer) -> bool:
+    # A running graph lets an Overwrite beat every write of its step. One that is loaded applies those after it.
+    overwrites = [value for is_one, value in map(overwrite_of, written(snapshot.writers, key)) if is_one]
+    stored = snapshot.values[key]
+    guesses = [_fold(snapshot, key, reduce), *overwrites]
+    return any(guess == stored or _outline(guess) == _outline(stored) for guess in guesses)
 
 
 def _is_testable(snapshot: Checkpoint, parent: Checkpoint) -> bool:
@@ -69,7 +88,7 @@ def _holds_messages(checkpoints: list[Checkpoint], key: str) -> bool:
     return key == "messages"
 
 
-def _fold(checkpoint: Checkpoint, key: str, chat: bool) -> Any:
+def _fold(checkpoint: Checkpoint, key: str, reduce: Reducer) -> Any:
     parent = checkpoint.parent
     value = parent.values.get(key, _NOTHING) if parent else _NOTHING
     # A new input still takes in the writes of a step that was cut short.
@@ -79,12 +98,34 @@ def _fold(checkpoint: Checkpoint, key: str, chat: bool) -> Any:
         if overwritten or isinstance(update, Unreadable):
             value = update
         elif not isinstance(value, Unreadable):
-            value = _add_messages(value, update) if chat else _combine(value, update)
+            value = reduce(value, update)
     return [] if value is _NOTHING else value
 
 
-def _add_messages(old: Any, update: Any) -> list[Any]:
-    items = old if isinstance(old, list) else []
+class _MessageReducer:
+    """`add_messages`. It keeps the ids of its last result, so that appending to that reads only what is new."""
+
+    def __init__(self) -> None:
+        self._last: list[Any] | None = None
+        self._ids: set[str | None] = set()
+
+    def __call__(self, old: Any, update: Any) -> list[Any]:
+        items = old if isinstance(old, list) else []
+        if items is not self._last:
+            self._ids = {item["id"] for item in items if isinstance(item, Message) and isinstance(item["id"], str)}
+        self._last, added = None, []
+        for item in as_list(update):
+            message = as_message(item)
+            identity = message["id"] if message and isinstance(message["id"], str) else None
+            if message and (message["type"] == "remove" or (identity and identity in self._ids)):
+                return _add_messages(items, update)
+            self._ids.add(identity)
+            added.append(message or item)
+        self._last = items + added
+        return self._last
+
+
+def _add_messages(items: list[Any], update: Any) -> list[Any]:
     merged = {(item.get("id") if isinstance(item, Message) else None) or n: item for n, item in enumerate(items)}
     for n, item in enumerate(as_list(update), len(items)):
         message = as_message(item)
@@ -101,7 +142,9 @@ def _add_messages(old: Any, update: Any) -> list[Any]:
 def _combine(old: Any, update: Any) -> Any:
     if type(update) is dict and (type(old) is dict or old is _NOTHING or old == []):
         merged = {**(old if type(old) is dict else {}), **update}
-        return {key: item for key, item in merged.items() if item is not None or key not in update}
+        for key in [key for key, item in update.items() if item is None]:
+            del merged[key]
+        return merged
     if isinstance(old, list) and (old or isinstance(update, list | Typed)):
         return old + as_list(update)
     if (type(old) in (int, float) and type(update) in (int, float)) or type(old) is type(update) is str:

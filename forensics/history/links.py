@@ -1,5 +1,7 @@
 """Links checkpoints to their parents, to the tasks that produced them, and to the graphs that they ran under."""
 
+from operator import attrgetter
+
 from forensics.core.model import Checkpoint
 from forensics.history import channels
 from forensics.history.tasks import Bookkeeping
@@ -12,7 +14,11 @@ def link_parents(by_id: ById) -> tuple[list[Checkpoint], list[str]]:
     ordered: dict[Checkpoint, None] = {}
     notices = []
     gaps = 0
-    for checkpoint in sorted(by_id.values(), key=lambda checkpoint: checkpoint.id):
+    for checkpoint in sorted(by_id.values(), key=attrgetter("id")):
+        parent = by_id.get((checkpoint.namespace, checkpoint.parent_id or ""))
+        if parent in ordered and checkpoint not in ordered:  # as nearly always
+            checkpoint.parent, ordered[checkpoint] = parent, None
+            continue
         waiting: dict[Checkpoint, None] = {}
         current: Checkpoint | None = checkpoint
         while current is not None and current not in ordered:
@@ -50,10 +56,12 @@ def link_writers(checkpoint: Checkpoint, book: Bookkeeping, parent: Checkpoint, 
         if book.envelope and parent_book.envelope and (seen := book.envelope.versions_seen.get("__interrupt__")):
             checkpoint.resumed = seen != parent_book.envelope.versions_seen.get("__interrupt__")
         if checkpoint.step is None or parent.step is None or checkpoint.step == parent.step + 1:
-            ran = [task for task in parent.tasks if task.kind in ("node", "send")]
-            checkpoint.nodes = tuple(task.name for task in ran) or _nodes_that_moved(book, parent_book)
+            ran = []
             for task in parent.tasks:
                 task.recovered = task.error is not None
+                if task.kind in ("node", "send"):
+                    ran.append(task.name)
+            checkpoint.nodes = tuple(ran) or _nodes_that_moved(book, parent_book)
         else:  # saved on exit, so several steps lie between
             checkpoint.nodes = _nodes_that_moved(book, parent_book)
             for task in checkpoint.writers:
@@ -79,7 +87,7 @@ def _nodes_that_moved(book: Bookkeeping, parent_book: Bookkeeping) -> tuple[str,
 
 def link_subgraphs(ordered: list[Checkpoint], books: dict[Checkpoint, Bookkeeping], by_id: ById) -> None:
     """Set `outer` and `turn`."""
-    inner = sorted((c for c in ordered if c.namespace), key=lambda checkpoint: len(checkpoint.namespace))
+    inner = sorted([c for c in ordered if c.namespace], key=lambda checkpoint: len(checkpoint.namespace))
     latest_turn = 0
     for checkpoint in ordered:
         if not checkpoint.namespace:

@@ -2,11 +2,12 @@
 
 import datetime
 import posixpath
+import re
 import uuid
 from collections.abc import Callable
 from typing import Any
 
-from forensics.core.values import TYPE, Message, Typed, Unreadable
+from forensics.core.values import TYPE, Message, Typed, Unreadable, as_list
 
 SNAPSHOT = "DeltaSnapshot"
 _MESSAGE_TYPES = {
@@ -14,12 +15,26 @@ _MESSAGE_TYPES = {
     for name, kind in [("Human", "human"), ("AI", "ai"), ("Tool", "tool"), ("System", "system"), ("Remove", "remove")]
     for chunk in ("", "Chunk")
 }
+_OFFSET = re.compile(r"(?:(-1) day, )?(\d+):(\d\d):(\d\d)")
+
+
+def _time(hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0, tzinfo: Any = None, **_: Any) -> str:
+    """`tzinfo` is already a stand-in: of a named zone, or of a fixed offset with perhaps a name."""
+    time = datetime.time(hour, minute, second, microsecond)
+    if tzinfo is None:
+        return str(time)
+    zone = as_list(tzinfo["value"])[0]
+    if isinstance(zone, str):
+        return f"{time}[{zone}]"
+    days, hours, minutes, seconds = (int(part or 0) for part in _OFFSET.findall(zone["value"])[0])
+    offset = datetime.timedelta(days=days, hours=hours, minutes=minutes, seconds=seconds)
+    return str(time.replace(tzinfo=datetime.timezone(offset)))
+
+
 # Only these fixed functions ever see stored arguments.
 _AS_TEXT: dict[str, Callable[..., object]] = {
     "datetime.date": datetime.date,
-    "datetime.time": lambda hour=0, minute=0, second=0, microsecond=0, **_: datetime.time(
-        hour, minute, second, microsecond
-    ),
+    "datetime.time": _time,
     "datetime.timedelta": datetime.timedelta,
     "uuid.UUID": uuid.UUID,
 }
@@ -27,9 +42,9 @@ _AS_TEXT: dict[str, Callable[..., object]] = {
 
 def from_extension(code: int, payload: Any) -> Any:
     """One of LangGraph's msgpack extensions, given its decoded payload."""
-    if code in (2, 4, 5):
+    if code in (2, 4, 5) and type(payload[2]) is dict:
         return _construct(payload[0], payload[1], [], payload[2])
-    if code in (0, 3):
+    if code in (0, 2, 3, 4, 5):  # a RootModel, or a model with its own serializer, dumps to any kind of value
         return _construct(payload[0], payload[1], [payload[2]], {})
     if code == 1:
         return _construct(payload[0], payload[1], list(payload[2]), {})
@@ -80,7 +95,7 @@ def _construct(module: str, name: str, args: list[Any], fields: dict[str, Any]) 
     if full_name in _AS_TEXT:
         try:
             return Typed({TYPE: full_name, "value": str(_AS_TEXT[full_name](*args, **fields))})
-        except (TypeError, ValueError, OverflowError, AttributeError):
+        except (TypeError, ValueError, LookupError, OverflowError, AttributeError):
             pass  # shown below as it was stored
     if module.startswith("pathlib") and args and all(isinstance(part, str) for part in args):
         return Typed({TYPE: full_name, "value": posixpath.join(*args)})

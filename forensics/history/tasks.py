@@ -1,10 +1,12 @@
 """Builds the tasks of a checkpoint from its write rows, and names the node behind each."""
 
 import re
-from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from operator import itemgetter
 from typing import Any
 
 import xxhash
+from msgspec import Struct
 
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, Task, Write
 from forensics.core.values import TYPE, Unreadable, as_list, compact
@@ -15,41 +17,35 @@ from forensics.history.task_ids import TaskIds
 
 _PULL_PATH = re.compile(r"(?:~~\d{10})?~__pregel_pull, (.*)", re.DOTALL)
 _SEND_PATH = re.compile(r"(?:~~\d{10})?~__pregel_push, (\d{10})(?:, 0{10})?$")
+_by_position = itemgetter(0)
 
 
-@dataclass(slots=True)
-class StoredTask:
+class StoredTask(Struct):
     """The decoded write rows of one task id."""
 
     path: str
-    writes: list[tuple[int, str, Any, int]] = field(default_factory=list)  # idx, channel, value, size
+    writes: list[tuple[int, str, Any, int]]  # idx, channel, value, size
 
 
-@dataclass(slots=True)
-class Bookkeeping:
+class Bookkeeping(Struct):
     """What a checkpoint stores beside the user's state."""
 
     envelope: Envelope | None  # None when the row is unreadable
     metadata: dict[str, Any]
     triggers: dict[str, Any]
     sends: list[Send]
-    stored: dict[str, StoredTask] = field(default_factory=dict)
-    used: list[Task] = field(default_factory=list)  # tasks whose writes a child has taken
+    stored: dict[str, StoredTask]
+    used: list[Task]  # tasks whose writes a child has taken
 
 
 class Wiring:
     """What all the checkpoints of one namespace reveal about its graph."""
 
     def __init__(self, books: list[Bookkeeping]) -> None:
-        envelopes = [book.envelope for book in books if book.envelope]
-        self.triggers: dict[str, list[str]] = {}
+        self._envelopes = envelopes = [book.envelope for book in books if book.envelope]
         self.listeners: dict[str, list[str]] = {}
         self.node_channels: set[str] = set()
         self.from_js = bool(envelopes) and envelopes[-1].ts.endswith("Z")
-        known = {channel for envelope in envelopes for channel in envelope.channel_versions}
-        for channel in sorted(known):
-            if node := channels.target_of(channel):
-                self.triggers.setdefault(node, []).append(channel)
         # From format 3 on, channel names tell the wiring, and the last checkpoint has all that is still needed.
         telling = envelopes if envelopes and envelopes[0].v < 3 else envelopes[-1:]
         for envelope in telling:
@@ -59,7 +55,18 @@ class Wiring:
                 for channel in envelope.versions_seen[node]:
                     if channel == START or (envelope.v < 3 and not channels.target_of(channel)):
                         _add(self.listeners, channel, node)
-                        _add(self.triggers, node, channel)
+
+    @cached_property
+    def triggers(self) -> dict[str, list[str]]:
+        """The channels that can start each node."""
+        triggers: dict[str, list[str]] = {}
+        for channel in sorted({channel for envelope in self._envelopes for channel in envelope.channel_versions}):
+            if node := channels.target_of(channel):
+                triggers.setdefault(node, []).append(channel)
+        for channel, nodes in self.listeners.items():
+            for node in nodes:
+                _add(triggers, node, channel)
+        return triggers
 
 
 def _add(table: dict[str, list[str]], key: str, item: str) -> None:
@@ -70,11 +77,18 @@ def _add(table: dict[str, list[str]], key: str, item: str) -> None:
 def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> None:
     """Set the checkpoint's `tasks`, in the order their writes apply, and its `next`."""
     if book.envelope:
-        due = channels.due_nodes(book.envelope, book.triggers, wiring.listeners)
+        due = channels.due_nodes(book.envelope, book.triggers, wiring.listeners) if book.triggers else {}
     else:  # the writes that led here still tell what was due
         due = {node: [GOTO + node] for task in checkpoint.writers for node in task.goto}
+    if not (due or book.stored or book.sends):
+        return
     old_format = book.envelope is not None and book.envelope.v < 3
     tasks = [build_task(task_id, stored, book.sends, old_format) for task_id, stored in book.stored.items()]
+    if len(tasks) == len(due) == 1 and not book.sends:  # most steps are one node that ran, and need no matching
+        task = tasks[0]
+        if task.name in due and task.kind == "node" and not task.error:
+            checkpoint.tasks, checkpoint.next = tasks, (task.name,)
+            return
     entrypoint = next((task.name for task in tasks if task.kind == "node" and task.name != UNKNOWN_NODE), START)
     if START in due and entrypoint != START:  # the functional API, before its first call has finished
         due = {entrypoint: due[START]}
@@ -123,6 +137,9 @@ def _match_by_id(
     if update := unnamed.pop(ids.of_update(), None):
         update.name, update.kind = "update_state", "update"
     named = {(task.name, task.send_index) for task in tasks if task.id not in unnamed}
+    by_name: dict[str, list[str]] = {}  # the first task of each name comes last
+    for stored_task in reversed(unnamed.values()):
+        by_name.setdefault(stored_task.name, []).append(stored_task.id)
     absent = []
     for node, index in wanted:
         if (node, index) in named:
@@ -132,7 +149,8 @@ def _match_by_id(
         else:
             candidates = list(ids.of_send(node, index))
         task = next((unnamed.pop(task_id) for task_id in candidates if task_id in unnamed), None)
-        task = task or next((unnamed.pop(t.id) for t in list(unnamed.values()) if t.name == node), None)
+        while task is None and by_name.get(node):
+            task = unnamed.pop(by_name[node].pop(), None)
         if task is None:
             absent.append(task := Task(candidates[0], node))
         _assign(task, node, index, book.sends)
@@ -159,10 +177,22 @@ def _sort_path(task: Task, book: Bookkeeping) -> str:
 
 def build_task(task_id: str, stored: StoredTask, sends: list[Send], old_format: bool = False) -> Task:
     task = Task(task_id, UNKNOWN_NODE)
-    _name_from_path(task, stored.path, sends)
-    stored.writes.sort(key=lambda write: write[0])
+    if task_id != NULL_TASK and (node := _node_of(stored.path)):
+        task.name = node
+    else:
+        _name_from_path(task, stored.path, sends)
+    stored.writes.sort(key=_by_position)
     for _, channel, value, size in stored.writes:
-        if channel == "__error__":
+        if not channels.is_internal(channel):
+            task.finished = True
+            if not (old_format and value == channel):
+                task.writes.append(Write(channel, value, size))
+            elif task.name == UNKNOWN_NODE:  # each node writes its name to a channel of that name
+                task.name = channel
+        elif channel.startswith(GOTO):
+            task.finished = True
+            task.goto.append(channel[len(GOTO) :])
+        elif channel == "__error__":
             task.error = _error_text(value)
         elif channel == "__interrupt__":
             _take_interrupts(task, as_list(value))
@@ -172,12 +202,7 @@ def build_task(task_id: str, stored: StoredTask, sends: list[Send], old_format: 
             task.recovered = True
         elif channel != "__scheduled__":
             task.finished = True
-            if old_format and value == channel:  # each node writes its name to a channel of that name
-                task.name = channel if task.name == UNKNOWN_NODE else task.name
-            elif not channels.is_internal(channel):
-                task.writes.append(Write(channel, value, size))
-            else:
-                _take_internal_write(task, Write(channel, value, size))
+            _take_internal_write(task, Write(channel, value, size))
     return task
 
 
@@ -199,13 +224,22 @@ def _take_internal_write(task: Task, write: Write) -> None:
         task.goto.append(node)
 
 
+def _is_error_handler(path: str) -> bool:
+    return ", node_error_handler, " in f"{path}, ".partition(", ")[2]
+
+
+@lru_cache(maxsize=1024)
+def _node_of(path: str) -> str | None:
+    """The node of a task that an edge started."""
+    pull = _PULL_PATH.match(path)
+    return pull[1] if pull and not _is_error_handler(path) else None
+
+
 def _name_from_path(task: Task, path: str, sends: list[Send]) -> None:
     if task.id == NULL_TASK:
         task.name, task.kind = "caller", "caller"
-    elif ", node_error_handler, " in f"{path}, ".partition(", ")[2]:
+    elif _is_error_handler(path):
         task.name = "error handler"
-    elif pull := _PULL_PATH.match(path):
-        task.name = pull[1]
     elif send := _SEND_PATH.match(path):
         task.kind = "send"
         if int(send[1]) < len(sends) and not path.startswith("~~"):
