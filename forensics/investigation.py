@@ -5,33 +5,30 @@ Checks, scans and replay are imported where they are used: loading them takes lo
 
 from __future__ import annotations
 
-import json
 import os
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import date
-from typing import TYPE_CHECKING, TypeVar, get_args
+from typing import TYPE_CHECKING, TypeVar
 
-from forensics.analysis.diff import Diff, diff_checkpoints
-from forensics.analysis.growth import Growth, measure_growth
-from forensics.analysis.tokens import TokenCounter
 from forensics.config.contract import Contract
-from forensics.config.convert import refuse_unknown
 from forensics.config.settings import Settings
-from forensics.core.errors import ConfigError, ForensicsError, NotFoundError
+from forensics.core.errors import ConfigError, NotFoundError
 from forensics.core.model import History, Status, ThreadSummary
-from forensics.core.times import NEVER, parse_time, parse_until
-from forensics.history import list_threads, load_history, unknown_thread
+from forensics.core.times import parse_time, parse_until
+from forensics.history import load_history
 from forensics.history.blobs import check_key
 from forensics.history.channels import is_internal
-from forensics.privacy.masker import Masker, may_quote_a_secret
+from forensics.privacy.masker import Masker
+from forensics.scan.threads import Coverage, coverage_of, find_threads, with_peers
 from forensics.sources import open_source
 from forensics.sources.packet import PacketSource
 from forensics.sources.rows import ThreadFilter
 
 if TYPE_CHECKING:
+    from forensics.analysis.diff import Diff
+    from forensics.analysis.growth import Growth
     from forensics.diagnosis.finding import Finding, Occurrence
     from forensics.diagnosis.population import Population
     from forensics.diagnosis.profile import Profile
@@ -48,7 +45,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 When = str | date | None
-_PEERS = 300  # recent threads that a chosen few are compared with, to tell what is usual
 
 
 class Investigation:
@@ -95,23 +91,20 @@ class Investigation:
         progress: Progress | None = None,
     ) -> list[ThreadSummary]:
         """Threads, latest first. `contains` matches the id. `key` and `text` read whole histories, so take longer."""
-        if status is not None:
-            refuse_unknown([status], get_args(Status), "The filter", "status")
-        thread_filter = ThreadFilter(contains, parse_time(since), parse_until(until), dict(metadata or {}))
-        found = list_threads(self._source, thread_filter)
-        if not self._reveal:
-            found = self._masked(found)
-        found = [thread for thread in found if status in (None, thread.status) and _within(thread, thread_filter)]
-        if key:
-            profiles = self._scan(self._observer(None), [t.thread_id for t in found], progress).results
-            holders = {t for t, p in profiles.items() if key in p.keys or any(drop.key == key for drop in p.dropped)}
-            found = [thread for thread in found if thread.thread_id in holders]
-        if text:
-            from forensics.scan.search import Mentions
+        return find_threads(
+            self._source,
+            ThreadFilter(contains, parse_time(since), parse_until(until), dict(metadata or {})),
+            status=status,
+            key=key,
+            text=text,
+            reveal=self._reveal,
+            observer=lambda: self._observer(None),
+            scan=lambda job, thread_ids: self._scan(job, thread_ids, progress),
+        )
 
-            hits = self._scan(Mentions(text, self._reveal), [t.thread_id for t in found], progress).results
-            found = [thread for thread in found if hits.get(thread.thread_id)]
-        return sorted(found, key=lambda thread: (thread.updated_at or NEVER, thread.thread_id), reverse=True)
+    def coverage(self) -> Coverage:
+        """How many threads there are, and over what time. As text, it explains a filter that matches none."""
+        return coverage_of(self._source)
 
     def history(self, thread_id: str) -> History:
         history = load_history(self._source, thread_id)
@@ -119,12 +112,17 @@ class Investigation:
 
     def diff(self, thread_id: str, *, from_id: str | None = None, to_id: str | None = None) -> Diff:
         """By default, the latest checkpoint against its parent."""
+        from forensics.analysis.diff import diff_checkpoints
+
         history = self.history(thread_id)
         after = history.checkpoint(to_id) if to_id else history.latest
         return diff_checkpoints(history.checkpoint(from_id) if from_id else after.parent, after)
 
     def growth(self, thread_id: str, *, tokenizer: str | None = None) -> Growth:
         """Sizes are those of the stored values, before any masking."""
+        from forensics.analysis.growth import measure_growth
+        from forensics.analysis.tokens import TokenCounter
+
         return measure_growth(load_history(self._source, thread_id), TokenCounter(tokenizer or self.settings.tokenizer))
 
     def check(
@@ -137,11 +135,14 @@ class Investigation:
         since: When = None,
         threads: Sequence[str] = (),
         progress: Progress | None = None,
+        on_partial: Callable[[CheckResult], None] | None = None,
     ) -> CheckResult:
         """Run every check. `graph` is imported in a child process, and none of its steps run.
 
         `graph_ref` takes the graph as it was at that git ref, such as the release that wrote the threads.
+        During a long scan, `on_partial` gets the result so far a few times. Failed and recent threads come first.
         """
+        from forensics.scan import reporting
         from forensics.scan.findings import conclude
 
         if graph_ref and not graph:
@@ -151,8 +152,11 @@ class Investigation:
         start, only = parse_time(since), list(threads) or None
         if start:
             only = [t.thread_id for t in self.threads(since=start) if only is None or t.thread_id in only]
-        scanned = self._profiles(only, contract, progress, must_exist=threads)
-        return conclude(self.label, scanned, self.settings, facts, contract, only, start)
+
+        def judge(scanned: Scan[Profile]) -> CheckResult:
+            return conclude(self.label, scanned, self.settings, facts, contract, only, start)
+
+        return judge(self._profiles(only, contract, progress, threads, on_partial and reporting(judge, on_partial)))
 
     def keys(self, *, progress: Progress | None = None) -> list[KeySummary]:
         """For each key: who supplies it, and which threads lack it."""
@@ -304,18 +308,6 @@ class Investigation:
         fields = {key: size for key, size in sizes.items() if key and not is_internal(key)}
         return {**fields, "": sum(sizes.values()) - sum(fields.values())}
 
-    def _masked(self, threads: list[ThreadSummary]) -> list[ThreadSummary]:
-        any_secret = Masker.for_values([t.metadata, t.error] for t in threads if t.metadata or t.error).secrets
-
-        def mask(thread: ThreadSummary) -> ThreadSummary:
-            masker = Masker.for_values([thread.metadata, thread.error])
-            if may_quote_a_secret(thread.error):  # one that only the thread's state shows to be a secret
-                with suppress(ForensicsError):
-                    masker = Masker.for_history(load_history(self._source, thread.thread_id))
-            return replace(thread, metadata=masker.value(thread.metadata), error=masker.value(thread.error))
-
-        return [mask(thread) if thread.error or (any_secret and thread.metadata) else thread for thread in threads]
-
     def _prepare(
         self,
         thread_id: str,
@@ -356,7 +348,7 @@ class Investigation:
 
     def _with_peers(self, thread_id: str, contract: Contract | None) -> tuple[History, list[Profile]]:
         history = load_history(self._source, thread_id)
-        profiles = self._profiles([thread_id], contract, None).results
+        profiles = dict(self._profiles([thread_id], contract, None).results)
         # From this very history, in case a writer has added to the thread since.
         profiles[thread_id] = self._observer(contract)(history)
         return history, list(profiles.values())
@@ -372,7 +364,13 @@ class Investigation:
 
         return describe(GraphRef(graph, python, git_ref), protect=self.path)
 
-    def _scan(self, job: Job[T], thread_ids: Sequence[str] | None, progress: Progress | None) -> Scan[T]:
+    def _scan(
+        self,
+        job: Job[T],
+        thread_ids: Sequence[str] | None,
+        progress: Progress | None,
+        on_partial: Callable[[Scan[T]], None] | None = None,
+    ) -> Scan[T]:
         from forensics.scan import scan
 
         return scan(
@@ -380,6 +378,7 @@ class Investigation:
             job,
             thread_ids=thread_ids,
             progress=progress,
+            on_partial=on_partial,
             workers=self._workers,
             scheduler=self._scheduler,
         )
@@ -390,15 +389,11 @@ class Investigation:
         contract: Contract | None,
         progress: Progress | None,
         must_exist: Sequence[str] = (),
+        on_partial: Callable[[Scan[Profile]], None] | None = None,
     ) -> Scan[Profile]:
         """Those of the threads in `only`, and enough others to judge them against."""
-        if only is not None:
-            known = self._source.thread_ids()
-            for thread_id in set(must_exist).difference(known):
-                raise unknown_thread(self._source, thread_id)
-            recent = known if len(known) <= _PEERS else [thread.thread_id for thread in self.threads()[:_PEERS]]
-            only = list({*only, *recent})
-        return self._scan(self._observer(contract), only, progress)
+        chosen = None if only is None else with_peers(self._source, only, must_exist)
+        return self._scan(self._observer(contract), chosen, progress, on_partial)
 
 
 def _occurrence(finding: Finding | None, thread_id: str) -> Occurrence | None:
@@ -406,17 +401,3 @@ def _occurrence(finding: Finding | None, thread_id: str) -> Occurrence | None:
     if finding and found is None:
         raise ConfigError(f"Finding {finding.id} does not occur in thread {thread_id}.")
     return found
-
-
-def _within(thread: ThreadSummary, thread_filter: ThreadFilter) -> bool:
-    when = thread.updated_at
-    if thread_filter.since and (when is None or when < thread_filter.since):
-        return False
-    if thread_filter.until and (when is None or when > thread_filter.until):
-        return False
-    for name, wanted in thread_filter.metadata.items():
-        value = thread.metadata.get(name)
-        spellings = [value] if isinstance(value, str) else [json.dumps(value, default=str), str(value)]
-        if value is None or wanted not in spellings:
-            return False
-    return thread_filter.contains.lower() in thread.thread_id.lower()

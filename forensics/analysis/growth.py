@@ -39,6 +39,7 @@ class Growth:
     points: list[Point]
     billed: list[ModelCall]
     tracks_billing: tuple[str, ...]  # fields whose growth the billed input follows, so they likely reach a prompt
+    notices: tuple[str, ...] = ()  # what could not be read, and so counts as no tokens, or is doubtful
 
 
 def measure_growth(history: History, counter: TokenCounter) -> Growth:
@@ -49,7 +50,8 @@ def measure_growth(history: History, counter: TokenCounter) -> Growth:
     ]
     calls = model_calls(history)
     billed = [ModelCall(c.id, c.namespace, c.step, node, tokens) for c, node, tokens in calls]
-    return Growth(counter.label, counter.exact, points, billed, fields_tracking_billing(history, counter))
+    tracking = fields_tracking_billing(history, counter)
+    return Growth(counter.label, counter.exact, points, billed, tracking, history.notices)
 
 
 def model_calls(history: History) -> list[tuple[Checkpoint, str, int]]:

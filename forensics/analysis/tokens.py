@@ -12,8 +12,14 @@ from forensics.core.values import TYPE, Message, Typed, Unreadable, compact, too
 
 _PIECE = 40_000  # characters; bpe-openai refuses texts of 200,000 tokens
 _SAFE_CUT = re.compile(r"(?s).*[A-Za-z](?= [A-Za-z])|.*\n(?=[A-Za-z])")  # no token spans either of these
-_MEDIA_PARTS = {"image", "image_url", "input_image", "audio", "input_audio", "video", "file", "document", "media"}
+# Providers bill these by rules of their own, and never as the text that encodes them.
+_MEDIA_PARTS = {"image", "image_url", "input_image", "audio", "input_audio", "video", "file", "input_file", "document"}
+_MEDIA_PARTS |= {"media", "image_generation_call", "computer_screenshot", "redacted_thinking"}
 _CALL_PARTS = {"tool_use", "tool_call", "function_call"}  # these repeat `tool_calls`
+_WRAPPING_PARTS = {"tool_result", "mcp_tool_result", "search_result", "reasoning", "non_standard"}
+_TEXT_FIELDS = ("text", "thinking", "reasoning", "refusal")
+_OPAQUE_FIELD = re.compile(r"encrypted|signature")
+_ENCODED = re.compile(r"data:[^,]{0,100};base64,|[A-Za-z0-9+/_-]{200}")
 
 
 def is_exact() -> bool:
@@ -57,6 +63,8 @@ class TokenCounter:
         self._alive: list[Any] = []
 
     def count(self, value: Any) -> int:
+        if type(value) is float:  # an embedding has millions, each met once
+            return self._text(compact(value))
         count = self._counts.get(id(value))
         if count is None:
             count = self._counts[id(value)] = self._count(value)
@@ -82,12 +90,23 @@ class TokenCounter:
     def _content(self, content: Any) -> int:
         if isinstance(content, list):
             return sum(map(self._content, content))
-        if isinstance(content, dict):
-            if isinstance(content.get("type"), str) and content["type"] in _MEDIA_PARTS | _CALL_PARTS:
-                return 0
-            text = content.get("text", content.get("thinking"))
-            return self._text(text) if isinstance(text, str) else self.count(content)
-        return self.count(content)
+        return self._part(content) if isinstance(content, dict) else self.count(content)
+
+    def _part(self, part: dict[str, Any]) -> int:
+        """One content block: the text in it that a model reads."""
+        kind, source = str(part.get("type")), part.get("source")
+        if kind in _CALL_PARTS:
+            return 0
+        for field in _TEXT_FIELDS:
+            if isinstance(part.get(field), str):
+                return self._text(part[field])
+        if kind in _WRAPPING_PARTS:
+            return sum(self._content(part[field]) for field in ("summary", "content", "value") if part.get(field))
+        if kind not in _MEDIA_PARTS:
+            return self._text(compact(_as_data(part, in_part=True)))
+        if isinstance(source, dict) and source.get("type") in ("text", "content"):  # a document given as text
+            return self._content(source.get("data") or source.get("content") or "")
+        return 0
 
     def _text(self, text: str) -> int:
         if not text:
@@ -98,16 +117,19 @@ class TokenCounter:
         return count(text) if len(text) <= _PIECE else sum(map(count, _pieces(text)))
 
 
-def _as_data(value: Any) -> Any:
-    """The value without our type names and without binary parts, neither of which a prompt would carry."""
+def _as_data(value: Any, in_part: bool = False) -> Any:
+    """The value without our type names and without binary parts, neither of which a prompt would carry as text."""
     if isinstance(value, list):
-        return [_as_data(item) for item in value]
-    if isinstance(value, bytes | Unreadable):
+        return [_as_data(item, in_part) for item in value]
+    if isinstance(value, bytes | Unreadable) or (in_part and isinstance(value, str) and _ENCODED.match(value)):
         return ""
     if not isinstance(value, dict):
         return value
     if isinstance(value, Typed):
         if value.keys() == {TYPE, "value"}:
-            return _as_data(value["value"])
-        return {key: _as_data(item) for key, item in value.items() if key != TYPE}
+            return _as_data(value["value"], in_part)
+        value = {key: item for key, item in value.items() if key != TYPE}
+    # Content blocks are also found outside message objects: in role dicts, and in messages inside a pydantic model.
+    if in_part or (type(kind := value.get("type")) is str and (kind in _MEDIA_PARTS or kind in _WRAPPING_PARTS)):
+        return {key: _as_data(item, True) for key, item in value.items() if not _OPAQUE_FIELD.search(str(key))}
     return {key: item if type(item) is str else _as_data(item) for key, item in value.items()}

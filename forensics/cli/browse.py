@@ -41,11 +41,12 @@ def threads(investigation: Investigation, form: str, metadata: tuple[str, ...], 
         warn(
             f"Note: the latest checkpoint of {count(len(unreadable), 'thread')} is unreadable ({unreadable[0].problem})"
         )
+    if not found:
+        said = f"{'No thread matches. ' if metadata or any(filters.values()) else ''}{investigation.coverage()}"
+        warn(f"Note: {said}") if form == "json" else say(said)
     if form == "json":
         print_json(threads_json(found))
-    elif not found:
-        say(f"{investigation.label} has no threads{' that match' if metadata or any(filters.values()) else ''}.")
-    else:
+    elif found:
         rows = ((t.thread_id, t.status, show_time(t.updated_at), t.checkpoints, _what_stopped(t)) for t in found)
         table(["THREAD", "STATUS", "UPDATED (UTC)", "CHECKPOINTS", ""], rows)
 
@@ -165,6 +166,7 @@ def _print_change(change: Change) -> None:
 def growth(investigation: Investigation, thread: str, tokenizer: str | None, form: str) -> None:
     """Show each field's tokens and bytes, step by step."""
     found = investigation.growth(thread, tokenizer=tokenizer)
+    warn(*(f"Note: {notice}" for notice in found.notices))
     if form == "json":
         print_json(record(found))
         return

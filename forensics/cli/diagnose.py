@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from forensics.checks import CHECKS
+from forensics.cli.first_findings import FirstFindings
 from forensics.cli.options import (
     contract_option,
     format_option,
@@ -46,7 +47,7 @@ from forensics.scan.keys import contract_from_graph
 def check(investigation: Investigation, form: str, **choices: Any) -> None:
     """Say what is wrong, and why. Exits 1 on any error or warning."""
     with progress_line("Checked") as progress:
-        result = investigation.check(progress=progress, **choices)
+        result = investigation.check(progress=progress, on_partial=FirstFindings(), **choices)
     warn(*(f"Note: {notice}" for notice in result.notices))
     if form == "json":
         print_json({**record(result), "findings": [_finding_json(finding) for finding in result.findings]})

@@ -52,7 +52,7 @@ def build_history(
 class _Builder:
     def __init__(self, state: bool) -> None:
         self.state = state
-        self.decoder = Decoder()
+        self.decoder, self.metadata_decoder = Decoder(), Decoder()
         self.books: dict[Checkpoint, Bookkeeping] = {}
         self.by_id: dict[tuple[str, str], Checkpoint] = {}
         self.apart: dict[tuple[str, str, str | None], tuple[Any, int]] = {}
@@ -107,7 +107,7 @@ class _Builder:
         except MALFORMED:
             metadata = None
         if metadata is None:
-            metadata = self.decoder.value("json", row.metadata)
+            metadata = self.metadata_decoder.value("json", row.metadata)
         if type(metadata) is dict:
             return metadata
         self.notices.append(f"The metadata of checkpoint {row.id} is undecodable, so its step is unknown.")

@@ -1,42 +1,107 @@
 """Where a scan's batches run: here, in local processes, or on the user's Dask cluster."""
 
+import gc
 import os
-from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+import threading
+import time
+from collections.abc import Generator, Iterator
+from concurrent.futures import BrokenExecutor, Executor, Future
+from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
+from itertools import islice
+from queue import SimpleQueue
+from typing import Any
 
-from forensics.core.errors import ConfigError
+from forensics.core.errors import ConfigError, ForensicsError
+from forensics.scan.worker import Done, Job, work
 from forensics.sources.rows import Source
 
-# Starting processes takes about as long as reading this many ordinary threads.
+Batch = dict[str, str | None]  # each thread's revision in the index, if it is there
+
+_BATCH = 50
+_FIRST_BATCH = 10
+# Processes pay for their start from this many ordinary threads on, or from this much work on larger ones.
 _FEWEST_FOR_PROCESSES = 400
+_SECONDS_FOR_PROCESSES = 3
 _MOST_PROCESSES = 8
 
 
-@contextmanager
-def executor_for(
-    source: Source, threads: int, workers: int | None, scheduler: str | None
-) -> Iterator[tuple[Executor, Source]]:
-    """An executor, and the source as its workers should be given it."""
+def run(
+    source: Source, job: Job[Any], threads: Batch, workers: int | None, scheduler: str | None
+) -> Generator[dict[str, Done], None, None]:
+    """The results of each batch, as it ends. Threads are begun in the order given."""
+    items = iter(threads.items())
+    size = max(_FIRST_BATCH, min(_BATCH, len(threads) // 16))
+    batches = iter(lambda: dict(islice(items, size)), {})
     if scheduler:
-        with _cluster(source, scheduler) as remote:
-            yield remote
+        with _cluster(source, scheduler) as (cluster, reachable):
+            yield from _share_out(cluster, reachable, job, list(batches), [], take_part=False)
         return
+    start = time.thread_time()
+    first = work(source, job, dict(islice(items, _FIRST_BATCH)))
+    seconds_left = (time.thread_time() - start) * (len(threads) / _FIRST_BATCH - 1)
+    yield first
     if workers is None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        workers = min(cores, _MOST_PROCESSES) if threads >= _FEWEST_FOR_PROCESSES else 1
-    if workers > 1:
-        from loky import ProcessPoolExecutor
+        is_long = len(threads) >= _FEWEST_FOR_PROCESSES or seconds_left > _SECONDS_FOR_PROCESSES
+        workers = min(cores, _MOST_PROCESSES) if is_long else 1
+    if workers == 1 or len(threads) <= _FIRST_BATCH:
+        yield from (work(source, job, batch) for batch in batches)
+        return
+    # A caller on a background thread, such as the dashboard, needs its interpreter for other things.
+    take_part = threading.current_thread() is threading.main_thread()
+    with _processes(workers - take_part) as pool:
+        meanwhile = next(batches)
+        yield from _share_out(pool, source, job, list(batches), [meanwhile], take_part=take_part)
 
-        pool = ProcessPoolExecutor(workers)
-    else:
-        pool = ThreadPoolExecutor(1)
+
+def _share_out(
+    executor: Executor, source: Source, job: Job[Any], batches: list[Batch], own: list[Batch], *, take_part: bool
+) -> Iterator[dict[str, Done]]:
+    """This thread does `own` while the others start. With `take_part`, it goes on to batches that none has begun."""
+    ended: SimpleQueue[Future[dict[str, Done]]] = SimpleQueue()
+    waiting: dict[Future[dict[str, Done]], Batch] = {}
     try:
-        yield pool, source
+        for batch in batches:
+            future = executor.submit(work, source, job, batch)
+            waiting[future] = batch
+            future.add_done_callback(ended.put)
+        while own or waiting:
+            if own:
+                yield work(source, job, own.pop())
+            elif take_part and ended.empty() and (taken := next(filter(Future.cancel, waiting), None)):
+                own.append(waiting.pop(taken))
+            elif (future := ended.get()) in waiting:
+                del waiting[future]
+                yield future.result()
+    except BrokenExecutor:
+        raise ForensicsError("A scan process died, perhaps for lack of memory. Run again with --workers 1.") from None
     finally:
-        pool.shutdown()
+        for future in waiting:
+            future.cancel()
+
+
+@contextmanager
+def _processes(count: int) -> Iterator[Executor]:
+    from multiprocessing import Pipe
+
+    from loky import ProcessPoolExecutor
+
+    # Only this process holds the writing end, so the pipe closes however this process ends.
+    lifeline, held = Pipe(duplex=False)
+    with closing(lifeline), closing(held), ProcessPoolExecutor(count, initializer=_start, initargs=(lifeline,)) as pool:
+        yield pool
+
+
+def _start(lifeline: Any) -> None:
+    def end_with_the_parent() -> None:
+        with suppress(EOFError, OSError):
+            lifeline.recv_bytes()
+        os._exit(1)
+
+    threading.Thread(target=end_with_the_parent, daemon=True).start()
+    gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
 
 
 @contextmanager

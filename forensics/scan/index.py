@@ -2,14 +2,13 @@
 
 import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import xxhash
-from platformdirs import user_cache_path
 
 
 class Entry(NamedTuple):
@@ -19,15 +18,24 @@ class Entry(NamedTuple):
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("FORENSICS_CACHE_DIR") or user_cache_path("checkpoint-forensics")).expanduser()
+    if chosen := os.environ.get("FORENSICS_CACHE_DIR"):
+        return Path(chosen).expanduser()
+    from platformdirs import user_cache_path
+
+    return user_cache_path("checkpoint-forensics")
 
 
 @cache
 def _code_mark() -> str:
     """Results from other code must not be reused, and a clone's code changes without a new version number."""
     package = Path(__file__).resolve().parents[1]
-    files = sorted(path for path in package.rglob("*.py") if not path.relative_to(package).parts[0].startswith("_"))
-    return xxhash.xxh3_64_hexdigest(b"".join(path.read_bytes() for path in files))
+    marks = []
+    for folder, inner, names in os.walk(package):
+        inner[:] = sorted(name for name in inner if not name.startswith("_"))
+        for name in sorted(name for name in names if name.endswith(".py")):
+            with open(f"{folder}/{name}", "rb", buffering=0) as file:  # noqa: PTH123 (a third of the time of a Path)
+                marks.append(xxhash.xxh3_64_digest(file.readall()))
+    return xxhash.xxh3_64_hexdigest(b"".join(marks))
 
 
 class Index:
@@ -52,10 +60,12 @@ class Index:
         try:
             connection.execute("PRAGMA synchronous = OFF")
             connection.execute("PRAGMA secure_delete = FAST")
+            connection.execute("PRAGMA journal_mode = MEMORY")  # a crash can then damage it, which costs a rescan
             connection.execute(
-                """CREATE TABLE IF NOT EXISTS threads
-                   (thread_id TEXT PRIMARY KEY, made_with TEXT, revision TEXT, thread_revision TEXT, data BLOB)"""
+                """CREATE TABLE IF NOT EXISTS threads (thread_id TEXT PRIMARY KEY, made_with TEXT, revision TEXT,
+                                                       thread_revision TEXT, data BLOB, checksum BLOB)"""
             )
+            connection.execute("SELECT checksum FROM threads LIMIT 0")  # fails on the index of an earlier release
         except sqlite3.Error:
             connection.close()
             raise
@@ -66,20 +76,23 @@ class Index:
         with suppress(OSError):
             self._path.unlink()
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> Iterator[tuple[str, Entry]]:
         if self._connection is None:
-            return {}
-        query = "SELECT thread_id, revision, thread_revision, data FROM threads WHERE made_with = ?"
+            return
+        query = "SELECT thread_id, revision, thread_revision, data, checksum FROM threads WHERE made_with = ?"
         try:
-            return {thread: Entry(*rest) for thread, *rest in self._connection.execute(query, (self._made_with,))}
+            for thread, revision, thread_revision, data, checksum in self._connection.execute(
+                query, (self._made_with,)
+            ):
+                if type(data) is bytes and xxhash.xxh3_64_digest(data) == checksum:
+                    yield thread, Entry(revision, thread_revision, data)
         except sqlite3.Error:
             self._discard()
-            return {}
 
     def store(self, entries: dict[str, Entry]) -> None:
         """Each call commits, so an interrupted scan keeps what it has done."""
-        rows = [(thread, self._made_with, *entry) for thread, entry in entries.items()]
-        self._write("INSERT OR REPLACE INTO threads VALUES (?, ?, ?, ?, ?)", rows)
+        rows = [(t, self._made_with, *entry, xxhash.xxh3_64_digest(entry.data)) for t, entry in entries.items()]
+        self._write("INSERT OR REPLACE INTO threads VALUES (?, ?, ?, ?, ?, ?)", rows)
 
     def forget(self, thread_ids: Iterable[str]) -> None:
         self._write("DELETE FROM threads WHERE thread_id = ?", [(thread,) for thread in thread_ids])

@@ -1,6 +1,5 @@
 """What one worker does with one batch of threads."""
 
-import gc
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -36,10 +35,8 @@ class Done(NamedTuple):
     problem: str | None = None
 
 
-def work(source: Source, job: Job[Any], known: dict[str, str | None], caller: int) -> dict[str, Done]:
-    """`known` has each thread's revision from the index, or None. `caller` is the id of the process that asked."""
-    if os.getpid() != caller:
-        gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
+def work(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[str, Done]:
+    """`known` has each thread's revision from the index, or None."""
     return read_again_if_changed(lambda: _work_on(source, job, known))
 
 
@@ -51,7 +48,7 @@ class _RowHash:
         self._hash = xxhash.xxh3_128()
 
     def __iter__(self) -> Iterator[Row]:
-        update, encode = self._hash.update, msgspec.msgpack.encode
+        update, encode = self._hash.update, msgspec.msgpack.Encoder().encode
         for row in self._rows:
             if len(row.data) > 2**20:  # encoding would copy it
                 update(row.data)
@@ -69,7 +66,7 @@ class _RowHash:
 def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[str, Done]:
     thread_revisions = source.thread_revisions(list(known)) if job.name else {}
     current = thread_revisions or {}
-    if thread_revisions is None:
+    if thread_revisions is None and any(known.values()):
         for thread, rows in source.read([thread for thread, thread_revision in known.items() if thread_revision]):
             with suppress(SourceError):  # damage is reported below
                 current[thread] = _RowHash(rows).thread_revision()
@@ -79,7 +76,7 @@ def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dic
         if thread_revision == known[thread]
     }
     for thread, rows in source.read([thread for thread in known if thread not in done]):
-        row_hash = _RowHash(rows)
+        row_hash, history = _RowHash(rows), None  # the last thread's is freed before this one's is built
         try:
             history = build_history(
                 thread,

@@ -101,6 +101,13 @@ class PostgresSource(PostgresReader, Source):
                 rows += (WriteRow("", *row) for row in zip(*(a or () for a in arrays[4:]), strict=True))
             yield ThreadHead(thread, count, rows)
 
+    def failed_and_recent(self, limit: int) -> tuple[list[str], list[str]]:
+        # Checkpoint ids sort by time, and an error always has the position -1.
+        query = 'SELECT thread_id::text FROM {} GROUP BY c.thread_id ORDER BY max({}::text COLLATE "C") DESC LIMIT %s'
+        failed = self._query(query.format(f"{self._writes} c WHERE idx = -1", "c.checkpoint_id"), (limit,))
+        recent = self._query(query.format(f"{self._checkpoints} c", self._id), (limit,))
+        return [thread for (thread,) in failed], [thread for (thread,) in recent]
+
     def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
         if self._has_views:
             return None  # a view has no row versions

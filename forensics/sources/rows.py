@@ -133,6 +133,14 @@ class Source:
         """For each thread, a mark that changes when any of its rows does. None if only their content can tell."""
         return None
 
+    def failed_and_recent(self, limit: int) -> tuple[list[str], list[str]]:
+        """Threads with a stored error, and the latest threads, newest first, if the source can tell them cheaply."""
+        return [], []
+
+    def for_scan(self) -> "Source":
+        """The source as one scan reads it, many times over and perhaps from several processes."""
+        return self
+
     def field_sizes(self) -> dict[str, int] | None:
         """Stored bytes by channel, with "" for the rest, if the source can add them up without reading them out."""
         return None

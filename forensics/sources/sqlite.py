@@ -2,16 +2,23 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
+from functools import partial
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from forensics.core.errors import SourceError
 from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead, WriteRow
-from forensics.sources.sqlite_file import SqliteFile
+from forensics.sources.sqlite_file import SqliteFile, forgiving_text
 
 _LOST_LOG = (
-    "This file uses a write-ahead log and has none beside it. That is normal once its writer has closed; "
-    "if it was copied while in use, copy its -wal file too, or the newest rows are missing."
+    "This file has a -shm file beside it and no -wal file, so it was likely copied while in use. "
+    "Copy its -wal file too, or the newest rows are missing."
 )
+# A third of the cost of `_make`, and there are millions of rows.
+_as_checkpoint: Any = partial(tuple.__new__, CheckpointRow)
+_as_write: Any = partial(tuple.__new__, WriteRow)
 
 
 class SqliteSource(Source):
@@ -20,7 +27,7 @@ class SqliteSource(Source):
         self.label = path.name
         self.identity = str(path)
         self._file = SqliteFile(path)
-        self.notices: tuple[str, ...] = (_LOST_LOG,) if self._file.may_have_lost_its_log() else ()
+        self.notices: tuple[str, ...] = (_LOST_LOG,) if self._file.has_lost_its_log() else ()
         with self._file.connect() as connection:
             self._prepare_queries(connection)
 
@@ -70,7 +77,7 @@ class SqliteSource(Source):
 
     def thread_ids(self) -> list[str]:
         with self._file.connect() as connection:
-            return [str(thread) for (thread,) in connection.execute("SELECT DISTINCT thread_id FROM checkpoints")]
+            return [str(thread) for (thread,) in _select(connection, "SELECT DISTINCT thread_id FROM checkpoints")]
 
     def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
         # Only key columns are named, so this reads the index and no blob.
@@ -79,20 +86,30 @@ class SqliteSource(Source):
         checkpoint = f"{self._checkpoints} AND {self._namespace} = '' AND {self._id} = ?"
         writes = f"{self._writes} AND {self._write_namespace} = '' AND {self._write_id} = ?"
         with self._file.connect() as connection:
-            for thread, count, latest in connection.execute(heads).fetchall():
-                if thread_filter.contains.lower() not in str(thread).lower():
+            for thread, count, latest in list(_select(connection, heads)):
+                if thread_filter.contains and thread_filter.contains.lower() not in str(thread).lower():
                     continue
                 rows: list[Row] = []
                 try:
-                    rows += map(CheckpointRow._make, connection.execute(checkpoint, (thread, latest)))
+                    rows += map(_as_checkpoint, _select(connection, checkpoint, thread, latest))
                     if self._has_writes:
-                        rows += map(WriteRow._make, connection.execute(writes, (thread, latest)))
+                        rows += map(_as_write, _select(connection, writes, thread, latest))
                 except sqlite3.DatabaseError:
                     rows = []  # a damaged page; the caller reports it for this thread alone
                 yield ThreadHead(str(thread), count, rows)
 
-    def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
-        return None  # SQLite keeps no row versions
+    def failed_and_recent(self, limit: int) -> tuple[list[str], list[str]]:
+        # Checkpoint ids sort by time, and an error always has the position -1, so both read an index alone.
+        query = "SELECT CAST(thread_id AS TEXT) FROM {} GROUP BY thread_id ORDER BY max({}) DESC LIMIT ?"
+        with self._file.connect() as connection:
+            errors = query.format("writes WHERE idx = -1", self._write_id)
+            failed = [thread for (thread,) in _select(connection, errors, limit)] if self._has_writes else []
+            return failed, [thread for (thread,) in _select(connection, query.format("checkpoints", self._id), limit)]
+
+    def for_scan(self) -> Source:
+        scanned = copy(self)
+        scanned._file = self._file.pinned()
+        return scanned
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
         with self._file.connect() as connection:
@@ -104,16 +121,13 @@ class SqliteSource(Source):
         connection.execute("BEGIN")
         try:
             order = f"checkpoint_ns, {self._id}" if self._namespace != "''" else self._id
-            yield from map(CheckpointRow._make, connection.execute(f"{self._checkpoints} ORDER BY {order}", (thread,)))
+            yield from map(_as_checkpoint, _select(connection, f"{self._checkpoints} ORDER BY {order}", thread))
             if self._has_writes:
-                yield from map(WriteRow._make, connection.execute(self._writes, (thread,)))
+                yield from map(_as_write, _select(connection, self._writes, thread))
         except sqlite3.Error as error:
             raise self._file.explain(error) from error
         finally:
             connection.rollback()
-
-    def field_sizes(self) -> dict[str, int] | None:
-        return None
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         if not self._tagged:
@@ -125,3 +139,17 @@ class SqliteSource(Source):
                 return [row for order in ("ASC", "DESC") for row in connection.execute(ends.format(order))]
             except sqlite3.DatabaseError:
                 return []  # damage is reported for the threads that it touches
+
+
+def _select(connection: sqlite3.Connection, query: str, *parameters: Any) -> Iterator[Any]:
+    """Forgiving bad text takes a third of a read's time, so it starts only at a row that needs it."""
+    connection.text_factory, done = str, 0
+    try:
+        for row in connection.execute(query, parameters):
+            yield row
+            done += 1
+    except sqlite3.OperationalError as error:
+        if "UTF-8" not in str(error):
+            raise
+        connection.text_factory = forgiving_text
+        yield from islice(connection.execute(query, parameters), done, None)

@@ -1,12 +1,12 @@
 """Opens a SQLite file for reading, live or not, without changing it or missing rows that are in its log."""
 
-import atexit
 import shutil
 import sqlite3
-import tempfile
 import time
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from copy import copy
 from operator import methodcaller
 from pathlib import Path
 
@@ -15,6 +15,9 @@ from forensics.sources.rows import SourceChangedError
 
 MAGIC = b"SQLite format 3\0"
 _CLOCK_GRAIN_NS = 2 * 10**9  # the coarsest file time in common use
+_COPY_ATTEMPTS = 3
+Mark = tuple[int, int, int, int]  # size, write time, change time and inode
+forgiving_text = methodcaller("decode", "utf-8", "replace")
 
 
 def start_of(path: Path) -> bytes | None:
@@ -36,7 +39,8 @@ class SqliteFile:
         self.path = path
         self._log = Path(f"{path}-wal")
         self._has_writer = False
-        self._copy: tuple[str, Path] | None = None
+        self._copy: _PrivateCopy | None = None
+        self._is_pinned = False
         self._check_length()
 
     def _header(self) -> bytes | None:
@@ -66,11 +70,26 @@ class SqliteFile:
                 "Copy it again, with `sqlite3 FILE '.backup COPY'` if it is in use."
             )
 
-    def may_have_lost_its_log(self) -> bool:
-        return self._uses_log and not self._log.exists()
+    def has_lost_its_log(self) -> bool:
+        """A writer that closes removes both files. A copy that took neither cannot be told from that."""
+        return Path(f"{self.path}-shm").exists() and not self._log.exists()
+
+    def pinned(self) -> "SqliteFile":
+        """If the file must be copied to be read, one that stays with today's copy however the file changes."""
+        if self._copy is None:
+            return self
+        with self.connect():  # renews the copy if it is out of date
+            pinned = copy(self)
+        pinned._is_pinned = self._copy is not None
+        return pinned
+
+    def _marks(self) -> list[Mark | None]:
+        # Opened by root, SQLite sets the log's owner, and so its change time.
+        log = _mark(self._log)
+        return [_mark(self.path), log and (log[0], log[1], 0, log[3])]
 
     def revision(self) -> str:
-        marks = [_mark(self.path), _mark(self._log)]
+        marks = self._copy.marks if self._copy and self._is_pinned else self._marks()
         # A write in the same clock tick as the last one would leave the marks alone, so a fresh file is never equal.
         now = time.time_ns()
         fresh = any(mark and 0 <= now - mark[1] < _CLOCK_GRAIN_NS for mark in marks)
@@ -79,7 +98,7 @@ class SqliteFile:
     @contextmanager
     def connect(self) -> Iterator[sqlite3.Connection]:
         # mode=ro would leave -wal and -shm files beside a closed file; immutable would ignore a log.
-        frozen = self._uses_log and not self._has_writer and not self._log.exists()
+        frozen = self._uses_log and not self._is_pinned and not self._has_writer and not self._log.exists()
         before = _mark(self.path)
         try:
             with closing(_open(self.path, "immutable=1") if frozen else self._open_with_log()) as connection:
@@ -92,32 +111,20 @@ class SqliteFile:
             raise SourceChangedError(f"{self.path} changed while it was being read. Run the command again.")
 
     def _open_with_log(self) -> sqlite3.Connection:
-        try:
-            return _open(self.path, "mode=ro")
-        except sqlite3.OperationalError as error:
-            if "locked" in str(error) or not self.path.exists():
-                raise
-        # In a read-only folder SQLite cannot index the log or roll back a journal, so it works on a private copy.
-        marks = repr([_mark(self.path), _mark(self._log)])
-        if self._copy is None or self._copy[0] != marks:
-            if self._copy:
-                shutil.rmtree(self._copy[1].parent, ignore_errors=True)
-            self._copy = marks, self._private_copy()
-        return _open(self._copy[1], "mode=rw")
-
-    def _private_copy(self) -> Path:
-        folder = Path(tempfile.mkdtemp(prefix="forensics-"))
-        atexit.register(shutil.rmtree, folder, ignore_errors=True)
-        try:
-            for suffix in ("", "-wal", "-journal"):
-                if Path(f"{self.path}{suffix}").exists():
-                    shutil.copyfile(f"{self.path}{suffix}", folder / f"copy{suffix}")
-        except OSError as error:
-            raise SourceError(
-                f"{self.path} has a log in a read-only folder, and copying both failed: {error.strerror}. "
-                "Copy the file and its -wal to a folder that you can write to."
-            ) from error
-        return folder / "copy"
+        if not (self._copy and self._is_pinned):
+            try:
+                connection = _open(self.path, "mode=ro")
+            except sqlite3.OperationalError as error:
+                if "locked" in str(error) or not self.path.exists():
+                    raise
+            else:
+                self._copy = None
+                return connection
+            # In a read-only folder SQLite cannot index the log or roll back a journal, so it works on a copy.
+            if self._copy is None or self._copy.marks != self._marks():
+                self._copy = None  # frees the disk first
+                self._copy = _PrivateCopy(self.path, self._marks)
+        return _open(self._copy.path, "immutable=1")
 
     def explain(self, error: sqlite3.Error) -> SourceError:
         if "locked" in str(error):
@@ -129,11 +136,41 @@ class SqliteFile:
         )
 
 
+class _PrivateCopy:
+    """The file with its log folded in. It is deleted with this object, and never by a process that unpickles it."""
+
+    def __init__(self, original: Path, marks: Callable[[], list[Mark | None]]) -> None:
+        import tempfile
+
+        folder = Path(tempfile.mkdtemp(prefix="forensics-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        self.path = folder / "copy"
+        cure = "Copy it with `sqlite3 FILE '.backup COPY'` to a folder that you can write to."
+        for _ in range(_COPY_ATTEMPTS):
+            self.marks = marks()
+            try:
+                for suffix in ("", "-wal", "-journal"):
+                    Path(f"{self.path}{suffix}").unlink(missing_ok=True)
+                    if Path(f"{original}{suffix}").exists():
+                        shutil.copyfile(f"{original}{suffix}", f"{self.path}{suffix}")
+            except OSError as error:
+                raise SourceError(
+                    f"{original} has a log in a read-only folder, and copying both failed: {error.strerror}. {cure}"
+                ) from error
+            if marks()[0] == self.marks[0]:  # a log may grow meanwhile, but the file must stay the one that it is for
+                with closing(_open(self.path, "mode=rw")) as connection:
+                    connection.execute("PRAGMA synchronous = OFF")
+                    connection.execute("PRAGMA journal_mode = DELETE")
+                return
+        raise SourceError(f"{original} is in a read-only folder, and keeps changing while it is copied. {cure}")
+
+
 def _open(path: Path, flags: str) -> sqlite3.Connection:
     connection = sqlite3.connect(f"{path.as_uri()}?{flags}", uri=True, timeout=10, isolation_level=None)
     try:
-        connection.text_factory = methodcaller("decode", "utf-8", "replace")
+        connection.text_factory = forgiving_text
         connection.execute("PRAGMA trusted_schema = OFF")
+        connection.execute("PRAGMA cache_size = 100")  # blobs are read once, and a small cache stays in the CPU's
         connection.execute("SELECT count(*) FROM sqlite_master").fetchall()  # opening is lazy; fail here
     except sqlite3.Error:
         connection.close()
@@ -141,7 +178,7 @@ def _open(path: Path, flags: str) -> sqlite3.Connection:
     return connection
 
 
-def _mark(path: Path) -> tuple[int, int, int, int] | None:
+def _mark(path: Path) -> Mark | None:
     try:
         status = path.stat()
     except OSError:

@@ -1,13 +1,18 @@
 """The index saves work, and never changes an answer."""
 
 import os
+import re
 import stat
+import subprocess
+import sys
 
 import pytest
+from click.testing import CliRunner
 
 from forensics import Investigation, Settings
 from forensics import scan as scanning
-from forensics.scan import scan
+from forensics.cli import commands
+from forensics.scan import executors, results, scan
 from forensics.scan.findings import Observe
 from forensics.scan.index import cache_folder
 from forensics.sources import open_source
@@ -32,7 +37,7 @@ def scanned(path, settings=None, **options):
 
 def test_a_second_scan_reads_no_thread_and_gives_the_same(path, monkeypatch):
     first = scanned(path)
-    monkeypatch.setattr(scanning, "_run", None)
+    monkeypatch.setattr(executors, "run", None)
     second = scanned(path)
     assert (first.reused, second.reused) == (0, 41)
     assert first.results == second.results
@@ -60,7 +65,6 @@ def test_an_interrupted_scan_keeps_what_it_did(path, monkeypatch):
     def stop(done, total):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(scanning, "_BATCH", 10)
     with pytest.raises(KeyboardInterrupt):
         scanned(path, progress=stop)
     resumed = scanned(path)
@@ -84,10 +88,56 @@ def test_nothing_from_an_encrypted_source_is_cached(tmp_path, monkeypatch):
 
 
 def test_processes_give_the_same_results(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(scanning, "_BATCH", 5)
+    monkeypatch.setattr(executors, "_FIRST_BATCH", 2)
     alone = scanned(path, workers=1)
     monkeypatch.setenv("FORENSICS_CACHE_DIR", str(tmp_path / "other"))
     assert scanned(path, workers=2) == alone
+
+
+def test_results_that_stay_encoded_give_the_same_findings(path, monkeypatch):
+    decoded = Investigation(path).check()
+    monkeypatch.setattr(results, "_MOST_DECODED", 3)
+    encoded = Investigation(path).check()
+    assert encoded.findings == decoded.findings
+    assert encoded.healthy_peers("ticket-1030") == decoded.healthy_peers("ticket-1030")
+
+
+def test_a_damaged_entry_of_the_index_is_worked_out_again(path):
+    first = scanned(path)
+    (index,) = cache_folder().iterdir()
+    execute(index, "UPDATE threads SET data = substr(data, 2) WHERE thread_id = 'ticket-1042'")
+    again = scanned(path)
+    assert (again.reused, again.results) == (len(first.results) - 1, first.results)
+
+
+def test_a_long_scan_shows_failed_threads_first_and_says_that_it_goes_on(path, tmp_path, monkeypatch):
+    whole = CliRunner().invoke(commands, ["check", str(path)])
+    monkeypatch.setenv("FORENSICS_CACHE_DIR", str(tmp_path / "other"))
+    monkeypatch.setattr(scanning, "_LONG_SECONDS", 0)
+    monkeypatch.setattr(scanning, "_URGENT", 20)
+    early = CliRunner().invoke(commands, ["check", str(path)])
+    assert early.stdout == whole.stdout
+    assert early.stderr.startswith("First findings, from 10 threads. The scan goes on")
+    assert "error missing-key/schema in ticket-1050" in early.stderr  # among the last by id
+
+
+@pytest.mark.slow
+def test_workers_end_with_a_parent_that_is_killed():
+    script = """if True:
+        import time
+        from forensics.scan.executors import _processes
+        with _processes(2) as pool:
+            print(*pool.map(abs, [1, 2]), flush=True)
+            pool.submit(time.sleep, 100).result()"""
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        assert parent.stdout.readline() == b"1 2\n"
+        parent.kill()
+        assert parent.communicate(timeout=60)[0] == b""  # the workers share this pipe, so it ends when they have
+
+
+def test_a_filter_that_matches_nothing_gives_the_range_of_the_source(path):
+    said = CliRunner().invoke(commands, ["threads", str(path), "--since", "2031-01-01"]).stdout
+    assert re.match(r"No thread matches. desk.sqlite has \d+ threads, last updated from 2026-03-09 .* UTC", said)
 
 
 def test_chosen_threads_are_still_judged_against_the_others(path):

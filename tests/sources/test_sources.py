@@ -14,6 +14,7 @@ from typing import TypedDict
 import pytest
 
 from forensics import ForensicsError, Investigation
+from forensics.sources import open_source, sqlite_file
 from forensics.sources.rows import SourceChangedError
 from forensics.sources.sqlite_file import SqliteFile
 from tests.databases import AES_KEY, config, execute, expected, line, run, saver_at, unpack
@@ -96,7 +97,7 @@ def test_a_read_only_folder(with_log, tmp_path):
         folder.chmod(0o555)
         # Root may write anywhere, so the reader gives that up once it has loaded its code.
         script = (
-            "import os, sys; from forensics import Investigation; os.geteuid() or os.seteuid(65534);"
+            "import os, sys, tempfile; from forensics import Investigation; os.geteuid() or os.seteuid(65534);"
             "found = Investigation(sys.argv[1]); print(sorted(t.thread_id for t in found.threads()), found.notices)"
         )
         done = subprocess.run(
@@ -104,8 +105,44 @@ def test_a_read_only_folder(with_log, tmp_path):
         )
         folder.chmod(0o755)
         assert len(list(folder.iterdir())) == 1 + with_log
-    assert done.stdout.startswith("['in-file', 'in-log'] ()" if with_log else "['in-file']"), done.stderr
-    assert with_log or "copy its -wal file too" in done.stdout
+    assert done.stdout == ("['in-file', 'in-log'] ()\n" if with_log else "['in-file'] ()\n"), done.stderr
+
+
+def test_a_scan_copies_a_file_in_a_read_only_folder_once_however_it_changes(tmp_path, monkeypatch):
+    path, copies, really_open = tmp_path / "live.db", set(), sqlite_file._open
+
+    def as_in_a_read_only_folder(file, flags):
+        if file == path:
+            raise sqlite3.OperationalError("unable to open database file")
+        copies.add(file)
+        return really_open(file, flags)
+
+    monkeypatch.setattr(sqlite_file, "_open", as_in_a_read_only_folder)
+    with saver_at(path) as saver:
+        graph = COUNTER.compile(checkpointer=saver)
+        graph.invoke({"n": 1}, config("first"))
+        source = open_source(path)
+        scanned = source.for_scan()
+        graph.invoke({"n": 1}, config("second"))
+        assert pickle.loads(pickle.dumps(scanned)).thread_ids() == scanned.thread_ids() == ["first"]
+        assert len(copies) == 1
+        assert source.thread_ids() == ["first", "second"]
+    del source, scanned
+    assert not any(copy.exists() for copy in copies)
+
+
+def test_only_a_copy_that_shows_it_lost_its_log_gets_a_note(tmp_path):
+    path = run(tmp_path / "a.db", COUNTER, {"n": 1})
+    assert Investigation(path).notices == ()
+    Path(f"{path}-shm").write_bytes(bytes(32768))
+    assert "Copy its -wal file too" in Investigation(path).notices[0]
+
+
+def test_text_that_is_not_utf_8_costs_no_row(tmp_path):
+    path = run(tmp_path / "a.db", COUNTER, {"n": 1}, {"n": 5})
+    execute(path, "UPDATE writes SET task_path = CAST(x'ff' AS TEXT) WHERE rowid = 3")
+    history = Investigation(path).history("t")
+    assert [write.value for c in history.checkpoints for task in c.tasks for write in task.writes] == [1, 2, 5, 6]
 
 
 @pytest.mark.parametrize(

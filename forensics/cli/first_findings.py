@@ -1,0 +1,28 @@
+"""What `check` prints to stderr while a long scan goes on."""
+
+from forensics.cli.output import warn
+from forensics.core.text import one_line
+from forensics.core.wording import count
+from forensics.scan.findings import CheckResult
+
+_MOST_SHOWN = 10
+
+
+class FirstFindings:
+    """Prints each error and warning once, when it is first seen. The final result on stdout replaces them."""
+
+    def __init__(self) -> None:
+        self._shown: set[str] = set()
+
+    def __call__(self, so_far: CheckResult) -> None:
+        new = [found for found in so_far.findings if found.severity != "note" and found.id not in self._shown]
+        new = new[: _MOST_SHOWN - len(self._shown)]
+        if not new:
+            return
+        title = "More findings" if self._shown else "First findings"
+        warn(f"{title}, from {count(so_far.threads, 'thread')}. The scan goes on, so they may change.")
+        for found in new:
+            name = f"{found.check}/{found.cause}" if found.cause else found.check
+            where = found.threads[0] if found.threads else "the code"
+            warn(one_line(f"  {found.severity} {name} in {where}: {found.summary}"))
+        self._shown.update(found.id for found in new)
