@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from forensics.scan.inventory import Inventory
     from forensics.scan.keys import KeySummary
     from forensics.sizes.review import Review
+    from forensics.watch.timeline import Timeline
 
 T = TypeVar("T")
 When = str | date | None
@@ -157,6 +158,15 @@ class Investigation:
             return conclude(self.label, scanned, self.settings, facts, contract, only, start)
 
         return judge(self._profiles(only, contract, progress, threads, on_partial and reporting(judge, on_partial)))
+
+    def timeline(self, checked: CheckResult | None = None, *, progress: Progress | None = None) -> Timeline:
+        """Findings over time, with `trend` and `rollout`. `checked` covers every thread; by default it is new."""
+        from forensics.watch.activity import ReadActivity
+        from forensics.watch.timeline import Timeline
+
+        checked = checked or self.check(progress=progress)
+        activity = self._scan(ReadActivity(self.settings.user_keys), None, progress)
+        return Timeline(checked, activity, lambda thread: load_history(self._source, thread), self._observer(None))
 
     def keys(self, *, progress: Progress | None = None) -> list[KeySummary]:
         """For each key: who supplies it, and which threads lack it."""

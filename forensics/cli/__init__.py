@@ -27,6 +27,8 @@ _MODULES = {
     "keys": ("keys",),
     "diagnose": ("check", "explain", "inventory", "contract"),
     "replay": ("replay", "verify"),
+    "rollout": ("trend", "rollout"),
+    "watch": ("watch",),
     "export": ("packet",),
     "review": ("report",),
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from forensics.config.convert import AtLeastTwo, Natural, Positive, convert
+from forensics.config.mutes import Mute
 from forensics.config.prices import Price
 from forensics.config.user_file import read_toml
 from forensics.core.errors import ConfigError
@@ -59,6 +60,15 @@ class Settings:
         (), "`[[prices]]` tables with `model`, `input`, `output`, `cache_read` and `cache_write`, in $ a million"
     )
     checks: tuple[str, ...] = _setting((), "Python files or modules that hold [your own checks](own-checks.md)")
+    release_keys: tuple[str, ...] = _setting(
+        ("release", "app_version", "version", "git_commit", "git_sha", "commit", "commit_sha", "revision_id"),
+        "Metadata keys that name a release or a git commit, tried in order",
+    )
+    watch_quiet_hours: Positive = _setting(24, "Hours without a fault after which `watch` reports it as back")
+    # Left out of the repr, so that muting a finding does not make the index stale.
+    mute: tuple[Mute, ...] = field(
+        default=(), repr=False, metadata={"meaning": "`[[mute]]` tables with `finding`, `reason` and `until`"}
+    )
     ignore: tuple[Ignore, ...] = _setting((), "`[[ignore]]` tables with `check`, `key`, `node`, `thread` and `reason`")
 
     def ignores(self, check: str, key: str | None, node: str | None, thread: str | None) -> bool:

@@ -1,0 +1,1 @@
+"""Findings over time: their trend, whether a release ended them, and alerts when one appears or returns."""

@@ -1,0 +1,36 @@
+"""A finding's cause in words that are safe to send on. Its own summary may quote an error or a tool's arguments."""
+
+import re
+
+from forensics.checks import CHECKS
+from forensics.core.wording import actor
+from forensics.diagnosis.finding import Finding
+
+_MISSING_KEY = {
+    "schema": "{key} was sent or written, and dropped because the schema does not declare it",
+    "invocation": "The caller did not supply {key}",
+    "wrapper": "The runtime does not reach the tool",
+    "mutation": "{key} is assigned in place and never returned, so it is not saved",
+    "typo": "{key} is spelt in two ways",
+    "unset": "{key} is read before anything has written it",
+}
+
+
+def title(finding: Finding) -> str:
+    """Such as `missing-key/schema`. The cause of a `node-error` is the start of an error, which may be free text."""
+    is_name = finding.cause and re.fullmatch(r"[a-z-]+|[\w.]*[A-Z][a-z]+(?:[A-Z][A-Za-z]*)+|Exception", finding.cause)
+    return f"{finding.check}/{finding.cause}" if is_name else finding.check
+
+
+def cause_of(finding: Finding) -> str:
+    """Made of our own words and the names of keys and nodes, in backticks."""
+    key = f"`{finding.key}`" if finding.key else "a key"
+    if finding.check == "missing-key":
+        story = _MISSING_KEY.get(finding.cause or "", "{key} is missing").format(key=key)
+        return f"{story[0].upper()}{story[1:]}{f'; `{finding.node}` needs it' if finding.node else ''}."
+    if finding.check == "node-error":
+        return f"{actor(finding.node, capital=True)} raised an error, and no retry recovered it."
+    check = CHECKS.get(finding.check)
+    what = check.detects.split(". ")[0].rstrip(".") if check else f"The check `{finding.check}` found a fault"
+    where = [f"key {key}"] * bool(finding.key) + [f"at {actor(finding.node)}"] * bool(finding.node)
+    return f"{what} ({', '.join(where)})." if where else f"{what}."

@@ -1,0 +1,120 @@
+"""A source's findings together with its activity: all that trends and rollouts are worked out from."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from datetime import date
+
+from forensics.core.errors import ConfigError, NotFoundError
+from forensics.core.model import History
+from forensics.core.times import parse_time
+from forensics.core.wording import count
+from forensics.diagnosis.finding import Finding
+from forensics.diagnosis.profile import Profile
+from forensics.scan import Scan
+from forensics.scan.findings import CheckResult
+from forensics.watch.activity import Activity
+from forensics.watch.cause import title
+from forensics.watch.exposure import Exposure, exposure_of, moment
+from forensics.watch.releases import Calendar, Release
+from forensics.watch.rollout import Rollout, judge_rollout
+from forensics.watch.trend import Trend, trend_of
+
+_GRAPH_KEYS = ("graph_id", "lc_agent_name")
+_MOST_LISTED = 15
+
+
+class Timeline:
+    """`findings` are those of `check`, and `releases` those that the metadata names, oldest first."""
+
+    def __init__(
+        self,
+        checked: CheckResult,
+        scanned: Scan[Activity],
+        load: Callable[[str], History],
+        observe: Callable[[History], Profile],
+    ) -> None:
+        self._population, self._load, self._observe = checked._population, load, observe
+        if checked.threads < len(self._population.profiles):
+            raise ConfigError("A timeline needs a check of every thread. Leave `since` and `threads` out of the check.")
+        self._activities: Mapping[str, Activity] = scanned.results
+        both = self._activities.keys() & self._population.profiles.keys()
+        self._left_out = len({*scanned.results, *scanned.skipped, *checked.skipped} - both)
+        self._calendar = Calendar(self._activities.values())
+        self.findings = checked.findings
+        self.releases = self._calendar.releases(self._population.settings.release_keys)
+        self.metadata_keys = self._calendar.keys()
+
+    def trend(self, finding: Finding | str) -> Trend:
+        found = self._find(finding)
+        return trend_of(found, self.exposure(found), self._calendar.span, self.releases)
+
+    def rollout(
+        self, finding: Finding | str, *, at: str | date | None = None, release: str | None = None, by: str | None = None
+    ) -> Rollout:
+        """Count a fault before and after a release, given as a time or as `KEY=VALUE` in the metadata.
+
+        `by` is the metadata key that names the entry point. The default is the graph and the assistant.
+        """
+        found, when = self._find(finding), parse_time(at or None)
+        if not found.threads:
+            raise ConfigError(f"Finding {found.id} was seen only in code, so there are no threads to count.")
+        if (when is None) == (not release):
+            known = f" The latest in the metadata is {self.releases[-1]}." if self.releases else ""
+            raise ConfigError(f"Give the release in one way: as a time, or as KEY=VALUE.{known}")
+        boundary = self._calendar.at(when) if when else self._calendar.named(str(release))
+        exposure = self.exposure(found)
+        return judge_rollout(
+            found,
+            exposure,
+            boundary,
+            self._entry_keys(exposure, by.strip() if by else None, boundary),
+            self._population.settings,
+            lambda thread: self._shows_again(found, thread, boundary),
+            self._calendar.span and self._calendar.span[1],
+            list(self._doubts(exposure)),
+        )
+
+    def _find(self, wanted: Finding | str) -> Finding:
+        finding_id = wanted.strip().strip("[]").lower() if isinstance(wanted, str) else wanted.id
+        if found := next((finding for finding in self.findings if finding.id == finding_id), None):
+            return found
+        listed = [f"\n  {f.id}  {title(f)}  {f.key or f.node or ''}" for f in self.findings[:_MOST_LISTED]]
+        more = f"\n  and {len(self.findings) - _MOST_LISTED:,} more" if self.findings[_MOST_LISTED:] else ""
+        raise NotFoundError(
+            f"There is no finding {finding_id!r}. An id from a check with a graph or a contract needs the same here. "
+            + (f"These exist:{''.join(listed)}{more}" if listed else "This source has no findings.")
+        )
+
+    def exposure(self, finding: Finding) -> Exposure:
+        return exposure_of(finding, self._population, self._activities) if finding.threads else Exposure((), {})
+
+    def _entry_keys(self, exposure: Exposure, by: str | None, release: Release) -> list[str]:
+        if by:
+            self._calendar.values(by)  # refuses a key that no thread has
+            if by == release.key:
+                raise ConfigError(f"`{by}` names the release, so it cannot also name the entry point. Choose another.")
+        labels = [visit.moment.labels for seen in exposure.threads.values() for visit in seen.visits]
+        usual = [key for key in (*_GRAPH_KEYS, *(() if by else ("assistant_id",))) if key not in (by, release.key)]
+        varied = [key for key in usual if len({one[key] for one in labels if key in one}) > 1]
+        return [*varied, *filter(None, [by])]
+
+    def _shows_again(self, finding: Finding, thread: str, release: Release) -> bool:
+        """Run the checks on just the part of a thread that came after the release."""
+        activity, history = self._activities[thread], self._load(thread)
+        times = {step.at for n, step in enumerate(activity.steps) if release.covers(moment(activity, n))}
+        part = replace(history, checkpoints=[c for c in history.current if c.created_at in times], unsaved=[])
+        part.current, part.main_line = part.checkpoints, [c for c in history.main_line if c.created_at in times]
+        if not part.main_line:
+            return False
+        # What a thread already held looks new in the first step of a part, so the same node must be at fault.
+        same = (finding.check, finding.key, finding.cause, finding.node)
+        return any(
+            (found.check, found.key, found.cause, found.node) == same and found.place and found.place.at in times
+            for found in self._observe(part).observed
+        )
+
+    def _doubts(self, exposure: Exposure) -> Iterator[str]:
+        if self._left_out:
+            yield f"Left out: {count(self._left_out, 'thread')} that could not be read, or began during the count."
+        if damaged := sum(bool(self._population.profiles[thread].unreadable) for thread in exposure.threads):
+            yield f"Checkpoints of {count(damaged, 'thread')} could not be decoded, so a fault there may be unseen."
