@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from forensics.core.model import START, Checkpoint, History
-from forensics.core.values import TYPE, Typed
+from forensics.core.values import TYPE, Typed, Unreadable
 from forensics.core.wording import count
 from forensics.history import channels, delta, links
 from forensics.history.blobs import MALFORMED, Envelope, UnreadableError, slice_checkpoint
@@ -89,7 +89,7 @@ class _Builder:
         try:
             kind, book.envelope = slice_checkpoint(row.type, row.data)
         except UnreadableError as error:
-            checkpoint.problem = f"{error.value[TYPE]}: {error.value['reason']}"
+            checkpoint.problem = _why(error.value)
         else:
             self._fill(checkpoint, book, kind, book.envelope)
         checkpoint.created_at = time_of(book.envelope.ts if book.envelope else "", row.id)
@@ -202,9 +202,12 @@ class _Builder:
         ]
         notices = []
         if problems := [checkpoint.problem for checkpoint in ordered if checkpoint.problem]:
-            for why, n in Counter(problems).items():
-                notices.append(f"{n} of {len(ordered)} checkpoints cannot be read ({why})")
-        notices += [f"{count(n, 'stored value')} cannot be read ({why})" for why, n in self.decoder.unreadable.items()]
+            notices += (
+                f"{n} of {len(ordered)} checkpoints cannot be read ({why})" for why, n in Counter(problems).items()
+            )
+        if self.decoder.unreadable:
+            lost = Counter(map(_why, self.decoder.unreadable.values()))
+            notices += (f"{count(n, 'stored value')} cannot be read ({why})" for why, n in lost.items())
         return History(
             thread_id,
             ordered,
@@ -215,6 +218,10 @@ class _Builder:
             disk,
             frozenset(doubts),
         )
+
+
+def _why(value: Unreadable) -> str:
+    return f"{value[TYPE]}: {value['reason']}"
 
 
 def callers_metadata(metadata: dict[str, Any]) -> dict[str, Any]:

@@ -6,14 +6,13 @@ digest and read through views, so a large value is neither copied nor kept.
 """
 
 import json
-from collections import defaultdict
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
 from xxhash import xxh3_128_digest as digest
 
-from forensics.core.values import TYPE, Unreadable, compact
+from forensics.core.values import Unreadable, compact
 from forensics.history.blobs import MALFORMED, MAX_DEPTH, UnreadableError, damaged, unwrap
 from forensics.history.objects import from_envelope, from_extension
 
@@ -54,7 +53,7 @@ class _LastList(NamedTuple):
 
 class Decoder:
     def __init__(self) -> None:
-        self.unreadable: dict[str, int] = defaultdict(int)  # values that could not be decoded, by why
+        self.unreadable: dict[int, Unreadable] = {}  # each value that could not be decoded, by id
         self._known: dict[str, dict[bytes, Any]] = {"msgpack": {}, "json": {}}
         self._last_list: dict[str, _LastList] = {}
         self._sizes: dict[int, int] = {}
@@ -87,7 +86,7 @@ class Decoder:
         return value
 
     def _lost(self, value: Unreadable) -> Unreadable:
-        self.unreadable[f"{value[TYPE]}: {value['reason']}"] += 1
+        self.unreadable[id(value)] = value
         return value
 
     def _each(self, kind: str, parts: list[Raw], depth: int) -> list[Any]:
@@ -150,7 +149,8 @@ class Decoder:
             payload = data[header:]
             if slot and payload and (inner := _ARRAY_HEADER.get(payload[0])):  # such as a delta channel's snapshot
                 return from_extension(data[header - 1], self._list(payload, inner, slot))
-            return from_extension(data[header - 1], self.value("msgpack", payload, None, depth + 1))
+            decoded = self.value("msgpack", payload, None, depth + 1)
+            return decoded if type(decoded) is Unreadable else from_extension(data[header - 1], decoded)
         return _MISSING
 
     def size(self, value: Any) -> int:

@@ -1,3 +1,4 @@
+import base64
 import json
 import random
 
@@ -42,6 +43,35 @@ def test_counts_follow_the_stated_rules(counter):
         == reference("東京は晴れです", "cl100k_base")
         != reference("東京は晴れです")
     )
+
+
+ENCODED = base64.b64encode(random.Random(1).randbytes(30_000)).decode()
+PICTURE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": ENCODED}}
+SAID = {"type": "text", "text": "Pack light."}
+
+
+@pytest.mark.parametrize(
+    ("part", "text"),
+    [
+        ({"type": "input_file", "file_data": f"data:application/pdf;base64,{ENCODED}"}, ""),
+        ({"type": "image_generation_call", "id": "ig_1", "result": ENCODED}, ""),
+        ({"type": "tool_result", "tool_use_id": "t1", "content": [SAID, PICTURE]}, "Pack light."),
+        ({"type": "reasoning", "summary": [SAID], "encrypted_content": ENCODED}, "Pack light."),
+        ({"type": "reasoning", "reasoning": "Pack light.", "extras": {"signature": ENCODED}}, "Pack light."),
+        ({"type": "redacted_thinking", "data": ENCODED}, ""),
+        ({"type": "document", "source": {"type": "text", "data": "Pack light."}}, "Pack light."),
+        ({"type": "document", "source": {"type": "content", "content": [SAID, PICTURE]}}, "Pack light."),
+        ({"type": "document", "source": PICTURE["source"]}, ""),
+        ({"type": "file", "source_type": "text", "text": "Pack light."}, "Pack light."),
+        ({"inline_data": {"data": ENCODED}, "thought_signature": "abc"}, '{"inline_data":{"data":""}}'),
+    ],
+)
+def test_only_the_text_of_a_content_block_is_counted(part, text):
+    assert TokenCounter().count(Message(type="ai", id="m", content=[part])) == reference(text)
+
+
+def test_a_picture_in_a_plain_dict_message_is_not_counted_as_text():
+    assert TokenCounter().count({"role": "user", "content": [SAID, PICTURE]}) < 60
 
 
 def test_a_long_text_is_counted_exactly_although_in_pieces(counter):

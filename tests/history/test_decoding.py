@@ -1,20 +1,25 @@
 """Decoding gives back what LangGraph wrote, and nothing that it meets can crash it or make it run code."""
 
 import sys
+from datetime import UTC, time, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
+from Crypto.Cipher import AES
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from pydantic import BaseModel, RootModel, model_serializer
 
 from forensics import Settings, checks
 from forensics.core.values import Message, Unreadable, to_json
 from forensics.history import blobs, build_history
 from forensics.history.decoder import Decoder
 from forensics.sources import open_source
-from tests.databases import unpack
+from tests.databases import AES_KEY, unpack
 
 seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 dump = JsonPlusSerializer().dumps_typed
@@ -98,6 +103,64 @@ def test_one_bad_item_costs_that_item_alone():
     first, second = Decoder().blob("msgpack", b"\x92\xd4\x05\xc1" + good)
     assert isinstance(first, Unreadable)
     assert second["content"] == "fine"
+
+
+@pytest.mark.parametrize("padding", ["", "x" * 5000], ids=["small", "large"])
+@pytest.mark.parametrize("bad", [b"\xd4\x05\xc1", b"\xa2\xff\xfe"], ids=["object", "text"])
+def test_one_bad_value_deep_inside_costs_that_value_alone(bad, padding):
+    stored = {"key": "sk-1", "padding": padding, "order": {"lines": [1, msgspec.Raw(bad)], 7: "kept"}}
+    decoder = Decoder()
+    value = decoder.blob("msgpack", msgspec.msgpack.encode(stored))
+    assert isinstance(value["order"]["lines"].pop(), Unreadable)
+    assert value == {"key": "sk-1", "padding": padding, "order": {"lines": [1], 7: "kept"}}
+    assert len(decoder.unreadable) == 1
+
+
+class Tags(RootModel[list[str]]):
+    pass
+
+
+class Money(BaseModel):
+    cents: int
+
+    @model_serializer
+    def as_text(self):
+        return f"${self.cents / 100}"
+
+
+def test_a_model_that_dumps_to_no_dict_keeps_its_value():
+    decoded = Decoder().blob(*dump({"tags": Tags(["a", "b"]), "price": Money(cents=150)}))
+    assert [(item.name, item["value"]) for item in decoded.values()] == [("Tags", ["a", "b"]), ("Money", "$1.5")]
+
+
+@pytest.mark.parametrize(
+    ("zone", "suffix"),
+    [
+        (None, ""),
+        (UTC, "+00:00"),
+        (timezone(timedelta(hours=-3, minutes=-30), "NST"), "-03:30"),
+        (ZoneInfo("Asia/Tokyo"), "[Asia/Tokyo]"),
+    ],
+)
+def test_a_time_keeps_its_zone(zone, suffix):
+    assert Decoder().blob(*dump(time(9, 30, tzinfo=zone)))["value"] == f"09:30:00{suffix}"
+
+
+@pytest.mark.parametrize("mode", [AES.MODE_EAX, AES.MODE_GCM])
+def test_either_mode_of_aes_is_read_and_only_with_its_key(mode, monkeypatch):
+    stored = EncryptedSerializer.from_pycryptodome_aes(key=AES_KEY.encode(), mode=mode).dumps_typed({"n": 1})
+    monkeypatch.setenv("LANGGRAPH_AES_KEY", AES_KEY)
+    assert Decoder().blob(*stored) == {"n": 1}
+    monkeypatch.setenv("LANGGRAPH_AES_KEY", AES_KEY[::-1])
+    assert Decoder().blob(*stored)["__type__"] == "encrypted"
+
+
+def test_large_values_decode_the_same_and_share_their_parts():
+    table = {f"sku-{n}": {"stock": n, "vector": [n / 7] * 300} for n in range(50)}
+    decoder = Decoder()
+    first, second = decoder.blob(*dump(table)), decoder.blob(*dump({**table, "sku-0": None}))
+    assert (first, second) == (table, {**table, "sku-0": None})
+    assert first["sku-1"] is second["sku-1"]
 
 
 def test_a_claimed_length_is_not_allocated():

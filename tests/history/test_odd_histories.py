@@ -1,14 +1,18 @@
 """Ordinary agents whose rows are easy to misread."""
 
+import random
 from contextlib import suppress
-from typing import TypedDict
+from functools import reduce
+from typing import Annotated, TypedDict
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import PIIMiddleware, TodoListMiddleware
+from langchain_core.messages import HumanMessage, RemoveMessage
+from langgraph.channels import DeltaChannel
 from langgraph.func import entrypoint, task
-from langgraph.graph import START, StateGraph
-from langgraph.types import Command, interrupt
+from langgraph.graph import START, StateGraph, add_messages
+from langgraph.types import Command, Overwrite, interrupt
 
 from forensics import Investigation
 from tests.databases import config, execute, line, saver_at
@@ -97,3 +101,45 @@ def test_stock_middleware_raises_no_alarm(saver, read):
     for turn in range(10):
         agent.invoke(say(f"{['one', 'two'][turn % 2]}, from guest{turn}@example.org"), config())
     assert read() == ("finished", (), [])
+
+
+def delta_state(reducer, **options):
+    channel = DeltaChannel(lambda old, writes: reduce(reducer, writes, old), **options)
+    return TypedDict("State", {"messages": Annotated[list, channel]})
+
+
+def test_a_delta_overwrite_beside_another_write_casts_no_doubt(saver, tmp_path):
+    builder = StateGraph(delta_state(lambda old, new: old + new))
+    for name, write in {"a": Overwrite([1]), "b": [2]}.items():
+        builder.add_node(name, lambda state, write=write: {"messages": write}).add_edge(START, name)
+    builder.add_node("c", lambda state: {"messages": [3]}).add_edge(["a", "b"], "c")
+    final = builder.compile(checkpointer=saver).invoke({"messages": [0]}, config())
+    history = Investigation(tmp_path / "a.db").history("t")
+    assert (history.notices, history.latest.values) == ((), final)
+
+
+def test_delta_messages_are_rebuilt_through_appends_replacements_and_removals(saver, tmp_path):
+    pick = random.Random(1)
+
+    def edit(state):
+        known = pick.choice(state["messages"]).id
+        new = [HumanMessage("new", id=str(pick.random())), HumanMessage(f"edit {pick.random()}", id=known)]
+        return {"messages": pick.sample([*new, RemoveMessage(id=known)], 1) + new[:1]}
+
+    graph = line(delta_state(add_messages, snapshot_frequency=7), edit=edit).compile(checkpointer=saver)
+    for turn in range(12):
+        graph.invoke({"messages": [HumanMessage("hi", id=f"turn {turn}")]}, config())
+    history = Investigation(tmp_path / "a.db").history("t")
+    assert history.notices == ()
+    for state in graph.get_state_history(config()):
+        rebuilt = history.checkpoint(state.config["configurable"]["checkpoint_id"]).values.get("messages", [])
+        assert [(m["id"], m["content"]) for m in rebuilt] == [(m.id, m.content) for m in state.values["messages"]]
+
+
+def test_a_value_that_cannot_be_read_is_named_by_history_and_growth(saver, tmp_path):
+    line(Count, node=lambda state: {"n": 2}).compile(checkpointer=saver).invoke({"n": 1}, config())
+    execute(tmp_path / "a.db", "UPDATE writes SET type = 'pickle' WHERE value = x'02'")
+    investigation = Investigation(tmp_path / "a.db")
+    (notice,) = investigation.growth("t").notices
+    assert notice.startswith("1 stored value cannot be read (pickle")
+    assert investigation.history("t").notices == (notice,)
