@@ -78,11 +78,10 @@ def wide(page: Page, url: str) -> None:
     page.locator("nav.scroll").wait_for()
     settle(page)
     start = time.perf_counter()
-    follow(page, "threads?source=wide.db")
-    page.locator("tbody tr").first.wait_for()
-    listed, scanning = time.perf_counter() - start, page.locator(".stProgress").count() > 0
+    follow(page, "./?source=wide.db")
+    page.get_by_role("heading", name="First findings").wait_for()
+    print(f"wide  first findings in {time.perf_counter() - start:.2f} s (target 1.5 s)")
     settle(page)
-    print(f"wide  thread list in {listed:.2f} s (target 2 s), with {'a' if scanning else 'no'} progress bar")
     print(f"wide  first scan done in {time.perf_counter() - start:.1f} s")
 
 
@@ -119,10 +118,14 @@ def fat(page: Page, url: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
+    parser.add_argument("--only", choices=["wide", "deep", "fat"])
+    options = parser.parse_args()
+    folder = options.folder
     chromium = shutil.which("chromium") or sys.exit("Install Chromium, and put it on PATH.")
     with sync_playwright() as playwright:
         for measure in (wide, deep, fat):
+            if options.only not in (None, measure.__name__):
+                continue
             browser = playwright.chromium.launch(executable_path=chromium)
             page = browser.new_page(viewport={"width": 1366, "height": 800})
             page.set_default_timeout(300_000)

@@ -5,18 +5,18 @@ from forensics.core.text import one_line
 from forensics.core.wording import count
 from forensics.scan.findings import CheckResult
 
-_MOST_SHOWN = 10
+_MOST_AT_ONCE = 5
 
 
 class FirstFindings:
-    """Prints each error and warning once, when it is first seen. The final result on stdout replaces them."""
+    """Prints findings as they are first seen, and notes only the first time. The result on stdout replaces them."""
 
     def __init__(self) -> None:
         self._shown: set[str] = set()
 
     def __call__(self, so_far: CheckResult) -> None:
-        new = [found for found in so_far.findings if found.severity != "note" and found.id not in self._shown]
-        new = new[: _MOST_SHOWN - len(self._shown)]
+        new = [found for found in so_far.findings if found.id not in self._shown]
+        new = [found for found in new if found.severity != "note" or not self._shown][:_MOST_AT_ONCE]
         if not new:
             return
         title = "More findings" if self._shown else "First findings"

@@ -36,7 +36,7 @@ def run(
     batches = iter(lambda: dict(islice(items, size)), {})
     if scheduler:
         with _cluster(source, scheduler) as (cluster, reachable):
-            yield from _share_out(cluster, reachable, job, list(batches), [], take_part=False)
+            yield from _share_out(cluster, reachable, job, list(batches), take_part=False)
         return
     start = time.thread_time()
     first = work(source, job, dict(islice(items, _FIRST_BATCH)))
@@ -51,15 +51,17 @@ def run(
         return
     # A caller on a background thread, such as the dashboard, needs its interpreter for other things.
     take_part = threading.current_thread() is threading.main_thread()
+    if not take_part:
+        yield work(source, job, next(batches))  # enough for first findings, before processes take the cores
     with _processes(workers - take_part) as pool:
-        meanwhile = next(batches)
-        yield from _share_out(pool, source, job, list(batches), [meanwhile], take_part=take_part)
+        yield from _share_out(pool, source, job, list(batches), take_part=take_part)
 
 
 def _share_out(
-    executor: Executor, source: Source, job: Job[Any], batches: list[Batch], own: list[Batch], *, take_part: bool
+    executor: Executor, source: Source, job: Job[Any], batches: list[Batch], *, take_part: bool
 ) -> Iterator[dict[str, Done]]:
-    """This thread does `own` while the others start. With `take_part`, it goes on to batches that none has begun."""
+    """With `take_part`, this thread works too, on the next batch that no other worker has begun."""
+    own = [batches.pop(0)] if take_part else []  # to do while the others start
     ended: SimpleQueue[Future[dict[str, Done]]] = SimpleQueue()
     waiting: dict[Future[dict[str, Done]], Batch] = {}
     try:

@@ -19,6 +19,7 @@ class Job(Generic[T]):
         self.cancel = threading.Event()
         self.done, self.total = 0, 0
         self.value: T | None = None
+        self.partial: T | None = None  # the answer so far, where the work gives one
         self.error: Exception | None = None
         self._finished = threading.Event()
         threading.Thread(target=self._run, args=(work,), daemon=True).start()
@@ -30,6 +31,9 @@ class Job(Generic[T]):
             self.error = error
         finally:
             self._finished.set()
+
+    def report_partial(self, so_far: T) -> None:
+        self.partial = so_far
 
     def report(self, done: int, total: int) -> None:
         if self.cancel.is_set():

@@ -53,6 +53,7 @@ def checks(source: Snapshot, history: History | None = None) -> Job[CheckResult]
             contract=against.contract(),
             threads=[thread_id] if thread_id else (),
             progress=job.report,
+            on_partial=None if thread_id else job.report_partial,
         )
 
     scope = (thread_id, len(history.checkpoints)) if history else None

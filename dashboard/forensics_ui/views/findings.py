@@ -18,6 +18,7 @@ from forensics_ui.widgets.check_inputs import check_inputs_picker
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.finding import NEEDS_GRAPH, finding_card
+from forensics_ui.widgets.first_findings import first_findings
 from forensics_ui.widgets.inventory import inventory_view
 from forensics_ui.widgets.paging import Pager, open_tab
 from forensics_ui.widgets.progress import answer_or_bar, scan_wait, watch
@@ -109,6 +110,8 @@ def findings_page() -> None:
         return
     watch(job, "Checking", waiting=result is None and failure is None)
     if result is None:
+        if failure is None:
+            first_findings(job)
         show("meanwhile", failure, el("h2", "Failed and latest threads"), failed_and_latest(threads))
     elif against.graph:
         with open_tab(_TABS) as tab:
