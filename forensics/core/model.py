@@ -17,7 +17,9 @@ LACKS = {
     "writes": "each task's raw writes",
     "versions": "channel versions and trigger channels",
     "types": "the types of stored values",
+    "error messages": "the messages of errors, only their classes",
 }
+NO_MESSAGE = "<message not stored>"  # as in KeyError(<message not stored>), where the saver kept only the class
 
 
 @dataclass(slots=True, eq=False)
