@@ -22,28 +22,32 @@ class Timed:
     seconds: float
     megabytes: float
     answer: dict[str, Any]
+    first_findings: float | None = None  # seconds until they were printed
 
 
 def run_timed(command: Sequence[str], environment: Mapping[str, str], *, folder: str, exits: Sequence[int]) -> Timed:
     """The command must print one JSON object. Memory is the sum of each process's peak, where /proc shows them."""
     peaks: dict[int, int] = {}
     ended = threading.Event()
-    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+    environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", **environment}  # as an installed package is compiled
+    with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
-        child = subprocess.Popen(command, stdout=output, stderr=errors, env={**os.environ, **environment}, cwd=folder)
+        child = subprocess.Popen(command, stdout=output, stderr=subprocess.PIPE, env=environment, cwd=folder)
         watcher = threading.Thread(target=_watch, args=(child.pid, peaks, ended), daemon=True)
         watcher.start()
+        said = [(line.decode(errors="replace"), time.perf_counter() - start) for line in child.stderr or ()]
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
         ended.set()
         watcher.join()
         child.returncode = os.waitstatus_to_exitcode(status)
         output.seek(0)
-        errors.seek(0)
         if child.returncode not in exits or not (text := output.read()):
-            sys.exit(f"The job ended with {child.returncode}:\n{errors.read().decode(errors='replace')[-2000:]}")
+            sys.exit(f"The job ended with {child.returncode}:\n{''.join(line for line, _ in said)[-2000:]}")
     # wait4 gives only the largest single process, which would flatter a run with several workers.
-    return Timed(seconds, max(usage.ru_maxrss * _RSS_UNIT, sum(peaks.values())) / 1e6, json.loads(text))
+    megabytes = max(usage.ru_maxrss * _RSS_UNIT, sum(peaks.values())) / 1e6
+    first = next((at for line, at in said if line.startswith("First findings")), None)
+    return Timed(seconds, megabytes, json.loads(text), first)
 
 
 def _watch(root: int, peaks: dict[int, int], ended: threading.Event) -> None:
