@@ -1,7 +1,6 @@
 """How large each field is at each checkpoint, beside what the model was billed for."""
 
 from dataclasses import dataclass
-from statistics import StatisticsError, correlation, linear_regression
 
 from forensics.analysis.tokens import TokenCounter
 from forensics.core.model import START, Checkpoint, History
@@ -100,6 +99,8 @@ def fields_tracking_billing(history: History, counter: TokenCounter) -> tuple[st
 
 
 def _follows(billed: list[float], sizes: list[float], most: float | None = 2.0) -> bool:
+    from statistics import StatisticsError, correlation, linear_regression  # slow to load, for `threads` too
+
     try:
         slope = linear_regression(sizes, billed).slope
         return correlation(sizes, billed) >= 0.95 and slope >= 0.5 and (most is None or slope <= most)

@@ -60,6 +60,7 @@ class TokenCounter:
         self.exact = is_exact()
         self.label = name if self.exact else "estimate (bytes / 4)"
         self._counts: dict[int, int] = {}
+        self._last_list: dict[int, list[Any]] = {}
         self._alive: list[Any] = []
 
     def count(self, value: Any) -> int:
@@ -75,10 +76,7 @@ class TokenCounter:
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, list):
-            try:
-                return sum(map(self._counts.__getitem__, map(id, value[:-8]))) + sum(map(self.count, value[-8:]))
-            except KeyError:  # usually only the last few items are new
-                return sum(map(self.count, value))
+            return self._list(value) if value else 0
         if isinstance(value, Message):
             calls = tool_calls(value)
             named = sum(self._text(str(call.get("name", ""))) + self._text(compact(call.get("args"))) for call in calls)
@@ -86,6 +84,14 @@ class TokenCounter:
         if isinstance(value, bytes | Unreadable):
             return 0
         return self._text(compact(_as_data(value) if isinstance(value, dict) else value))
+
+    def _list(self, items: list[Any]) -> int:
+        """Most lists are the last one that began with the same item, and a few more."""
+        last = self._last_list.get(id(items[0]))
+        self._last_list[id(items[0])] = items
+        if last and id(last) in self._counts and items[: len(last)] == last:
+            return self._counts[id(last)] + sum(map(self.count, items[len(last) :]))
+        return sum(map(self.count, items))
 
     def _content(self, content: Any) -> int:
         if isinstance(content, list):

@@ -22,6 +22,10 @@ _LIBRARY_METADATA |= {"checkpoint_id", "checkpoint_ns", "checkpoint_map", "ls_in
 _NO_EDGES = "This old format stores no edges, so a run that stopped before a plain edge looks finished."
 _UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
 
+# glibc hands freed memory back to the system at once, unless a larger block was freed before. Rows that grow one
+# after another then spend more time in page faults than in being read. This block is never touched, and costs nothing.
+bytes(2**23)
+
 
 def build_history(
     thread_id: str,

@@ -1,6 +1,5 @@
 """Recomputes task ids, which is how a task is named in files that store no `task_path`."""
 
-import hashlib
 import json
 import uuid
 from collections.abc import Iterator, Sequence
@@ -54,7 +53,7 @@ class TaskIds:
         if self._from_js:
             return self._uuid5(json.dumps([*parts, last], separators=(",", ":"), ensure_ascii=False))
         data = self._id.bytes + "".join([*parts, *last]).encode(errors="replace")
-        digest = xxhash.xxh3_128_digest(data) if self._version > 1 else hashlib.sha1(data).digest()
+        digest = xxhash.xxh3_128_digest(data) if self._version > 1 else _sha1(data)
         return str(uuid.UUID(bytes=digest[:16]))
 
     def _early(self, node: str, triggers: list[str], positions: range) -> Iterator[str]:
@@ -70,5 +69,11 @@ class TaskIds:
             yield self._uuid5(json.dumps(metadata))
 
     def _uuid5(self, name: str) -> str:
-        digest = hashlib.sha1(self._id.bytes + name.encode(errors="replace")).digest()
+        digest = _sha1(self._id.bytes + name.encode(errors="replace"))
         return str(uuid.UUID(bytes=digest[:16], version=5))
+
+
+def _sha1(data: bytes) -> bytes:
+    import hashlib  # it loads OpenSSL, which few threads need
+
+    return hashlib.sha1(data).digest()
