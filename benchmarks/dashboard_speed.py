@@ -19,13 +19,13 @@ from pathlib import Path
 from playwright.sync_api import Page, sync_playwright
 
 _STEPS = 30
-# Timed inside the page, from a click on Next until the timeline and the diff of the new step have been painted.
+# Timed inside the page, from a press of J until the timeline and the diff of the new step have been painted.
 _TIME_A_STEP = """async () => {
   const drawn = key => document.querySelector(`.st-key-${key} [data-testid^=stBidiComponent]`)
       ?.shadowRoot?.querySelector(".surface")?.drawn;
   const frame = () => new Promise(requestAnimationFrame);
   const before = drawn("timeline"), start = performance.now();
-  [...document.querySelectorAll("button")].find(button => button.innerText.startsWith("Next")).click();
+  document.body.dispatchEvent(new KeyboardEvent("keydown", {key: "j", bubbles: true}));
   const idle = () => document.querySelector(".stApp").dataset.testScriptState === "notRunning";
   while (drawn("timeline") === before || !idle()) await frame();
   await frame();

@@ -2,15 +2,22 @@
 
 import streamlit as st
 from forensics_ui import links
+from forensics_ui.markup import el
 from forensics_ui.widgets import sidebar
 from forensics_ui.widgets.errors import errors_shown
+from forensics_ui.widgets.surface import show
 
 st.set_page_config(page_title="Checkpoint Forensics", page_icon="🔎", layout="wide", initial_sidebar_state=250)
 
-# The theme has no setting for these margins, and a laptop needs the room.
+# The theme has no setting for these. A laptop needs the room, and captions need the contrast.
 st.html("""<style>
-.stMainBlockContainer { padding: 2.9rem 2.6rem 2rem }
-.stAppHeader { height: 2.6rem; min-height: 0 }
+.stMainBlockContainer { padding: 0 2.6rem 2rem }
+.stAppHeader { height: 2.6rem; min-height: 0; background: none; pointer-events: none }
+.stAppHeader .stAppToolbar { pointer-events: none }
+.stAppHeader button { pointer-events: auto }
+[data-testid=stSidebarHeader] { height: 2.2rem; margin-bottom: -1.6rem }
+[data-testid^=stBaseButton-primary]:enabled { color: light-dark(white, #12151c) !important }
+[data-testid=stCaptionContainer] { opacity: .78 }
 </style>""")
 
 pages = {
@@ -22,5 +29,6 @@ page = st.navigation(list(pages.values()), position="hidden")
 links.arrive(next(name for name, one in pages.items() if one.title == page.title))
 
 with errors_shown("page"):
+    show("question", el("p.question", links.QUESTIONS.get(links.current_page())))
     sidebar.draw()
     page.run()

@@ -1,4 +1,4 @@
-"""The address is the state of a view. It names a source by a short name, and never holds a location or a graph."""
+"""The address is the state of a view. It names a source by a short name and a graph by a token, never by a path."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -18,6 +18,15 @@ PAGES = {
     "fields": ("Fields", ":material/data_usage:"),
     "verify": ("Verify fix", ":material/verified:"),
 }
+
+QUESTIONS = {
+    "findings": "What is wrong, in how many threads, and since when?",
+    "threads": "Which thread am I looking for?",
+    "thread": "What happened in this thread, and why?",
+    "fields": "What does the state cost, and what would cost less?",
+    "verify": "Is the fault gone with my change?",
+}
+_CARRIED = ("checks", "require")  # what a source is checked against, which holds on every page
 
 
 def script(page: str) -> Path:
@@ -43,7 +52,8 @@ def current_page() -> str:
 def to(page: str, **params: str | None) -> str:
     """A relative link to a page, on the same source unless another is named."""
     source = param("source") or st.session_state.get("default_source")
-    query = {name: value for name, value in {"source": source, **params}.items() if value}
+    carried = {name: param(name) for name in _CARRIED} if params.get("source", source) == source else {}
+    query = {name: value for name, value in {"source": source, **carried, **params}.items() if value}
     path = "./" if page == HOME else page
     return f"{path}?{urlencode(query)}"
 

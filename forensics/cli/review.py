@@ -216,7 +216,7 @@ def _print_table(one: "Table") -> None:
     widths = [max(len(line[n]) for line in lines) if side == ">" else 0 for n, side in enumerate(one.align)]
     header, *rows = ([cell.rjust(width) for cell, width in zip(line, widths, strict=True)] for line in lines)
     if one.bars:
-        header.append("")
+        header.insert(2, "")
         for row, length in zip(rows, one.lengths, strict=True):
-            row.append("█" * round(length * _BAR_WIDTH))
+            row.insert(2, "█" * round(length * _BAR_WIDTH))
     table(header, rows)

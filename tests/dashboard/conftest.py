@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 import streamlit as st
@@ -47,7 +47,7 @@ class Dashboard:
         deadline = time.monotonic() + PATIENCE
         while self.app.run().get("progress"):
             assert time.monotonic() < deadline, "a job never finished"
-            time.sleep(0.2)
+            time.sleep(0.4)
         assert not self.app.exception
         assert "A fault of ours" not in self.text()
         return self
@@ -60,6 +60,18 @@ class Dashboard:
     def trees(self, key=""):
         protos = (one.proto for one in self.app.get("bidi_component"))
         return [node for proto in protos if proto.id.endswith(key) for node in json.loads(proto.json)["tree"]]
+
+    def chart(self):
+        return json.loads(self.app.get("plotly_chart")[0].proto.spec)["data"]
+
+    def address(self):
+        """The link that the browser would now show, for the page that it is on."""
+        return urlencode(self.app.query_params, doseq=True)
+
+    def open(self, page):
+        """As the sidebar's menu would."""
+        kept = {name: value for name, value in self.app.query_params.items() if name in ("source", "checks", "require")}
+        return self.go(f"{page}?{urlencode(kept, doseq=True)}")
 
     def text(self, key=""):
         return " ".join(" ".join(map(_text, self.trees(key))).split())
@@ -87,12 +99,14 @@ def _elements(node):
 def start(monkeypatch):
     """Starts the app with these script arguments. `address` is only configuration: AppTest binds nothing."""
 
-    def start(*arguments, address="127.0.0.1"):
+    def start(*arguments, address="127.0.0.1", at=None):
         monkeypatch.setattr(sys, "argv", [str(DASHBOARD), *map(str, arguments)])
         config.set_option("server.address", address)
         st.cache_resource.clear()
-        return Dashboard().settle()
+        return Dashboard().go(at) if at else Dashboard().settle()
 
+    # Each new AppTest would read the metadata of every installed package, which is most of what a test costs.
+    monkeypatch.setattr("streamlit.components.v2.manifest_scanner.scan_component_manifests", lambda *_, **__: [])
     before = config.get_option("server.address")
     yield start
     config.set_option("server.address", before)
@@ -108,7 +122,7 @@ def _served(command, port_flag, arguments, folder):
         server = subprocess.Popen(full, cwd=folder, stdout=log, stderr=log)
         try:
             deadline = time.monotonic() + PATIENCE
-            while not _listens(port):
+            while not listens(port):
                 assert server.poll() is None and time.monotonic() < deadline, (folder / "server.log").read_text()
                 time.sleep(0.1)
             yield f"http://127.0.0.1:{port}/"
@@ -117,7 +131,7 @@ def _served(command, port_flag, arguments, folder):
             server.wait()
 
 
-def _listens(port):
+def listens(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
 
@@ -165,9 +179,15 @@ def chromium():
 
 
 @pytest.fixture
-def page(chromium_browser):
+def login():
+    """What the browser answers a proxy that asks for a password."""
+    return
+
+
+@pytest.fixture
+def page(chromium_browser, login):
     """A browser tab that keeps what it asked for and was sent. A request that leaves loopback fails the test."""
-    context = chromium_browser.new_context(viewport={"width": 1366, "height": 800})
+    context = chromium_browser.new_context(viewport={"width": 1366, "height": 800}, http_credentials=login)
     context.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
     context.set_default_timeout(PATIENCE * 1000)
     page = context.new_page()

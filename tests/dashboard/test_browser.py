@@ -3,13 +3,17 @@
 import csv
 import json
 import re
+from pathlib import Path
 from urllib.parse import urlencode
 
+import pytest
 from playwright.sync_api import expect
 
-from forensics import Investigation
+from forensics import Investigation, render_html
 from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.dashboard.stored import HOSTILE_KEY, HOSTILE_THREAD, MARKUP, SAMPLE_SECRET, record_draft
+
+pytestmark = pytest.mark.slow
 
 
 def type_into(page, label, text):
@@ -110,7 +114,7 @@ def test_the_graph_panel_gets_out_of_the_way_of_its_answer(plain_server, page):
 def test_a_link_restores_thread_checkpoint_and_tab_or_says_not_found(plain_server, page):
     page.goto(f"{plain_server}thread?source=samples&thread=ticket-1035")
     page.locator("a.step", has_text="check_cover").click()
-    expect(page.get_by_role("heading", name="step 1: check_cover")).to_be_visible()
+    expect(page.get_by_role("heading", name="Step 1: check_cover")).to_be_visible()
     page.keyboard.press("j")
     expect(page.get_by_role("heading", name="step 2: choose_remedy")).to_be_visible()
     open_tab(page, "State")
@@ -199,3 +203,68 @@ def test_a_shared_server_follows_its_one_live_source(serve, page, tmp_path):
     page.get_by_role("link", name="Verify fix →").click()
     expect(page.get_by_role("alert")).to_contain_text("Replay is off on this shared server")
     assert not was_sent(page, str(tmp_path))
+
+
+def test_every_press_of_j_counts_however_fast(plain_server, page):
+    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1030&tab=State")
+    expect(page.get_by_role("heading", name="Step 3:")).to_be_visible()
+    for key in "j" * 12 + "kk":
+        page.keyboard.press(key, delay=25)
+    expect(page.get_by_role("heading", name="Step 13:")).to_be_visible()
+    page.get_by_role("link", name="Next").click(click_count=3)
+    expect(page.get_by_role("heading", name="Step 16:")).to_be_visible()
+    address = page.url
+    page.get_by_role("textbox", name="Thread id").press_sequentially("jj")
+    assert page.url == address
+
+
+def test_an_opened_source_its_keys_and_a_saved_report_survive_a_reload(serve, page, tmp_path):
+    path = record_draft(tmp_path / "opened.db", words=40)
+    (tmp_path / "last.html").write_text(render_html(Investigation(path).review()), "utf-8")
+    page.goto(serve())
+    expect(page.get_by_text("These are the samples")).to_be_visible()
+    type_into(page, "Open another source", str(path))
+    expect(page.get_by_text("in opened.db")).to_be_visible()
+    page.get_by_role("button", name="Add your graph").click()
+    type_into(page, "Required keys", "region tenant")
+    expect(page.get_by_text("2 required keys")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("in opened.db. Checked against 2 required keys")).to_be_visible()
+
+    open_page(page, "Fields")
+    open_tab(page, "Compare")
+    page.get_by_role("button", name="saved report").click()
+    page.locator("input[type=file]").set_input_files(tmp_path / "last.html")
+    expect(page.get_by_text("Before: last.html")).to_be_visible()
+    page.reload()
+    expect(page.get_by_text("Before: last.html")).to_be_visible()
+    assert "require=region" in page.url
+    assert tmp_path.name not in page.url
+
+
+def test_a_missing_key_offers_a_way_back(plain_server, page):
+    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1038&tab=Keys")
+    page.get_by_role("link", name="tenant_id").click()
+    expect(page).to_have_url(re.compile("key=tenant_id"))
+    open_tab(page, "State")
+    expect(page.get_by_text("It was never present")).to_be_visible()
+    page.get_by_role("link", name="All keys").click()
+    expect(page.locator(".change", has_text="customer_name")).to_be_visible()
+
+
+@pytest.mark.parametrize("theme", ["light", "dark"])
+def test_all_text_meets_wcag_aa(plain_server, page, theme):
+    page.emulate_media(color_scheme=theme)
+    faint = set()
+    for view, last_drawn in [
+        ("?", ".card"),
+        ("threads?status=failed&", "tbody"),
+        ("thread?thread=ticket-1035&tab=State&", ".change"),
+        ("thread?thread=ticket-1042&tab=Messages&", ".bubble"),
+        ("fields?", ".figure"),
+    ]:
+        page.goto(f"{plain_server}{view}source=samples")
+        expect(page.locator(last_drawn).first).to_be_visible()
+        expect(page.locator(".stApp")).to_have_attribute("data-test-script-state", "notRunning")
+        faint.update(page.evaluate(Path(__file__).with_name("contrast.js").read_text()))
+    assert sorted(faint) == []

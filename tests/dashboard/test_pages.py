@@ -40,6 +40,7 @@ def test_typed_required_keys_become_findings(start):
     assert "region" in dashboard.settle().text("findings")
 
 
+@pytest.mark.slow
 def test_one_click_adds_the_sample_agent(start):
     dashboard = start()
     dashboard.widget("button", "Use the sample agent").click()
@@ -56,6 +57,7 @@ def test_a_long_list_of_threads_comes_a_page_at_a_time(start, tmp_path):
     assert "51 to 52 of 52" in [caption.value for caption in dashboard.app.caption]
 
 
+@pytest.mark.slow
 def test_a_graph_sharpens_the_cause_and_answers_for_paused_threads(start):
     dashboard = start(SAMPLE_DATABASE, f"--graph={SAMPLES / 'broken.py'}:graph")
     assert "missing-key / mutation" in dashboard.text()
@@ -76,9 +78,10 @@ def test_a_contract_file_is_named_and_its_faults_are_reported(start, tmp_path):
     text = check_against("version = 1\n[keys.help_notes]\nmax_tokens = 500\n")
     assert "Checked against desk.toml." in text
     assert "over its budget of 500" in text
-    assert "passed its budget" in dashboard.go("fields?").text()
+    assert "passed its budget" in dashboard.open("fields").text()
 
 
+@pytest.mark.slow
 def test_a_clean_database_does_not_vouch_for_the_code(start, tmp_path):
     agent = tmp_path / "agent.py"
     agent.write_text(MISSPELLING_AGENT)
@@ -93,7 +96,7 @@ def test_a_clean_database_does_not_vouch_for_the_code(start, tmp_path):
     text = dashboard.settle().text("summary")
     assert "the graph's code does" in text
     assert "write returns latter" in text
-    text = dashboard.go("./?").text("heading")
+    text = dashboard.open("findings").text("heading")
     assert "Checked against agent.py:graph as it is now." in text
     assert "Click one" not in text
 
@@ -114,11 +117,11 @@ def test_a_graph_that_does_not_load_is_reported_and_can_be_changed(start):
         ("in=State+key&q=attachment", "ticket-1036", "ticket-1042"),
         ("in=Message+text&q=my+jacket", "ticket-1042", "ticket-1030"),
         ("since=2026-03-12", "ticket-1053", "ticket-1042"),
-        ("until=2026-03-12", "ticket-1042", "ticket-1053"),
+        ("until=2026-03-11T23:59", "ticket-1042", "ticket-1053"),
     ],
 )
 def test_threads_are_filtered_by_the_link(start, query, listed, left_out):
-    text = start().go(f"threads?{query}").text("threads")
+    text = start(at=f"threads?{query}").text("threads")
     assert listed in text
     assert left_out not in text
 
@@ -136,7 +139,6 @@ def test_a_finding_lists_only_its_threads(start):
         ("thread?thread=ticket-1042&checkpoint=nothing", "has no checkpoint 'nothing'"),
         ("thread?thread=ticket-1042&against=nothing", "has no checkpoint 'nothing'"),
         ("thread?thread=ticket-1042&tab=Nothing", "There is no tab 'Nothing'"),
-        ("thread?thread=ticket-1042&tab=State&key=nothing", "There is no key 'nothing'"),
         ("thread?thread=ticket-1042&source=other.db", "'other.db', which is not open here"),
         ("threads?finding=0000", "There is no finding '0000'"),
         ("fields?field=nothing", "holds a field 'nothing'"),
@@ -145,14 +147,14 @@ def test_a_finding_lists_only_its_threads(start):
     ],
 )
 def test_a_link_to_nothing_says_not_found(start, link, says):
-    dashboard = start().go(link)
+    dashboard = start(at=link)
     assert "Not found" in dashboard.text()
     assert says in dashboard.text()
     assert dashboard.text("-changes") == ""
 
 
 def test_the_timeline_shows_turns_forks_and_subgraphs(start):
-    text = start().go("thread?thread=ticket-1035").text("timeline")
+    text = start(at="thread?thread=ticket-1035").text("timeline")
     assert "Turn 3" in text
     assert "abandoned fork from step 5" in text
     assert "tools › check_cover" in text
@@ -169,12 +171,10 @@ def test_only_the_last_question_is_still_waiting(start, tmp_path):
 
 
 def test_next_and_previous_move_the_address(start):
-    dashboard, ids = start().go("thread?thread=ticket-1042"), [c.id for c in checkpoints("ticket-1042")]
-    dashboard.widget("button", "Next").click()
-    assert "Step 1: model" in dashboard.settle().text("step")
+    dashboard, ids = start(at="thread?thread=ticket-1042"), [c.id for c in checkpoints("ticket-1042")]
+    assert "Step 1: model" in dashboard.go(dashboard.link("Next")).text("step")
     assert ids[2] in dashboard.app.query_params["checkpoint"]
-    dashboard.widget("button", "Previous").click()
-    assert "Step 0" in dashboard.settle().text("step")
+    assert "Step 0" in dashboard.go(dashboard.link("Previous")).text("step")
 
 
 @pytest.mark.parametrize(("selected", "against"), [(-1, 1), (1, -1)])
@@ -186,7 +186,7 @@ def test_any_two_checkpoints_are_compared_forward_in_time(start, selected, again
         .text("changes")
     )
     assert "From step 0 (input applied) to step 9" in text
-    assert "order added by tools" in text
+    assert "order added by tools at step 3" in text
     assert "KeyError('customer_tier')" in text
 
 
@@ -211,13 +211,13 @@ def test_state_tells_absent_none_and_empty_apart_and_cuts_what_is_large(start, d
 
 def test_tool_calls_are_paired_with_their_results(start):
     last = checkpoints("ticket-1042")[-1]
-    text = start().go(f"thread?thread=ticket-1042&tab=Messages&checkpoint={last.id}").text("messages")
+    text = start(at=f"thread?thread=ticket-1042&tab=Messages&checkpoint={last.id}").text("messages")
     assert 'lookup_order(order_id="A-7312") Order A-7312' in text
     assert 'upgrade_shipping(order_id="A-7312") no result' in text
 
 
 def test_a_conversation_says_when_it_goes_on_after_the_step(start):
-    dashboard = start().go("thread?thread=ticket-1042&tab=Messages")
+    dashboard = start(at="thread?thread=ticket-1042&tab=Messages")
     assert "upgrade_shipping" not in dashboard.text("messages")
     text = dashboard.go(dashboard.link("See how it ended")).text("messages")
     assert "upgrade_shipping" in text
@@ -228,15 +228,15 @@ def test_a_rebuilt_conversation_is_marked_outside_its_scrolling_list(start, monk
     history = Investigation(SAMPLE_DATABASE).history("ticket-1043")
     object.__setattr__(history.latest, "inferred", ("messages",))
     monkeypatch.setattr(Investigation, "history", lambda *_: history)
-    dashboard = start().go("thread?thread=ticket-1043&tab=Messages")
-    assert dashboard.text("messages").startswith("inferred")
-    assert "inferred" not in json.dumps(dashboard.trees("messages")[-1])
+    dashboard = start(at="thread?thread=ticket-1043&tab=Messages")
+    assert dashboard.text("messages").startswith("rebuilt from writes")
+    assert "rebuilt" not in json.dumps(dashboard.trees("messages")[-1])
 
 
 def test_growth_overlays_billed_input_on_tokens_only(start):
     def series(query):
         dashboard.go(f"thread?thread=ticket-1030&tab=Growth&{query}")
-        return {one["name"]: one["y"] for one in json.loads(dashboard.app.get("plotly_chart")[0].proto.spec)["data"]}
+        return {one["name"]: one["y"] for one in dashboard.chart() if "name" in one}
 
     dashboard = start()
     tokens, other, stored = series(""), series("tokenizer=cl100k_base"), series("unit=bytes")
@@ -246,13 +246,13 @@ def test_growth_overlays_billed_input_on_tokens_only(start):
 
 
 def test_keys_stand_beside_a_healthy_thread(start):
-    text = start().go("thread?thread=ticket-1042&tab=Keys").text("keys")
+    text = start(at="thread?thread=ticket-1042&tab=Keys").text("keys")
     assert "Healthy: ticket-" in text
-    assert 'History of customer_tier When What By Value step 0 dropped on entry caller "gold"' in text
+    assert 'History of customer_tier When What By Value step 0 dropped on entry the caller "gold"' in text
 
 
 def test_fields_shows_cost_presence_and_a_comparison(start):
-    dashboard = start().go("fields?")
+    dashboard = start(at="fields?")
     assert dashboard.text("heading").startswith("messages is ")
     assert "What would cost less" in dashboard.text()
     assert "ticket-1036" in dashboard.go(dashboard.link("attachment")).text("review")

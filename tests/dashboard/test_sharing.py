@@ -32,7 +32,7 @@ def test_shared_mode_is_on_when_asked_for_or_configured_beyond_loopback(start, d
 
 
 def test_secrets_are_masked_until_revealed(start):
-    dashboard = start().go(SECRET_STATE)
+    dashboard = start(at=SECRET_STATE)
     assert "Authorization Bearer [" in dashboard.text()
     assert SAMPLE_SECRET not in dashboard.text()
     dashboard.widget("toggle", "Reveal").set_value(True)
@@ -64,7 +64,7 @@ def test_a_password_reaches_neither_a_page_nor_a_link(start):
 
 
 def test_a_secret_that_is_searched_for_stays_out_of_the_address(start):
-    dashboard = start().go("threads?in=Message+text")
+    dashboard = start(at="threads?in=Message+text")
     dashboard.app.text_input(key="threads-q").set_value(f"Bearer {SAMPLE_SECRET}")
     assert "No thread matches" in dashboard.settle().text()
     assert SAMPLE_SECRET not in str(dashboard.app.query_params)

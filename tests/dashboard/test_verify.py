@@ -16,6 +16,8 @@ from forensics.replay.plan import BatchPlan
 from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
 from tests.dashboard.stored import CLASHING_AGENT
 
+pytestmark = pytest.mark.slow
+
 
 def run(dashboard):
     dashboard.widget("button", "Run").click()

@@ -7,25 +7,35 @@ from forensics_ui.charts.colours import NEUTRAL, colour_of
 from forensics_ui.charts.labels import label
 
 MOST_FIELDS = 10
-_MOST_MARKERS = 40
+_MOST_MARKERS = 80  # of one field; a thousand are slow to draw
 
 
 def growth_figure(sizes: pd.DataFrame, billed: pd.DataFrame, unit: str, selected_step: int | None) -> go.Figure:
-    """Every point carries its checkpoint's id, for clicks."""
+    """A field has a dot only at the steps that changed it. Each carries its checkpoint's id, for clicks."""
     figure = go.Figure()
     for field in sizes.groupby("field")[unit].max().nlargest(MOST_FIELDS).index:
         rows = sizes[sizes["field"] == field]
         inferred = bool(rows["inferred"].any())
-        name = f"{label(field)} (inferred)" if inferred else label(field)
+        name = f"{label(field)} (rebuilt)" if inferred else label(field)
+        colour, changes = colour_of(field), rows[rows["changed"]]
+        corners = pd.concat([changes, rows.tail(1)])
         figure.add_scatter(
-            x=rows["step"].tolist(),
-            y=rows[unit].tolist(),
-            customdata=rows["checkpoint"].tolist(),
+            x=corners["step"].tolist(),
+            y=corners[unit].tolist(),
             name=name,
-            # Only a line with markers takes clicks, and a thousand markers are slow to draw.
-            mode="lines+markers",
-            marker={"size": 5, "maxdisplayed": _MOST_MARKERS},
-            line={"color": colour_of(field), "width": 2, "shape": "hv", "dash": "dash" if inferred else "solid"},
+            legendgroup=name,
+            mode="lines",
+            line={"color": colour, "width": 2, "shape": "hv", "dash": "dash" if inferred else "solid"},
+            hoverinfo="skip",
+        )
+        figure.add_scatter(
+            x=changes["step"].tolist(),
+            y=changes[unit].tolist(),
+            customdata=changes["checkpoint"].tolist(),
+            legendgroup=name,
+            showlegend=False,
+            mode="markers",
+            marker={"size": 6, "color": colour, "maxdisplayed": _MOST_MARKERS},
             hovertemplate=f"{name}: %{{y:,}} {unit} at step %{{x}}<extra></extra>",
             unselected={"marker": {"opacity": 1}},
         )

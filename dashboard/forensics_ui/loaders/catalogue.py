@@ -74,7 +74,7 @@ class Catalogue:
 
     def open(self, name: str, *, reveal: bool) -> Investigation:
         if name not in self._locations:
-            cure = "Choose one in the sidebar." if self.start.shared else "Open it in the sidebar, then use the link."
+            cure = "Choose one in the sidebar." if self.start.shared else "Type its path or URL in the sidebar."
             raise NotFoundError(f"This link is for the source {name!r}, which is not open here. {cure}")
         if (name, reveal) not in self._opened:
             self._opened[name, reveal] = self._open(self._locations[name], reveal=reveal)

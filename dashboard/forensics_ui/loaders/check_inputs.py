@@ -1,15 +1,17 @@
 """What a source's threads are checked against: a graph, a contract file or required keys."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import streamlit as st
-
 from forensics.config.contract import Contract, KeyRule
 from forensics.core.wording import count
+from forensics_ui import links
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.jobs import jobs
-from forensics_ui.loaders.snapshot import Snapshot
+from forensics_ui.loaders.kept import kept
+from forensics_ui.loaders.snapshot import Snapshot, source_name
 
 
 @dataclass(frozen=True)
@@ -40,17 +42,47 @@ class CheckInputs:
         return replace(loaded, keys=loaded.keys | typed)
 
 
+def keys_in(text: str) -> tuple[str, ...]:
+    """Keys with commas, semicolons or spaces between them. Quotes keep a key that holds one of those whole."""
+    found = re.findall(r""""([^"]+)"|'([^']+)'|([^\s,;"'`\[\]]+)""", text)
+    return tuple(dict.fromkeys("".join(forms) for forms in found))
+
+
+def keys_text(keys: Iterable[str]) -> str:
+    return ", ".join(key if keys_in(key) == (key,) else f"'{key}'" if '"' in key else f'"{key}"' for key in keys)
+
+
 def check_inputs(source: Snapshot) -> CheckInputs:
+    """What the address names, or else what the server was started with."""
+    given = _given_at_start(source)
+    if source.name != source_name():
+        return given
+    chosen = kept().find(links.param("checks"), CheckInputs) or given
+    return replace(chosen, required=keys_in(links.param("require") or ""))
+
+
+def is_forgotten() -> bool:
+    """Whether the address names a graph or contract that this server was never given, or has lost in a restart."""
+    return bool(links.param("checks")) and kept().find(links.param("checks"), CheckInputs) is None
+
+
+def _link_with(source: Snapshot, chosen: CheckInputs) -> str:
+    """This view, checked against `chosen`. A sharper cause is another finding, so the link names none."""
+    files = replace(chosen, required=())
+    token = None if files == _given_at_start(source) else kept().keep(files)
+    return links.here(checks=token, require=keys_text(chosen.required), finding=None)
+
+
+def check_again(source: Snapshot, chosen: CheckInputs) -> None:
+    jobs().forget(lambda key, _: key.source == source.name and key.reads_code)
+    links.follow(_link_with(source, chosen))
+
+
+def _given_at_start(source: Snapshot) -> CheckInputs:
     """The old code wrote the threads, so it is the one that explains them."""
     start = catalogue().start
-    given = CheckInputs(
+    if catalogue().holds_samples(source.name) and start.sources and source.name != catalogue().names[0]:
+        return CheckInputs()  # the operator's graph is about their own sources
+    return CheckInputs(
         start.baseline or start.graph, start.python, start.contract, graph_ref=start.graph and start.baseline_ref
     )
-    if catalogue().holds_samples(source.name) and start.sources and source.name != catalogue().names[0]:
-        given = CheckInputs()  # the operator's graph is about their own sources
-    return st.session_state.get("standards", {}).get(source.name, given)
-
-
-def set_check_inputs(source: Snapshot, chosen: CheckInputs) -> None:
-    st.session_state.setdefault("standards", {})[source.name] = chosen
-    jobs().forget(lambda key, _: key.source == source.name and key.reads_code)

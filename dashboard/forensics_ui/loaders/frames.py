@@ -9,12 +9,29 @@ from forensics.core.model import Checkpoint
 def growth_frame(growth: Growth, line: list[Checkpoint]) -> pd.DataFrame:
     """A row for each field at each checkpoint of the line."""
     places = _places(line)
+    changed = {(c.id, key) for before, c in zip([None, *line], line, strict=False) for key in _changed(before, c)}
     rows = [
-        (point.checkpoint_id, *places[point.checkpoint_id], point.field, point.tokens, point.bytes, point.inferred)
-        for point in growth.points
-        if point.checkpoint_id in places
+        (
+            p.checkpoint_id,
+            *places[p.checkpoint_id],
+            p.field,
+            p.tokens,
+            p.bytes,
+            p.inferred,
+            (p.checkpoint_id, p.field) in changed,
+        )
+        for p in growth.points
+        if p.checkpoint_id in places
     ]
-    return pd.DataFrame(rows, columns=["checkpoint", "step", "after", "field", "tokens", "bytes", "inferred"])
+    columns = ["checkpoint", "step", "after", "field", "tokens", "bytes", "inferred", "changed"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _changed(before: Checkpoint | None, after: Checkpoint) -> list[str]:
+    old = before.values if before else {}
+    return [
+        key for key, value in after.values.items() if key not in old or (old[key] is not value and old[key] != value)
+    ]
 
 
 def billed_frame(growth: Growth, line: list[Checkpoint]) -> pd.DataFrame:

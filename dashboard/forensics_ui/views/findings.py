@@ -43,7 +43,7 @@ def headline(source: Snapshot, result: CheckResult, against: CheckInputs) -> Chi
         title = f"No faults found in {checked}"
     tally = Counter(finding.severity for finding in result.findings)
     found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
-    said = [f"{found or 'No findings'} in {source.investigation.label}."]
+    said = [f"{found or 'No findings'} in {source.label}."]
     if inputs := against.in_words():
         said.append(f"Checked against {inputs}.")
     if result.ignored:
@@ -99,7 +99,7 @@ def findings_page() -> None:
         failure = problem(error, title="The checks could not run")
     title, picker = st.columns([3, 1])
     with title:
-        plain = heading(count(len(threads), "thread"), f"In {source.investigation.label}.")
+        plain = heading(count(len(threads), "thread"), f"In {source.label}.")
         show("heading", headline(source, result, against) if result and threads else plain)
     with picker, st.container(horizontal_alignment="right"):
         check_inputs_picker(source)

@@ -14,7 +14,7 @@ from forensics_ui import links
 from forensics_ui.charts.path import path_diagram
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.check_inputs import check_inputs
-from forensics_ui.loaders.lines import line_through, step_name
+from forensics_ui.loaders.lines import line_through
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, el, heading, link, muted, notice, notices, pill, printable
 from forensics_ui.widgets.check_inputs import check_inputs_picker
@@ -28,7 +28,7 @@ from forensics_ui.widgets.share import share_menu
 from forensics_ui.widgets.state import changes_tab, state_tab
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.thread_list import failed_and_latest, thread_table
-from forensics_ui.widgets.timeline import step_link, step_title, timeline
+from forensics_ui.widgets.timeline import step_link, step_name_view, stepper, timeline
 
 _TABS = ("Changes", "State", "Messages", "Growth", "Keys", "Path")
 
@@ -40,9 +40,11 @@ def choose_thread(source: Snapshot) -> None:
 
 def not_found(source: Snapshot, thread_id: str, error: NotFoundError) -> None:
     near = [thread for thread in source.threads() if thread_id.lower() in thread.thread_id.lower()][:10]
+    search = links.to("threads", q=thread_id, **{"in": "Message text"})
+    in_text = [link(search, "Search the stored text for it"), muted("·")]
     show(
         "heading",
-        problem(error, link(links.to("threads"), "Search all threads")),
+        problem(error, el(".row", in_text, link(links.to("threads"), "Browse all threads"))),
         thread_table(near, {}) if near else None,
     )
 
@@ -73,24 +75,6 @@ def selected(history: History, first_bad: str | None) -> Checkpoint:
     return next((checkpoint for checkpoint in history.checkpoints if checkpoint.id == first_bad), history.latest)
 
 
-def stepper(history: History, checkpoint: Checkpoint) -> None:
-    def move(by: int) -> None:
-        # From the address, so that presses that come faster than redraws all count.
-        now = history.checkpoint(links.param("checkpoint") or checkpoint.id)
-        wanted = history.checkpoints.index(now) + by
-        links.follow(step_link(history.checkpoints[wanted] if 0 <= wanted < len(history.checkpoints) else now))
-
-    position = history.checkpoints.index(checkpoint)
-    with st.container(horizontal=True, gap="xsmall", wrap=False):
-        for label, by, shortcut in (("Previous", -1, "K"), ("Next", 1, "J")):
-            at_end = not 0 <= position + by < len(history.checkpoints)
-            st.button(
-                label, on_click=move, args=(by,), shortcut=shortcut, disabled=at_end, size="small", width="stretch"
-            )
-        last = step_link(history.latest)
-        st.button("Latest", on_click=links.follow, args=(last,), disabled=checkpoint is history.latest, size="small")
-
-
 def messages_tab(history: History, checkpoint: Checkpoint) -> None:
     keys = sorted(conversations(checkpoint), key=lambda key: key != "messages")
     key = st.selectbox("Key", keys, format_func=printable, width=260) if len(keys) > 1 else next(iter(keys), None)
@@ -106,8 +90,11 @@ def path_tab(history: History, checkpoint: Checkpoint) -> None:
 
 
 def panels(source: Snapshot, history: History, checkpoint: Checkpoint, key: str | None, peers: list[str]) -> None:
-    name = step_name(checkpoint)
-    place = el("h3", f"{name[0].upper()}{name[1:]}: {step_title(checkpoint)}")
+    name = "?" if checkpoint.step is None else checkpoint.step
+    inside = (
+        [" in ", el("code", shorten(checkpoint.graph_path.replace("|", " › "), 60))] if checkpoint.namespace else None
+    )
+    place = el("h3", f"Step {name}: ", step_name_view(checkpoint), inside)
     when = f"turn {checkpoint.turn}, {show_time(checkpoint.created_at)} UTC"
     show("step", el(".row", place, el("span.end.muted.small", when)))
     with open_tab(_TABS) as tab:
@@ -167,8 +154,7 @@ def thread_page(source: Snapshot, history: History) -> None:
         show("summary", summary(source, history, result, found) if result else unchecked, notices(history.notices))
     left, right = st.columns([32, 68])
     with left:
-        stepper(history, checkpoint)
-        show("timeline", timeline(history, checkpoint, occurrence))
+        show("timeline", stepper(history, checkpoint), timeline(history, checkpoint, occurrence))
     with right, st.container(gap="xxsmall"):
         peers = result.healthy_peers(thread_id) if result else []
         panels(source, history, checkpoint, occurrence.key if occurrence else None, peers)

@@ -5,14 +5,15 @@ from typing import Any, get_args
 
 import streamlit as st
 
-from forensics.core.errors import ConfigError, ForensicsError
+from forensics.core.errors import CancelledError, ConfigError, ForensicsError
 from forensics.core.model import Status, ThreadSummary
+from forensics.core.values import shorten
 from forensics.core.wording import count
 from forensics.scan.findings import CheckResult
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.markup import empty_state, heading, link, notice, printable
+from forensics_ui.markup import Child, empty_state, heading, link, notice, printable
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.finding import finding_title
 from forensics_ui.widgets.paging import Pager
@@ -39,7 +40,7 @@ def search_controls() -> dict[str, Any]:
         searched, example = _PLACES[place]
         text = st.text_input("Search", placeholder=example, type="search", **links.bound("q", "")).strip()
         since = st.text_input("Updated since", placeholder="6h, or 2026-03-09", width=160, **links.bound("since", ""))
-        until = st.text_input("Until", placeholder="2026-03-09T14:30", width=160, **links.bound("until", ""))
+        until = st.text_input("Until", placeholder="2026-03-12, or 2h", width=160, **links.bound("until", ""))
     filters: dict[str, Any] = {"since": since.strip(), "until": until.strip(), searched: text}
     if text and searched == "metadata":
         name, equals, value = text.partition("=")
@@ -94,9 +95,19 @@ def list_controls(result: CheckResult | None) -> tuple[str | None, str | None, s
     return status, finding_id, order
 
 
+def other_searches() -> Child:
+    """An order number that matches no thread id is often in a message."""
+    if not (words := links.param("q")) or links.param("in") == "Message text":
+        return None
+    return [link(links.here(**{"in": "Message text"}), f"Search the stored text for “{shorten(words, 60)}”"), " · "]
+
+
 def thread_list(threads: list[ThreadSummary], result: CheckResult | None, finding_id: str | None, order: str) -> None:
     if not threads:
-        show("threads", empty_state("No thread matches", link(links.to("threads"), "Clear the filters")))
+        show(
+            "threads",
+            empty_state("No thread matches", other_searches(), link(links.to("threads"), "Clear the filters")),
+        )
         return
     if order == "Longest first":
         threads = sorted(threads, key=lambda thread: -thread.checkpoints)
@@ -121,11 +132,17 @@ def threads_page() -> None:
     result, unchecked = None, None
     try:
         result = scans.latest(source, "checks", job, wait=scan_wait(len(everything)))
+    except CancelledError:
+        unchecked = notice("The checks were cancelled, so no findings show here. Refresh starts them again.", "orange")
     except ForensicsError:
         unchecked = notice("The checks could not run, so no findings show here. The Findings page says why.", "orange")
     tally = Counter(thread.status for thread in everything)
     statuses = ", ".join(f"{tally[status]:,} {status}" for status in _STATUSES if tally[status])
-    show("heading", heading(count(len(everything), "thread"), statuses or None), unchecked)
+    show(
+        "heading",
+        heading(count(len(everything), "thread"), statuses and f"{statuses} in {source.label}. Click one to open it."),
+        unchecked,
+    )
 
     filters = search_controls()
     status, finding_id, order = list_controls(result)

@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, Diff, text_edits
-from forensics.core.model import START, Checkpoint
+from forensics.core.model import Checkpoint
 from forensics.core.values import path_text, shorten
 from forensics.core.wording import count
-from forensics_ui.markup import Child, Element, el, muted, notice, pill
-from forensics_ui.widgets.values import Budget, field_dot, field_name, text_view, value_view
+from forensics_ui.markup import Child, Element, el, muted, notice, pill, prose
+from forensics_ui.widgets.values import Budget, field_dot, field_name, node_name, node_names, text_view, value_view
 
 _LONG_TEXT = 120
 _MOST_EDITS, _MOST_TASKS = 12, 10
@@ -17,7 +18,7 @@ INFERRED = "Not stored in this checkpoint. It was rebuilt from the writes before
 
 
 def inferred_mark() -> Element:
-    return pill("inferred", "violet", INFERRED)
+    return pill("rebuilt from writes", "violet", INFERRED)
 
 
 def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, leading: Sequence[str] = ()) -> list[Child]:
@@ -30,26 +31,32 @@ def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, leading
     for key, value in list(dropped.items())[:most]:
         head = _head(key, key, "dropped on entry", muted("by the graph"))
         parts.append(el(".change", head, el(".side.red", el("", value_view(value, Budget(3000))))))
-    for change in _fair_share(diff.changes, most, leading):
+    if len(diff.changes) > most:
+        parts.append(muted(f"The newest {most} of {len(diff.changes):,} changes. The download has them all."))
+    shown = _fair_share(diff.changes, most, leading)
+    in_one_step = diff.before is diff.after.parent
+    for change in shown:
         budget = Budget(characters=min(total.characters, 14_000))
         allowed = budget.characters
-        parts.append(_change(change, budget))
+        parts.append(_change(change, budget, in_one_step=in_one_step))
         total.characters -= allowed - budget.characters
-    if len(diff.changes) > most:
-        parts.append(muted(f"{count(len(diff.changes) - most, 'more change')} not shown."))
     if not diff.changes and not diff.notice:
         parts.append(el("p.muted", "No change to the state."))
     return parts
 
 
 def _fair_share(changes: list[Change], most: int, leading: Sequence[str]) -> list[Change]:
-    """Custom keys come before the conversation, and one busy field does not crowd out the others."""
+    """The newest of each key, so that one busy field does not crowd out the others. The conversation comes last."""
+
+    def age(position: int) -> tuple[int, int]:
+        return max((author.step or 0 for author in changes[position].authors), default=0), position
+
     seen: Counter[Any] = Counter()
-    nth_of_its_key = []
-    for change in changes:
-        seen[change.path[0]] += 1
-        nth_of_its_key.append(seen[change.path[0]])
-    kept = sorted(range(len(changes)), key=nth_of_its_key.__getitem__)[:most]
+    nth_of_its_key = {}
+    for position in sorted(range(len(changes)), key=age, reverse=True):
+        seen[changes[position].path[0]] += 1
+        nth_of_its_key[position] = seen[changes[position].path[0]]
+    kept = sorted(nth_of_its_key, key=nth_of_its_key.__getitem__)[:most]
 
     def rank(position: int) -> tuple[int, bool, int]:
         key = changes[position].path[0]
@@ -63,14 +70,16 @@ def _head(key: str, path: str, kind: str, *more: Child) -> Element:
     return el(".row", name, pill(kind), el("span.end.small", *more))
 
 
-def _change(change: Change, budget: Budget) -> Element:
-    authors = ", ".join("the caller" if node == START else node for node in change.nodes)
+def _change(change: Change, budget: Budget, *, in_one_step: bool) -> Element:
+    by: Child = prose(in_words(change.authors))
+    if in_one_step:
+        by = ["by ", node_names(change.nodes)] if change.nodes else "no stored write"
     head = _head(
         str(change.path[0]),
         path_text(change.path),
         change.kind,
-        [inferred_mark(), " "] if change.inferred else None,
-        muted(f"by {shorten(authors, 120)}" if authors else "no stored write"),
+        muted(by),
+        [" ", inferred_mark()] if change.inferred else None,
     )
     old, new = change.before, change.after
     body: list[Child]
@@ -111,7 +120,12 @@ def pending_writes_view(end: Checkpoint) -> list[Child]:
     return [
         el(
             ".change",
-            el(".row", field_name(write.key), pill("pending write", "orange"), el("span.end.muted", f"by {task.name}")),
+            el(
+                ".row",
+                field_name(write.key),
+                pill("pending write", "orange"),
+                el("span.end.muted", "by ", node_name(task.name)),
+            ),
             el(".plain", value_view(write.value, Budget(4000))),
         )
         for task, write in writes[:20]

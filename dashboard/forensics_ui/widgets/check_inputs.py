@@ -5,9 +5,8 @@ from dataclasses import replace
 import streamlit as st
 
 from forensics.ui.bundled import SAMPLES
-from forensics_ui import links
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.check_inputs import CheckInputs, check_inputs, set_check_inputs
+from forensics_ui.loaders.check_inputs import CheckInputs, check_again, check_inputs, keys_in, keys_text
 from forensics_ui.loaders.snapshot import Snapshot
 
 
@@ -23,9 +22,8 @@ def check_inputs_picker(source: Snapshot) -> None:
     with panel, st.form(f"standard-{source.name}", border=False, width=420):
         chosen = _submitted(source, _boxes(now))
     if chosen:
-        set_check_inputs(source, chosen)
+        check_again(source, chosen)
         st.session_state["standard_applied"] = times_applied + 1
-        links.follow(links.here(finding=None))  # a sharper cause is another finding
         st.rerun()
 
 
@@ -35,13 +33,13 @@ def _boxes(now: CheckInputs) -> CheckInputs:
     graph, python, contract_file = now.graph, now.python, now.contract_file
     if start.may_name_code:
         st.caption("Code shows typos and in-place changes that a database cannot. It is imported; no step runs.")
-        graph = _text("Graph `--graph`", graph, "agent.py:graph, module:graph or langgraph.json")
+        graph = _text("Graph", graph, "agent.py:graph, module:graph or langgraph.json")
         if not start.shared:
             python = _text("The agent's Python", python, "This one")
     if not start.shared:  # a visitor must not make the server read a file of their choosing
         contract_file = _text("Contract file", contract_file, "contract.toml")
-    required = _text("Required keys", ", ".join(now.required), "tenant_id, user_id") or ""
-    keys = tuple(key.strip() for key in required.split(",") if key.strip())
+    required = _text("Required keys", keys_text(now.required), "tenant_id, user_id") or ""
+    keys = keys_in(required)
     return CheckInputs(graph, python, contract_file, keys, now.graph_ref if graph == now.graph else None)
 
 

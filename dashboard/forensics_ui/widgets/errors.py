@@ -29,7 +29,10 @@ def errors_shown(key: str) -> Iterator[None]:
 
 def problem(error: Exception, *ways_on: Child, title: str = "That did not work") -> Child:
     if isinstance(error, CancelledError):
-        title, text = "Cancelled", "It was stopped before there was an answer."
+        title, text = (
+            "Cancelled",
+            "It was stopped before there was an answer. Refresh, in the sidebar, starts it again.",
+        )
     elif isinstance(error, NotFoundError):
         title, text = "Not found", mask(str(error))
     elif isinstance(error, ForensicsError):

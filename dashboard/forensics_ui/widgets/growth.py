@@ -68,7 +68,7 @@ def _open_clicked_step() -> None:
 
 
 def _caption(growth: Growth, billed: pd.DataFrame, fields: int) -> Element:
-    said = ["Click a point to open its step."]
+    said = ["A dot is a step that changed the field. Click one to open it."]
     if fields > MOST_FIELDS:
         said.append(f"The chart has the largest {MOST_FIELDS} of {fields:,} fields.")
     if not growth.exact:
@@ -85,9 +85,10 @@ def _fields_table(sizes: pd.DataFrame, unit: str) -> Element:
     def amount(number: int) -> str:
         return size(number) if unit == "bytes" else f"{number:,}"
 
-    fields = sizes.groupby("field")[unit].agg(["first", "last", "max"]).sort_values("max", ascending=False)
-    rows = (
-        [link(links.here(tab="State", key=field), field_name(field)), *map(amount, numbers)]
-        for field, *numbers in fields.head(50).itertuples()
-    )
-    return table(["Field", "First", "Last", "Peak"], rows, numeric=(1, 2, 3))
+    by_field = sizes.groupby("field")[unit]
+    fields = by_field.agg(["first", "last", "max", "idxmax"]).sort_values("max", ascending=False)
+    rows = []
+    for field, *numbers, peak in fields.head(50).itertuples():
+        at_peak = links.here(checkpoint=str(sizes.at[peak, "checkpoint"]), tab="State", key=field, against=None)
+        rows.append([field_name(field), *map(amount, numbers), link(at_peak, f"step {sizes.at[peak, 'step']!s}")])
+    return table(["Field", "First", "Last", "Peak", "Peak at"], rows, numeric=(1, 2, 3))

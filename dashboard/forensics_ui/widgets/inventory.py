@@ -8,7 +8,7 @@ from forensics_ui import links
 from forensics_ui.markup import Child, bullets, el, folded, link, notice, notices, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.surface import show
-from forensics_ui.widgets.values import field_name
+from forensics_ui.widgets.values import field_name, node_names
 
 _MOST_ROWS = 200
 
@@ -19,6 +19,10 @@ def inventory_view(found: Inventory) -> None:
     )
     header = ["Code", "Kind", "What it does", "Key", "Scope", "Where"]
     accesses = [[a.code, a.kind, a.action, a.key, a.scope, a.where] for a in found.accesses]
+    rows = (
+        [el("code", code), kind, action, el("code", key), *rest]
+        for code, kind, action, key, *rest in accesses[:_MOST_ROWS]
+    )
     show(
         "inventory",
         el("h2", "Will paused threads survive ", el("code", Path(found.file).name), "?"),
@@ -27,7 +31,7 @@ def inventory_view(found: Inventory) -> None:
         el("h2", "Declared keys"),
         table(["Key", "Graph", "Type", ""], keys),
         el("h2", "Who reads and writes them"),
-        table(header, accesses[:_MOST_ROWS]),
+        table(header, rows),
         el("p.muted", f"The CSV has all {len(accesses):,}.") if len(accesses) > _MOST_ROWS else None,
         _unknowns(found),
     )
@@ -51,7 +55,7 @@ def _survival(found: Inventory) -> Child:
             f"Yes. {count(len(paused), 'thread')} paused, and it has every top-level node and key needed.", "green"
         )
     rows = (
-        [link(links.to("thread", thread=one.thread_id), one.thread_id), ", ".join(one.at), prose(" ".join(one.risks))]
+        [link(links.to("thread", thread=one.thread_id), one.thread_id), node_names(one.at), prose(" ".join(one.risks))]
         for one in harmed[:_MOST_ROWS]
     )
     verdict = notice(f"No. {len(harmed):,} of {count(len(paused), 'paused thread')} would not survive it.", "red")

@@ -16,7 +16,7 @@ from forensics_ui.markup import Child, Element, el, empty_state, link, muted, pi
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.timeline import step_link
-from forensics_ui.widgets.values import field_name
+from forensics_ui.widgets.values import field_name, node_names
 
 _LEGEND = {
     "value": "value",
@@ -105,7 +105,7 @@ def _history(line: list[Checkpoint], key: str) -> Child:
         [
             link(step_link(event.checkpoint, tab=None), f"step {event.checkpoint.step}"),
             pill(event.action),
-            ", ".join(event.nodes) or muted("no stored write"),
+            node_names(event.nodes) if event.nodes else muted("no stored write"),
             "" if event.action == "vanished" else el("span.mono", preview(event.value, 90)),
         ]
         for event in events

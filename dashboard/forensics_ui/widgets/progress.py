@@ -13,10 +13,10 @@ T = TypeVar("T")
 BRIEF_WAIT = 1.5  # seconds; a quick answer is worth waiting for, to draw the page only once
 
 
-def answer_or_bar(job: Job[T], doing: str, *, wait: float = BRIEF_WAIT) -> T | None:
+def answer_or_bar(job: Job[T], doing: str, *, wait: float = BRIEF_WAIT, stoppable: bool = True) -> T | None:
     """The job's answer, or None and a progress bar."""
     answer = job.result(wait)
-    watch(job, doing, waiting=answer is None)
+    watch(job, doing, waiting=answer is None, stoppable=stoppable)
     return answer
 
 
@@ -32,15 +32,19 @@ def scan_wait(threads: int) -> float:
     return BRIEF_WAIT if threads < 500 else 0
 
 
-def watch(job: Job[Any], doing: str, *, waiting: bool = False) -> None:
+def watch(job: Job[Any], doing: str, *, waiting: bool = False, stoppable: bool = True) -> None:
     """`doing` is Markdown, so it is our own text. `waiting` says that the page was drawn without the answer."""
     if job.running or waiting:
-        _bar(job, doing)
+        _bar(job, doing, stoppable)
 
 
 @st.fragment(run_every=0.5)
-def _bar(job: Job[Any], doing: str) -> None:
+def _bar(job: Job[Any], doing: str, stoppable: bool) -> None:
     if not job.running:
         st.rerun()
     counted = f": {job.done:,} of {job.total:,} threads" if job.total else "…"
-    st.progress(job.done / job.total if job.total else 0.0, text=doing + counted)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        said = "Stopping…" if job.cancel.is_set() else doing + counted
+        st.progress(job.done / job.total if job.total else 0.0, text=said)
+        if stoppable:
+            st.button("Cancel", key=f"cancel-{doing}", size="small", on_click=job.cancel.set)

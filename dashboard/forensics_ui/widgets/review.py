@@ -40,13 +40,17 @@ def library_table(made: tables.Table, review: Review | None = None) -> Child:
     for row, cells, length in zip(rows, made.rows, made.lengths, strict=False):
         is_field = made.of == "field" and not cells[0].startswith("(")
         colour = colour_of(cells[0]) if is_field else NEUTRAL
-        row.append(el(".track", el("span.share", style=f"width: {100 * length:.1f}%; background: {colour}")))
-    numeric = [position for position, side in enumerate(made.align) if side == ">"]
+        row.insert(2, el(".track", el("span.share", style=f"width: {100 * length:.1f}%; background: {colour}")))
+    header, align = list(made.header), list(made.align)
+    if made.bars:
+        header.insert(2, "")
+        align.insert(2, "<")
+    numeric = [position for position, side in enumerate(align) if side == ">"]
     cut = f" The downloads have all {len(made.rows):,} rows." if len(made.rows) > _MOST_ROWS else ""
     return el(
         "section.stack.half" if made.bars and len(made.header) < 4 else "section.stack",
         el("h2", made.title),
-        table([*made.header, *([""] if made.bars else [])], rows, numeric=numeric) if rows else None,
+        table(header, rows, numeric=numeric) if rows else None,
         el("p.muted.small", made.note, cut) if made.note or cut else None,
     )
 
@@ -71,7 +75,9 @@ def review_view(result: Review | Comparison) -> Child:
 
 def _marks(field: FieldReview) -> Child:
     if field.inferred:
-        return pill("inferred", "violet", "A delta field. Its tokens are counted on values rebuilt from writes.")
+        return pill(
+            "rebuilt from writes", "violet", "A delta field. Its tokens are counted on values rebuilt from writes."
+        )
     billed = field.billing.verdict == "tracks"
     return pill("likely billed", "orange", "Billed input tokens follow its growth.") if billed else None
 

@@ -29,7 +29,9 @@ def share_menu(
 
 def _packet_downloads(source: Snapshot, thread_id: str, finding: Finding | None, options: ReplayOptions | None) -> None:
     shapes_only = st.toggle("Shapes only, with no values")
-    packet = answer_or_bar(scans.packet(source, thread_id, finding, shapes_only, options), "Making the packet")
+    packet = answer_or_bar(
+        scans.packet(source, thread_id, finding, shapes_only, options), "Making the packet", stoppable=False
+    )
     if packet is None:
         return
     show("packet-notice", el(".small", notice(packet.notice, "blue" if shapes_only else "orange")))

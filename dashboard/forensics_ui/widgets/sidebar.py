@@ -6,8 +6,9 @@ from forensics.core.errors import ForensicsError
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.check_inputs import is_forgotten
 from forensics_ui.loaders.snapshot import catch_up, refresh, snapshot, source_name
-from forensics_ui.markup import el, notice, notices
+from forensics_ui.markup import el, link, notice, notices, printable
 from forensics_ui.startup import Startup
 from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.surface import show
@@ -44,6 +45,9 @@ def draw() -> None:
         if source.investigation.notices:
             show("source-notices", el(".stack.small", notices(source.investigation.notices, "gray")))
     with st.container():  # always there, so that the page below keeps its place
+        if is_forgotten():
+            lost = "This link was made with a graph or contract that this server does not have. Add it again. "
+            show("forgotten", el(".notice.orange", lost, link(links.here(checks=None), "Go on without it")))
         if source.reveal:
             show("revealed", notice("Secrets are revealed on this screen, and in downloaded state.", "red"))
 
@@ -87,12 +91,14 @@ def _menu(name: str) -> None:
 
 def _source_picker(name: str) -> None:
     listed = catalogue()
+    st.session_state.setdefault("homes", {})[name] = links.to(links.HOME)
     st.session_state["source_picker"] = name if name in listed.names else None
     st.selectbox(
         "Source",
         listed.names,
+        format_func=lambda one: printable(listed.label(one)),
         key="source_picker",
-        on_change=lambda: links.follow(links.to(links.HOME, source=st.session_state["source_picker"])),
+        on_change=_switch_source,
     )
     if listed.start.shared:
         return
@@ -109,12 +115,21 @@ def _source_picker(name: str) -> None:
         show("source-error", el(".small", problem(error)))
 
 
+def _switch_source() -> None:
+    """Each source comes back with the graph and keys that it was last checked against."""
+    name = st.session_state["source_picker"]
+    links.follow(st.session_state.get("homes", {}).get(name) or links.to(links.HOME, source=name))
+
+
 def _open_source() -> None:
     if typed := _take("source_box"):
+        was_missing = source_name() not in catalogue().names
         try:
-            links.follow(links.to(links.HOME, source=catalogue().add_typed(typed)))
+            name = catalogue().add_typed(typed)
         except Exception as error:
             st.session_state["source_error"] = error
+        else:  # a link that waited for its source goes on to the view that it names
+            links.follow(links.here(source=name) if was_missing else links.to(links.HOME, source=name))
 
 
 @st.fragment(run_every=_POLL_SECONDS)

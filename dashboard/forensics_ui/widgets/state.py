@@ -14,7 +14,7 @@ from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, pr
 from forensics_ui.widgets.changes import changes_view, events_view, inferred_mark, pending_writes_view
 from forensics_ui.widgets.downloads import download_json
 from forensics_ui.widgets.surface import show
-from forensics_ui.widgets.timeline import step_title
+from forensics_ui.widgets.timeline import step_link, step_name_view, step_title
 from forensics_ui.widgets.values import Budget, field_name, value_view
 
 _MOST_KEYS = 100
@@ -27,8 +27,9 @@ def changes_tab(history: History, checkpoint: Checkpoint) -> None:
         # Always forward in time, or what a node added would read as removed by it.
         before, after = sorted((other, checkpoint), key=history.checkpoints.index)
         diff = diff_checkpoints(before, after)
-        span = notice(
-            f"From {step_name(before)} (`{step_title(before)}`) to {step_name(after)} (`{step_title(after)}`)."
+        ends = [[f"{step_name(end)} (", step_name_view(end), ")"] for end in (before, after)]
+        span = el(
+            ".notice.blue", "From ", ends[0], " to ", ends[1], ". ", link(links.here(against=None), "Stop comparing")
         )
         show("changes", span, events_view(after, left_behind=was_left_behind(history, after)), changes_view(diff, {}))
     else:
@@ -77,10 +78,7 @@ def _compare_with(history: History, chosen: Checkpoint | None) -> None:
 def state_tab(history: History, checkpoint: Checkpoint) -> None:
     known = list(dict.fromkeys([*checkpoint.values, *keys_along(line_through(history, checkpoint))]))
     known.sort(key=lambda key: key == "messages")
-    # A link may name a key of another graph in this thread, which is then rightly shown as absent.
     only = links.param("key")
-    if only and only not in known:
-        links.choice("key", keys_along(history.checkpoints))
     with st.container(horizontal=True, vertical_alignment="center"):
         download_json("Whole state", (history.thread_id, "state", checkpoint.step), lambda: checkpoint.values)
         if only and only in checkpoint.values:
@@ -90,6 +88,7 @@ def state_tab(history: History, checkpoint: Checkpoint) -> None:
         parts += [
             link(links.here(key=None), "← All keys"),
             _key(checkpoint, only, Budget(150_000, items=200, text=4000)),
+            None if only in checkpoint.values else _whereabouts(history, checkpoint, only),
         ]
     else:
         each = max(100_000 // max(len(known), 8), 1000)
@@ -100,6 +99,28 @@ def state_tab(history: History, checkpoint: Checkpoint) -> None:
         parts.append(el("p.muted", "This thread stores no state keys."))
     about = {"checkpoint": checkpoint.id, "namespace": checkpoint.namespace, "next": list(checkpoint.next)}
     show("state", parts, folded("Metadata and ids", value_view(about | checkpoint.metadata, Budget(items=30))))
+
+
+def _whereabouts(history: History, checkpoint: Checkpoint, key: str) -> Child:
+    """Where to look for a key that this checkpoint lacks."""
+    line = line_through(history, checkpoint)
+    position = line.index(checkpoint)
+    places = {
+        "It was last present at ": [c for c in reversed(line[:position]) if key in c.values],
+        "The caller sent it, and it was dropped on entry at ": [c for c in line if key in dropped_on_entry(c)],
+        "It is first present later, at ": [c for c in line[position:] if key in c.values],
+        "This branch never holds it. Elsewhere in the thread it is at ": [
+            c for c in history.checkpoints if key in c.values
+        ],
+    }
+    strip = link(links.here(tab="Keys"), "See it beside a healthy thread")
+    for words, found in places.items():
+        if found:
+            tab = "State" if key in found[0].values else None
+            return el(".notice.blue", words, link(step_link(found[0], tab=tab), step_name(found[0])), ". ", strip)
+    which = "readable " if any(c.problem for c in history.checkpoints) else ""
+    holders = link(links.to("threads", q=key, **{"in": "State key"}), "Find threads that have it")
+    return el(".notice.blue", f"It was never present in any {which}checkpoint of this thread. ", strip, " · ", holders)
 
 
 def _key(checkpoint: Checkpoint, key: str, budget: Budget) -> Child:

@@ -17,11 +17,42 @@ function keepInView(list, scrolled) {
   if (top < 30 || top + row.offsetHeight > list.clientHeight - 30) list.scrollTop = row.offsetTop - list.clientHeight / 2;
 }
 
+// Streamlit reruns on popstate. A plain link would reload the page, and so end the session.
+function follow(address) {
+  const leaving = address.pathname !== location.pathname;
+  history.pushState(null, "", address.href);
+  window.dispatchEvent(new PopStateEvent("popstate"));
+  if (leaving) document.querySelector(".stMain")?.scrollTo(0, 0);
+}
+
+// Counts from the address, which changes at once, and not from the row that is drawn as current, which lags.
+function move(root, by) {
+  const address = new URL(location.href);
+  const rows = [...root.querySelectorAll("[data-checkpoint]")];
+  const named = rows.findIndex((row) => row.dataset.checkpoint === address.searchParams.get("checkpoint"));
+  const next = rows[(named < 0 ? rows.findIndex((row) => row.hasAttribute("aria-current")) : named) + by];
+  if (!next) return;
+  address.searchParams.set("checkpoint", next.dataset.checkpoint);
+  for (const name of ["against", "upto"]) address.searchParams.delete(name);
+  follow(address);
+}
+
+function listenForKeys(root) {
+  const pressed = (event) => {
+    if (!root.isConnected) return document.removeEventListener("keydown", pressed);
+    const typing = event.composedPath()[0].closest?.("input, textarea, select, [contenteditable]");
+    const by = { j: 1, k: -1 }[event.key?.toLowerCase()];
+    if (by && !(typing || event.metaKey || event.ctrlKey || event.altKey)) move(root, by);
+  };
+  document.addEventListener("keydown", pressed);
+}
+
 export default function ({ data, parentElement }) {
   let root = parentElement.querySelector(".surface");
   if (!root) {
     root = parentElement.appendChild(document.createElement("div"));
     root.className = "surface";
+    listenForKeys(root);
   }
   root.onclick = (event) => {
     // A modified click opens a new tab, and a drag selects text to copy.
@@ -30,11 +61,8 @@ export default function ({ data, parentElement }) {
     const link = event.target.closest("a") ?? (selecting ? null : event.target.closest("tr, .card")?.querySelector("a"));
     if (!link) return;
     event.preventDefault();
-    // Streamlit reruns on popstate. A plain link would reload the page, and so end the session.
-    const leaving = link.pathname !== location.pathname;
-    history.pushState(null, "", link.href);
-    window.dispatchEvent(new PopStateEvent("popstate"));
-    if (leaving) document.querySelector(".stMain")?.scrollTo(0, 0);
+    if (link.dataset.move) move(root, Number(link.dataset.move));
+    else follow(link);
   };
 
   // An unchanged tree is left alone, so that what the reader unfolded stays open.

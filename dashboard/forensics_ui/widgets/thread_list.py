@@ -9,6 +9,7 @@ from forensics.diagnosis.finding import Finding
 from forensics.scan.findings import CheckResult
 from forensics_ui import links
 from forensics_ui.markup import Child, Element, el, link, muted, pill, table, tone_of
+from forensics_ui.widgets.values import node_names
 
 
 def worst_findings(result: CheckResult | None) -> dict[str, Finding]:
@@ -47,4 +48,4 @@ def _remark(thread: ThreadSummary, finding: Finding | None) -> Child:
         return [pill(finding.check, tone_of(finding.severity)), " ", el("span.mono", shorten(subject or "", 60))]
     if trouble := thread.error or thread.problem:
         return el("span.mono", shorten(trouble, 100))
-    return muted(shorten(f"next: {', '.join(dict.fromkeys(thread.next))}", 100)) if thread.next else None
+    return muted("next: ", node_names(thread.next, 3)) if thread.next else None

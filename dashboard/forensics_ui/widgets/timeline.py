@@ -23,6 +23,27 @@ def step_title(checkpoint: Checkpoint) -> str:
     return "input applied" if checkpoint.label == START else shorten(checkpoint.label, 120)
 
 
+def step_name_view(checkpoint: Checkpoint) -> Child:
+    """The same, with the names of nodes set apart from our own words."""
+    ran = checkpoint.nodes and checkpoint.label not in (START, "input", "fork", "update_state")
+    return el("code", step_title(checkpoint)) if ran else step_title(checkpoint)
+
+
+def stepper(history: History, selected: Checkpoint) -> Element:
+    """The browser works out where `data-move` leads, so that presses that come faster than redraws all count."""
+    position, last = history.checkpoints.index(selected), len(history.checkpoints) - 1
+
+    def move(label: str, key: str, by: int) -> Element:
+        target = history.checkpoints[min(max(position + by, 0), last)]
+        selector = "a.control.spent" if target is selected else "a.control"
+        return el(selector, label, el("kbd", key), href=step_link(target), data_move=str(by), aria_keyshortcuts=key)
+
+    latest = el(
+        "a.control.spent" if selected is history.latest else "a.control", "Latest", href=step_link(history.latest)
+    )
+    return el(".controls", move("Previous", "K", -1), move("Next", "J", 1), latest)
+
+
 def timeline(history: History, selected: Checkpoint, fault: Occurrence | None) -> Element:
     first_bad = fault.place.checkpoint_id if fault and fault.place else None
     everything, current = history.checkpoints, set(history.current)
@@ -75,9 +96,13 @@ def _marks(history: History, checkpoint: Checkpoint) -> list[Element]:
         marks += [pill(f"dropped {shorten(key, 24)}", "red") for key in list(dropped_on_entry(checkpoint))[:3]]
     eventful = [task for task in checkpoint.tasks if task.error or task.interrupts]
     for task in eventful[:3]:
-        name = shorten(task.name, 20)
+        name = el("code", shorten(task.name, 20))
         if task.error:
-            marks.append(pill(f"then {name} failed", "red") if task.failed else pill(f"{name} recovered", "orange"))
+            marks.append(
+                el("span.pill.red", "then ", name, " failed")
+                if task.failed
+                else el("span.pill.orange", name, " recovered")
+            )
         elif task.waiting:
             marks.append(
                 pill("never answered" if was_left_behind(history, checkpoint) else "waiting for an answer", "orange")
@@ -98,9 +123,10 @@ def _row(checkpoint: Checkpoint, href: str, marks: list[Element], *, is_selected
     return el(
         selector,
         el("span.number", "?" if checkpoint.step is None else str(checkpoint.step)),
-        el(".clip", inside, step_title(checkpoint), el("span.muted.small", "  ", shorten(wrote, 120))),
+        el(".clip", inside, step_name_view(checkpoint), el("span.muted.small", "  ", shorten(wrote, 120))),
         el(".row", marks) if marks else None,
         href=href,
+        data_checkpoint=checkpoint.id,
         title=f"{step_title(checkpoint)}, {show_time(checkpoint.created_at)} UTC",
         aria_current="step" if is_selected else None,
     )

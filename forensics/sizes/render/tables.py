@@ -32,7 +32,7 @@ class Table:
     align: str  # for each column, < or >
     rows: Sequence[Sequence[str]]
     note: str = ""
-    bars: Sequence[float] = ()  # for each row, an amount to draw beside it
+    bars: Sequence[float] = ()  # for each row, the amount in its second cell, to draw beside that
     of: Literal["field", "thread", "advice"] | None = None  # what the first cell names; advice has `code` in it
 
     @property
@@ -111,7 +111,7 @@ def tokens_table(review: Review) -> Table:
 
 
 def _marked(field: FieldReview) -> str:
-    return f"{field.name} (inferred)" if field.inferred else field.name
+    return f"{field.name} (rebuilt)" if field.inferred else field.name
 
 
 def _spread(spread: Spread | None) -> str:
@@ -245,5 +245,5 @@ def detail_tables(result: Review | Comparison | DiskUsage) -> list[Table]:
     if not result.threads:
         return []
     days = [days_table(result)] if result.days else []
-    makers = (threads_table, stored_table, tokens_table, billing_table, heaviest_table)
-    return [*days, *money_tables(result), *(make(result) for make in makers)]
+    makers = (stored_table, tokens_table, billing_table, heaviest_table)
+    return [*days, threads_table(result), *money_tables(result), *(make(result) for make in makers)]
