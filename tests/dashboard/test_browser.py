@@ -125,7 +125,7 @@ def test_a_link_restores_thread_checkpoint_and_tab_or_says_not_found(plain_serve
     expect(page.get_by_role("tab", name="State")).to_have_attribute("aria-selected", "true")
 
     page.goto(page.url.replace("ticket-1035", "ticket-1042"))
-    expect(page.get_by_role("alert")).to_contain_text("Not foundThread ticket-1042 has no checkpoint")
+    expect(page.get_by_role("alert")).to_contain_text("Not foundThread ticket-1042 has no step or checkpoint")
     expect(page.locator("nav.scroll")).to_have_count(0)
 
 

@@ -117,7 +117,7 @@ def test_a_graph_that_does_not_load_is_reported_and_can_be_changed(start):
         ("in=State+key&q=attachment", "ticket-1036", "ticket-1042"),
         ("in=Message+text&q=my+jacket", "ticket-1042", "ticket-1030"),
         ("since=2026-03-12", "ticket-1053", "ticket-1042"),
-        ("until=2026-03-11T23:59", "ticket-1042", "ticket-1053"),
+        ("until=2026-03-11", "ticket-1042", "ticket-1053"),
     ],
 )
 def test_threads_are_filtered_by_the_link(start, query, listed, left_out):
@@ -136,8 +136,8 @@ def test_a_finding_lists_only_its_threads(start):
     ("link", "says"),
     [
         ("thread?thread=ticket-1O42", "Did you mean ticket-1042"),
-        ("thread?thread=ticket-1042&checkpoint=nothing", "has no checkpoint 'nothing'"),
-        ("thread?thread=ticket-1042&against=nothing", "has no checkpoint 'nothing'"),
+        ("thread?thread=ticket-1042&checkpoint=nothing", "has no step or checkpoint 'nothing'"),
+        ("thread?thread=ticket-1042&against=nothing", "has no step or checkpoint 'nothing'"),
         ("thread?thread=ticket-1042&tab=Nothing", "There is no tab 'Nothing'"),
         ("thread?thread=ticket-1042&source=other.db", "'other.db', which is not open here"),
         ("threads?finding=0000", "There is no finding '0000'"),
