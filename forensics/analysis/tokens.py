@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.util import find_spec
+from itertools import zip_longest
 from typing import Any
 
 from forensics.config.settings import TOKENIZERS
@@ -11,6 +12,7 @@ from forensics.core.errors import ConfigError
 from forensics.core.values import TYPE, Message, Typed, Unreadable, compact, tool_calls
 
 _PIECE = 40_000  # characters; bpe-openai refuses texts of 200,000 tokens
+_MANY_ENTRIES = 16
 _SAFE_CUT = re.compile(r"(?s).*[A-Za-z](?= [A-Za-z])|.*\n(?=[A-Za-z])")  # no token spans either of these
 # Providers bill these by rules of their own, and never as the text that encodes them.
 _MEDIA_PARTS = {"image", "image_url", "input_image", "audio", "input_audio", "video", "file", "input_file", "document"}
@@ -61,6 +63,7 @@ class TokenCounter:
         self.label = name if self.exact else "estimate (bytes / 4)"
         self._counts: dict[int, int] = {}
         self._last_list: dict[int, list[Any]] = {}
+        self._entries: dict[tuple[int, str | None], int] = {}
         self._alive: list[Any] = []
 
     def count(self, value: Any) -> int:
@@ -83,6 +86,9 @@ class TokenCounter:
             return self._content(value["content"]) + named
         if isinstance(value, bytes | Unreadable):
             return 0
+        if type(value) is dict and len(value) >= _MANY_ENTRIES and "type" not in value:
+            if all(type(key) is str and key[-1:].isalnum() for key in value):
+                return self._table(value)
         return self._text(compact(_as_data(value) if isinstance(value, dict) else value))
 
     def _list(self, items: list[Any]) -> int:
@@ -92,6 +98,21 @@ class TokenCounter:
         if last and id(last) in self._counts and items[: len(last)] == last:
             return self._counts[id(last)] + sum(map(self.count, items[len(last) :]))
         return sum(map(self.count, items))
+
+    def _table(self, table: dict[str, Any]) -> int:
+        """Its JSON, cut just before each key's closing quote, so that its next version can reuse most pieces.
+
+        No token holds both a letter or a digit and the quote after it, so the sum is exact.
+        """
+        first, *following = table
+        total, known = self._text("{" + compact(first)[:-1]), self._entries
+        for item, key in zip_longest(table.values(), following):
+            count = known.get((id(item), key))
+            if count is None:
+                end = "}" if key is None else "," + compact(key)[:-1]
+                count = known[id(item), key] = self._text(f'":{compact(_as_data(item))}{end}')
+            total += count
+        return total
 
     def _content(self, content: Any) -> int:
         if isinstance(content, list):

@@ -74,6 +74,15 @@ def test_a_picture_in_a_plain_dict_message_is_not_counted_as_text():
     assert TokenCounter().count({"role": "user", "content": [SAID, PICTURE]}) < 60
 
 
+@pytest.mark.parametrize("name", ["o200k_base", "cl100k_base"])
+def test_each_version_of_a_large_dict_is_counted_exactly_although_by_its_entries(name):
+    pick, counter, table = random.Random(1).choice, TokenCounter(name), {}
+    for n in range(120):
+        key = pick(["/notes/", "it'", "注文", '"', " "]) + pick([str(n % 40), f"{n}s", f"{n}.md", "é"])
+        table = {**table, key: pick([None, 1.5, n, "", "it's ", "\n", [n, "a"], {"text": "注文 / "}])}
+        assert counter.count(table) == reference(json.dumps(table, separators=(",", ":"), ensure_ascii=False), name)
+
+
 def test_a_long_text_is_counted_exactly_although_in_pieces(counter):
     pick = random.Random(1).choice
     text = "".join(pick(["order ", "Refund, ", "it's ", "42 ", "\n\n", "  ", "注文 "]) for _ in range(30_000))
