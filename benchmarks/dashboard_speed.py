@@ -85,16 +85,26 @@ def wide(page: Page, url: str) -> None:
     print(f"wide  first scan done in {time.perf_counter() - start:.1f} s")
 
 
+def listing(page: Page, url: str) -> None:
+    page.goto(f"{url}/thread?source=samples&thread=ticket-1042")
+    page.locator("nav.scroll").wait_for()
+    settle(page)
+    start = time.perf_counter()
+    follow(page, "threads?source=wide.db")
+    page.locator("tbody tr").first.wait_for()
+    print(f"wide  the thread list in {time.perf_counter() - start:.2f} s (target 1.5 s)")
+
+
 def deep(page: Page, url: str) -> None:
     page.goto(f"{url}/thread?thread=deep")
     page.locator("nav.scroll").wait_for()
     settle(page)
-    page.get_by_role("button", name="Latest").click()
+    page.get_by_role("link", name="Latest").click()
     settle(page)
     page.locator("a.step").first.click()  # near the end, where the state is largest
     settle(page)
     times = [page.evaluate(_TIME_A_STEP) for _ in range(_STEPS)]
-    print(f"deep  a step takes {statistics.median(times):.0f} ms, at worst {max(times):.0f} ms (target 300 ms)")
+    print(f"deep  a step takes {statistics.median(times):.0f} ms, at worst {max(times):.0f} ms (target 250 ms)")
 
 
 def fat(page: Page, url: str) -> None:
@@ -118,18 +128,18 @@ def fat(page: Page, url: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", choices=["wide", "deep", "fat"])
+    parser.add_argument("--only", choices=["listing", "wide", "deep", "fat"])
     options = parser.parse_args()
     folder = options.folder
     chromium = shutil.which("chromium") or sys.exit("Install Chromium, and put it on PATH.")
     with sync_playwright() as playwright:
-        for measure in (wide, deep, fat):
+        for measure in (listing, wide, deep, fat):
             if options.only not in (None, measure.__name__):
                 continue
             browser = playwright.chromium.launch(executable_path=chromium)
             page = browser.new_page(viewport={"width": 1366, "height": 800})
             page.set_default_timeout(300_000)
-            with served(folder / f"{measure.__name__}.db") as url:
+            with served(folder / f"{'wide' if measure is listing else measure.__name__}.db") as url:
                 measure(page, url)
             browser.close()
             if hasattr(os, "getloadavg"):

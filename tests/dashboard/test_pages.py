@@ -117,7 +117,7 @@ def test_a_graph_that_does_not_load_is_reported_and_can_be_changed(start):
         ("in=State+key&q=attachment", "ticket-1036", "ticket-1042"),
         ("in=Message+text&q=my+jacket", "ticket-1042", "ticket-1030"),
         ("since=2026-03-12", "ticket-1053", "ticket-1042"),
-        ("until=2026-03-11", "ticket-1042", "ticket-1053"),
+        ("until=2026-03-11", "ticket-1042", "ticket-1053"),  # the day itself is included
     ],
 )
 def test_threads_are_filtered_by_the_link(start, query, listed, left_out):
