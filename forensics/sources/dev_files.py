@@ -1,5 +1,6 @@
 """The files that `langgraph dev` keeps in a project's `.langgraph_api` folder."""
 
+import json
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -35,6 +36,17 @@ def dev_folder(path: Path) -> Path | None:
         if (path / FOLDER).is_dir():
             return path / FOLDER
     return None
+
+
+def project_graphs(folder: Path | None) -> dict[str, str]:
+    """The graphs in the langgraph.json beside a folder of these files: each name, and how a replay is given it."""
+    if folder is None or folder.name != FOLDER:
+        return {}
+    manifest = folder.with_name("langgraph.json")
+    try:
+        return {name: f"{manifest}:{name}" for name in dict(json.loads(manifest.read_bytes())["graphs"])}
+    except (OSError, *MALFORMED):
+        return {}
 
 
 class DevSource(Source):
@@ -116,7 +128,8 @@ class DevSource(Source):
         forks, entries = (self._load(name, _by_thread).get(thread_id, {}) for name in (_FORKS, _ENTRIES))
         with suppress(*MALFORMED):
             transcript, length = msgspec.msgpack.decode(blob[1][3:])
-            found, head = {}, length
+            found: dict[int, tuple[str, bytes]] = {}
+            head = length
             for _ in range(len(forks) + 1):
                 parent, floor = forks.get((namespace, transcript)) or (None, 0)
                 found |= {

@@ -127,7 +127,7 @@ class ApiSource(Source):
 
     def _unplaced_error(self, client: Client, thread: str, line: list[Snapshot], runs: list[Any]) -> str | None:
         """The error of a failed thread that looks finished, as it does once the failed node is no longer deployed."""
-        last = max(runs, key=lambda run: run["created_at"], default={})
+        last: dict[str, Any] = max(runs, key=lambda run: run["created_at"], default={})
         if not line or line[-1]["tasks"] or last.get("status") != "error":
             return None
         error = client.ask("GET", f"/threads/{thread}").get("error")

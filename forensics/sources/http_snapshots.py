@@ -78,7 +78,7 @@ def _sends(snapshot: Snapshot) -> list[Ext]:
 
 
 def _is_send(task: dict[str, Any]) -> bool:
-    path = task.get("path") or [""]
+    path: list[Any] = task.get("path") or [""]
     return path[0] == "__pregel_push" and isinstance(path[1], int)
 
 

@@ -106,7 +106,7 @@ class RedisSource(Source):
         return None
 
     def _nothing_here(self, client: redis.Redis) -> Any:
-        keys = client.scan(count=1000)[1]  # type: ignore[index]
+        keys: list[Any] = client.scan(count=1000)[1]
         found = sorted({key.partition(b":")[0].decode(errors="replace")[:40] for key in keys if b":" in key})
         raise SourceError(
             f"{self.label} has no checkpoints under `{self._prefixes[_CHECKPOINT]}:` "

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from forensics.core.errors import SourceError
 from forensics.core.store import StoreItem
 
+NO_REVISION = "?"  # starts the revision of a source that cannot tell whether it has changed
+
 
 class CheckpointRow(NamedTuple):
     namespace: str
@@ -119,7 +121,7 @@ class Source:
 
     def revision(self) -> str:
         """A cheap mark that changes whenever any row may have. By default it always does."""
-        return os.urandom(8).hex()
+        return NO_REVISION + os.urandom(8).hex()
 
     def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
         wanted = [thread for thread in self.thread_ids() if thread_filter.contains.lower() in thread.lower()]

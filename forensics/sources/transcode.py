@@ -18,7 +18,14 @@ MALFORMED = (msgspec.MsgspecError, ValueError, TypeError, LookupError, OverflowE
 _ONE_ARG, _ARGS, _KWARGS, _METHOD, _MODEL, _SNAPSHOT = 0, 1, 2, 3, 5, 7
 _MESSAGES = {"human": "Human", "ai": "AI", "tool": "Tool", "system": "System", "function": "Function", "chat": "Chat"}
 # What only the Redis savers read, and the envelopes that LangGraph's serializer will not build from JSON.
-_MARKS = (b'"lc":2', b'"lc": 2', b'"__send__"', b'"__bytes__"', b'"__delta_snapshot__"', b'"DeltaSnapshot"')
+_MARKS: tuple[bytes, ...] = (
+    b'"lc":2',
+    b'"lc": 2',
+    b'"__send__"',
+    b'"__bytes__"',
+    b'"__delta_snapshot__"',
+    b'"DeltaSnapshot"',
+)
 _MARKS += (b'"__interrupt__":true', b'"__interrupt__": true')
 _LOST = "The saver stored this value's class, but not the value."
 

@@ -1,0 +1,69 @@
+"""store."""
+
+import click
+
+from forensics.cli.options import format_option, reveal_option, settings_option
+from forensics.cli.output import print_json, say, table, warn
+from forensics.config.settings import Settings
+from forensics.core.times import show_time
+from forensics.core.values import preview
+from forensics.core.wording import count
+from forensics.output.store import store_json
+from forensics.scan.long_term import StorePage, browse_store
+
+_ROWS = 50
+
+
+@click.command(epilog="Example: forensics store memories.db users.u-17")
+@click.argument("source")
+@click.argument("namespace", default="")
+@click.option("--contains", metavar="TEXT", default="", help="Only items with this in their namespace, key or value.")
+@click.option("--limit", type=click.IntRange(0), help=f"The most items to show. [default: {_ROWS}, or all in JSON]")
+@click.option("--offset", type=click.IntRange(0), default=0, help="Skip this many items first.")
+@settings_option
+@reveal_option
+@format_option()
+def store(
+    source: str, namespace: str, contains: str, limit: int | None, offset: int, settings: str, reveal: bool, form: str
+) -> None:
+    """Browse the long-term store: what the agent remembers between threads."""
+    page = browse_store(
+        source,
+        namespace=namespace,
+        contains=contains,
+        limit=_ROWS if limit is None and form == "text" else limit,
+        offset=offset,
+        reveal=reveal,
+        timeout_seconds=Settings.load(settings).statement_timeout_seconds,
+    )
+    if form == "json":
+        print_json(store_json(page))
+    elif page.total:
+        _print_page(page)
+    else:
+        say(
+            "No item matches. Leave out the namespace and the text to see all."
+            if namespace or contains
+            else "The store is empty."
+        )
+    if offset + len(page.items) < page.total:
+        warn(
+            f"Showing {len(page.items):,} of {count(page.total, 'item')}. Name a namespace, or use --limit and --offset."
+        )
+
+
+def _print_page(page: StorePage) -> None:
+    if page.namespaces:
+        table(["NAMESPACE", "ITEMS"], ((".".join(space.namespace), space.items) for space in page.namespaces[:_ROWS]))
+        say(f"and {len(page.namespaces) - _ROWS:,} more\n" if page.namespaces[_ROWS:] else "")
+    rows = (
+        (
+            ".".join(item.namespace),
+            item.key,
+            show_time(item.updated_at),
+            show_time(item.expires_at) if item.expires_at else "",
+            preview(item.value, 80),
+        )
+        for item in page.items
+    )
+    table(["NAMESPACE", "KEY", "UPDATED (UTC)", "EXPIRES", "VALUE"], rows)
