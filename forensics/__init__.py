@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from forensics.investigation import Investigation
     from forensics.output.frames import frame
     from forensics.replay.options import ReplayOptions
+    from forensics.scan.long_term import browse_store
     from forensics.sizes.compare import compare
     from forensics.sizes.render.page import render_html
     from forensics.sizes.render.spreadsheet import render_csv
@@ -25,6 +26,7 @@ __all__ = [
     "KeyRule",
     "ReplayOptions",
     "Settings",
+    "browse_store",
     "compare",
     "frame",
     "load_review",
@@ -39,6 +41,7 @@ _HOMES = {
     "KeyRule": "config.contract",
     "ReplayOptions": "replay.options",
     "Settings": "config.settings",
+    "browse_store": "scan.long_term",
     "compare": "sizes.compare",
     "frame": "output.frames",
     "load_review": "sizes.saved",

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from forensics.scan.findings import CheckResult, Observe
     from forensics.scan.inventory import Inventory
     from forensics.scan.keys import KeySummary
+    from forensics.scan.long_term import StorePage
     from forensics.sizes.review import Review
     from forensics.watch.timeline import Timeline
 
@@ -51,7 +52,7 @@ When = str | date | None
 class Investigation:
     """A read-only view of one source. It holds no connection, and each call reads the source as it is then.
 
-    `source` is a SQLite path or URL, a Postgres URL, an incident packet, or `env:NAME` for a variable that holds one.
+    `source` is a file, a folder or a URL, as docs/sources.md lists them, or `env:NAME` for a variable that holds one.
     Recognised secrets are masked unless `reveal` is set. `workers` and `scheduler` say where scans run.
     """
 
@@ -106,6 +107,22 @@ class Investigation:
     def coverage(self) -> Coverage:
         """How many threads there are, and over what time. As text, it explains a filter that matches none."""
         return coverage_of(self._source)
+
+    def store(
+        self, *, namespace: str | Sequence[str] = (), contains: str = "", limit: int | None = 50, offset: int = 0
+    ) -> StorePage:
+        """A page of the long-term store that this source holds. `browse_store` opens one that is kept apart."""
+        from forensics.scan.long_term import browse_store
+
+        return browse_store(
+            self._source,
+            namespace=namespace,
+            contains=contains,
+            limit=limit,
+            offset=offset,
+            reveal=self._reveal,
+            timeout_seconds=self.settings.statement_timeout_seconds,
+        )
 
     def history(self, thread_id: str) -> History:
         history = load_history(self._source, thread_id)

@@ -16,6 +16,7 @@ PAGES = {
     "threads": ("Threads", ":material/list:"),
     "thread": ("Thread", ":material/timeline:"),
     "fields": ("Fields", ":material/data_usage:"),
+    "store": ("Store", ":material/inventory_2:"),
     "verify": ("Verify fix", ":material/verified:"),
 }
 

@@ -25,6 +25,7 @@ _MODULES = {
     "launch": ("ui", "samples"),
     "browse": ("threads", "history", "diff", "growth"),
     "keys": ("keys",),
+    "store": ("store",),
     "diagnose": ("check", "explain", "inventory", "contract"),
     "replay": ("replay", "verify"),
     "rollout": ("trend", "rollout"),
@@ -113,7 +114,8 @@ def _discard(*streams: TextIO) -> None:
 def commands() -> None:
     """Find what is wrong in a LangGraph checkpoint database, see why, and confirm the fix.
 
-    SOURCE is a SQLite path or URL, a Postgres URL, an incident packet, or env:NAME for a variable that holds one.
+    SOURCE is a SQLite file, a Postgres, MongoDB or Redis URL, an Agent Server's URL, a `langgraph dev` project's
+    folder, an incident packet, or env:NAME for a variable that holds one.
     It is never written. Exit 0: done, clean or fixed. Exit 1: findings, or not fixed. Exit 2: could not run.
     """
     context = click.get_current_context()

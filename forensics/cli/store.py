@@ -47,9 +47,7 @@ def store(
             else "The store is empty."
         )
     if offset + len(page.items) < page.total:
-        warn(
-            f"Showing {len(page.items):,} of {count(page.total, 'item')}. Name a namespace, or use --limit and --offset."
-        )
+        warn(f"Showing {len(page.items):,} of {count(page.total, 'item')}. Name a namespace, or use --offset.")
 
 
 def _print_page(page: StorePage) -> None:

@@ -113,10 +113,12 @@ def _names_for(location: str, taken: int) -> list[str]:
     elif is_postgres(text):
         database = re.search(r"(?:dbname\s*=\s*|://[^/]*/)([\w.-]+)", parse_address(text).label)
         names = [database[1] if database else "postgres"]
+    elif _is_url(text) and (url := re.match(r"(?!file:)([a-z]+)[\w+]*://", text, re.IGNORECASE)):
+        names = ["agent-server" if url[1].lower().startswith("http") else url[1].lower()]
     elif re.search(r":.*@|password\s*=", text):  # a mistyped URL
         names = ["source"]
     else:
-        path = Path(text.removeprefix("env:"))
+        path = Path(*_parts(text)) if text.strip("./") == "" else Path(text.removeprefix("env:"))
         names = [path.name or "folder", f"{path.parent.name}/{path.name}".lstrip("/") or "folder"]
     return [*names, f"{names[0]}-{taken + 1}"]
 

@@ -8,6 +8,7 @@ from forensics.ui.bundled import SAMPLES
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.check_inputs import CheckInputs, check_again, check_inputs, keys_in, keys_text
 from forensics_ui.loaders.snapshot import Snapshot
+from forensics_ui.widgets.project_graphs import offered_graphs
 
 
 def check_inputs_picker(source: Snapshot) -> None:
@@ -53,4 +54,7 @@ def _submitted(source: Snapshot, typed: CheckInputs) -> CheckInputs | None:
         is_submitted = st.form_submit_button("Check again", type="primary")
         if offers_sample and st.form_submit_button("Use the sample agent"):
             return replace(typed, graph=f"{SAMPLES / 'broken.py'}:graph")
+        for name, graph in offered_graphs(source).items():
+            if st.form_submit_button(f"Use `{name}`"):
+                return replace(typed, graph=graph)
     return typed if is_submitted else None

@@ -16,6 +16,7 @@ from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.check_inputs import check_inputs
 from forensics_ui.loaders.snapshot import Snapshot
 from forensics_ui.markup import el, notice
+from forensics_ui.widgets.project_graphs import graph_buttons
 from forensics_ui.widgets.surface import show
 
 _AT_REF = "git:"
@@ -100,6 +101,7 @@ def _code_boxes(source: Snapshot, boxes: _Boxes) -> tuple[str, str]:
     with left:
         hint = "agent.py:graph, module:graph or langgraph.json"
         graph = boxes.text("graph", "Candidate: the code with your fix", hint, graph, disabled=locked)
+        graph_buttons(source, f"replay-graph-{boxes.owner}")
     with right:
         label = "Baseline: the old code, to prove the fault reproduces"
         hint = "old_agent.py:graph, or git:HEAD for the same graph at a git ref"

@@ -3,6 +3,7 @@
 import streamlit as st
 
 from forensics.core.errors import ForensicsError
+from forensics.sources.rows import NO_REVISION
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
@@ -148,5 +149,6 @@ def _freshness() -> None:
     if behind and polled and st.session_state.get("follow") and not scans.is_busy():
         catch_up(source.name)
         st.rerun()
+    behind = behind and not source.revision.startswith(NO_REVISION)
     read = f"Read at {source.read_at:%H:%M:%S} UTC."
     st.caption(f":orange[{read} The source has been written to since.]" if behind else f"{read} Read-only.")
