@@ -30,6 +30,7 @@ _MODULES = {
     "replay": ("replay", "verify"),
     "rollout": ("trend", "rollout"),
     "watch": ("watch",),
+    "mcp": ("mcp",),
     "export": ("packet",),
     "review": ("report",),
 }

@@ -1,0 +1,52 @@
+"""The tools that run the user's graph, on scratch copies and with recorded model replies."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from forensics.config.contract import Contract
+from forensics.diagnosis.finding import Finding
+from forensics.investigation import Investigation
+from forensics.mcp.answers import page
+from forensics.replay import ReplayResult
+from forensics.replay.options import ReplayOptions
+from forensics.scan.findings import CheckResult
+
+Values = dict[str, Any] | None
+
+
+class RunningTools:
+    def __init__(
+        self,
+        investigation: Investigation,
+        options: ReplayOptions,
+        contract: Contract | None,
+        check: Callable[[], CheckResult],
+    ) -> None:
+        self._investigation, self._contract, self._check = investigation, contract, check
+        self._options = replace(options, live_model=False, allow_network=False)
+
+    def verify(
+        self,
+        finding_id: str,
+        limit: Annotated[int, Field(ge=1, le=10, description="The latest affected threads to replay.")] = 3,
+        expect: Annotated[Values, Field(description="Final state values that a right fix gives, by path.")] = None,
+        input: Annotated[Values, Field(description="What a fixed caller adds to the thread's first input.")] = None,
+    ) -> str:
+        """Is a finding fixed by the code as it is now on disk? Replays its threads and three healthy ones, offline."""
+        finding = self._find(finding_id)
+        options = replace(self._options, expect=expect or {}, input=input or {})
+        results = self._investigation.verify(finding, options, limit=limit, contract=self._contract)
+        fixed = all(r.verdict != "still-failing" if r.was_healthy else r.ok for r in results)
+        return page("results", results, 0, _result, fixed=fixed, not_replayed=max(0, len(finding.threads) - limit))
+
+    def _find(self, finding_id: str) -> Finding:
+        """The id may come from an alert, which is made without the graph, or from `findings`."""
+        plain = self._investigation.check(contract=self._contract)
+        return (plain if any(f.id == finding_id for f in plain.findings) else self._check()).finding(finding_id)
+
+
+def _result(result: ReplayResult) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in ("thread_id", "was_healthy", "verdict", "reason")}
