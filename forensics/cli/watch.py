@@ -40,7 +40,8 @@ def _print_json(alert: Alert) -> None:
 def _print_text(alert: Alert) -> None:
     heading, body = alert_text(alert)
     say(heading, bold=True)
-    say(f"{body if alert.id else alert.cause}\n")
+    for line in (body if alert.id else alert.cause).splitlines():
+        say(f"  {line}")
 
 
 @click.command(epilog="Example: forensics watch runs.db --every 5m --notify env:SLACK_URL")

@@ -13,5 +13,6 @@ def prose(text: str) -> str:
     """Our sentences quote errors and arguments, so whatever is not a name in backticks is escaped."""
     parts = re.split(r"`([^`]+)`", " ".join(text.split()))
     return "".join(
-        code(part) if n % 2 else re.sub(r"([\\`*_\[\]<>!|~&@#:])", r"\\\1", part) for n, part in enumerate(parts)
+        code(part) if n % 2 else re.sub(r"([\\`*_\[\]<>!|~&@#]|:(?!\d\d))", r"\\\1", part)
+        for n, part in enumerate(parts)
     )

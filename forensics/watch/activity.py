@@ -17,6 +17,7 @@ from forensics.privacy.masker import mask
 Result = Literal["ok", "failed", "paused"]
 _PERSONAL = re.compile(r"e_?mail|phone|user_?name", re.IGNORECASE)
 _LONGEST_LABEL = 100
+_TRIGGER = "branch:to:"
 
 
 class Step(Struct, frozen=True, array_like=True, gc=False):
@@ -73,7 +74,7 @@ class ReadActivity:
             for name, result, given in _runs_from(checkpoint):
                 saved = saved_in.get(checkpoint, n)
                 runs.setdefault(name, []).append(Run(n, saved, result, keys.setdefault(_held(given), len(keys))))
-            for name in _only_seen_afterwards(checkpoint):
+            for name in _only_seen_afterwards(checkpoint) if history.complete else ():
                 runs.setdefault(name, []).append(Run(n, n, "ok", keys.setdefault(_held(checkpoint.values), len(keys))))
         return Activity(len(history.checkpoints), steps, runs, labels, list(keys), tuple(sorted(resent)))
 
@@ -118,10 +119,13 @@ def _answers(task: Task) -> dict[str, Message]:
 
 
 def _only_seen_afterwards(checkpoint: Checkpoint) -> list[str]:
-    """What ran, where no writes were stored, as with `durability="exit"` or a saver that keeps one checkpoint."""
-    if checkpoint.source != "loop" or checkpoint.writers:
-        return []
+    """What ran, where no writes were stored, as with `durability="exit"`."""
+    if checkpoint.source != "loop" or checkpoint.writers or (checkpoint.parent_id and not checkpoint.parent):
+        return []  # past a gap in the history, nothing says when anything ran
     ran = [name for name in checkpoint.nodes if name not in (START, UNKNOWN_NODE)]
+    if checkpoint.parent is None:
+        triggered = (key.removeprefix(_TRIGGER) for key in checkpoint.versions if key.startswith(_TRIGGER))
+        ran += [name for name in triggered if name not in checkpoint.next]
     before = checkpoint.parent.values if checkpoint.parent else {}
     for key, value in checkpoint.values.items():
         if is_conversation(value):

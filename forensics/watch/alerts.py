@@ -28,8 +28,8 @@ def change_in(
         return "new", Reported(latest=latest, began=times[0], alerted=latest, pace=_busiest_hour(firsts, recent))
     fresh = [at for at in times if at > known.latest]
     pace = _busiest_hour(firsts, fresh)
-    if fresh and (known.gone or _had_ended(known, exposure, times, fresh[0], quiet)):
-        return "returned", Reported(latest=latest, began=fresh[0], alerted=latest, pace=pace)
+    if fresh and (back := _came_back(known, exposure, times, quiet)):
+        return "returned", Reported(latest=latest, began=back, alerted=latest, pace=pace)
     if fresh:
         usual = _busiest_hour(firsts, [at for at in firsts if fresh[0] - _WEEK < at <= fresh[0] - _HOUR])
         usual = max(usual, known.pace if known.alerted > fresh[0] - _WEEK else 0)
@@ -42,18 +42,27 @@ def _busiest_hour(times: Sequence[datetime], ends: Sequence[datetime]) -> int:
     return max((bisect_right(times, end) - bisect_right(times, end - _HOUR) for end in ends), default=0)
 
 
-def _had_ended(known: Reported, exposure: Exposure, times: list[datetime], back: datetime, quiet: timedelta) -> bool:
-    """Threads stay in the database, and so do their findings. A fault is over when it has been quiet for long."""
-    spell = [at for at in times if known.began <= at <= known.latest]
-    gaps = [(later - earlier).total_seconds() for earlier, later in pairwise(spell)]
-    if back - known.latest >= max(quiet, timedelta(seconds=10 * median(gaps or [0]))):
-        return True
-    affected = exposed = clean = 0
-    for seen in exposure.threads.values():
-        was_hit = any(known.began <= sighting.shown.at <= known.latest for sighting in seen.sightings)
-        affected += was_hit
-        exposed += was_hit or any(known.began <= visit.moment.at <= known.latest for visit in seen.visits)
-        worked = [visit for visit in seen.visits if visit.result == "ok" and known.latest < visit.moment.at < back]
-        clean += exposure.ran_all(worked) and not seen.sightings
-    # A steady fault has as many quiet spells as occurrences, so each must be that much less likely.
-    return affected > 0 and beyond_luck(affected, exposed, clean, ODDS * affected)
+def _came_back(known: Reported, exposure: Exposure, times: list[datetime], quiet: timedelta) -> datetime | None:
+    """The last new occurrence that followed a long quiet. Threads stay in the database, and so do their findings."""
+    healthy = sorted(
+        at
+        for seen in exposure.threads.values()
+        if not seen.sightings and exposure.ran_all(seen.visits)
+        for at in {visit.moment.turn: visit.moment.at for visit in seen.visits if visit.result == "ok"}.values()
+    )
+
+    def healthy_between(start: datetime, end: datetime) -> int:
+        return bisect_right(healthy, end) - bisect_right(healthy, start)
+
+    spell = [at for at in times if known.began <= at <= known.latest] or [known.latest]
+    fresh = [at for at in times if at > known.latest]
+    usual_gap = median([(later - earlier).total_seconds() for earlier, later in pairwise(spell)] or [0])
+    back, began, affected = fresh[0] if known.gone else None, spell[0], len(spell)
+    for earlier, later in pairwise([known.latest, *fresh]):
+        exposed, clean = affected + healthy_between(began, earlier), healthy_between(earlier, later)
+        # A steady fault has as many quiet spells as occurrences, so each must be that much less likely.
+        is_long = later - earlier >= max(quiet, timedelta(seconds=10 * usual_gap))
+        if is_long or beyond_luck(affected, exposed, clean, ODDS * affected):
+            back, began, affected = later, later, 0
+        affected += 1
+    return back

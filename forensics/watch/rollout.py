@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cache
 from typing import Literal
 
 from forensics.config.settings import Settings
@@ -90,7 +91,8 @@ def judge_rollout(
 ) -> Rollout:
     wanted = _KeyWanted(finding, exposure)
     least_turns = settings.growth_turns if finding.check == "unbounded-growth" else 1
-    sides = split(exposure, release, by, Rules(least_turns, wanted.worked, shows_again))
+    rules = Rules(least_turns, wanted.worked, cache(shows_again))
+    sides = split(exposure, release, by, rules)
     before, after = merged(sides.before.values()), merged(sides.after.values())
     entries = [
         _entry_point(by, entry, sides.before.get(entry, Side()), sides.after.get(entry, Side()), wanted)
@@ -101,6 +103,11 @@ def judge_rollout(
     needed = sum(entry.needed for entry in entries) if before.affected and not after.affected else None
     outcome: Outcome = "still-happening" if after.affected else "fixed" if needed == 0 else "too-early"
     entries = entries if by else []
+    telling = _telling_key(exposure, [*by, release.key or "", *settings.release_keys])
+    if outcome == "fixed" and telling:  # the total may hide a caller that nobody thought to ask about
+        each = split(exposure, release, [telling], rules)
+        silent = [value for value, side in each.before.items() if side.affected and value not in each.after]
+        doubts = [*_no_traffic([f"{telling}={value}" for (value,) in silent]), *doubts]
     return Rollout(
         finding=finding.id,
         title=title(finding),
@@ -118,7 +125,7 @@ def judge_rollout(
         affected=tuple(sorted(after.affected)),
         inherited=tuple(sorted(sides.inherited)),
         unproven=(*_unproven(sides, after, entries, wanted, least_turns, release), *doubts),
-        suggested_by=_telling_key(exposure, [*by, release.key or "", *settings.release_keys]),
+        suggested_by=telling,
     )
 
 
@@ -187,11 +194,14 @@ def _reason(before: Side, after: Side, needed: int | None, entries: list[EntryPo
     return f"It affected 0 of {exposed} since the release, against {was}. That could be luck. {wanted}"
 
 
+def _no_traffic(entries: list[str]) -> list[str]:
+    return [f"No traffic since the release from {names(entries, 10)}, which used to fail."] if entries else []
+
+
 def _unproven(
     sides: Sides, after: Side, entries: list[EntryPoint], wanted: _KeyWanted, least_turns: int, release: Release
 ) -> Iterator[str]:
-    if silent := [entry.name for entry in entries if entry.outcome == "unproven"]:
-        yield f"No traffic since the release from {names(silent, 10)}, which used to fail."
+    yield from _no_traffic([entry.name for entry in entries if entry.outcome == "unproven"])
     if without := sum(visit.result == "ok" and not wanted.given(visit) for visit in after.visits if wanted.is_visible):
         yield (
             f"`{wanted.key}` was absent in {count(without, 'run')} since the release, and nothing failed. "

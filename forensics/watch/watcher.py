@@ -169,7 +169,7 @@ class Watcher:
 
     def _link(self, finding: Finding) -> str:
         address, _, query = self.dashboard.partition("?")
-        return f"{address.rstrip('/')}/?{query}{'&' * bool(query)}{urlencode({'finding': finding.id})}"
+        return f"{address.rstrip('/')}/rollout?{query}{'&' * bool(query)}{urlencode({'finding': finding.id})}"
 
     def _raise(self, alert: Alert) -> None:
         # The same news that is still waiting is replaced, so a destination that stays down cannot fill the file.

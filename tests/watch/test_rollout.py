@@ -1,0 +1,239 @@
+import json
+import random
+
+import pytest
+from click.testing import CliRunner
+
+from forensics import ForensicsError, Investigation, Settings
+from forensics.cli import commands
+from forensics.config.settings import Ignore
+from forensics.ui.bundled import SAMPLE_DATABASE
+from tests.watch.production import Undeclared, agent
+
+TIER, TENANT = "3b0c6183b5", "4bb715e800"
+
+
+def rollout(production, *, check="missing-key", release="release=v2", **how):
+    timeline = production.timeline()
+    finding = next(finding for finding in timeline.findings if finding.check == check)
+    return timeline.rollout(finding, release=None if "at" in how else release, **how)
+
+
+def counts(one):
+    return (one.before.affected, one.before.exposed), (one.after.affected, one.after.exposed)
+
+
+@pytest.fixture
+def dropped(production):
+    """Release v1 dropped the key in three threads."""
+    production.deploy("v1", agent(Undeclared))
+    production.run("bill", 3, tenant="acme")
+    return production
+
+
+def test_too_early_says_how_many_more_and_that_many_make_it_fixed(dropped):
+    at = dropped.deploy("v2", agent())
+    dropped.run("greet", 5)
+    assert "No thread has run `bill`" in rollout(dropped).reason
+    dropped.run("bill", tenant="acme")
+    early = rollout(dropped)
+    assert (early.outcome, early.needed, counts(early)) == ("too-early", 2, ((3, 3), (0, 1)))
+    dropped.run("bill", 2, tenant="acme")
+    for done in (rollout(dropped), rollout(dropped, at=at)):
+        assert (done.outcome, done.delivery.before.arrived, done.delivery.after.arrived) == ("fixed", 0, 3)
+        assert done.unproven == ()
+
+
+def test_a_default_that_hides_a_dropped_key_is_still_happening(dropped):
+    dropped.deploy("v2", agent(Undeclared, default=True))
+    dropped.run("bill", 4, tenant="acme")
+    assert (rollout(dropped).outcome, counts(rollout(dropped))) == ("still-happening", ((3, 3), (4, 4)))
+
+
+def test_runs_without_the_key_prove_nothing(dropped):
+    dropped.deploy("v2", agent(default=True))
+    dropped.run("bill", 4)
+    found = rollout(dropped)
+    assert (found.outcome, found.needed) == ("too-early", 3)
+    assert "`tenant` was absent in 4 runs" in found.unproven[0]
+
+
+def test_a_long_thread_counts_on_both_sides(production):
+    production.deploy("v1", agent(Undeclared))
+    production.run("bill", thread="long", tenant="acme")
+    production.deploy("v2", agent())
+    production.run("bill", thread="long", tenant="acme")
+    assert (counts(rollout(production)), rollout(production).inherited) == (((1, 1), (0, 1)), ())
+
+
+def test_a_key_lost_before_the_release_is_inherited(dropped):
+    dropped.run("greet", thread="old", tenant="acme")
+    dropped.deploy("v2", agent())
+    dropped.run("bill", thread="old")
+    dropped.run("bill", 2, tenant="acme")
+    found = rollout(dropped)
+    assert (found.inherited, found.affected, counts(found)[1], found.needed) == (("old",), (), (0, 3), 1)
+
+
+def test_a_key_lost_again_is_new(dropped):
+    dropped.run("greet", thread="old", tenant="acme")
+    dropped.deploy("v2", agent(Undeclared))
+    dropped.run("bill", thread="old", tenant="acme")
+    assert (rollout(dropped).inherited, rollout(dropped).affected) == ((), ("old",))
+
+
+def test_a_resumed_node_counts_in_the_release_that_resumed_it(production):
+    production.deploy("v1", agent())
+    production.run("approve", thread="failed")
+    production.run("resume", thread="failed")
+    production.run("approve", thread="paused", tenant="acme")
+    production.deploy("v2", agent())
+    production.run("resume", thread="paused")
+    assert counts(rollout(production)) == ((1, 1), (0, 1))
+
+
+@pytest.mark.parametrize(("large", "affected", "inherited"), [(True, ("long",), ()), (False, (), ("long",))])
+def test_a_fault_that_is_reported_once_a_thread_is_looked_for_again(production, large, affected, inherited):
+    production.deploy("v1", agent(large=True))
+    production.run("store", thread="long")
+    production.deploy("v2", agent(large=large))
+    production.run("store", thread="long")
+    found = rollout(production, check="oversized-value")
+    assert (found.affected, found.inherited) == (affected, inherited)
+
+
+def test_threads_too_short_to_grow_do_not_clear_growth(production):
+    production.deploy("v1", agent())
+    production.run("note", 8, thread="long")
+    production.deploy("v2", agent())
+    production.run("note", 20)
+    found = rollout(production, check="unbounded-growth")
+    assert (found.outcome, found.needed) == ("too-early", 19)
+    assert "too few to show it" in found.unproven[0]
+
+
+def test_a_node_that_now_fails_otherwise_is_not_fixed(production):
+    production.deploy("v1", agent())
+    production.run("crash", 4)
+    production.deploy("v2", agent())
+    production.run("crash", 3, answer="no")
+    assert (rollout(production).outcome, counts(rollout(production))) == ("too-early", ((4, 4), (0, 3)))
+
+
+@pytest.mark.parametrize("key", ["channel", "assistant_id"])
+def test_a_silent_entry_point_is_unproven_however_good_the_total(production, key):
+    production.deploy("v1", agent())
+    production.run("bill", 3, metadata={key: "email"})
+    production.run("bill", 3, metadata={key: "web"}, tenant="acme")
+    production.deploy("v2", agent())
+    production.run("bill", 12, metadata={key: "web"}, tenant="acme")
+    found = rollout(production, by=key if key == "channel" else None)
+    assert (found.outcome, found.needed) == ("too-early", 3)
+    assert [(e.name, e.outcome) for e in found.entry_points] == [
+        (f"{key}=email", "unproven"),
+        (f"{key}=web", "never-affected"),
+    ]
+    assert f"`{key}=email`, which used to fail" in found.unproven[0]
+    if key == "channel":  # nobody named it, so the total says `fixed`, with a warning
+        assert "`channel=email`" in rollout(production).unproven[0]
+
+
+def test_later_releases_count_as_after_and_an_older_one_that_still_runs_is_named(dropped):
+    for release, graph in [("v2", agent()), ("v3", agent()), ("v1", agent(Undeclared))]:
+        dropped.deploy(release, graph)
+        dropped.run("bill", 2, tenant="acme")
+    found = rollout(dropped)
+    assert counts(found) == ((5, 5), (0, 4))
+    assert "An earlier release still runs, and has affected 2 threads" in found.unproven[0]
+
+
+def test_runs_saved_only_on_exit_count(dropped):
+    dropped.deploy("v2", agent())
+    dropped.run("bill", 3, tenant="acme", durability="exit")
+    assert rollout(dropped).outcome == "fixed"
+
+
+def test_an_ignored_thread_is_not_taken_for_a_healthy_one(dropped):
+    dropped.deploy("v2", agent(Undeclared))
+    for n in range(3):
+        dropped.run("bill", thread=f"probe-{n}", tenant="acme")
+    timeline = Investigation(dropped.path, settings=Settings(ignore=(Ignore(thread="probe-*"),))).timeline()
+    assert counts(timeline.rollout(timeline.findings[0], release="release=v2")) == ((3, 3), (0, 0))
+
+
+def test_the_record_holds_no_state_value_and_no_markup_of_the_user_s(production):
+    odd = {"channel": "a|b <img> [x](y)", "user_id": "ada@example.com"}
+    for release in ("v1", "v2"):
+        production.deploy(release, agent())
+        production.run("crash", answer="private words", metadata=odd)
+    record = rollout(production, check="node-error", by="channel").to_markdown()
+    assert "| `channel=a\\|b <img> [x](y)` | 1 of 1 | 1 of 1 |" in record
+    assert "private" not in record
+    assert "ada" not in rollout(production, check="node-error", by="user_id").to_markdown()
+
+
+@pytest.mark.parametrize(("quiet", "named"), [(0, True), (12, False)])
+def test_the_trend_names_the_release_that_a_fault_began_with(production, quiet, named):
+    production.deploy("v1", agent())
+    production.run("bill", 4, tenant="acme")
+    production.deploy("v2", agent())
+    production.run("bill", quiet, tenant="acme")
+    production.run("bill", 3)
+    timeline = production.timeline()
+    trend = timeline.trend(timeline.findings[0])
+    assert [release.value for release in trend.releases] == ["v1", "v2"]
+    assert (sum(p.affected for p in trend.periods), sum(p.exposed for p in trend.periods)) == (3, 7 + quiet)
+    assert (trend.began_with is not None) == named == ("0 of 4 exposed threads" in (trend.remark or ""))
+
+
+@pytest.mark.slow
+def test_on_real_threads_an_unfixed_fault_is_seldom_called_fixed(production):
+    """Each release changes nothing, and is one trial."""
+    rng = random.Random(16)
+    for release in range(40):
+        production.deploy(f"v{release}", agent())
+        for _ in range(6):
+            production.run("bill", **({} if rng.random() < 0.3 else {"tenant": "acme"}))
+    timeline = production.timeline()
+    outcomes = [timeline.rollout(timeline.findings[0], release=f"release=v{n}").outcome for n in range(1, 40)]
+    assert outcomes.count("fixed") <= 1 < outcomes.count("still-happening")
+
+
+def call(*arguments):
+    return CliRunner().invoke(commands, [arguments[0], str(SAMPLE_DATABASE), *arguments[1:]], catch_exceptions=False)
+
+
+def test_in_the_samples_one_fault_is_fixed_and_one_goes_on_from_email():
+    fixed = call("rollout", TIER, "--at", "2026-03-13", "--format", "json")
+    assert fixed.exit_code == 0
+    assert json.loads(fixed.stdout).items() >= {"outcome": "fixed", "after": {"exposed": 4, "affected": 0}}.items()
+    going_on = call("rollout", TENANT, "--release", "release=1.5.0", "--by", "channel")
+    assert going_on.exit_code == 1
+    assert "It comes only from `channel=email`." in going_on.stdout
+    (trend,) = json.loads(call("trend", TENANT, "--format", "json").stdout)["trends"]
+    assert (trend["affected"], trend["exposed"]) == (3, 23)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        (["nothing", "--at", "2026-03-13"], f"{TIER}  missing-key/schema  customer_tier"),
+        ([TIER, "--release", "release=9"], "1.5.0, 1.4.0"),
+        ([TIER, "--release", "build=9"], "`release` and `user_id`"),
+        ([TIER, "--release", "1.5.0"], "KEY=VALUE"),
+        ([TIER, "--at", "2027-01-01"], "runs from 2026-03-09"),
+        ([TIER, "--at", "2025-01-01"], "runs from 2026-03-09"),
+        ([TIER], "The latest in the metadata is release=1.5.0"),
+        ([TIER, "--at", "2026-03-13", "--by", "door"], "`channel`"),
+    ],
+)
+def test_what_does_not_exist_is_answered_with_what_does(arguments, said):
+    result = call("rollout", *arguments)
+    assert result.exit_code == 2
+    assert said in result.stderr
+
+
+def test_a_check_of_some_threads_cannot_be_counted():
+    desk = Investigation(SAMPLE_DATABASE)
+    with pytest.raises(ForensicsError, match="every thread"):
+        desk.timeline(desk.check(threads=["ticket-1042"]))
