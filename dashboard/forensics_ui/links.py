@@ -18,6 +18,7 @@ PAGES = {
     "fields": ("Fields", ":material/data_usage:"),
     "store": ("Store", ":material/inventory_2:"),
     "verify": ("Verify fix", ":material/verified:"),
+    "rollout": ("Rollout", ":material/rocket_launch:"),
 }
 
 QUESTIONS = {
@@ -26,6 +27,7 @@ QUESTIONS = {
     "thread": "What happened in this thread, and why?",
     "fields": "What does the state cost, and what would cost less?",
     "verify": "Is the fault gone with my change?",
+    "rollout": "Did the fix reach production?",
 }
 _CARRIED = ("checks", "require")  # what a source is checked against, which holds on every page
 

@@ -24,6 +24,7 @@ from forensics_ui.widgets.paging import Pager, open_tab
 from forensics_ui.widgets.progress import answer_or_bar, scan_wait, watch
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.thread_list import failed_and_latest
+from forensics_ui.widgets.trend import small_trend, trends_for_cards
 
 _PAGE = 30
 _COLUMNS = ("id", "severity", "check", "cause", "key", "node", "summary", "fix", "first_seen", "last_seen")
@@ -63,7 +64,11 @@ def findings_list(result: CheckResult, against: CheckInputs) -> None:
         show("findings", notices(result.notices), skipped, nothing)
         return
     pager = Pager("findings_page", len(result.findings), _PAGE)
-    show("findings", notices(result.notices), skipped, map(finding_card, result.findings[pager.rows]))
+    source = snapshot()
+    with st.container():  # always there, so that the cards keep their place
+        trends = trends_for_cards(source, scans.checks(source))
+    cards = (finding_card(one, small_trend(trends.of(one)) if trends else None) for one in result.findings[pager.rows])
+    show("findings", notices(result.notices), skipped, cards)
     with st.container(horizontal=True, vertical_alignment="center"):
         pager.control()
         download_table("findings", [*_COLUMNS, "threads"], lambda: map(csv_row, result.findings))

@@ -36,7 +36,7 @@ def _explanation(finding: Finding) -> Element:
     return folded(f"About {finding.check}", el(".stack", body, el("pre", check.example)))
 
 
-def finding_card(finding: Finding) -> Element:
+def finding_card(finding: Finding, trend: Child = None) -> Element:
     sentence = prose(finding.summary)
     if finding.threads:
         lead = el("a.lead", sentence, href=first_bad_link(finding, finding.occurrences[0]))
@@ -44,6 +44,8 @@ def finding_card(finding: Finding) -> Element:
             link(links.to("threads", finding=finding.id), count(len(finding.threads), "thread")),
             muted(_seen(finding.first_seen, finding.last_seen)),
             el("a.end", "Verify fix", href=links.to("verify", thread=finding.threads[0], finding=finding.id)),
+            muted("·"),
+            link(links.to("rollout", finding=finding.id), "Rollout"),
         ]
     else:
         lead = el("p.lead", sentence)
@@ -56,6 +58,7 @@ def finding_card(finding: Finding) -> Element:
         lead,
         el("p.muted", "Fix: ", prose(finding.fix)) if finding.fix else None,
         el(".row.small", pill(finding.severity), el("span.mono", finding_title(finding)), reach),
+        trend,
         _explanation(finding),
     )
 

@@ -86,6 +86,7 @@ def _menu(name: str) -> None:
     with st.container(gap="xsmall"):
         for page, (title, icon) in links.PAGES.items():
             subject = last.get(name, {}) if page in ("thread", "verify") else {}
+            subject = {"finding": links.param("finding")} if page == "rollout" else subject
             _, params = links.split(links.to(page, **subject))
             st.page_link(links.script(page), label=title, icon=icon, query_params=params, width="stretch")
 

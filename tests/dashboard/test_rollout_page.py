@@ -1,0 +1,25 @@
+TIER, TENANT = "3b0c6183b5", "4bb715e800"
+
+
+def test_a_card_leads_to_the_rollout_of_the_latest_release(start):
+    dashboard = start()
+    assert "3 of 7 exposed threads" in dashboard.text("findings")
+    dashboard.go(dashboard.link("Rollout", "findings"))
+    assert dashboard.text("rollout").startswith("Fixed It affected 0 of 4 exposed threads")
+    affected, others = dashboard.chart()
+    assert (sum(affected["y"]), sum(others["y"])) == (3, 4)
+
+
+def test_an_alert_s_link_leads_to_the_entry_point_that_still_fails(start):
+    dashboard = start(at=f"rollout?finding={TENANT}")
+    assert dashboard.text("rollout").startswith("Still happening")
+    dashboard.go(dashboard.link("See each"))
+    assert "channel=email 2 of 2 1 of 1 0 of 1 run still-happening" in dashboard.text("rollout")
+    assert "thread=ticket-1057" in dashboard.link("ticket-1057")
+
+
+def test_what_does_not_exist_is_answered_with_what_does(start):
+    dashboard = start(at="rollout?finding=nothing")
+    assert TIER in dashboard.link("missing-key / schema")
+    assert "runs from 2026-03-09" in dashboard.go(f"rollout?finding={TIER}&release=2030-01-01").text("rollout")
+    assert dashboard.go(f"rollout?finding={TIER}&release=2026-03-13").text("rollout").startswith("Fixed")
