@@ -37,7 +37,7 @@ def _holders(history: History, masker: Masker) -> Iterator[_Holder]:
         if (place == "metadata", key) in seen or masker.value(value) is value:
             continue
         path, leaf = next(((path, leaf) for path, leaf in leaves(value) if masker.value(leaf) is not leaf), ((), ""))
-        text = leaf.decode("latin-1") if isinstance(leaf, bytes) else leaf
+        text = leaf.decode("latin-1") if isinstance(leaf, bytes) else str(leaf)
         inside = [secret for secret in masker.secrets if secret in text]
         secret = max(inside, key=lambda secret: masker.secrets[secret].certain, default=None)
         # A Send or an error usually only repeats what a key already holds.

@@ -64,9 +64,8 @@ def _errors_printed() -> Iterator[None]:
             sys.stdout.flush()  # a closed pipe or a full disk may show only now
     except (click.exceptions.Exit, click.exceptions.NoArgsIsHelpError):
         raise
-    except click.ClickException as error:
-        error.message, error.exit_code = safe(_masked(error.message)), 2  # it may quote a stray URL
-        raise
+    except click.UsageError as error:  # it may quote a stray URL
+        raise click.UsageError(safe(_masked(error.format_message())), error.ctx) from None
     except BrokenPipeError:
         _discard(sys.stdout, sys.stderr)
         raise click.exceptions.Exit(_CLOSED_PIPE) from None
@@ -87,7 +86,7 @@ def _errors_printed() -> Iterator[None]:
 
 def _cause(error: Exception) -> str | None:
     """What went wrong and what to do, unless it is a fault of ours."""
-    if isinstance(error, ForensicsError):
+    if isinstance(error, ForensicsError | click.ClickException):
         return str(error)
     if isinstance(error, MemoryError):
         return "This machine ran out of memory. Choose fewer threads, or use fewer workers."

@@ -101,8 +101,8 @@ def _split_zone(text: str) -> tuple[str, tzinfo]:
     if re.fullmatch(rf"{_DATE} ?-\d\d:?\d\d", text):
         day, clock = text[:10], text[10:].strip(" -")
         raise ConfigError(f"{text!r} could end in a time or a zone. Write {day}T{clock}, or {day}T00:00-{clock}.")
-    if day := re.fullmatch(rf"({_DATE}|today|yesterday) ?(Z|[A-Z]{{3,4}}|(?:UTC|GMT)?(?:\+|(?<=[CT])-)[\d:]+)", text):
-        return day[1], parse(f"00:00 {re.sub(r'^[A-Z]+(?=[+-])', '', day[2])}", tzinfos=_zone).tzinfo or UTC
+    if zoned := re.fullmatch(rf"({_DATE}|today|yesterday) ?(Z|[A-Z]{{3,4}}|(?:UTC|GMT)?(?:\+|(?<=[CT])-)[\d:]+)", text):
+        return zoned[1], parse(f"00:00 {re.sub(r'^[A-Z]+(?=[+-])', '', zoned[2])}", tzinfos=_zone).tzinfo or UTC
     return text, UTC
 
 

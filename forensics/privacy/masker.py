@@ -2,30 +2,32 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from forensics.core.model import Checkpoint, History, Task, Write
-from forensics.privacy.secret_patterns import MASK_START, Secret, find_secrets, is_secret_name, secrets_in_text
+from forensics.privacy.in_text import SHORTEST_IN_TEXT, is_distinctive, readable_spans
+from forensics.privacy.names import MASK_START, Secret, is_secret_name
+from forensics.privacy.secret_patterns import find_secrets
 
-_SHORTEST_IN_TEXT = 6  # a shorter secret, or a plain word, is masked only where it is a whole value
 _FEW_STARTS = 50
-
-
-def _is_distinctive(text: str) -> bool:
-    is_word = text.isalpha() and len(text) < 16 and text[1:] in (text[1:].lower(), text[1:].upper())
-    return len(text) >= _SHORTEST_IN_TEXT and not is_word
+_LEAST_NUMBER_ALONE = 1000  # smaller ones are steps and counts, and are masked only under their name
+_SPELLINGS: tuple[Callable[[str], str], ...] = (
+    str,
+    lambda text: repr(text)[1:-1],
+    lambda text: json.dumps(text)[1:-1],
+    lambda text: quote(text, safe="", errors="replace"),
+    unquote,
+)
 
 
 def may_quote_a_secret(error: str | None) -> bool:
     """False for most errors, which are made of plain words and names."""
     said = re.split(r"[(:]", error or "", maxsplit=1)[-1]
     return any(
-        _is_distinctive(word)
-        for word in re.findall(r"[^\s'\"(),]+", said)
-        if not re.fullmatch(r"[a-z_]{1,15}\.?", word)
+        is_distinctive(word) for word in re.findall(r"[^\s'\"(),]+", said) if not re.fullmatch(r"[a-z_]{1,15}\.?", word)
     )
 
 
@@ -36,11 +38,12 @@ class Masker:
         for number, (text, secret) in enumerate(secrets.items(), 1):
             # Numbers tell two secrets apart, so that a changed key still shows as a change.
             mask = f"{MASK_START} {secret.kind}{f' #{number}' if number > 1 else ''}]"
-            for spelling in (text, repr(text)[1:-1], json.dumps(text)[1:-1], quote(text, safe="", errors="replace")):
-                self._masks.setdefault(spelling, mask)
+            for spell in _SPELLINGS:
+                self._masks.setdefault(spell(text), spell(text[: secret.lead]) + mask)
+        self._numbers = {int(text): mask for text, mask in self._masks.items() if re.fullmatch(r"[1-9]\d{2,99}", text)}
         self._lengths: dict[str, set[int]] = {}  # of the secrets with each start
-        for text in filter(_is_distinctive, self._masks):
-            self._lengths.setdefault(text[:_SHORTEST_IN_TEXT], set()).add(len(text))
+        for text in filter(is_distinctive, self._masks):
+            self._lengths.setdefault(text[:SHORTEST_IN_TEXT], set()).add(len(text))
         # An alternation slows down with its size, and a thread can hold thousands of signed URLs.
         few = len(self._lengths) <= _FEW_STARTS
         self._start = re.compile("|".join(map(re.escape, self._lengths)) if few else r"(?s).")
@@ -61,30 +64,39 @@ class Masker:
     def text(self, text: str) -> str:
         """Mask free text, which may also hold secrets that this masker has not met."""
         text = self.known(text)
-        fresh = secrets_in_text(text)
+        fresh = find_secrets([text])
         return Masker(fresh).known(text) if fresh else text
 
     def known(self, text: str) -> str:
         if text in self._masks:
             return self._masks[text]
-        pieces, done, at = [], 0, 0
-        while self._lengths and (found := self._start.search(text, at)):
-            at = found.start()
-            lengths = self._lengths.get(text[at : at + _SHORTEST_IN_TEXT], ())
-            if length := max((n for n in lengths if text[at : at + n] in self._masks), default=0):
-                pieces += [text[done:at], self._masks[text[at : at + length]]]
-                done = at + length
-            at += length or 1
+        pieces, done = [], 0
+        for at, end in readable_spans(text) if self._lengths else ():
+            while found := self._start.search(text, max(at, done), end):
+                at = found.start()
+                lengths = self._lengths.get(text[at : at + SHORTEST_IN_TEXT], ())
+                if length := max((n for n in lengths if text[at : at + n] in self._masks), default=0):
+                    pieces += [text[done:at], self._masks[text[at : at + length]]]
+                    done = at + length
+                at += 1
         return "".join([*pieces, text[done:]])
 
     def value(self, value: Any) -> Any:
         """The value with known secrets masked. It is the same object if it holds none."""
-        if not self.secrets or not isinstance(value, str | dict | list | bytes):
+        if not self.secrets:
             return value
+        if not isinstance(value, str | dict | list | bytes):
+            return self._numbers.get(value, value) if type(value) is int and value >= _LEAST_NUMBER_ALONE else value
         done = self._done.get(id(value))
         if done is None:
             done = self._done[id(value)] = value, self._mask(value)
         return done[1]
+
+    def under(self, key: Any, value: Any) -> Any:
+        """As `value`, for what a key holds."""
+        if type(value) is int and value in self._numbers and isinstance(key, str) and is_secret_name(key):
+            return self._numbers[value]
+        return self.value(value)
 
     def _mask(self, value: str | dict[Any, Any] | list[Any] | bytes) -> Any:
         if isinstance(value, str):
@@ -96,7 +108,7 @@ class Masker:
         if isinstance(value, list):
             items = [self.value(item) for item in value]
             return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-        entries = {self._key(key): self.value(item) for key, item in value.items()}
+        entries = {self._key(key): self.under(key, item) for key, item in value.items()}
         unchanged = all(key in entries and entries[key] is item for key, item in value.items())
         return value if unchanged else type(value)(entries)
 
@@ -104,7 +116,7 @@ class Masker:
         if isinstance(key, tuple):
             return tuple(map(self._key, key))
         # Someone's password may be "content", and a message must keep its fields.
-        return self.value(key) if isinstance(key, str) and _is_distinctive(key) else key
+        return self.value(key) if isinstance(key, str) and is_distinctive(key) else key
 
     def history(self, history: History) -> History:
         if not self.secrets:
@@ -130,7 +142,7 @@ class Masker:
     def _task(self, task: Task) -> Task:
         return replace(
             task,
-            writes=[Write(write.key, self.value(write.value), write.size) for write in task.writes],
+            writes=[Write(write.key, self.under(write.key, write.value), write.size) for write in task.writes],
             error=self.value(task.error),
             interrupts=self.value(task.interrupts),
             answers=self.value(task.answers),

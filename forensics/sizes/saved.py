@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from forensics.core.errors import ConfigError
+from forensics.core.text import safe_json
 from forensics.sizes.review import VERSION, Review
 
 _EMBEDDED = re.compile(r'<meta name="forensics-review" content="([^"]*)"')
@@ -18,7 +19,7 @@ _CURE = "Save one with `forensics report SOURCE --output review.json`, or as .ht
 
 def embedded(review: Review) -> str:
     """What an HTML report carries, so that the next review can be compared with it."""
-    return msgspec.json.encode(review).decode()
+    return safe_json(msgspec.json.encode(review).decode())
 
 
 def is_saved_report(location: str) -> bool:

@@ -180,3 +180,10 @@ def test_reveal_shows_it_and_a_changed_secret_still_shows_as_a_change(leaky):
     assert (shown.before, shown.after) == (FAKE + "a", FAKE + "b")
     assert masked.before != masked.after
     assert masked.after.startswith("[masked API key")
+
+
+def test_a_number_under_a_secret_s_name_is_found_and_leaves_in_no_packet(tmp_path):
+    run(tmp_path / "a.db", line(TypedDict("Login", {"password": int}), keep=lambda state: {}), {"password": 48211937})
+    investigation = Investigation(tmp_path / "a.db")
+    assert [(finding.check, finding.key) for finding in investigation.check().findings] == [("secret", "password")]
+    assert "48211937" not in investigation.packet("t").to_json() + repr(investigation.history("t").latest.values)
