@@ -1,6 +1,6 @@
 """What the child process learns about a graph without running it."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -17,6 +17,19 @@ class StateKey(Struct, frozen=True):
     in_input: bool = True  # False when a caller who sends it has it dropped
     private: bool = False  # marked with PrivateStateAttr or OmitFromInput
     builtin: bool = False  # declared by LangChain or LangGraph, not by the user
+    ignored_default: str | None = None  # the declared default of a reducer key, as text, when LangGraph ignores it
+    # Of the user's own delta reducer. Its result `varies` for the same writes, varies for items without `ids`, or
+    # depends on the `batches` that the writes come in.
+    unstable: Literal["varies", "ids", "batches"] | None = None
+    grows: bool | None = None  # whether it keeps all that is written; None when that is not known
+
+
+class Validation(Struct, frozen=True):
+    """The Pydantic class that a node's input must fit."""
+
+    name: str
+    keys: dict[str, dict[str, Any]]  # the JSON Schema of each key that has one
+    coded: tuple[str, ...] = ()  # the keys that a validator function checks too
 
 
 class Schema(Struct, frozen=True):
@@ -28,6 +41,11 @@ class Schema(Struct, frozen=True):
     keys: dict[str, StateKey]
     edges: tuple[tuple[str, str], ...] = ()
     breakpoints: tuple[str, ...] = ()  # the nodes that it was compiled to pause before
+    fixed_edges: tuple[tuple[str, str], ...] = ()  # always followed; those to END or a deferred node are left out
+    routed: tuple[str, ...] = ()  # the nodes that have a router
+    destinations: dict[str, tuple[str, ...]] = {}  # where each node declares that its Command may go
+    tools: tuple[str, ...] = ()  # those of its ToolNodes
+    validation: dict[str, Validation] = {}  # by node
     context_type: str | None = None
     context_keys: tuple[str, ...] = ()
     unused_schemas: dict[str, str] = {}  # a key it lacks -> a class of the user's that declares it and no graph uses
@@ -50,11 +68,44 @@ class Access(Struct, frozen=True):
     to_parent: bool = False  # written through Command(graph=Command.PARENT)
 
 
+class Effect(Struct, frozen=True):
+    """A call that changes something outside the graph, and does so again when it is repeated."""
+
+    call: str
+    before: Literal["interrupt", "subgraph", "end"]  # what the code goes on to; every effect is listed with `end`
+    sure: bool  # False for a model call, and for a call under a condition, which may guard it
+    file: str
+    line: int
+
+
+class Catch(Struct, frozen=True):
+    """A handler that would catch an interrupt, and does not raise it again."""
+
+    around: Literal["interrupt", "subgraph", "tools"]
+    file: str
+    line: int
+
+
+class ValueUse(Struct, frozen=True):
+    """Something done to the value of a state key.
+
+    `shares` returns an object that outlives the run, named in `detail`. `changes` alters the value in place. `makes`
+    returns a collection of the class in `detail`. `uses` applies the method or operator in `detail`.
+    """
+
+    action: Literal["shares", "changes", "makes", "uses"]
+    key: str
+    detail: str
+    path: tuple[str, ...]  # inside the value, with "*" for a computed step
+    file: str
+    line: int
+
+
 class Code(Struct, frozen=True):
     """One function of the user's that the graph calls, together with the helpers it passes state to."""
 
     name: str  # a tool's name as the model calls it, a node's name, a router's function, or Class.hook
-    kind: Literal["node", "router", "tool", "middleware"]
+    kind: Literal["node", "router", "tool", "middleware", "entrypoint"]
     path: str  # Schema.path of the graph whose state it receives
     node: str  # the node whose task runs it
     file: str
@@ -69,6 +120,13 @@ class Code(Struct, frozen=True):
     returns_state: bool = False  # returns the state it received, whole, so every key is written again
     sent: tuple[str, ...] | None = None  # the literal keys of the Send payloads aimed at its node; else None
     sent_unknown: bool = False  # a payload may hold more keys than `sent`
+    asks: bool = False  # calls `interrupt`
+    effects: tuple[Effect, ...] = ()
+    catches: tuple[Catch, ...] = ()
+    # The `goto` of each way that it returns: () for none, "*" for a computed name, "(send)" for a Send.
+    routes: tuple[tuple[str, ...], ...] = ()
+    parent_routes: tuple[tuple[str, ...], ...] = ()  # the same, with `graph=Command.PARENT`
+    values: tuple[ValueUse, ...] = ()
 
 
 class GraphFacts(Struct, frozen=True):
@@ -80,3 +138,4 @@ class GraphFacts(Struct, frozen=True):
     has_checkpointer: bool
     packages: dict[str, str]  # python, langgraph, langchain, langchain-core, and so on
     remarks: tuple[str, ...] = ()  # whole sentences on the graph's shape, such as a schema that replaced AgentState
+    lossy_types: tuple[str, ...] = ()  # classes that the installed serializer gives back as something else

@@ -5,7 +5,7 @@ from typing import Any
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from ..schema import agents
+from ..schema import agents, keeping
 from .graph_walk import GraphWalk
 
 
@@ -22,6 +22,7 @@ class Session:
             "code": list(walk.code.values()),
             "has_checkpointer": self._served or bool(graph.checkpointer),
             "remarks": list(dict.fromkeys(walk.remarks)),
+            "lossy_types": keeping.lossy_types(),
         }
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from ..schema import fields
 from ..schema.source import MISSING, cells, is_a, is_own_function, peek
+from .conduct import is_tuple, joined
 from .key_accesses import KeyAccesses
 from .values import (
     UNKNOWN,
@@ -66,6 +67,8 @@ class Expressions(ABC):
                 owner, key = self.evaluate(node.value), self.evaluate(node.slice)
                 if isinstance(node.slice, ast.Slice):
                     return UNKNOWN
+                self.seen.conduct.used(owner, "[]", self.place(node))
+                self.seen.conduct.used(key, "as a key", self.place(node))
                 return either(self.item(option, key, "read", self.place(node)) for option in options(owner))
             case ast.Call():
                 return self.call_expression(node)
@@ -77,7 +80,7 @@ class Expressions(ABC):
             case ast.Dict():
                 return self._dict(node)
             case ast.List() | ast.Tuple() | ast.Set():
-                return self.sequence(node.elts)
+                return replace(self.sequence(node.elts), is_tuple=isinstance(node, ast.Tuple))
             case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
                 return self._comprehension(node)
             case ast.IfExp():
@@ -136,10 +139,11 @@ class Expressions(ABC):
 
     @contextmanager
     def assuming(self, present: Keys) -> Iterator[None]:
-        before = self.seen.present
+        before, effects = self.seen.present, self.seen.conduct.so_far
         self.seen.present |= present
         self.frame.branches += 1
         yield
+        self.seen.conduct.so_far = joined([effects, self.seen.conduct.so_far])
         self.frame.branches -= 1
         self.seen.present = before
 
@@ -147,7 +151,7 @@ class Expressions(ABC):
         if isinstance(owner, Holder):
             return self._held(owner.role, name)
         if isinstance(owner, Part):
-            return replace(owner, proves=False)
+            return owner.inner(Known(name))
         if isinstance(owner, Bag):
             return self._field(owner, name, place, mode)
         if not isinstance(owner, Known):
@@ -195,7 +199,7 @@ class Expressions(ABC):
             is_configurable = owner.role == "config" and strings(key) == ["configurable"]
             return Bag(scope="config") if is_configurable else UNKNOWN
         if isinstance(owner, Part):
-            return replace(owner, proves=False)
+            return owner.inner(key)
         if bag := as_bag(owner, place):
             return self.seen.read(bag, key, mode, place)
         if isinstance(owner, Items) and owner.exact and isinstance(key, Known) and isinstance(key.value, int):
@@ -247,6 +251,7 @@ class Expressions(ABC):
             return merged
         if not isinstance(operator, ast.Add):
             return UNKNOWN
+        self.seen.conduct.used(either([left, right]), "+", place)
         if isinstance(left, Items) or isinstance(right, Items):
             return Items([element(left), element(right)], exact=False)
         return _joined([left, right])
@@ -299,7 +304,11 @@ class Expressions(ABC):
     def _compare(self, left: Value, operator: ast.cmpop, right: Value, place: Place) -> Value:
         present: Keys = frozenset()
         negated = isinstance(operator, (ast.NotIn, ast.IsNot, ast.NotEq))
-        if isinstance(operator, (ast.In, ast.NotIn)):
+        is_membership = isinstance(operator, (ast.In, ast.NotIn))
+        if is_tuple(left) or is_tuple(element(right) if is_membership else right):
+            self.seen.conduct.used(either([left, right]), "compared with a tuple", place)
+        if is_membership:
+            self.seen.conduct.used(right, "in", place)
             for bag in options(right):
                 if isinstance(bag, Bag) and bag.scope:
                     self.seen.read(bag, left, "test", place)

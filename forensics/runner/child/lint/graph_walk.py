@@ -51,6 +51,7 @@ class GraphWalk:
         if self.schemas.setdefault(path, schema) is not schema:
             schemas.merge(self.schemas[path], schema)
         if builder is None:
+            self._entrypoint(graph, path, above)
             return
         self._classes += filter(None, [*schemas.declaring_classes(graph), schemas.context_class(graph)])
 
@@ -67,6 +68,16 @@ class GraphWalk:
         for start, branches in builder.branches.items():
             for name, branch in branches.items():
                 self._runnable(branch.path, name, "router", site(start, branch.input_schema))
+
+    def _entrypoint(self, graph: Any, path: str, above: tuple[Any, ...]) -> None:
+        """The functional API has no keys to read, but its code is run again on every resume, as a node's is."""
+        for name, node in graph.nodes.items():
+
+            def read(reader: Reader, place: Place, bound: Any = node.bound) -> None:
+                reader.invoke(bound, UNKNOWN, place)
+
+            site = Site(graph, path, name, None, (*above, graph))
+            self._read(callables(node.bound), [node.bound], name, "entrypoint", site, read)
 
     def _prebuilt(self, graph: Any, site: Callable[[str], Site]) -> set[str]:
         """Read the functions given to a prebuilt agent, and return the nodes that this has covered."""
@@ -107,6 +118,7 @@ class GraphWalk:
             result = reader.invoke(runnable, reader.seen.state, place)
             if kind == "node":
                 reader.seen.returned(result, place, dicts_count=True)
+                reader.seen.conduct.returned(result)
 
         functions = [f for part in parts if not is_a(part, "Pregel", "ToolNode", "_ToolNode") for f in callables(part)]
         if kind == "router":
@@ -145,7 +157,10 @@ class GraphWalk:
                         named[name] = value
                 arguments = Arguments(named=named, incomplete=not injection.can_ask(node), forwarded=True)
             for function in functions:
-                reader.seen.returned(reader.call(Known(function), arguments, place), place, dicts_count=False)
+                result = reader.call(Known(function), arguments, place)
+                reader.seen.returned(result, place, dicts_count=False)
+                if node and not tool.return_direct:
+                    reader.seen.conduct.returned(result)
 
         def why(name: str) -> str:
             if call:
@@ -181,9 +196,10 @@ class GraphWalk:
             seen = KeyAccesses(None, None)
             seen.note(f"could not be read: {type(error).__name__}", place)
 
-        builder = site.graph.builder
-        keyless = "__root__" in builder.channels
-        given = builder.schemas.get(site.state, builder.channels)
+        builder = getattr(site.graph, "builder", None)
+        channels = builder.channels if builder else {}
+        keyless = not builder or "__root__" in channels
+        given = builder.schemas.get(site.state, channels) if builder else channels
         accesses = [
             {"scope": scope, "key": key, "mode": mode, "file": file, "line": line, "to_parent": to_parent}
             for scope, key, mode, (file, line), to_parent in seen.accesses
@@ -199,11 +215,12 @@ class GraphWalk:
             "digest": fingerprint(*subjects),
             "accesses": accesses,
             "unknown": list(seen.unknown),
-            "receives": None if builder.channels.keys() <= given.keys() else list(given),
+            "receives": None if channels.keys() <= given.keys() else list(given),
             "hides_runtime": why(seen.withheld[0]) if why and seen.withheld else None,
             "invoked_by": invoked_by if seen.withheld else None,
             "hands_off": seen.hands_off,
             "returns_state": seen.returns_state,
+            **seen.conduct.facts(),
         }
         # A tool can be met twice: in the ToolNode, and called by another tool.
         kept = self.code.setdefault((site.path, site.node, kind, name, place), found)

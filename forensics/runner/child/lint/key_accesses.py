@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..schema import fields
+from .conduct import Conduct
 from .values import (
     FROM_STATE,
     UNKNOWN,
@@ -53,6 +54,8 @@ class KeyAccesses:
         self.hands_off = False
         self.returns_state = False
         self.mutated: dict[str, Place] = {}
+        self.prompted: set[str] = set()  # last changed in order to be shown to a model
+        self.conduct = Conduct()
         self.passed_on: set[str] = set()  # assigned for the benefit of a tool call, chain or Send that follows
         self.present: Keys = frozenset()  # proved by the conditions around the current statement
         self.caught: frozenset[str] = frozenset()  # the exceptions swallowed around it
@@ -111,8 +114,20 @@ class KeyAccesses:
             self.passed_on.update(value.entries)
 
     def mutate(self, value: Value, place: Place) -> None:
+        self.conduct.changed(value, place)
         if isinstance(value, Part) and value.shared and value.scope == "state":
             self.mutated.setdefault(value.key, place)
+            self.prompted.discard(value.key)
+
+    def prompt(self, value: Value) -> None:
+        """A model is given the value. A list that was extended just for that has done its job."""
+        for option in options(value):
+            if isinstance(option, Part) and option.path in ((), ("*",)):
+                self.prompted.add(option.key)
+            elif isinstance(option, Items):
+                self.prompted.update(p.key for item in option.items for p in options(item) if isinstance(p, Part))
+            elif isinstance(option, Bag) and not option.scope:
+                self.prompted.update(p.key for p, _ in option.entries.values() if isinstance(p, Part) and not p.path)
 
     def returned(self, value: Value, place: Place, *, dicts_count: bool, to_parent: bool = False) -> None:
         """Record what a result writes. A node's dict is an update; a tool's is only its answer."""
@@ -139,7 +154,8 @@ class KeyAccesses:
 
     def _written(self, bag: Bag, place: Place, to_parent: bool) -> None:
         self.returns_state |= bag.scope == "state"
-        for key, (_, where) in bag.entries.items():
+        for key, (value, where) in bag.entries.items():
+            self.conduct.written(key, value, where)
             self.record("state", key, "write", where, to_parent)
         if bag.rest or bag.scope not in (None, "state"):
             self._unread_update = True
@@ -155,6 +171,8 @@ class KeyAccesses:
                     continue
                 if mode == "mutate" and self.returns_state:
                     self.record("state", key, "write", place)
+                elif mode == "mutate" and key in self.prompted:
+                    continue
                 elif key in self.passed_on:
                     self.note(f"sets {key!r} on a state that it passes on", place)
                 elif self._unread_update:

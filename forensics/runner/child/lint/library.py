@@ -12,12 +12,14 @@ from .key_accesses import Sending
 from .statements import Statements
 from .values import (
     FROM_STATE,
+    SEND,
     UNKNOWN,
     Arguments,
     Bag,
     Holder,
     Items,
     Known,
+    Made,
     Nested,
     Part,
     Place,
@@ -44,6 +46,7 @@ _STORE_MODES = {"get": "default", "search": "default", "put": "write", "delete":
 class Library(Statements, ABC):
     def unreadable(self, name: str, arguments: Arguments, place: Place) -> Value:
         """A call that cannot be followed."""
+        self.seen.conduct.unread_call(name, arguments, place)
         given = next(filter(None, map(carried, arguments.all())), None)
         if not given or name.rpartition(".")[2] in _LOOKS:
             return UNKNOWN
@@ -68,7 +71,11 @@ class Library(Statements, ABC):
             case "builtins", "isinstance":
                 return Proof(proof(first).if_true)
             case "builtins", "list" | "tuple" | "set" | "sorted" | "reversed" | "iter":
-                return Items([element(first)] if arguments.positional else [], exact=False)
+                return Items([element(first)] if arguments.positional else [], exact=False, is_tuple=name == "tuple")
+            case "collections", "Counter" | "defaultdict" | "OrderedDict":
+                return Made(name)
+            case "collections", "deque" if bound := arguments.get(1, "maxlen"):
+                return Made(f"deque:{bound.value if isinstance(bound, Known) else ''}")
             case "builtins", "next":
                 return element(first)
             case "builtins", "all":
@@ -94,6 +101,8 @@ class Library(Statements, ABC):
     def _langgraph(self, name: str, arguments: Arguments, place: Place) -> Value | None:
         if name in _SOURCES:
             return Holder(_SOURCES[name])
+        if name == "interrupt":
+            self.seen.conduct.pause()
         if name == "Command":
             graph = arguments.named.get("graph", Known(None))
             to_parent = not (isinstance(graph, Known) and graph.value is None)
@@ -101,14 +110,15 @@ class Library(Statements, ABC):
             if to_parent and "goto" in arguments.named:
                 for sending in self.seen.sends:
                     sending.to_parent = True
-            return Update(arguments.named.get("update", UNKNOWN if arguments.incomplete else Known(None)), to_parent)
+            absent = UNKNOWN if arguments.incomplete else Known(None)
+            return Update(arguments.named.get("update", absent), to_parent, arguments.named.get("goto", absent))
         if name == "Send":
             for payload in options(arguments.get(1, "arg") or UNKNOWN):
                 self.seen.pass_on(payload)
                 bag = as_bag(payload, place) or Bag(rest=UNKNOWN)
                 keys = [*bag.entries, *(fields.hints(bag.kind) if bag.kind else ())]
                 self.seen.sends.append(Sending(strings(arguments.get(0, "node")), keys, not (bag.rest or bag.scope)))
-            return Known(None)
+            return SEND
         if name == "ExtendedModelResponse":
             return arguments.get(1, "command") or UNKNOWN
         return None
@@ -161,6 +171,9 @@ class Library(Statements, ABC):
         is_dump = how in ("asdict", "model_dump", "dict")
         is_deep = is_dump or how == "deepcopy" or "deep" in arguments.named
         copy = bag.copy(detached=bag.detached or is_deep, kind=None if is_dump else bag.kind)
+        for name, (item, where) in bag.entries.items() if is_deep else ():
+            if isinstance(item, Known) and isinstance(item.value, (list, dict, set)):
+                copy.entries[name] = UNKNOWN, where
         if how == "replace":
             copy.absorb(self._dict_call(replace(arguments, positional=[]), place))
         elif "update" in arguments.named:
@@ -176,10 +189,11 @@ class Library(Statements, ABC):
         first = arguments.get(0) or UNKNOWN
         if isinstance(owner, Holder):
             return self._holder_method(owner, name, arguments, place)
+        if name in _CHANGES and isinstance(owner, (Part, Known)):
+            self.seen.mutate(owner, place)
         if isinstance(owner, Part):
-            if name in _CHANGES:
-                self.seen.mutate(owner, place)
-            return replace(owner, proves=False) if name in ("get", "setdefault") else None
+            self.seen.conduct.used(owner, name, place)
+            return owner.inner(first) if name in ("get", "setdefault") else None
         if isinstance(owner, Items) and name in ("append", "add", "insert", "extend"):
             self.store(owner, UNKNOWN, element(first) if name == "extend" else either(arguments.all()[-1:]), place)
             return Known(None)
@@ -195,7 +209,9 @@ class Library(Statements, ABC):
         key, fallback = arguments.get(0) or UNKNOWN, arguments.get(1, "default")
         match name:
             case "get":
-                return self.seen.read(bag, key, "default", place)
+                self.seen.conduct.used(key, "as a key", place)
+                value = self.seen.read(bag, key, "default", place)
+                return replace(value, fallback=fallback) if isinstance(value, Part) and not value.path else value
             case "pop":
                 return self.remove(bag, key, "default" if fallback else "read", place)
             case "setdefault":

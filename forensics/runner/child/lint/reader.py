@@ -11,6 +11,7 @@ import typing_extensions
 
 from ..schema import fields, injection
 from ..schema.source import MISSING, Function, definition, is_a, is_own_class, is_own_function, peek, wrapped_by_library
+from .conduct import MODEL_CALL, joined
 from .key_accesses import Invocation, KeyAccesses
 from .library import Library
 from .values import (
@@ -37,6 +38,7 @@ MAX_CALLS = 1500
 # A helper that is not given the state can still build the update or call get_config(), but seldom deep down.
 MAX_IDLE_DEPTH = 5
 _INVOKES = {"invoke", "ainvoke", "stream", "astream", "astream_events", "batch", "abatch", "run", "arun"}
+_ACCUMULATES = {"append", "appendleft", "extend", "insert", "pop", "popleft", "put", "put_nowait"}
 
 
 class Reader(Library):
@@ -51,7 +53,15 @@ class Reader(Library):
         if not isinstance(node.func, ast.Attribute):
             return self.call(self.evaluate(node.func), self.arguments(node), place, label)
         owners, arguments = options(self.evaluate(node.func.value)), self.arguments(node)
-        return either([self._method(owner, node.func.attr, arguments, place, label) for owner in owners])
+        name = node.func.attr
+        adds_to_store = name in ("put", "aput") and "uuid" in ast.unparse(node)
+        is_store = any(isinstance(owner, Holder) for owner in owners)
+        if adds_to_store or (name in _ACCUMULATES and not is_store and self.outlives_the_run(node.func.value)):
+            self.seen.conduct.effect(label, place)
+        runs_code = any(isinstance(o, Known) and is_a(o.value, "BaseTool", "Pregel", "ToolNode") for o in owners)
+        if name in (*_INVOKES, "create") and not runs_code:
+            self.seen.prompt(either(arguments.all()))
+        return either([self._method(owner, name, arguments, place, label) for owner in owners])
 
     def call(self, callee: Value, arguments: Arguments, place: Place, label: str = "another function") -> Value:
         return either([self._call(option, arguments, place, label) for option in options(callee)])
@@ -64,6 +74,7 @@ class Reader(Library):
         if isinstance(callee, Holder) and callee.role == "handler":
             if self._wraps_tool:
                 self.seen.pass_on(self.seen.state)
+                self.seen.conduct.delegate("tools")
             return UNKNOWN
         if isinstance(callee, Bag) and callee.kind:
             return self._method(callee, "__call__", arguments, place, label)
@@ -91,7 +102,11 @@ class Reader(Library):
         elif is_own_function(inspect.getattr_static(type(target), "__call__", None)):
             return self._call(Known(peek(target, "__call__")), arguments, place, label)
         if inner := wrapped_by_library(target):
-            return self._call(Known(inner), arguments, place, label)
+            is_task = is_a(target, "_TaskFunction")
+            self.seen.conduct.in_task += is_task
+            result = self._call(Known(inner), arguments, place, label)
+            self.seen.conduct.in_task -= is_task
+            return result
         return self.unreadable(label, arguments, place)
 
     def _method(self, owner: Value, name: str, arguments: Arguments, place: Place, label: str) -> Value:
@@ -140,6 +155,7 @@ class Reader(Library):
         self.seen.pass_on(given)
         if is_a(runnable, "Pregel", "ToolNode", "_ToolNode"):
             self.seen.invoked.append(Invocation(runnable))
+            self.seen.conduct.delegate("subgraph" if is_a(runnable, "Pregel") else "tools")
             return FROM_STATE if carried(given) else UNKNOWN
         if is_a(runnable, "BaseTool"):
             return self._invoke_tool(runnable, given, place)
@@ -157,6 +173,8 @@ class Reader(Library):
             for name in runnable.input_variables:
                 self.seen.read(given, Known(name), "read", place)
             return UNKNOWN
+        if is_a(runnable, "BaseLanguageModel"):
+            self.seen.conduct.effect(MODEL_CALL, place)
         results = []
         for function in callables(runnable):
             named: dict[str, Value] = {name: Holder(name) for name in _accepted(function, "config", "runtime", "store")}
@@ -207,6 +225,9 @@ class Reader(Library):
             frame.returns.append(self.evaluate(node.body))
         elif self.run(node.body):
             frame.returns.append(Known(None))
+            frame.effects.append(self.seen.conduct.so_far)
+        if frame.effects:
+            self.seen.conduct.so_far = joined(frame.effects)
         for nested in frame.nested:  # handed to a library, which will call it with values of its own
             if not nested.was_read and not any(nested in options(value) for value in frame.returns):
                 self._call(nested, Arguments(incomplete=True), place, label)

@@ -1,15 +1,19 @@
 """Walk a function's body once, taking every branch and joining the variables afterwards."""
 
 import ast
+import types
 from abc import ABC
 from collections.abc import Sequence
 from typing import Any
 
 from ..schema.source import MISSING, module_for, peek
+from .conduct import Effects, joined, root_name
 from .expressions import Expressions, known
-from .values import UNKNOWN, Bag, Items, Keys, Value, either, element, options, proof, strings
+from .values import UNKNOWN, Bag, Items, Keys, Known, Value, either, element, options, proof, strings
 
-Outcome = tuple[dict[str, Value], Keys]  # the variables and the keys proved present at the end of a branch
+# At the end of a branch: the variables, the keys proved present, and the outside effects so far.
+Outcome = tuple[dict[str, Value], Keys, Effects]
+_CATCH_INTERRUPTS = {"BaseException", "Exception", "GraphBubbleUp", "GraphInterrupt"}
 
 
 class Statements(Expressions, ABC):
@@ -21,6 +25,7 @@ class Statements(Expressions, ABC):
         match node:
             case ast.Return():
                 self.frame.returns.append(self.evaluate(node.value))
+                self.frame.effects.append(self.seen.conduct.so_far)
                 return False
             case ast.Raise():
                 self.evaluate(node.exc)
@@ -31,6 +36,8 @@ class Statements(Expressions, ABC):
             case ast.Assign():
                 value = self.evaluate(node.value)
                 for target in node.targets:
+                    if isinstance(target, ast.Subscript) and self.outlives_the_run(target) and _builds_on_itself(node):
+                        self.seen.conduct.effect(f"{ast.unparse(target)[-60:]} = ...", self.place(node))
                     self.bind(target, value)
             case ast.AnnAssign():
                 if node.value:
@@ -69,6 +76,14 @@ class Statements(Expressions, ABC):
                 return self._try(node)
         return True
 
+    def outlives_the_run(self, node: ast.expr) -> bool:
+        """Whether the expression is, or is inside, an object that was made when the module was imported."""
+        name = root_name(node)
+        root = self.lookup(name.id) if name else None
+        if not isinstance(root, Known) or isinstance(root.value, types.ModuleType):
+            return False
+        return not (name is node and name.id in self.frame.names and isinstance(root.value, (int, float, str, tuple)))
+
     def remove(self, owner: Value, key: Value, mode: str, place: tuple[str, int]) -> Value:
         value = self.item(owner, key, mode, place)
         self.seen.mutate(owner, place)
@@ -81,25 +96,30 @@ class Statements(Expressions, ABC):
         return value
 
     def _branch(self, body: Sequence[ast.stmt], present: Keys = frozenset()) -> Outcome | None:
-        before = self.frame.names
-        self.frame.names = dict(before)
+        before, conduct = self.frame.names, self.seen.conduct
+        self.frame.names, effects = dict(before), conduct.so_far
         with self.assuming(present):
-            outcome = (self.frame.names, self.seen.present) if self.run(body) else None
-        self.frame.names = before
+            outcome = (self.frame.names, self.seen.present, conduct.so_far) if self.run(body) else None
+        self.frame.names, conduct.so_far = before, effects
         return outcome
 
     def _join(self, outcomes: Sequence[Outcome | None]) -> bool:
         alive = [outcome for outcome in outcomes if outcome]
         if alive:
-            names = {name: None for variables, _ in alive for name in variables}
-            self.frame.names = {name: either(v[name] for v, _ in alive if name in v) for name in names}
-            self.seen.present = frozenset.intersection(*(present for _, present in alive))
+            names = {name: None for variables, _, _ in alive for name in variables}
+            self.frame.names = {name: either(v[name] for v, _, _ in alive if name in v) for name in names}
+            self.seen.present = frozenset.intersection(*(present for _, present, _ in alive))
+            self.seen.conduct.so_far = joined(effects for _, _, effects in alive)
         return bool(alive)
 
     def _loop(self, body: list[ast.stmt], orelse: list[ast.stmt], present: Keys) -> None:
         outer, self.frame.exits = self.frame.exits, []
+        conduct = self.seen.conduct
+        pauses = conduct.pauses
         outcomes = [self._branch(body, present), self._branch([])]
-        self._join([*outcomes, *((names, self.seen.present) for names in self.frame.exits)])
+        if outcomes[0] and conduct.pauses > pauses:
+            conduct.pause_again(outcomes[0][2])
+        self._join([*outcomes, *((names, self.seen.present, conduct.so_far) for names in self.frame.exits)])
         self.frame.exits = outer
         self._join([self._branch(orelse), self._branch([])])
 
@@ -108,8 +128,13 @@ class Statements(Expressions, ABC):
         for handler in node.handlers:
             if not isinstance(handler.body[-1], ast.Raise):
                 self.seen.caught |= _exceptions(handler.type)
+        conduct = self.seen.conduct
+        outer = conduct.catch_all
+        first = next((handler for handler in node.handlers if _catches_interrupts(handler.type)), None)
+        if first and not any(isinstance(part, ast.Raise) for part in ast.walk(first)):
+            conduct.catch_all = self.frame.file, first.lineno
         tried = self._branch(node.body)
-        self.seen.caught = before
+        self.seen.caught, conduct.catch_all = before, outer
         outcomes = []
         for handler in node.handlers:
             if handler.name:
@@ -121,7 +146,7 @@ class Statements(Expressions, ABC):
         return self.run(node.finalbody) and goes_on
 
     def _with(self, node: ast.With | ast.AsyncWith) -> bool:
-        before = self.seen.caught
+        before, outer = self.seen.caught, self.seen.conduct.catch_all
         suppresses = False
         for item in node.items:
             manager = item.context_expr
@@ -129,10 +154,12 @@ class Statements(Expressions, ABC):
             if isinstance(manager, ast.Call) and ast.unparse(manager.func).endswith("suppress"):
                 suppresses = True
                 self.seen.caught = self.seen.caught.union(*map(_exceptions, manager.args))
+                if any(map(_catches_interrupts, manager.args)):
+                    self.seen.conduct.catch_all = self.place(node)
             if item.optional_vars:
                 self.bind(item.optional_vars, UNKNOWN)
         goes_on = self.run(node.body)
-        self.seen.caught = before
+        self.seen.caught, self.seen.conduct.catch_all = before, outer
         return goes_on or suppresses
 
     def _match(self, node: ast.Match) -> None:
@@ -153,6 +180,10 @@ class Statements(Expressions, ABC):
     def _augment(self, node: ast.AugAssign) -> None:
         place = self.place(node)
         current, value = self.evaluate(node.target), self.evaluate(node.value)
+        if self.outlives_the_run(node.target) and isinstance(node.op, (ast.Add, ast.Sub)):
+            self.seen.conduct.effect(ast.unparse(node)[:60], place)
+        self.seen.conduct.changed(current, place)
+        self.seen.conduct.used(current, "+=", place)
         if isinstance(current, Bag) and isinstance(node.op, ast.BitOr):
             self.seen.merge(current, value, place)
         elif isinstance(current, Items):
@@ -177,6 +208,16 @@ class Statements(Expressions, ABC):
                 if value is MISSING:
                     value = module_for(f"{module.__name__}.{alias.name}", 0, namespace)
             self.frame.names[name] = UNKNOWN if value is None else known(value)
+
+
+def _builds_on_itself(node: ast.Assign) -> bool:
+    """`totals[key] = totals.get(key, 0) + 1` differs when it is done twice. `totals[key] = 1` does not."""
+    name = root_name(node.targets[0])
+    return name is not None and sum(getattr(part, "id", None) == name.id for part in ast.walk(node)) > 1
+
+
+def _catches_interrupts(node: ast.expr | None) -> bool:
+    return any(name.rpartition(".")[2] in _CATCH_INTERRUPTS for name in _exceptions(node))
 
 
 def _exceptions(node: ast.expr | None) -> frozenset[str]:

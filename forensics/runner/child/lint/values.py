@@ -27,6 +27,16 @@ class Known(Value):
     value: Any
 
 
+SEND = Known(None)  # a Send, which writes nothing
+
+
+@dataclass(eq=False)
+class Made(Value):
+    """A new collection of a class that a serializer may not keep."""
+
+    kind: str  # such as "Counter", or "deque:3" with its bound
+
+
 @dataclass(eq=False)
 class Holder(Value):
     """Something that LangGraph hands over: runtime, request, config, store or handler."""
@@ -64,6 +74,12 @@ class Part(Value):
     key: str
     shared: bool = True
     proves: bool = False  # came from `.get`, so the key is there wherever this is truthy
+    path: tuple[str, ...] = ()  # the way to it inside the value, with "*" for a computed step
+    fallback: Value | None = None  # the default given to `.get`
+
+    def inner(self, step: Value | None = None) -> Part:
+        names = strings(step) or []
+        return replace(self, proves=False, path=(*self.path, names[0] if len(names) == 1 else "*"))
 
 
 @dataclass(eq=False)
@@ -72,6 +88,7 @@ class Items(Value):
 
     items: list[Value]
     exact: bool = True
+    is_tuple: bool = False
 
 
 @dataclass(eq=False)
@@ -80,6 +97,7 @@ class Update(Value):
 
     update: Value
     to_parent: bool
+    goto: Value | None = None
 
 
 @dataclass(eq=False)
@@ -107,6 +125,7 @@ class Frame:
     yields: list[Value] = field(default_factory=list)
     nested: list[Nested] = field(default_factory=list)
     exits: list[dict[str, Value]] = field(default_factory=list)  # the variables at each break and continue
+    effects: list[Any] = field(default_factory=list)  # the outside effects so far, at each return
     branches: int = 0  # how many conditions or loops enclose the current statement
 
 
@@ -174,7 +193,7 @@ def element(value: Value) -> Value:
         elif isinstance(option, Known) and type(option.value) in (list, tuple, set, frozenset, dict):
             found += map(Known, option.value)
         elif isinstance(option, Part):
-            found.append(replace(option, proves=False))
+            found.append(option.inner())
         elif isinstance(option, Bag) and not option.scope and not option.rest:
             found += map(Known, option.entries)
         else:

@@ -7,7 +7,7 @@ from typing import Any
 import typing_extensions
 
 from ..loading import project
-from . import fields
+from . import fields, keeping
 from .agents import recipe
 from .source import is_a, is_own_class
 
@@ -46,11 +46,30 @@ def describe_schema(graph: Any, path: str) -> Facts:
     classes = declaring_classes(graph)
     facts.update(name=classes[0].__name__ if classes else str(builder.state_schema), edges=_edges(builder))
     facts["breakpoints"] = _breakpoints(graph, facts)
+    facts.update(_routing(graph))
+    given = {name: fields.plain(node.input_schema) for name, node in builder.nodes.items()}
+    demands = {kind: keeping.validation(kind) for kind in set(given.values())}
+    facts["validation"] = {name: demands[kind] for name, kind in given.items() if demands[kind]}
     if "__root__" not in builder.channels:
         declared = [(kind, fields.hints(kind)) for kind in dict.fromkeys(classes)]
         names = (*builder.channels, *builder.managed)
         facts.update(keys={name: _key(builder, name, declared) for name in names}, keyless=False)
     return facts
+
+
+def _routing(graph: Any) -> Facts:
+    builder = graph.builder
+    deferred = {name for name, node in builder.nodes.items() if getattr(node, "defer", False)}
+    fixed = {(start, end) for start, end in builder.edges if end != "__end__" and end not in deferred}
+    if made := recipe(graph):  # its router goes back to the model, whatever a tool returns
+        fixed.add(("tools", "model" if made["maker"] == "create_agent" else "agent"))
+    nodes = (node.runnable for node in builder.nodes.values())
+    return {
+        "fixed_edges": sorted((str.__str__(start), str.__str__(end)) for start, end in fixed),
+        "routed": [str.__str__(name) for name, branches in builder.branches.items() if branches],
+        "destinations": {name: list(node.ends) for name, node in builder.nodes.items() if node.ends},
+        "tools": [name for node in nodes if is_a(node, "ToolNode", "_ToolNode") for name in node.tools_by_name],
+    }
 
 
 def _breakpoints(graph: Any, facts: Facts) -> list[str]:
@@ -73,6 +92,8 @@ def _key(builder: Any, name: str, declared: list[tuple[Any, dict[str, Any]]]) ->
         "in_input": in_input,
         "private": not in_input and any(is_a(marker, "OmitFromSchema") for marker in fields.peel(hint)[1]),
         "builtin": not owner or not fields.is_users(owner, name),
+        "ignored_default": keeping.ignored_default(owner, name, builder.channels.get(name)),
+        **keeping.delta_reducer(builder.channels.get(name)),
     }
 
 

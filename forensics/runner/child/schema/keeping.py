@@ -1,0 +1,147 @@
+"""Whether LangGraph will keep a key's value as it is declared: its default, its validation, its class and its reducer."""
+
+import ast
+import collections
+import copy
+import dataclasses
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from . import fields
+from .source import MISSING, definition, innermost, is_a, peek
+
+_CLOCK = {"now", "utcnow", "today", "time", "time_ns", "strftime"}
+_MANY = 1200  # more items than a reducer is likely to keep
+
+
+def ignored_default(owner: Any, name: str, channel: Any) -> str | None:
+    """The default of a reducer key, as text, if its channel starts from something else."""
+    if owner is None or not is_a(channel, "BinaryOperatorAggregate", "DeltaChannel"):
+        return None
+    try:
+        default = _default(owner, name)
+        if default is MISSING or not default:
+            return None
+        start = channel.typ() if is_a(channel, "DeltaChannel") else channel.value
+        if type(start) is object:  # it starts empty, and reads show the default until the first write
+            return repr(default)[:60] if getattr(channel.operator, "__module__", "") == "_operator" else None
+        return None if start == default else repr(default)[:60]
+    except Exception:  # a factory that needs arguments, or a value that cannot be compared
+        return None
+
+
+def _default(owner: Any, name: str) -> Any:
+    if fields.is_model(owner):
+        field = fields.model_fields(owner)[name]
+        return MISSING if field.is_required() else field.get_default(call_default_factory=True)
+    if dataclasses.is_dataclass(owner):
+        field = next(field for field in dataclasses.fields(owner) if field.name == name)
+        value = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        return MISSING if value is dataclasses.MISSING else value
+    return vars(owner).get(name, MISSING)
+
+
+def validation(kind: Any) -> dict[str, Any] | None:
+    """What a Pydantic class demands of each key, in the shape of `facts.Validation`."""
+    if not (fields.is_model(kind) and hasattr(kind, "__pydantic_decorators__")):
+        return None
+    from pydantic import TypeAdapter
+
+    own = kind.__pydantic_decorators__
+    coded = {name for validator in own.field_validators.values() for name in validator.info.fields}
+    if own.model_validators or "*" in coded:
+        coded = set(kind.model_fields)
+    keys = {}
+    for name, field in kind.model_fields.items():
+        if "Message" in fields.type_text(field.annotation):  # slow to describe, and its reducer converts it
+            continue
+        if any(type(marker).__name__.endswith("Validator") for marker in field.metadata):
+            coded.add(name)
+        try:
+            keys[name] = TypeAdapter(typing.Annotated[(field.annotation, *field.metadata, None)]).json_schema()
+        except Exception:  # a class that JSON Schema cannot describe
+            continue
+    return {"name": kind.__name__, "keys": keys, "coded": sorted(coded)}
+
+
+def lossy_types() -> list[str]:
+    """The classes that the installed serializer does not give back as they were."""
+    samples: list[Any] = [collections.Counter("a"), collections.defaultdict(list), collections.OrderedDict(a=1), (1, 2)]
+    serde = JsonPlusSerializer()
+
+    def reloaded(value: Any) -> Any:
+        return serde.loads_typed(serde.dumps_typed(value))
+
+    lost = [type(sample).__name__ for sample in samples if type(reloaded(sample)) is not type(sample)]
+    return lost if getattr(reloaded(collections.deque([1], 1)), "maxlen", None) else [*lost, "deque"]
+
+
+class _Record(dict[str, Any]):
+    """An item that has whatever field a reducer asks for."""
+
+    def __missing__(self, key: str) -> str:
+        return f"{key} {self['text']}"
+
+
+# Writes of the usual shapes. Those that a reducer cannot take raise, and say nothing.
+_WITH_IDS: tuple[Callable[[int], Any], ...] = (
+    lambda n: [_Record(id=f"id {n}", text=f"text {n}")],
+    lambda n: _Record(id=f"id {n}", text=f"text {n}"),
+)
+_WITHOUT_IDS: tuple[Callable[[int], Any], ...] = (
+    lambda n: [_Record(text=f"text {n}")],
+    lambda n: _Record(text=f"text {n}"),
+    lambda n: [f"text {n}"],
+    lambda n: {f"key {n}": f"text {n}"},
+    lambda n: f"text {n}",
+    lambda n: n + 1,
+)
+
+
+def delta_reducer(channel: Any) -> dict[str, Any]:
+    """Try the user's own delta reducer on made-up writes. LangGraph calls it on every load, so it must be pure."""
+    function = innermost(peek(channel, "reducer")) if is_a(channel, "DeltaChannel") else None
+    if function is None:
+        return {}
+    with_ids, without = ([t for shape in group if (t := _try(channel, shape))] for group in (_WITH_IDS, _WITHOUT_IDS))
+    called = {getattr(node.func, "attr", "") for node in _calls(function)}
+    traits = {trait for found in (*with_ids, *without) for trait in found}
+    unstable = None
+    if any("varies" in found for found in with_ids) or ("varies" in traits and not with_ids):
+        unstable = "varies"
+    elif "varies" in traits:
+        unstable = "ids"
+    elif called & _CLOCK:  # two folds in one second may agree
+        unstable = "varies"
+    elif "batches" in traits:
+        unstable = "batches"
+    return {"unstable": unstable, "grows": "grows" in traits if traits else None}
+
+
+def _calls(function: Any) -> list[ast.Call]:
+    node = definition(function)
+    return [part for part in ast.walk(node) if isinstance(part, ast.Call)] if node else []
+
+
+def _try(channel: Any, shape: Callable[[int], Any]) -> set[str]:
+    def fold(*batches: range) -> Any:
+        value = channel.typ()
+        for batch in batches:
+            value = channel.reducer(value, [shape(n) for n in batch])
+        return copy.deepcopy(value)
+
+    try:
+        whole = fold(range(3))
+        traits = {"ran"}
+        if whole != fold(range(3)):
+            traits.add("varies")
+        elif whole != fold(range(1), range(1, 2), range(2, 3)):
+            traits.add("batches")
+        if len(repr(fold(range(_MANY)))) > 1.5 * len(repr(fold(range(_MANY // 2)))):
+            traits.add("grows")
+    except Exception:
+        return set()
+    return traits
