@@ -1,83 +1,104 @@
-"""Every check, and the two steps that run them: observe each thread, then judge all threads together."""
+"""Every check, and the two steps that run them: observe each thread, then judge all threads together.
 
-from collections.abc import Collection
+A module in this package that has a `CHECK` is a check. Nothing else needs to name it.
+"""
+
+import os
+import pkgutil
+from collections.abc import Collection, Iterable
+from importlib import import_module
 
 from msgspec.structs import replace
 
-from forensics.checks import (
-    contract_breach,
-    duplicated_items,
-    key_lost,
-    loop,
-    missing_key,
-    node_error,
-    orphan_tool_call,
-    oversized_value,
-    overwritten_list,
-    parallel_write,
-    schema_drift,
-    secret,
-    stuck_interrupt,
-    thread_churn,
-    unbounded_growth,
-    unserializable,
-)
+from forensics.checks import own
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.core.model import History
 from forensics.diagnosis.check import Check, ThreadContext
+from forensics.diagnosis.consequences import link_consequences
 from forensics.diagnosis.failures import find_failures
-from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.finding import CHECK_FAILED, Clue, Occurrence, Place
 from forensics.diagnosis.graph_view import GraphView
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile, profile_of
 from forensics.privacy.masker import Masker
 from forensics.runner.facts import GraphFacts
 
-# The first check that explains an error keeps it, so causes come before their symptoms.
-_MODULES = (
-    schema_drift,
-    key_lost,
-    missing_key,
-    parallel_write,
-    duplicated_items,
-    overwritten_list,
-    loop,
-    stuck_interrupt,
-    orphan_tool_call,
-    thread_churn,
-    unbounded_growth,
-    oversized_value,
-    secret,
-    contract_breach,
-    unserializable,
-    node_error,
-)
-CHECKS: dict[str, Check] = {module.CHECK.name: module.CHECK for module in _MODULES}
+
+def _in_order(checks: Iterable[Check]) -> dict[str, Check]:
+    return {check.name: check for check in sorted(checks, key=lambda check: (check.priority, check.name))}
 
 
-def observe(history: History, settings: Settings, budgeted: Collection[str] = ()) -> Profile:
-    """`budgeted` are the keys whose tokens must be counted."""
+_MODULES = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+CHECKS = _in_order(module.CHECK for module in _MODULES if hasattr(module, "CHECK"))
+"""The built-in checks. `in_use` adds a team's own."""
+
+
+def in_use(settings: Settings) -> dict[str, Check]:
+    """Every check that runs under these settings, by name, in the order of running."""
+    theirs = own.load(settings, taken=CHECKS)
+    return _in_order([*CHECKS.values(), *theirs]) if theirs else CHECKS
+
+
+def observe(
+    history: History, settings: Settings, budgeted: Collection[str] = (), constant: Collection[str] = ()
+) -> Profile:
+    """`budgeted` are the keys whose tokens must be counted, and `constant` those that must not change."""
     masker = Masker.for_history(history)
-    thread = ThreadContext(history, settings, masker, find_failures(history, masker))
-    observed = tuple(found for check in CHECKS.values() for found in check.observe(thread))
-    return replace(
-        profile_of(masker.history(history), settings, budgeted), failures=tuple(thread.failures), observed=observed
-    )
+    thread = ThreadContext(history, settings, masker, find_failures(history, masker), constant)
+    profile = profile_of(thread.masked, settings, budgeted, failed=bool(thread.failures))
+    found: list[Occurrence | Clue] = []
+    for check in in_use(settings).values():
+        if check.needs.isdisjoint(profile.lacks):
+            try:
+                found += check.observe(thread)
+            except Exception as error:
+                found.append(_failed(check, error, masker, history))
+    observed = tuple(one for one in found if isinstance(one, Occurrence))
+    clues = tuple(one for one in found if isinstance(one, Clue))
+    return replace(profile, failures=tuple(thread.failures), observed=observed, clues=clues)
 
 
 def judge(
     profiles: list[Profile], settings: Settings, facts: GraphFacts | None = None, contract: Contract | None = None
 ) -> Population:
     """The result's `found` has the occurrences of each thread, and under None those seen only in code."""
+    checks = in_use(settings)
     population = Population(profiles, settings, GraphView(facts) if facts else None, contract)
-    observed: dict[str, list[Occurrence]] = {name: [] for name in CHECKS}
+    observed: dict[str, list[Occurrence]] = {name: [] for name in checks}
     for profile in profiles:
-        if profile.packet_finding:
-            population.record(profile.packet_finding)
+        if brought := profile.packet_finding:
+            population.record(checks[brought.check].label(brought))
         for found in profile.observed:
-            observed[found.check].append(found)
-    for name, check in CHECKS.items():
-        for found in list(check.judge(population, observed[name])):
+            if found.cause == CHECK_FAILED:
+                population.record(found)
+            else:
+                observed[found.check].append(found)
+    for name, check in checks.items():
+        try:
+            judged = [check.label(found) for found in check.judge(population, observed[name])]
+        except Exception as error:
+            judged = [_failed(check, error, Masker({}), None)]
+        for found in judged:
             population.record(found)
+    link_consequences(population.found, checks)
     return population
+
+
+def _failed(check: Check, error: Exception, masker: Masker, history: History | None) -> Occurrence:
+    """A warning, so that neither a CI gate nor a replay takes the silence of a broken check for a pass."""
+    is_ours = check.name in CHECKS
+    if is_ours and os.environ.get("FORENSICS_DEBUG"):
+        raise error
+    # Our checks see unmasked values, which the error's text may quote.
+    what = type(error).__name__ if is_ours else masker.text(own.describe_error(error))
+    return Occurrence(
+        check=check.name,
+        severity="warning",
+        cause=CHECK_FAILED,
+        summary=f"The check `{check.name}` raised {what}, so its result is unknown. The other checks ran.",
+        fix="This is a fault of ours. Set FORENSICS_DEBUG=1 for the traceback." if is_ours else "Mend the check.",
+        thread_id=history.thread_id if history else None,
+        place=Place.of(history.latest) if history else None,
+        aside=True,
+    )

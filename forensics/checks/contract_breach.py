@@ -108,6 +108,9 @@ def is_gone(trial: Trial) -> Outcome:
 
 CHECK = Check(
     name=NAME,
+    priority=150,
+    version=1,
+    aside=lambda fault: True,
     detects="A key held a value of another type than the contract or the state schema gives it, or passed its budget "
     "of tokens or bytes. A required key that is absent is reported as `missing-key`.",
     hurts="LangGraph does not check a TypedDict, so a wrong type travels until something trips on it.",

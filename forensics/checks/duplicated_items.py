@@ -171,6 +171,8 @@ def _lost_items(checkpoint: Checkpoint, key: str) -> bool:
 
 CHECK = Check(
     name=NAME,
+    priority=60,
+    version=1,
     detects="A write to a list with a reducer began with the items that the list already held, or one write was "
     "applied twice.",
     hurts="Nothing fails. Totals are counted twice, and a conversation doubles in size and cost with every turn.",

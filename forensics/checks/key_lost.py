@@ -199,6 +199,9 @@ def _survived(before: Any, after: Any) -> bool:
 
 CHECK = Check(
     name=NAME,
+    priority=30,
+    version=1,
+    needs=frozenset({"history"}),
     detects="A value was overwritten by None, or a dict was replaced by one that lacks some of its keys. It is a note "
     "unless something then failed. Ephemeral and delta channels are exempt.",
     hurts="The error comes steps later, in another node, and rarely names the key.",

@@ -285,6 +285,9 @@ def _as_set(value: Any) -> Any:
 
 CHECK = Check(
     name=NAME,
+    priority=80,
+    version=1,
+    needs=frozenset({"history"}),
     detects="Steps repeat with the same output until the run is cut off, or the model calls one tool with the same "
     "arguments again and again. Polling that ends with a new answer is not a loop.",
     hurts="Each round is billed, and the recursion limit leaves no error row, so the thread looks "

@@ -137,6 +137,8 @@ def _tools_still_fail(trial: Trial, node: Call, task: Task) -> Outcome | None:
 
 CHECK = Check(
     name=NAME,
+    priority=900,
+    version=1,
     detects="A node or tool raised, no retry recovered it, and no other check explains it.",
     hurts="The turn ended without an answer.",
     fix="Replay the thread for the traceback. For a service that fails now and then, add a retry policy.",

@@ -161,6 +161,8 @@ def is_gone(trial: Trial) -> Outcome:
 
 CHECK = Check(
     name=NAME,
+    priority=100,
+    version=1,
     detects="A tool call has no result and the conversation went on, or a result has lost its call.",
     hurts="Hosted models reject such a history, so every later turn of the thread fails.",
     fix="Answer every call, also when the tool raises. The fix protects new threads; it does not heal a broken one.",

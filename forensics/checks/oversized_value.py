@@ -94,6 +94,8 @@ def is_gone(trial: Trial) -> Outcome:
 
 CHECK = Check(
     name=NAME,
+    priority=130,
+    version=1,
     detects="One step put a large value into state, such as a document, an image or a raw API response.",
     hurts="SQLite stores it again in every later checkpoint, and each step loads and saves it. In a message it is "
     "also billed on every model call.",

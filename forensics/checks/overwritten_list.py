@@ -125,6 +125,9 @@ def _loses_later(trial: Trial, bad: Checkpoint, key: str) -> Outcome | None:
 
 CHECK = Check(
     name=NAME,
+    priority=70,
+    version=1,
+    needs=frozenset({"history", "writes"}),
     detects="A list with no reducer was replaced by one that has none of its items. It is a warning for a "
     "conversation or a list that had been growing, and otherwise a note.",
     hurts="Nothing fails. The agent forgets everything before that step.",

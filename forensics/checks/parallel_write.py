@@ -152,6 +152,9 @@ def _all_survive(values: list[Any], state: Checkpoint, key: str, before: Checkpo
 
 CHECK = Check(
     name=NAME,
+    priority=50,
+    version=1,
+    needs=frozenset({"writes"}),
     detects="Several tasks wrote one key that has no reducer, and the step was never saved.",
     hurts="LangGraph raises between steps and stores no error, so the thread looks as if it were still running. "
     "It often happens only on the rare input where both branches have something to say.",

@@ -226,6 +226,8 @@ def _node_resumed(trial: Trial) -> Outcome:
 
 CHECK = Check(
     name=NAME,
+    priority=10,
+    version=1,
     detects="Stored threads hold keys or pending nodes that the graph no longer has. Without `--graph` it shows as a "
     "value that vanishes with no write. It is an error if the thread then failed, a warning if it is paused, and "
     "a note if it finished.",

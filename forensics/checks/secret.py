@@ -142,6 +142,9 @@ def _holds(value: Any, spellings: list[str], whole: list[str]) -> bool:
 
 CHECK = Check(
     name=NAME,
+    priority=140,
+    version=1,
+    aside=lambda fault: fault.key is not None,
     detects="A credential is in a past state, write, error or metadata. It is recognised by its shape, or by a name "
     "such as `api_key`.",
     hurts="Checkpoints are kept for good, and are copied into backups and tickets. LangGraph also stores every "

@@ -61,6 +61,9 @@ def is_gone(trial: Trial) -> Outcome:
 
 CHECK = Check(
     name=NAME,
+    priority=90,
+    version=1,
+    needs=frozenset({"history"}),
     detects="A node interrupts on turn after turn, and is never resumed.",
     hurts="The person answers, the graph starts again and asks once more, and the approval never happens.",
     fix="Have the caller check for a pending interrupt, and send the reply as a resume.",

@@ -51,6 +51,8 @@ def _occurrence(profile: Profile, key: str, length: int) -> Occurrence:
 
 CHECK = Check(
     name=NAME,
+    priority=110,
+    version=1,
     detects="One user started several threads in quick succession, each with a single message. The evidence is "
     "circumstantial, so it is a note. It needs a user id in the metadata or the state.",
     hurts="The agent forgets everything between messages, although the checkpointer works.",

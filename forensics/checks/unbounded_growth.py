@@ -139,6 +139,9 @@ def _still_climbs(ends: list[Checkpoint], key: str) -> Outcome | None:
 
 CHECK = Check(
     name=NAME,
+    priority=120,
+    version=1,
+    needs=frozenset({"history"}),
     detects="A custom field grew turn after turn and never shrank. A conversation is meant to grow, so it makes only "
     "a note, and only when it is large.",
     hurts="Every checkpoint stores the whole field again, so the database grows with the square of the thread's "

@@ -144,6 +144,8 @@ def is_gone(trial: Trial) -> Outcome:
 
 CHECK = Check(
     name=NAME,
+    priority=160,
+    version=1,
     detects="A step was never saved, or a value needed pickle. A failed save stores no error, so a run that merely "
     "stopped without a trace is a note.",
     hurts="The graph passes its tests without a checkpointer, and loses the step in production.",

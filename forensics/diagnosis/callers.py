@@ -1,9 +1,12 @@
 """Which tool or entrypoint lies behind a task. The rows name only nodes."""
 
+from functools import lru_cache
 from typing import Any
 
 from forensics.core.model import START, Checkpoint, Task
 from forensics.core.values import as_list, is_conversation, messages_in, tool_calls
+
+_WIDE = 50  # tasks in one step, from which looking through them for each subgraph costs more than an index
 
 
 def is_tool_node(task: Task) -> bool:
@@ -43,8 +46,17 @@ def _is_call(item: Any) -> bool:
 
 def enclosing_task(inner: Checkpoint) -> Task | None:
     """The task of the enclosing graph that ran this subgraph. Its id is part of the subgraph's namespace."""
-    tasks = inner.outer.tasks if inner.outer else []
-    return next((task for task in tasks if task.id in inner.namespace), None)
+    if inner.outer is None:
+        return None
+    if len(inner.outer.tasks) < _WIDE:
+        return next((task for task in inner.outer.tasks if task.id in inner.namespace), None)
+    tasks = _tasks_by_id(inner.outer)
+    return next(filter(None, (tasks.get(part.rpartition(":")[2]) for part in inner.namespace.split("|"))), None)
+
+
+@lru_cache(maxsize=2)
+def _tasks_by_id(checkpoint: Checkpoint) -> dict[str, Task]:
+    return {task.id: task for task in checkpoint.tasks}
 
 
 def hosting_tool(inner: Checkpoint) -> str | None:

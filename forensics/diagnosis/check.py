@@ -1,16 +1,19 @@
 """The shape of a check."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
+
+from msgspec.structs import replace
 
 from forensics.config.settings import Settings
 from forensics.core.model import Checkpoint, History
 from forensics.core.values import Message, as_message, content_key
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.failures import Failure
-from forensics.diagnosis.finding import Occurrence, Place, Severity
+from forensics.diagnosis.finding import Clue, Occurrence, Place, Severity
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Repair
 from forensics.diagnosis.trial import Outcome, Trial, unknown
@@ -28,6 +31,24 @@ class ThreadContext:
     settings: Settings
     masker: Masker
     failures: list[Failure]
+    constant: Collection[str] = ()  # the keys that the contract says must not change
+
+    @cached_property
+    def masked(self) -> History:
+        return self.masker.history(self.history)
+
+    @cached_property
+    def runs(self) -> list[list[Checkpoint]]:
+        """The current checkpoints of each graph and subgraph, from one input to the next."""
+        runs: list[list[Checkpoint]] = []
+        latest: dict[str, list[Checkpoint]] = {}
+        for checkpoint in self.history.current:
+            run = latest.get(checkpoint.namespace)
+            if run is None or checkpoint.source == "input" or checkpoint.turn != run[0].turn:
+                runs.append(run := [])
+                latest[checkpoint.namespace] = run
+            run.append(checkpoint)
+        return runs
 
     def occurrence(self, check: str, severity: Severity, at: Checkpoint, summary: str, **more: Any) -> Occurrence:
         summary = self.masker.text(summary)
@@ -58,15 +79,35 @@ class Check:
     """The explanation here is the only one: the command, the dashboard and the manual all show it."""
 
     name: str
+    priority: int  # lower runs first, and the first check that explains an error keeps it
+    version: int = 1  # raise it when `observe` changes, so that indexed results are worked out again
     detects: str
     hurts: str
     fix: str
     example: str
-    observe: Callable[[ThreadContext], Iterable[Occurrence]] = _nothing  # one thread; its results are indexed
+    needs: frozenset[str] = frozenset()  # keys of `LACKS`, or "history"; it is skipped where the source lacks one
+    needs_graph: tuple[str, ...] = ()  # the causes that only the graph's code can show, or "" for all
+    observe: Callable[[ThreadContext], Iterable[Occurrence | Clue]] = _nothing  # one thread; its results are indexed
     judge: Callable[[Population, list[Occurrence]], Iterable[Occurrence]] = _as_observed  # all threads, and the graph
+    # True of a fault that is often there from the first step, and would hide the one that really broke the run.
+    aside: Callable[[Occurrence], bool] = lambda fault: False
+    leads_to: Callable[[Occurrence, Occurrence], bool] | None = None  # whether a later fault follows from this one
+    filed_under: str | None = None  # the check that a release reported these under; JSON and ids keep that name
+    origin: str = ""  # a mark of the code, for a check that is not ours
     # None where the fix lies with the caller, which a replay cannot show.
     repair: Callable[[Occurrence], Repair | None] = lambda fault: None
     gone: Callable[[Trial], Outcome] = _callers_to_fix
+
+    def label(self, fault: Occurrence) -> Occurrence:
+        """The fault, with what this check declares about it."""
+        if self.filed_under:
+            fault = replace(fault, check=self.filed_under, shown_as=self.name)
+        return replace(fault, aside=True) if self.aside(fault) else fault
+
+
+def same_turn(cause: Occurrence, fault: Occurrence) -> bool:
+    seen = fault.failed or fault.place
+    return bool(cause.place and seen and cause.place.turn == seen.turn)
 
 
 def author(checkpoint: Checkpoint, key: str) -> str | None:

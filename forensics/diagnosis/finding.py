@@ -1,9 +1,10 @@
 """What checks report: occurrences in single threads, and findings that group them."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
 import xxhash
 from msgspec import Struct
@@ -13,6 +14,7 @@ from forensics.core.times import NEVER
 
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+CHECK_FAILED = "check-failed"  # the cause of the warning that stands for a check that raised
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False):
@@ -25,6 +27,18 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "Place":
         return cls(checkpoint.id, checkpoint.namespace, checkpoint.step, checkpoint.turn, checkpoint.created_at)
+
+
+class Clue(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """Something in one thread's rows that is a fault only if the graph or other threads say so. It is masked."""
+
+    check: str
+    cause: str
+    place: Place
+    node: str | None = None
+    key: str | None = None
+    names: tuple[str, ...] = ()
+    detail: Any = None
 
 
 class Occurrence(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -40,6 +54,10 @@ class Occurrence(Struct, frozen=True, kw_only=True, omit_defaults=True):
     thread_id: str | None = None
     place: Place | None = None  # the first bad checkpoint
     explains: tuple[int, ...] = ()  # positions in the thread's failures
+    stops_run: bool = False  # it accounts for a run that ended with work still due, and no error
+    aside: bool = False  # see `Check.aside`
+    caused_by: str | None = None  # the id of the finding that it follows from
+    shown_as: str | None = None  # the check that found it, when it is filed under another
 
     # What a replay needs in order to judge it.
     related: tuple[str, ...] = ()  # other keys concerned, such as a misspelling or an old name
@@ -66,26 +84,59 @@ class Finding:
     first_seen: datetime | None
     last_seen: datetime | None
     occurrences: tuple[Occurrence, ...]  # the first in each thread, in the order of `threads`
+    caused_by: str | None = None  # the id of the finding that it follows from, in every one of its threads
+    shown_as: str | None = None  # the check that found it, when it is filed under another
+
+    @property
+    def title(self) -> str:
+        return self.shown_as or (f"{self.check}/{self.cause}" if self.cause else self.check)
 
 
-def root_first(fault: Occurrence) -> tuple[int, bool, bool, str]:
-    """Orders one thread's faults: the worst, and of equals the earliest."""
-    # These are often there from the first step, and would hide the fault that really broke the run.
-    only_required = fault.check == "missing-key" and fault.severity == "error" and not fault.failed
-    is_aside = only_required or fault.check == "contract" or (fault.check == "secret" and fault.key is not None)
-    return SEVERITIES.index(fault.severity), is_aside, not fault.place, fault.place.checkpoint_id if fault.place else ""
+def root_first(fault: Occurrence) -> tuple[bool, bool, int, bool, bool, str]:
+    """Orders one thread's faults: causes before their consequences, then the worst, and of equals the earliest."""
+    when = fault.place.checkpoint_id if fault.place else ""
+    severity = SEVERITIES.index(fault.severity)
+    return fault.severity == "note", fault.caused_by is not None, severity, fault.aside, not fault.place, when
+
+
+def finding_id(fault: Occurrence) -> str:
+    return xxhash.xxh3_64_hexdigest(repr(_fingerprint(fault)).encode(errors="replace"))[:10]
+
+
+def _fingerprint(fault: Occurrence) -> tuple[str | None, ...]:
+    return fault.check, fault.severity, fault.key, fault.cause, fault.node
 
 
 def group(occurrences: Iterable[Occurrence]) -> list[Finding]:
-    """Worst first, then the most widespread."""
+    """Worst first, then the most widespread. A cause ranks with its worst consequence, and comes before it."""
     groups: dict[tuple[str | None, ...], list[Occurrence]] = {}
     for found in occurrences:
-        groups.setdefault((found.check, found.severity, found.key, found.cause, found.node), []).append(found)
-    findings = [_finding(repr(fingerprint), members) for fingerprint, members in groups.items()]
-    return sorted(findings, key=lambda f: (SEVERITIES.index(f.severity), -len(f.threads), f.check, f.key or "", f.id))
+        groups.setdefault(_fingerprint(found), []).append(found)
+    ranked = sorted(
+        map(_finding, groups.values()),
+        key=lambda f: (SEVERITIES.index(f.severity), -len(f.threads), f.check, f.key or "", f.id),
+    )
+    by_id = {finding.id: finding for finding in ranked}
+    under: dict[str, list[Finding]] = {}
+    leading: dict[str, Finding] = {}
+    for finding in ranked:
+        causes = Counter(found.caused_by for found in finding.occurrences)
+        # The settings may hide a cause, and a cause that follows from another in all its threads leads nothing.
+        known = [by_id[name] for name, _ in causes.most_common() if name in by_id and _can_lead(by_id[name])]
+        for cause in known:
+            leading.setdefault(cause.id, cause)
+        if known and len(known) == len(causes):
+            under.setdefault(known[0].id, []).append(replace(finding, caused_by=known[0].id))
+        else:
+            leading.setdefault(finding.id, finding)
+    return [one for finding in leading.values() for one in (finding, *under.get(finding.id, ()))]
 
 
-def _finding(fingerprint: str, members: list[Occurrence]) -> Finding:
+def _can_lead(finding: Finding) -> bool:
+    return any(found.caused_by is None for found in finding.occurrences)
+
+
+def _finding(members: list[Occurrence]) -> Finding:
     def when(occurrence: Occurrence) -> tuple[datetime, str]:
         return (occurrence.place and occurrence.place.at) or NEVER, occurrence.thread_id or ""
 
@@ -96,7 +147,7 @@ def _finding(fingerprint: str, members: list[Occurrence]) -> Finding:
     times = [place.at for member in members for place in (member.place, member.failed) if place and place.at]
     example = ordered[0]
     return Finding(
-        id=xxhash.xxh3_64_hexdigest(fingerprint.encode(errors="replace"))[:10],
+        id=finding_id(example),
         check=example.check,
         severity=example.severity,
         key=example.key,
@@ -108,4 +159,5 @@ def _finding(fingerprint: str, members: list[Occurrence]) -> Finding:
         first_seen=min(times, default=None),
         last_seen=max(times, default=None),
         occurrences=tuple(ordered),
+        shown_as=example.shown_as,
     )

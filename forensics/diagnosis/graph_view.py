@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from forensics.runner.facts import Access, Code, GraphFacts, Schema
+from forensics.runner.facts import Access, Catch, Code, Effect, GraphFacts, Schema, ValueUse
 
 READS = ("read", "default", "test")
 
@@ -24,7 +24,14 @@ class GraphView:
     def code_at(self, path: str, node: str, tools: tuple[str, ...] = ()) -> list[Code]:
         """What a node's task runs: its function, routers and middleware, and those of its tools that were called."""
         here = [code for code in self.facts.code if code.path == path and code.node == node]
-        return [code for code in here if code.kind != "tool" or not tools or code.name in tools]
+        return [code for code in here if code.kind != "entrypoint" and (code.kind != "tool" or not tools or code.name in tools)]
+
+    def values(self, action: str) -> Iterator[tuple[Code, ValueUse]]:
+        return ((code, use) for code in self.facts.code for use in code.values if use.action == action)
+
+    def writer_of(self, path: str, key: str) -> str | None:
+        """A node or tool that writes the key."""
+        return next((runner(code) for code, _ in self.uses(key, "write") if code.path == path), None)
 
     def uses(self, key: str, *modes: str, scope: str = "state") -> Iterator[tuple[Code, Access]]:
         for code in self.facts.code:
@@ -48,5 +55,5 @@ def runner(code: Code) -> str:
     return code.name if code.kind == "tool" else code.node
 
 
-def where(access: Access | Code) -> str:
+def where(access: Access | Code | Effect | Catch | ValueUse) -> str:
     return f"{access.file.replace(chr(92), '/').rpartition('/')[2]}:{access.line}"

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.diagnosis.failures import Failure
-from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.finding import Clue, Occurrence
 from forensics.diagnosis.graph_view import GraphView
+from forensics.diagnosis.grouping import by_graph, ran_on
 from forensics.diagnosis.profile import Profile
 
 
@@ -23,11 +24,13 @@ class Peers:
     given: Counter[str] = field(default_factory=Counter)  # to an `@entrypoint`
     writers: dict[str, dict[str, None]] = field(default_factory=dict)
     merged: set[str] = field(default_factory=set)
+    breakpoints: set[str] = field(default_factory=set)  # nodes that some thread was resumed at, unasked
     graph: GraphView | None = None  # set if the graph that the user named is this one
 
     def add(self, profile: Profile) -> None:
         self.threads.append(profile)
         self.nodes.update(profile.nodes)
+        self.breakpoints.update(profile.breakpoints)
         for key in profile.config_keys:
             self.configured[key] += 1
         for key in profile.input_keys:
@@ -50,11 +53,26 @@ class Population:
         self.graph = graph
         self.contract = contract
         self.found: dict[str | None, list[Occurrence]] = {}
-        self.groups = _by_graph(profiles)
+        self.groups: list[Peers] = []
+        for threads in by_graph(profiles, graph):
+            self.groups.append(peers := Peers(graph=graph if graph and ran_on(graph, threads) else None))
+            for profile in threads:
+                peers.add(profile)
         self._peers = {profile.thread_id: peers for peers in self.groups for profile in peers.threads}
-        for peers in self.groups:
-            if graph and any(graph.runs(nodes) for nodes in {p.nodes for p in peers.threads if p.nodes} or [()]):
-                peers.graph = graph
+        self._clues: dict[tuple[str, str], list[tuple[Profile, Clue]]] = {}
+        for profile in profiles:
+            for clue in profile.clues:
+                self._clues.setdefault((clue.check, clue.cause), []).append((profile, clue))
+
+    def clues(self, check: str, cause: str) -> list[tuple[Profile, Clue]]:
+        return self._clues.get((check, cause), [])
+
+    def clues_of_graph(self, check: str, cause: str) -> list[tuple[Profile, Clue]]:
+        """Those in the threads of the graph that the user named."""
+        return [pair for pair in self.clues(check, cause) if self.peers(pair[0]).graph] if self.graph else []
+
+    def threads_of_graph(self) -> list[Profile]:
+        return [profile for peers in self.groups if peers.graph for profile in peers.threads]
 
     def peers(self, profile: Profile) -> Peers:
         return self._peers[profile.thread_id]
@@ -75,22 +93,3 @@ class Population:
             return []
         explained = {index for found in self.found.get(profile.thread_id, ()) for index in found.explains}
         return [(index, failure) for index, failure in enumerate(profile.failures) if index not in explained]
-
-
-def _by_graph(profiles: list[Profile]) -> list[Peers]:
-    """No row names the graph, so threads belong together when they ran mostly the same nodes."""
-    shapes = Counter((profile.label, profile.nodes) for profile in profiles)
-    groups: list[tuple[str, set[str], Peers]] = []
-    chosen: dict[tuple[str, tuple[str, ...]], Peers] = {}
-    for label, nodes in sorted(shapes, key=lambda shape: (-len(shape[1]), shape)):
-        same = [group for group in groups if group[0] == label]
-        best = max(same, key=lambda group: len(group[1].intersection(nodes)), default=None)
-        # `tools` is in most agents, so sharing it says nothing.
-        telling = set(nodes) - {"tools"}
-        if best is None or 2 * len(best[1] & telling) < len(telling):
-            groups.append(best := (label, set(), Peers()))
-        best[1].update(nodes)
-        chosen[label, nodes] = best[2]
-    for profile in profiles:
-        chosen[profile.label, profile.nodes].add(profile)
-    return [peers for _, _, peers in groups]

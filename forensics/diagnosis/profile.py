@@ -11,10 +11,10 @@ from forensics.analysis.presence import Presence, dropped_on_entry, presence
 from forensics.analysis.tokens import TokenCounter
 from forensics.config.settings import Settings
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Status
-from forensics.core.values import Message, Unreadable, compact, is_conversation, kind_of, tool_calls
+from forensics.core.values import Message, Unreadable, as_list, compact, is_conversation, kind_of, messages_in, tool_calls
 from forensics.diagnosis.callers import entrypoint_input
 from forensics.diagnosis.failures import Failure
-from forensics.diagnosis.finding import Occurrence, Place
+from forensics.diagnosis.finding import Clue, Occurrence, Place
 
 _GRAPH_LABELS = ("graph_id", "lc_agent_name")
 _NAMES_SOMEONE = re.compile(r"(?:_id|Id|user|username|email|phone)$")
@@ -56,6 +56,10 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     latest: Place
     nodes: tuple[str, ...]  # of the top-level graph
     ran: dict[str, tuple[int, int]]  # each node and tool, with the order and turn of its first run
+    tools: tuple[str, ...] = ()  # those that the top-level graph's model called
+    # Kept only for a thread with failures, to say where they began.
+    after: dict[str, Place] = {}  # the checkpoint that the first run of each node and tool led to
+    inputs: dict[int, Place] = {}  # where each turn's input went into the state
     keys: dict[str, KeyUse]
     peaks: dict[str, Peak]
     has_input: bool = True  # False when saved on exit or by a shallow saver, so what the caller sent is unknown
@@ -68,8 +72,12 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dropped: tuple[Dropped, ...] = ()
     failures: tuple[Failure, ...] = ()
     observed: tuple[Occurrence, ...] = ()
+    clues: tuple[Clue, ...] = ()
     packet_finding: Occurrence | None = None  # judged elsewhere, and brought along in a packet
-    unreadable: int = 0
+    unreadable: int = 0  # checkpoints
+    unreadable_values: int = 0
+    lacks: tuple[str, ...] = ()  # what the source does not give, in the words of `Check.needs`
+    breakpoints: tuple[str, ...] = ()  # nodes that it was resumed at, with no interrupt and no error
 
     @property
     def updated_at(self) -> datetime | None:
@@ -80,8 +88,9 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.status in ("waiting", "unfinished")
 
 
-def profile_of(history: History, settings: Settings, budgeted: Collection[str]) -> Profile:
+def profile_of(history: History, settings: Settings, budgeted: Collection[str], *, failed: bool) -> Profile:
     latest, line = history.latest, history.main_line
+    ran, tools = _first_runs(history)
     chat: list[object] = next(filter(is_conversation, latest.values.values()), [])
     return Profile(
         thread_id=history.thread_id,
@@ -90,7 +99,10 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str]) 
         first=Place.of(line[0]),
         latest=Place.of(latest),
         nodes=_top_level_nodes(history),
-        ran=_first_runs(history),
+        ran=ran,
+        tools=tools,
+        after=_first_results(history) if failed else {},
+        inputs={c.turn: Place.of(c) for c in line if START in c.nodes} if failed else {},
         keys=_key_uses(history),
         peaks=_peaks(history, settings, budgeted),
         has_input=line[0].source == "input",
@@ -102,7 +114,26 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str]) 
         human_messages=sum(isinstance(item, Message) and item["type"] == "human" for item in chat),
         dropped=tuple(_dropped(history)),
         unreadable=sum(checkpoint.problem is not None for checkpoint in history.checkpoints),
+        lacks=(*sorted(history.lacks), *(() if history.complete else ("history",))),
+        breakpoints=tuple(sorted({node for c in history.current if c.resumed for node in _paused_at(c)})),
     )
+
+
+def _paused_at(resumed: Checkpoint) -> tuple[str, ...]:
+    tasks = resumed.parent.tasks if resumed.parent else []
+    return () if any(task.interrupts or task.error for task in tasks) else resumed.nodes
+
+
+def _first_results(history: History) -> dict[str, Place]:
+    after: dict[str, Checkpoint] = {}
+    for checkpoint in history.current:
+        for task in checkpoint.writers:
+            after.setdefault(task.name, checkpoint)
+            for write in task.writes:
+                for message in messages_in(as_list(write.value)[-8:]):
+                    if message["type"] == "tool":
+                        after.setdefault(str(message.get("name")), checkpoint)
+    return {name: Place.of(checkpoint) for name, checkpoint in after.items()}
 
 
 def _top_level_nodes(history: History) -> tuple[str, ...]:
@@ -115,8 +146,9 @@ def _top_level_nodes(history: History) -> tuple[str, ...]:
     return tuple(sorted(nodes - {START, UNKNOWN_NODE}))
 
 
-def _first_runs(history: History) -> dict[str, tuple[int, int]]:
+def _first_runs(history: History) -> tuple[dict[str, tuple[int, int]], tuple[str, ...]]:
     ran: dict[str, tuple[int, int]] = {}
+    tools = set()
     for order, checkpoint in enumerate(history.current):
         for task in checkpoint.tasks:
             if task.finished or task.error or task.interrupts:
@@ -125,8 +157,10 @@ def _first_runs(history: History) -> dict[str, tuple[int, int]]:
                 last = write.value[-1] if type(write.value) is list and write.value else write.value
                 if type(last) is Message:  # the tools that it calls run in the next step
                     for call in tool_calls(last):
-                        ran.setdefault(str(call.get("name")), (order + 1, checkpoint.turn))
-    return ran
+                        ran.setdefault(name := str(call.get("name")), (order + 1, checkpoint.turn))
+                        if not checkpoint.namespace:
+                            tools.add(name)
+    return ran, tuple(sorted(tools))
 
 
 def _dropped(history: History) -> Iterator[Dropped]:

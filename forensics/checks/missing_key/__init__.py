@@ -36,6 +36,10 @@ def _keys(occurrence: Occurrence) -> tuple[str | None, ...]:
 
 CHECK = Check(
     name=NAME,
+    priority=40,
+    version=1,
+    needs_graph=("mutation",),
+    aside=lambda fault: fault.severity == "error" and not fault.failed,  # only the contract asks for it
     detects="Code or contract needed a key that was not there. The cause is `schema` (sent or written, but not "
     "declared, so dropped), `invocation` (the caller never supplied it), `wrapper` (the runtime never reached the "
     "tool), `mutation` (assigned in place, never returned), `typo` (a near miss of a declared key), `unset` (read "
