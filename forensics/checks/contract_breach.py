@@ -16,13 +16,9 @@ from forensics.diagnosis.trial import Outcome, Trial, gone, shows_again, unknown
 NAME = "contract"
 
 
-def binds(contract: Contract, peers: Peers) -> bool:
-    return not contract.nodes or not peers.nodes.isdisjoint(contract.nodes)
-
-
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     for peers in population.groups:
-        stated = population.contract.keys if population.contract and binds(population.contract, peers) else {}
+        stated = population.contract.keys if population.contract and peers.is_bound_by(population.contract) else {}
         declared = peers.graph.root.keys if peers.graph else {}
         # A reducer may take one type and keep another, and LangGraph enforces no annotation, so those are notes.
         hinted = {
@@ -81,6 +77,7 @@ def _over_budget(profile: Profile, key: str, rule: KeyRule) -> Iterator[Occurren
             severity="error",
             key=key,
             cause="budget",
+            measures=True,
             thread_id=profile.thread_id,
             place=peak.place,
             writer=_last_writer(profile, key),

@@ -1,58 +1,157 @@
 """A reducer added items that the list already had."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
+from msgspec.structs import replace
+
 from forensics.core.model import START, Checkpoint, History, Task, written
-from forensics.core.values import Message, as_list, as_message, content_key
+from forensics.core.values import Message, as_list, as_message, compact, content_key
 from forensics.core.wording import actor, count
 from forensics.diagnosis.callers import tool_or_node
-from forensics.diagnosis.check import Check, ThreadContext, falls_behind, same_item
+from forensics.diagnosis.check import Check, ThreadContext, author, falls_behind, same_item
 from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.consequences import is_about_size
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Keep
 from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again
 
 NAME = "duplicated-items"
+_FEWEST_PROMPTS = _FEWEST_THREADS = 3
+_TIMES = re.compile(r"\d{4}-\d\d-\d\d(?:T\S*)?|\d\d?:\d\d[\d:.]*")
+_PROMPT_FIX = "Add the system prompt to each model call and keep it out of the state, or give it a fixed `id`."
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
-    reported = set()
+    reported: set[str | None] = set()
     for checkpoint in thread.history.current:
-        for task in checkpoint.writers:
-            for write in task.writes:
-                if write.key in reported or not isinstance(write.value, list) or not write.value:
-                    continue
-                if found := _duplication(thread, checkpoint, task, write.key, write.value):
-                    reported.add(write.key)
-                    yield found
+        for key, writes in _list_writes(checkpoint).items():
+            if key not in reported and (found := _duplication(thread, checkpoint, key, writes)):
+                reported.add(key)
+                yield found
+    for key, value in thread.history.latest.values.items():
+        if key not in reported and type(value) is list and len(value) > 1 and isinstance(value[-1], dict):
+            kinds = [_kind(item) for item in value]
+            if kinds.count("system") >= _FEWEST_PROMPTS:
+                yield from _repeated_prompt(thread, key, value)
+            if ("human", "human") in pairwise(kinds):
+                yield from _echoed_input(thread, key)
+
+
+def _list_writes(checkpoint: Checkpoint) -> dict[str, list[tuple[Task, list[Any]]]]:
+    writes: dict[str, list[tuple[Task, list[Any]]]] = {}
+    for task in checkpoint.writers:
+        for write in task.writes:
+            if type(write.value) is list and write.value:
+                writes.setdefault(write.key, []).append((task, write.value))
+    return writes
 
 
 def _duplication(
-    thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: str, items: list[Any]
+    thread: ThreadContext, checkpoint: Checkpoint, key: str, writes: list[tuple[Task, list[Any]]]
 ) -> Occurrence | None:
     assert checkpoint.parent
     old, new = checkpoint.parent.values.get(key) or [], checkpoint.values.get(key)
     if not isinstance(old, list) or not isinstance(new, list) or len(new) <= len(old):
         return None
-    if len(new) < len(old) + 2 * len(items) and not (old and same_item(old[0], items[0])):
+    gained = len(new) - len(old)
+    suspects = [pair for pair in writes if gained == 2 * len(pair[1]) or (old and same_item(old[0], pair[1][0]))]
+    if not suspects:
         return None  # nearly every write
-    added, given = new[len(old) :], sum(len(as_list(value)) for value in written(checkpoint.writers, key))
-    echoed = _echoed(old, items) if len(added) >= given else 0
+    given = sum(len(as_list(value)) for value in written(checkpoint.writers, key))
     one_step = checkpoint.step == (checkpoint.parent.step or 0) + 1
-    writer = tool_or_node(task)
-    if echoed and _is_no_coincidence(thread.history, checkpoint, task, key, echoed):
-        cause, who, fix = _echo_story(thread.history, checkpoint, task, key)
-        story = f"{who} {count(echoed, 'item')} that `{key}` already held, which the reducer added again"
-    elif one_step and len(added) > given and _twice(added, items):
-        cause, story = "in-place", f"The {count(len(items), 'item')} that {actor(writer)} wrote went in twice"
-        fix = f"Do not change `{key}` in place, in the node or in its reducer; build a new list."
-    else:
-        return None
-    summary = f"{story}: `{key}` went from {len(old):,} to {count(len(new), 'item')}."
-    return thread.occurrence(
-        NAME, "error", checkpoint, summary, key=key, cause=cause, node=writer, writer=writer, fix=fix
-    )
+    innocent = set()  # in a fan-out, one task of a node answers for the rest that wrote alike
+    for task, items in suspects:
+        echoed, writer = _echoed(old, items) if gained >= given else 0, tool_or_node(task)
+        if (alike := (task.name, echoed, len(items))) in innocent:
+            continue
+        if echoed and _is_no_coincidence(thread.history, checkpoint, task, key, echoed):
+            cause, who, fix = _echo_story(thread.history, checkpoint, task, key)
+            what = count(echoed, "item")
+            if echoed == 1 and cause != "subgraph" and _kind(as_message(items[0])) == "system":
+                cause, what, fix = "prompt", "the system message", _PROMPT_FIX
+            story = f"{who} {what} that `{key}` already held, which the reducer added again"
+        elif one_step and gained > given and _twice(new[len(old) :], items):
+            cause, story = "in-place", f"The {count(len(items), 'item')} that {actor(writer)} wrote went in twice"
+            fix = f"Do not change `{key}` in place, in the node or in its reducer; build a new list."
+        else:
+            innocent.add(alike)
+            continue
+        summary = f"{story}: `{key}` went from {len(old):,} to {count(len(new), 'item')}."
+        return thread.occurrence(
+            NAME, "error", checkpoint, summary, key=key, cause=cause, node=writer, writer=writer, fix=fix
+        )
+    return None
+
+
+def _kind(item: Any) -> str | None:
+    if type(item) is Message:
+        return str(item["type"])
+    message = as_message(item) if type(item) is dict and "content" in item else None
+    return message and message["type"]
+
+
+def _prompts(items: Any) -> Counter[str]:
+    """The system messages by their text. A prompt that tells the time is still the same prompt."""
+    texts = (compact(item["content"]) for item in as_list(items) if _kind(item) == "system")
+    return Counter(_TIMES.sub("", text) for text in texts)
+
+
+def _repeated_prompt(thread: ThreadContext, key: str, items: list[Any]) -> Iterator[Occurrence]:
+    text, times = _prompts(items).most_common(1)[0]
+    if times >= _FEWEST_PROMPTS:
+        at = next(c for c in thread.history.main_line if _prompts(c.values.get(key))[text] > 1)
+        writer = author(at, key)
+        summary = (
+            f"{actor(writer, capital=True)} adds the same system message to `{key}` again and again, under a new id: "
+            f"it is there {times:,} times."
+        )
+        yield thread.occurrence(
+            NAME, "warning", at, summary, key=key, cause="prompt", node=writer, writer=writer, fix=_PROMPT_FIX
+        )
+
+
+def _echoed_input(thread: ThreadContext, key: str) -> Iterator[Occurrence]:
+    """A human message next to its copy, both from one turn. People do repeat themselves, but in a later turn."""
+    doubled: dict[int, Checkpoint] = {}
+    start = 0
+    for checkpoint in thread.history.main_line:
+        parent, new = checkpoint.parent, checkpoint.values.get(key)
+        old = as_list(parent.values.get(key, [])) if parent else []
+        if parent is None or checkpoint.turn != parent.turn or checkpoint.resumed or checkpoint.source == "update":
+            start = len(old)
+        if isinstance(new, list) and new is not old:
+            pairs = pairwise(new[max(start, len(old) - 1) :])
+            if any(_kind(a) == _kind(b) == "human" and a["content"] == b["content"] for a, b in pairs):
+                doubled.setdefault(checkpoint.turn, checkpoint)
+    if doubled:
+        at = next(iter(doubled.values()))
+        writer, turns = author(at, key), thread.history.latest.turn
+        who = "The caller sent" if writer == START else f"{actor(writer, capital=True)} added"
+        yield thread.occurrence(
+            NAME,
+            "warning" if len(doubled) > 1 else "note",
+            at,
+            f"{who} a second copy of the user's message, so `{key}` holds it twice in a row, on {len(doubled):,} of "
+            f"{count(turns, 'turn')}.",
+            key=key,
+            cause="echo",
+            node=writer,
+            writer=writer,
+            fix="Add the user's message in one place only, or give it an `id`, so that a copy replaces it.",
+        )
+
+
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    """One doubled message may be a double click. The only turn of several threads is not."""
+    once = [found for found in observed if found.severity == "note" and population.thread_of(found).latest.turn == 1]
+    habits = Counter((found.key, found.node) for found in once)
+    for found in observed:
+        is_habit = found.severity == "note" and habits[found.key, found.node] >= _FEWEST_THREADS
+        yield replace(found, severity="warning") if is_habit else found
 
 
 def _echo_story(history: History, checkpoint: Checkpoint, task: Task, key: str) -> tuple[str, str, str]:
@@ -174,12 +273,15 @@ CHECK = Check(
     priority=60,
     version=1,
     detects="A write to a list with a reducer began with the items that the list already held, or one write was "
-    "applied twice.",
+    "applied twice. Also a system prompt that is added on every turn (`prompt`), and a user's message that goes in "
+    "twice in one turn (`echo`).",
     hurts="Nothing fails. Totals are counted twice, and a conversation doubles in size and cost with every turn.",
     fix="Return only the new items. Keep such a key out of a subgraph's input, since a subgraph "
     "returns its whole state.",
     example='def add_fee(state):\n    return {"charges": [fee]}  # not state["charges"] + [fee]',
     observe=observe,
+    judge=judge,
+    leads_to=is_about_size,
     repair=lambda fault: Keep(str(fault.key)),
     gone=is_gone,
 )

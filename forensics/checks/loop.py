@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 from forensics.core.model import START, Checkpoint, History
 from forensics.core.values import as_list, compact, content_key, is_conversation, messages_in, preview, tool_calls
 from forensics.core.wording import count, names
-from forensics.diagnosis.check import Check, ThreadContext
+from forensics.diagnosis.check import Check, ThreadContext, same_turn
 from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.graph_view import where
 from forensics.diagnosis.population import Population
@@ -21,7 +20,6 @@ from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, shows_
 NAME = "loop"
 _LONG_RUN = 20  # steps; a shorter run that is still due may only be at a breakpoint
 _LONGEST_CYCLE = 8
-_SURELY_STOPPED = timedelta(hours=1)
 _MAY_BE_RUNNING = ", or it is still running"
 
 
@@ -92,10 +90,11 @@ def _repeated_call(thread: ThreadContext, run: list[Checkpoint]) -> Occurrence |
             continue
         arguments = preview(thread.masker.value(last.arguments), 80)
         same = " and got the same result each time" if len(streaks) == 1 else ""
-        ending = ", until the run was cut off" if cut_off else ""
+        failed = run[-1].status == "failed" and last.asked_at in run[-6:]
+        ending = ", until the run was cut off" if cut_off else ", until the run failed" if failed else ""
         return thread.occurrence(
             NAME,
-            "error" if cut_off else "warning",
+            "error" if cut_off or failed else "warning",
             rounds[1].asked_at,
             f"The model called `{last.tool}` {times} times in one turn with {arguments}{same}{ending}.",
             cause="tool",
@@ -119,7 +118,8 @@ def _output(step: Checkpoint) -> str:
 
 
 def _repeated_steps(thread: ThreadContext, run: list[Checkpoint]) -> Occurrence | None:
-    if not _was_cut_off(run):
+    failed = run[-1].status == "failed"
+    if not (failed or _was_cut_off(run)):
         return None
     outputs = [_output(step) for step in run]
     # The whole cycle must repeat: in a batch job the router says the same each time, and the worker does not.
@@ -129,9 +129,9 @@ def _repeated_steps(thread: ThreadContext, run: list[Checkpoint]) -> Occurrence 
     if rounds[period] >= thread.settings.loop_repeats:
         again = starts[period] + period
         cycle = run[starts[period] : again]
-        story = f"ran {rounds[period]} times with the same output, until the run was cut off"
+        story = f"ran {rounds[period]} times with the same output, until the run {'failed' if failed else 'was cut off'}"
         return _steps_occurrence(thread, "error", run[again], cycle, story, _stuck_key(cycle, run[-1]))
-    if len(run) >= _LONG_RUN:
+    if len(run) >= _LONG_RUN and not failed:
         story = f"kept running for {count(len(run), 'step')} and never finished: most likely it hit the recursion limit"
         return _steps_occurrence(thread, "note", run[1], run[-4:], story + _MAY_BE_RUNNING, None)
     return None
@@ -170,8 +170,7 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
     for found in observed:
         failures = population.unexplained(population.thread_of(found))
         found = replace(found, explains=tuple(i for i, failure in failures if "RecursionError" in failure.error))
-        last = population.thread_of(found).updated_at
-        if found.severity == "note" and (found.explains or (last and datetime.now(UTC) - last > _SURELY_STOPPED)):
+        if found.severity == "note" and (found.explains or population.thread_of(found).has_stopped):
             found = replace(found, severity="warning", summary=found.summary.replace(_MAY_BE_RUNNING, ""))
         yield _with_router(found, population) if found.cause == "steps" and not found.key else found
 
@@ -287,6 +286,7 @@ CHECK = Check(
     name=NAME,
     priority=80,
     version=1,
+    stops_runs=True,
     needs=frozenset({"history"}),
     detects="Steps repeat with the same output until the run is cut off, or the model calls one tool with the same "
     "arguments again and again. Polling that ends with a new answer is not a loop.",
@@ -296,6 +296,8 @@ CHECK = Check(
     example='def review(state):\n    return {"issues": Overwrite([])}  # [] alone adds nothing, and clears nothing',
     observe=observe,
     judge=judge,
+    # An error with a key has a cause of its own. A rate limit or a full context is where a loop ends.
+    leads_to=lambda loop, fault: same_turn(loop, fault) and (fault.measures or (bool(fault.failed) and not fault.key)),
     repair=lambda fault: Proceed(fault.reader or fault.node),
     gone=is_gone,
 )

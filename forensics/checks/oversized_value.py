@@ -8,6 +8,7 @@ from forensics.core.model import START, Checkpoint
 from forensics.core.values import Message, compact, is_conversation, leaves, path_text
 from forensics.core.wording import actor, size
 from forensics.diagnosis.check import Check, ThreadContext, author
+from forensics.diagnosis.consequences import is_about_size
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.repair import Shrink
 from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again, starves
@@ -34,6 +35,7 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
                 checkpoint,
                 f"{actor(writer, capital=True)} put {size(added)} into `{key}` at once{what}{held}.",
                 key=key,
+                measures=True,
                 node=writer,
                 writer=writer,
                 fix="Keep the content in a store or bucket, and only its id or a short extract in state.",
@@ -102,6 +104,7 @@ CHECK = Check(
     fix="Keep the content elsewhere, and a reference in state.",
     example='runtime.store.put(("uploads",), upload_id, {"text": text})\nreturn {"upload_id": upload_id}',
     observe=observe,
+    leads_to=lambda cause, fault: bool(fault.failed) and is_about_size(cause, fault),
     repair=lambda fault: Shrink(fault.key),
     gone=is_gone,
 )

@@ -1,6 +1,7 @@
 """Several tasks wrote one plain key in the same step."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -78,14 +79,14 @@ def _is_chat(key: str, value: Any) -> bool:
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    candidates = Counter((found.thread_id, found.place) for found in observed)
     for found in observed:
-        assert found.place
         profile = population.thread_of(found)
         peers = population.peers(profile)
         # The graph may be the fixed one, so it overrules the rows only where they show two candidates.
-        rivals = [other for other in observed if other.thread_id == found.thread_id and other.place == found.place]
+        rivals = candidates[found.thread_id, found.place]
         declared = peers.graph.root.keys.get(str(found.key)) if peers.graph else None
-        merges = found.key in peers.merged or (len(rivals) > 1 and declared is not None and declared.channel != "plain")
+        merges = found.key in peers.merged or (rivals > 1 and declared is not None and declared.channel != "plain")
         errors = tuple(index for index, failure in population.unexplained(profile) if _REFUSED.search(failure.error))
         if not merges or any(profile.failures[index].mentions(str(found.key)) for index in errors):
             yield replace(found, explains=errors)
@@ -154,6 +155,7 @@ CHECK = Check(
     name=NAME,
     priority=50,
     version=1,
+    stops_runs=True,
     needs=frozenset({"writes"}),
     detects="Several tasks wrote one key that has no reducer, and the step was never saved.",
     hurts="LangGraph raises between steps and stores no error, so the thread looks as if it were still running. "

@@ -228,6 +228,7 @@ CHECK = Check(
     name=NAME,
     priority=10,
     version=1,
+    stops_runs=True,
     detects="Stored threads hold keys or pending nodes that the graph no longer has. Without `--graph` it shows as a "
     "value that vanishes with no write. It is an error if the thread then failed, a warning if it is paused, and "
     "a note if it finished.",

@@ -4,15 +4,20 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
+from msgspec.structs import replace
+
 from forensics.core.model import Checkpoint, History, written
 from forensics.core.values import compact, is_conversation, leaves
 from forensics.core.wording import actor, count, size
 from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, author
+from forensics.diagnosis.consequences import is_about_size
 from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Shrink
 from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
 
 NAME = "unbounded-growth"
+_GUESS = " These sizes are inferred, on the guess that its reducer appends."
 
 
 def turn_ends(history: History) -> list[Checkpoint]:
@@ -72,8 +77,9 @@ def _growth(thread: ThreadContext, ends: list[Checkpoint], key: str) -> Occurren
         f"`{key}` grew on {count(turns, 'turn')} and never shrank, from {size(first)} to {size(final)}{items}; "
         f"{actor(writer)} adds about {size((final - first) / (turns - 1))} a turn."
     )
-    if key in ends[-1].inferred:
-        summary += " These sizes are inferred, on the guess that its reducer appends."
+    # A delta channel is stored only as writes, so until a snapshot no row shows whether its reducer caps it.
+    if key in ends[-1].inferred and all(key in step.inferred for step in steps[len(steps) // 2 :]):
+        summary += _GUESS
     fix = f"Cap `{key}` where it is written or in its reducer, or keep it in a store and hold ids in state."
     return thread.occurrence(
         NAME,
@@ -81,10 +87,23 @@ def _growth(thread: ThreadContext, ends: list[Checkpoint], key: str) -> Occurren
         steps[0],
         summary,
         key=key,
+        measures=True,
         node=writer,
         writer=writer,
         fix="Trim or summarise old messages." if chat else fix,
     )
+
+
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    for found in observed:
+        graph = population.graph_of(found)
+        declared = graph.root.keys.get(str(found.key)) if graph else None
+        if not found.summary.endswith(_GUESS):
+            yield found
+        elif declared is None or declared.grows is None:
+            yield replace(found, severity="note")
+        elif declared.grows:
+            yield found
 
 
 def is_gone(trial: Trial) -> Outcome:
@@ -150,6 +169,8 @@ CHECK = Check(
     example="def keep_recent(old, new):\n    return (old + new)[-20:]\n\nclass State(AgentState):\n    hits: "
     "Annotated[list, keep_recent]",
     observe=observe,
+    judge=judge,
+    leads_to=lambda cause, fault: bool(fault.failed) and is_about_size(cause, fault),
     repair=lambda fault: Shrink(fault.key),
     gone=is_gone,
 )

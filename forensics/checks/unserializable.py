@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from forensics.core.model import START, Checkpoint, History, written
+from forensics.core.model import START, Checkpoint, written
 from forensics.core.values import TYPE, Unreadable, is_empty, leaves
 from forensics.core.wording import actor, names
-from forensics.diagnosis.callers import enclosing_task, tool_or_node
+from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
@@ -24,41 +24,21 @@ _FIX = "Store plain data, a dataclass or a Pydantic model. Pass clients and hand
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     yield from _pickled(thread)
-    history = thread.history
-    if history.complete:
-        for checkpoint in history.current:
-            if _is_dead_end(history, checkpoint) and (found := _never_saved(thread, checkpoint)):
-                yield found
+    for checkpoint in thread.dead_ends:
+        # Writes can be committed for a checkpoint that never was. Older ones are what pruning leaves.
+        if went_on := [task.name for lost, task in thread.history.unsaved if lost > checkpoint.id]:
+            yield _never_saved(thread, checkpoint, went_on)
     yield from _refused(thread)
 
 
-def _is_dead_end(history: History, checkpoint: Checkpoint) -> bool:
-    """Work was due here, and nothing came of it. Only a new input may have followed."""
-    if checkpoint.status != "unfinished" or checkpoint.problem:
-        return False
-    if (task := enclosing_task(checkpoint)) and task.finished:
-        return False  # a handoff to the enclosing graph leaves its subgraph in mid-step
-    return all(child.source == "input" for child in history.children(checkpoint))
-
-
-def _never_saved(thread: ThreadContext, checkpoint: Checkpoint) -> Occurrence | None:
-    stalled = [task for task in checkpoint.tasks if not task.finished]
-    node = tool_or_node((stalled or checkpoint.tasks)[0]) if checkpoint.tasks else None
-    # Writes can be committed for a checkpoint that never was. Older ones are what pruning leaves.
-    if went_on := [task.name for lost, task in thread.history.unsaved if lost > checkpoint.id]:
-        summary = (
-            f"The step in which {actor(node)} ran was never saved, although the run went on to {names(went_on)}: "
-            "most likely it returned a value that the checkpointer cannot encode." + _ASK_A_REPLAY
-        )
-        return thread.occurrence(NAME, "warning", checkpoint, summary, cause="save", node=node, writer=node, fix=_FIX)
-    if stalled and not any(inner.outer is checkpoint for inner in thread.history.current):
-        summary = (
-            f"The run stopped at {actor(node)} and stored no error. It is at a breakpoint or still running, "
-            "or its process ended, or the save failed."
-        )
-        fix = "If it should have finished, replay the thread: a failed save or validation shows there with its cause."
-        return thread.occurrence(NAME, "note", checkpoint, summary, cause="stalled", node=node, writer=node, fix=fix)
-    return None
+def _never_saved(thread: ThreadContext, checkpoint: Checkpoint, went_on: list[str]) -> Occurrence:
+    tasks = [task for task in checkpoint.tasks if not task.finished] or checkpoint.tasks
+    node = tool_or_node(tasks[0]) if tasks else None
+    summary = (
+        f"The step in which {actor(node)} ran was never saved, although the run went on to {names(went_on)}: "
+        "most likely it returned a value that the checkpointer cannot encode." + _ASK_A_REPLAY
+    )
+    return thread.occurrence(NAME, "warning", checkpoint, summary, cause="save", node=node, writer=node, fix=_FIX)
 
 
 def _refused(thread: ThreadContext) -> Iterator[Occurrence]:
@@ -94,26 +74,16 @@ def _pickled(thread: ThreadContext) -> Iterator[Occurrence]:
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     for found in observed:
-        others = population.found.get(found.thread_id, ())
-        explained = any(other.check in ("loop", "schema-drift", "parallel-write", "missing-key") for other in others)
-        if found.cause != "stalled" or not (explained or _at_a_breakpoint(found, population)):
-            yield _with_suspect_keys(found, population) if found.cause != "pickle" else found
-
-
-def _at_a_breakpoint(found: Occurrence, population: Population) -> bool:
-    graph, profile = population.graph_of(found), population.thread_of(found)
-    due = profile.pending if found.place == profile.latest else (found.node,)
-    return graph is not None and not set(due).isdisjoint(graph.root.breakpoints)
+        yield _with_suspect_keys(found, population) if found.cause == "save" else found
 
 
 def _with_suspect_keys(found: Occurrence, population: Population) -> Occurrence:
     graph = population.graph_of(found)
-    accesses = [a for code in (graph.facts.code if graph else ()) if code.name == found.writer for a in code.accesses]
-    keys = list(dict.fromkeys(a.key for a in accesses if a.mode == "write" and a.key != "messages"))
+    keys = graph.keys_written_by(found.writer) if graph else []
     if not keys:
         return found
     summary = found.summary.removesuffix(_ASK_A_REPLAY) + f" `{found.writer}` writes {names(keys, 8)}."
-    if len(keys) > 1 and found.cause == "save":
+    if len(keys) > 1:
         summary += _ASK_A_REPLAY
     return replace(found, summary=summary)
 
@@ -146,8 +116,7 @@ CHECK = Check(
     name=NAME,
     priority=160,
     version=1,
-    detects="A step was never saved, or a value needed pickle. A failed save stores no error, so a run that merely "
-    "stopped without a trace is a note.",
+    detects="A step was never saved, or a value needed pickle. A failed save that left no trace is `stalled`.",
     hurts="The graph passes its tests without a checkpointer, and loses the step in production.",
     fix=_FIX,
     example='return {"rejects": [{"reason": fault.reason}]}  # not the fault object itself',

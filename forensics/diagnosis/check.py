@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from forensics.config.settings import Settings
 from forensics.core.model import Checkpoint, History
 from forensics.core.values import Message, as_message, content_key
-from forensics.diagnosis.callers import tool_or_node
+from forensics.diagnosis.callers import enclosing_task, tool_or_node
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Clue, Occurrence, Place, Severity
 from forensics.diagnosis.population import Population
@@ -49,6 +49,18 @@ class ThreadContext:
                 latest[checkpoint.namespace] = run
             run.append(checkpoint)
         return runs
+
+    @cached_property
+    def dead_ends(self) -> list[Checkpoint]:
+        """Work was due at each of these, and nothing came of it. Only a new input followed, if anything did."""
+        ends = (run[-1] for run in self.runs if self.history.complete and run[-1].next and not run[-1].problem)
+        return [
+            end
+            for end in ends
+            if end.status == "unfinished" and all(child.source == "input" for child in self.history.children(end))
+            # A handoff to the enclosing graph leaves its subgraph in mid-step.
+            if not ((task := enclosing_task(end)) and task.finished)
+        ]
 
     def occurrence(self, check: str, severity: Severity, at: Checkpoint, summary: str, **more: Any) -> Occurrence:
         summary = self.masker.text(summary)
@@ -92,6 +104,7 @@ class Check:
     # True of a fault that is often there from the first step, and would hide the one that really broke the run.
     aside: Callable[[Occurrence], bool] = lambda fault: False
     leads_to: Callable[[Occurrence, Occurrence], bool] | None = None  # whether a later fault follows from this one
+    stops_runs: bool = False  # its faults account for a run that ended with work still due, and no error
     filed_under: str | None = None  # the check that a release reported these under; JSON and ids keep that name
     origin: str = ""  # a mark of the code, for a check that is not ours
     # None where the fix lies with the caller, which a replay cannot show.
@@ -102,6 +115,8 @@ class Check:
         """The fault, with what this check declares about it."""
         if self.filed_under:
             fault = replace(fault, check=self.filed_under, shown_as=self.name)
+        if self.stops_runs:
+            fault = replace(fault, stops_run=True)
         return replace(fault, aside=True) if self.aside(fault) else fault
 
 

@@ -1,11 +1,23 @@
 """Marks the faults that only follow from another fault in the same thread."""
 
+import re
 from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence, finding_id
+
+_TOO_LARGE = re.compile(
+    r"context.?(?:length|window|overflow)|too (?:long|large|many tokens)|maximum context|\b413\b|MemoryError", re.I
+)
+
+
+def is_about_size(cause: Occurrence, fault: Occurrence) -> bool:
+    """For a fault that makes a key large: whether the later one is that key's size, or an error about size."""
+    if fault.failed:
+        return fault.key is None and _TOO_LARGE.search(fault.summary) is not None
+    return fault.measures and fault.key == cause.key
 
 
 def link_consequences(found: dict[str | None, list[Occurrence]], checks: Mapping[str, Check]) -> None:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from msgspec import Struct
@@ -13,6 +15,7 @@ from forensics.diagnosis.finding import Place
 from forensics.diagnosis.symptoms import Symptom, read_error, refuses_arguments
 from forensics.privacy.masker import Masker
 
+_LONGEST_KEY = 200
 _TOOL_ERROR = re.compile(r"(?:Error|Tool error|Exception)\b|missing_runtime")
 
 
@@ -75,30 +78,88 @@ def find_failures(history: History, masker: Masker) -> list[Failure]:
     # A subgraph's error or message is stored again on the task that ran it. The innermost says most.
     inner = {(c.outer, task.error) for c in history.current if c.outer for task in c.tasks if task.error}
     seen: set[Any] = set()
+    thread = _Thread(history, masker)
     for order, checkpoint in sorted(enumerate(history.current), key=lambda pair: -len(pair[1].namespace)):
+        step = None
         for task in checkpoint.tasks:
-            if _stands(task, checkpoint) and (checkpoint, task.error) not in inner:
-                failures.append(_failure(history, checkpoint, order, task, str(task.error), None, masker))
+            if task.failed and (checkpoint, task.error) not in inner:
+                step = step or _Step(checkpoint, order)
+                if not step.is_bystander(task) and not _retried_from_outside(checkpoint):
+                    failures.append(_failure(thread, step, task, str(task.error), None))
             for message in _error_messages(task):
                 if (identity := (message.get("tool_call_id"), message_text(message))) not in seen:
                     seen.add(identity)
-                    failures.append(_failure(history, checkpoint, order, task, identity[1], message, masker))
+                    step = step or _Step(checkpoint, order)
+                    failures.append(_failure(thread, step, task, identity[1], message))
     return sorted(failures, key=lambda failure: failure.order)
 
 
-def _stands(task: Task, checkpoint: Checkpoint) -> bool:
-    return task.failed and not _is_bystander(task, checkpoint) and not _retried_from_outside(checkpoint)
+@dataclass
+class _Thread:
+    """What all of a thread's failures ask about it, worked out once."""
+
+    history: History
+    masker: Masker
+
+    @cached_property
+    def last_success(self) -> dict[Any, int]:
+        """For each tool, the order of the last step in which it gave a good result."""
+        writes = ((n, w) for n, step in enumerate(self.history.current) for task in step.tasks for w in task.writes)
+        results = ((n, m) for n, write in writes for m in messages_in(write.value) if m["type"] == "tool")
+        return {str(result.get("name")): n for n, result in results if result.get("status") != "error"}
+
+    @cached_property
+    def set_inside(self) -> dict[str, dict[Checkpoint, tuple[Checkpoint, str]]]:
+        """For each key, and each step whose subgraphs wrote it: the last of those writes, and its node."""
+        found: dict[str, dict[Checkpoint, tuple[Checkpoint, str]]] = {}
+        for inner in self.history.current:
+            for task in reversed(inner.writers):
+                for write in task.writes:
+                    if inner.outer and task.name != START:
+                        found.setdefault(write.key, {})[inner.outer] = inner, task.name
+        return found
 
 
-def _is_bystander(task: Task, checkpoint: Checkpoint) -> bool:
-    """A handoff travels as an exception, a sibling's failure cancels the tasks still running, and the error of a
-    `@task` is stored again on its entrypoint, which has a name.
-    """
-    if task.kind == "call" and any(other.kind == "node" and other.error == task.error for other in checkpoint.tasks):
-        return True
-    error = task.error or ""
-    cancelled = error.startswith("CancelledError") and any(t.failed and t.error != error for t in checkpoint.tasks)
-    return cancelled or error.startswith(("ParentCommand(", "GraphInterrupt("))
+@dataclass
+class _Step:
+    """What all the failures of one step share. A fan-out can have thousands."""
+
+    checkpoint: Checkpoint
+    order: int
+    left_inside: dict[str, LeftInside | None] = field(default_factory=dict)
+
+    @cached_property
+    def errors(self) -> set[tuple[str, str | None]]:
+        return {(task.kind, task.error) for task in self.checkpoint.tasks if task.error}
+
+    @cached_property
+    def standing_errors(self) -> set[str | None]:
+        return {task.error for task in self.checkpoint.tasks if task.failed}
+
+    @cached_property
+    def writers(self) -> dict[str, list[Task]]:
+        writers: dict[str, list[Task]] = {}
+        for task in self.checkpoint.tasks:
+            for key in {write.key for write in task.writes}:
+                writers.setdefault(key, []).append(task)
+        return dict(sorted(writers.items()))
+
+    @cached_property
+    def words(self) -> set[str]:
+        return _words([value for value in self.checkpoint.values.values() if not is_conversation(value)])
+
+    def beside(self, task: Task) -> dict[str, str]:
+        return {key: other.name for key, tasks in self.writers.items() for other in tasks[-2:] if other is not task}
+
+    def is_bystander(self, task: Task) -> bool:
+        """A handoff travels as an exception, a sibling's failure cancels the tasks still running, and the error of a
+        `@task` is stored again on its entrypoint, which has a name.
+        """
+        if task.kind == "call" and ("node", task.error) in self.errors:
+            return True
+        error = task.error or ""
+        cancelled = error.startswith("CancelledError") and len(self.standing_errors) > 1
+        return cancelled or error.startswith(("ParentCommand(", "GraphInterrupt("))
 
 
 def _retried_from_outside(checkpoint: Checkpoint) -> bool:
@@ -124,22 +185,15 @@ def _failed_tool(tools: tuple[str, ...], error: str, *, ran_tools: bool) -> str 
     return tools[0] if len(tools) == 1 and ran_tools else None
 
 
-def _failure(
-    history: History,
-    checkpoint: Checkpoint,
-    order: int,
-    task: Task,
-    error: str,
-    message: Message | None,
-    masker: Masker,
-) -> Failure:
+def _failure(thread: _Thread, step: _Step, task: Task, error: str, message: Message | None) -> Failure:
+    checkpoint, order = step.checkpoint, step.order
     calls = pending_calls(checkpoint, task)
     if message is not None:
         calls = [call for call in calls if call.get("id") == message.get("tool_call_id")]
         calls = calls or [{"name": message.get("name"), "id": message.get("tool_call_id")}]
     tools = tuple(dict.fromkeys(call["name"] for call in calls if isinstance(call.get("name"), str)))
     tool = _failed_tool(tools, error, ran_tools=message is not None or is_tool_node(task))
-    error = masker.text(error)[:2000]
+    error = thread.masker.text(error)[:2000]
     symptom, wanted = read_error(error, tools)
     sent = task.payload if task.kind == "send" and isinstance(task.payload, dict) and not calls else None
     values, given = checkpoint.values, entrypoint_input(checkpoint)
@@ -155,41 +209,36 @@ def _failure(
         tool=tool,
         call_ids=tuple(str(call.get("id")) for call in calls),
         swallowed=message is not None,
-        is_data=symptom == "key" and _is_data(wanted[0], values, calls, sent or given),
+        is_data=symptom == "key" and _is_data(wanted[0], step, calls, sent or given),
         present=tuple(key for key, value in values.items() if value is not None),
         none=tuple(key for key, value in values.items() if value is None),
         outer=tuple(checkpoint.outer.values) if checkpoint.outer else (),
-        left_inside={key: found for key in wanted if (found := _left_inside(history, checkpoint, key))},
+        left_inside={key: found for key in wanted if (found := _left_inside(thread, step, key))},
         input=None if given is None else tuple(map(str, given)),
-        recovered=message is not None and _works_later(history, order, tool),
+        recovered=message is not None and thread.last_success.get(str(tool), -1) > order,
         host=hosting_tool(checkpoint),
-        beside={write.key: other.name for other in checkpoint.tasks if other is not task for write in other.writes},
+        beside=step.beside(task),
         payload=None if sent is None else tuple(map(str, sent)),
     )
 
 
-def _left_inside(history: History, failed: Checkpoint, key: str) -> LeftInside | None:
-    earlier = set(failed.lineage()[:-1])
-    for inner in reversed(history.current):
-        if (
-            inner.outer
-            and inner.outer in earlier
-            and (writers := [name for name in inner.written_by(key) if name != START])
-        ):
-            handed_back = any(task.wrote(key) for task in inner.outer.tasks)
-            return None if handed_back else LeftInside(inner.graph_path, writers[0], Place.of(inner))
-    return None
+def _left_inside(thread: _Thread, step: _Step, key: str) -> LeftInside | None:
+    if key not in step.left_inside:
+        hosts = thread.set_inside.get(key)
+        host = next((c for c in reversed(step.checkpoint.lineage()[:-1]) if c in hosts), None) if hosts else None
+        step.left_inside[key] = None
+        if hosts and host and not any(task.wrote(key) for task in host.tasks):
+            inner, writer = hosts[host]
+            step.left_inside[key] = LeftInside(inner.graph_path, writer, Place.of(inner))
+    return step.left_inside[key]
 
 
-def _works_later(history: History, order: int, tool: str | None) -> bool:
-    writes = (write for later in history.current[order + 1 :] for task in later.tasks for write in task.writes)
-    results = (m for write in writes for m in messages_in(write.value) if m["type"] == "tool" and m.get("name") == tool)
-    return any(result.get("status") != "error" for result in results)
+def _words(value: Any) -> set[str]:
+    return {leaf.lower() for _, leaf in leaves(value) if isinstance(leaf, str) and len(leaf) < _LONGEST_KEY}
 
 
-def _is_data(key: str, values: dict[str, Any], calls: list[dict[str, Any]], sent: Any) -> bool:
+def _is_data(key: str, step: _Step, calls: list[dict[str, Any]], sent: Any) -> bool:
     """`PRICES[sku]` raises the same error as `state["sku"]`, but then the error names something in the data."""
     if not re.fullmatch(r"[a-z_][A-Za-z0-9_]*", key):
         return True
-    parts = [[call.get("args") for call in calls], sent, *(v for v in values.values() if not is_conversation(v))]
-    return any(isinstance(leaf, str) and leaf.lower() == key.lower() for _, leaf in leaves(parts))
+    return key.lower() in step.words or key.lower() in _words([[call.get("args") for call in calls], sent])

@@ -55,6 +55,7 @@ class Occurrence(Struct, frozen=True, kw_only=True, omit_defaults=True):
     place: Place | None = None  # the first bad checkpoint
     explains: tuple[int, ...] = ()  # positions in the thread's failures
     stops_run: bool = False  # it accounts for a run that ended with work still due, and no error
+    measures: bool = False  # it says that a key is too large, and not what made it so
     aside: bool = False  # see `Check.aside`
     caused_by: str | None = None  # the id of the finding that it follows from
     shown_as: str | None = None  # the check that found it, when it is filed under another

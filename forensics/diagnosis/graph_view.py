@@ -24,10 +24,18 @@ class GraphView:
     def code_at(self, path: str, node: str, tools: tuple[str, ...] = ()) -> list[Code]:
         """What a node's task runs: its function, routers and middleware, and those of its tools that were called."""
         here = [code for code in self.facts.code if code.path == path and code.node == node]
-        return [code for code in here if code.kind != "entrypoint" and (code.kind != "tool" or not tools or code.name in tools)]
+        return [
+            code
+            for code in here
+            if code.kind != "entrypoint" and (code.kind != "tool" or not tools or code.name in tools)
+        ]
 
     def values(self, action: str) -> Iterator[tuple[Code, ValueUse]]:
         return ((code, use) for code in self.facts.code for use in code.values if use.action == action)
+
+    def keys_written_by(self, name: str | None) -> list[str]:
+        accesses = (access for code in self.facts.code if code.name == name for access in code.accesses)
+        return list(dict.fromkeys(a.key for a in accesses if a.mode == "write" and a.key != "messages"))
 
     def writer_of(self, path: str, key: str) -> str | None:
         """A node or tool that writes the key."""

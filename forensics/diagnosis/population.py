@@ -24,12 +24,17 @@ class Peers:
     given: Counter[str] = field(default_factory=Counter)  # to an `@entrypoint`
     writers: dict[str, dict[str, None]] = field(default_factory=dict)
     merged: set[str] = field(default_factory=set)
+    passed: set[str] = field(default_factory=set)  # nodes and tools that started in some thread
     breakpoints: set[str] = field(default_factory=set)  # nodes that some thread was resumed at, unasked
     graph: GraphView | None = None  # set if the graph that the user named is this one
+
+    def is_bound_by(self, contract: Contract) -> bool:
+        return not contract.nodes or not self.nodes.isdisjoint(contract.nodes)
 
     def add(self, profile: Profile) -> None:
         self.threads.append(profile)
         self.nodes.update(profile.nodes)
+        self.passed.update(profile.ran)
         self.breakpoints.update(profile.breakpoints)
         for key in profile.config_keys:
             self.configured[key] += 1
@@ -83,6 +88,9 @@ class Population:
     def graph_of(self, occurrence: Occurrence) -> GraphView | None:
         """The graph that the user named, if it is the one that ran the occurrence's thread."""
         return self.peers(self.thread_of(occurrence)).graph
+
+    def contract_of(self, profile: Profile) -> Contract | None:
+        return self.contract if self.contract and self.peers(profile).is_bound_by(self.contract) else None
 
     def record(self, occurrence: Occurrence) -> None:
         self.found.setdefault(occurrence.thread_id, []).append(occurrence)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 import xxhash
 from msgspec import Struct
@@ -11,12 +11,22 @@ from forensics.analysis.presence import Presence, dropped_on_entry, presence
 from forensics.analysis.tokens import TokenCounter
 from forensics.config.settings import Settings
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Status
-from forensics.core.values import Message, Unreadable, as_list, compact, is_conversation, kind_of, messages_in, tool_calls
+from forensics.core.values import (
+    Message,
+    Unreadable,
+    as_list,
+    compact,
+    is_conversation,
+    kind_of,
+    messages_in,
+    tool_calls,
+)
 from forensics.diagnosis.callers import entrypoint_input
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Clue, Occurrence, Place
 
 _GRAPH_LABELS = ("graph_id", "lc_agent_name")
+_SURELY_STOPPED = timedelta(hours=1)
 _NAMES_SOMEONE = re.compile(r"(?:_id|Id|user|username|email|phone)$")
 _NAMES_NOBODY = re.compile(
     r"tenant|org|team|work|project|run|request|trace|message|assistant|graph|agent|model|app|rev"
@@ -31,6 +41,7 @@ class KeyUse(Struct, array_like=True, gc=False):
     writers: tuple[str, ...] = ()
     kinds: dict[str, Place] = {}  # each JSON type that it had, and where first
     merged: bool = False  # a reducer was seen at work on it
+    sent_first: bool = False  # the caller supplied it before any node wrote it
 
 
 class Peak(Struct, frozen=True, array_like=True, gc=False):
@@ -82,6 +93,11 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def updated_at(self) -> datetime | None:
         return self.latest.at
+
+    @property
+    def has_stopped(self) -> bool:
+        """Whether it has been quiet for too long to be still running."""
+        return self.updated_at is not None and datetime.now(UTC) - self.updated_at > _SURELY_STOPPED
 
     @property
     def paused(self) -> bool:
@@ -209,6 +225,7 @@ def _note_writes(checkpoint: Checkpoint, uses: dict[str, KeyUse]) -> None:
             use, value = uses[write.key], checkpoint.values[write.key]
             if task.name == START or task.kind == "caller":
                 use.sent |= write.value is not None
+                use.sent_first |= use.sent and not use.writers
             elif task.name not in use.writers:
                 use.writers += (task.name,)
             if not use.merged and checkpoint.source == "loop":

@@ -25,16 +25,23 @@ class Observe:
     settings: Settings
     budgeted: tuple[str, ...] = ()
     packet_finding: PacketFinding | None = None
+    constant: tuple[str, ...] = ()
+    versions: tuple[tuple[str, int, str], ...] = ()  # of the checks; the index is keyed by all of these fields
     name = "checks"
     result_type = Profile
 
     @classmethod
     def under(cls, settings: Settings, contract: Contract | None) -> "Observe":
         rules = contract.keys.items() if contract else ()
-        return cls(settings, tuple(sorted(key for key, rule in rules if rule.max_tokens is not None)))
+        return cls(
+            settings,
+            budgeted=tuple(sorted(key for key, rule in rules if rule.max_tokens is not None)),
+            constant=tuple(sorted(key for key, rule in rules if rule.constant)),
+            versions=tuple((check.name, check.version, check.origin) for check in checks.in_use(settings).values()),
+        )
 
     def __call__(self, history: History) -> Profile:
-        profile = checks.observe(history, self.settings, self.budgeted)
+        profile = checks.observe(history, self.settings, self.budgeted, self.constant)
         return with_packet_finding(profile, history, self.packet_finding) if self.packet_finding else profile
 
 
@@ -90,7 +97,7 @@ def conclude(
 ) -> CheckResult:
     """Judge the scanned threads together, and report on those in `only`."""
     plain_names = (rule.check for rule in settings.ignore if not set(rule.check) & set("*?["))
-    refuse_unknown(plain_names, checks.CHECKS, "An [[ignore]] in the settings", "check")
+    refuse_unknown(plain_names, checks.in_use(settings), "An [[ignore]] in the settings", "check")
     chosen = set(scanned.results if only is None else only)
     profiles = [profile for thread, profile in scanned.results.items() if thread in chosen]
     skipped = {thread: why for thread, why in scanned.skipped.items() if only is None or thread in chosen}

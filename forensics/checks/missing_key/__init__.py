@@ -38,6 +38,7 @@ CHECK = Check(
     name=NAME,
     priority=40,
     version=1,
+    stops_runs=True,
     needs_graph=("mutation",),
     aside=lambda fault: fault.severity == "error" and not fault.failed,  # only the contract asks for it
     detects="Code or contract needed a key that was not there. The cause is `schema` (sent or written, but not "

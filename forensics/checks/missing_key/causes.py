@@ -17,6 +17,7 @@ class Cause(NamedTuple):
     fix: str
     writer: str | None = None
     related: tuple[str, ...] = ()
+    from_caller: str | None = None  # the scope that the caller should have put it in
 
 
 def declare(key: str, schema: Schema | None) -> str:
@@ -129,10 +130,10 @@ def not_supplied(key: str, scope: str, senders: int = 0) -> Cause:
     others = f", which {count(senders, 'other thread')} got" if senders else ""
     if scope == "state":
         fix = f"Send `{key}` from every entry point; `forensics.guard.build_initial_state` checks that."
-        return Cause("invocation", key, f"The caller never sent `{key}`{others}", fix)
+        return Cause("invocation", key, f"The caller never sent `{key}`{others}", fix, from_caller=scope)
     place = "`context`" if scope == "context" else "`config['configurable']`"
     fix = f"Pass `{key}` in {place} on every call, resumes included."
-    return Cause("invocation", key, f"The caller did not pass `{key}` in {place}{others}", fix)
+    return Cause("invocation", key, f"The caller did not pass `{key}` in {place}{others}", fix, from_caller=scope)
 
 
 def likely_no_context(key: str) -> Cause:
@@ -144,7 +145,8 @@ def likely_no_context(key: str) -> Cause:
 
 def passed_in_config(key: str) -> Cause:
     story = f"The caller passed `{key}` in the config, and not in the input, so it never entered the state"
-    return Cause("invocation", key, story, f"Send `{key}` in the input, or read it from `config['configurable']`.")
+    fix = f"Send `{key}` in the input, or read it from `config['configurable']`."
+    return Cause("invocation", key, story, fix, from_caller="state")
 
 
 def left_out_of_send(key: str, node: str, payload: tuple[str, ...]) -> Cause:

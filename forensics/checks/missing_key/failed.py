@@ -34,6 +34,8 @@ def diagnose(
         from_turn = None if began or cause.cause in ("invocation", "wrapper") else 1
         if cause.writer in profile.ran:
             from_turn = min(profile.ran[cause.writer][1], failure.place.turn)
+        if began is None and (began := case.beginning(cause)):
+            from_turn = from_turn or failure.place.turn
         yield Occurrence(
             check=NAME,
             severity="error",
@@ -73,12 +75,9 @@ class _Case:
         failure = self.failure
         hider = next((code for code in self.code if code.hides_runtime and code.kind == "tool"), None)
         if failure.symptom == "runtime" or (hider and failure.symptom in ("other", "none", "field")):
-            tool = hider or next((code for code in self.code if code.kind == "tool"), None)
-            key, why = (in_code.first_read(tool), tool.hides_runtime) if tool else (None, None)
-            if hider and hider.invoked_by:
-                yield causes.not_injected(hider.name, key, hider.invoked_by), None
-            else:
-                yield causes.hidden_runtime(hider.name if hider else failure.actor, key, why), None
+            keys = (in_code.first_read(code) for code in self.code if code.kind == "tool")
+            unseen = causes.hidden_runtime(failure.actor, next(keys, None), None)
+            yield in_code.without_runtime(hider) if hider else unseen, None
             return
         if failure.unfilled:
             yield causes.never_injected(failure.actor, failure.unfilled[0]), None
@@ -93,6 +92,14 @@ class _Case:
                 yield causes.not_handed_back(key, inside.path, inside.writer), inside.place
             elif cause := self._from_code(key) or self._from_this_step(key) or self._from_other_threads(key):
                 yield cause, None
+
+    def beginning(self, cause: Cause) -> Place | None:
+        """Where a value that left no trace should have entered the state."""
+        failure, profile = self.failure, self.profile
+        place = profile.after.get(cause.writer or "")
+        if cause.from_caller:  # the state lasts from turn to turn, and a context or config does not
+            place = profile.inputs.get(min(profile.inputs, default=0) if cause.from_caller == "state" else failure.place.turn)
+        return place if place and place.checkpoint_id <= failure.place.checkpoint_id else None
 
     def consequence(self, cause: Cause, reader: str) -> str:
         """The second half of the sentence."""

@@ -59,10 +59,15 @@ def _bad_writes(graph: GraphView) -> Iterator[tuple[Cause, Code, None]]:
 
 def _hidden_runtimes(graph: GraphView) -> Iterator[tuple[Cause, Code, str]]:
     for code in graph.facts.code:
-        if code.hides_runtime and code.invoked_by:
-            yield causes.not_injected(code.name, first_read(code), code.invoked_by), code, code.name
-        elif code.hides_runtime:
-            yield causes.hidden_runtime(code.name, first_read(code), code.hides_runtime), code, code.name
+        if code.hides_runtime:
+            yield without_runtime(code), code, code.name
+
+
+def without_runtime(tool: Code) -> Cause:
+    """Why a tool does not get the runtime or state that it asks for."""
+    if tool.invoked_by:
+        return causes.not_injected(tool.name, first_read(tool), tool.invoked_by)
+    return causes.hidden_runtime(tool.name, first_read(tool), tool.hides_runtime)
 
 
 def first_read(code: Code) -> str | None:

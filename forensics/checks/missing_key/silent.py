@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from functools import partial
 
-from forensics.checks.contract_breach import binds
 from forensics.checks.missing_key import causes
 from forensics.checks.missing_key.causes import NAME, Cause
 from forensics.config.contract import Contract
@@ -35,7 +34,7 @@ class Expectations:
 
     def __init__(self, peers: Peers, contract: Contract | None) -> None:
         self._peers = peers
-        self._rules = contract.keys if contract and binds(contract, peers) else {}
+        self._rules = contract.keys if contract and peers.is_bound_by(contract) else {}
         self._with_input = sum(profile.has_input for profile in peers.threads)
         self._from_caller = _only_from_caller(peers)
 

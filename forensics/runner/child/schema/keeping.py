@@ -1,4 +1,4 @@
-"""Whether LangGraph will keep a key's value as it is declared: its default, its validation, its class and its reducer."""
+"""Whether LangGraph will keep a key's value as it is declared: its default, validation, class and reducer."""
 
 import ast
 import collections

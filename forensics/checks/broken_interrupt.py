@@ -1,0 +1,241 @@
+"""An interrupt that did not pause the run, or a resume that did work again."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from forensics.core.model import START, Checkpoint, Task, graph_path
+from forensics.core.values import Message, message_text
+from forensics.core.wording import count, names
+from forensics.diagnosis.callers import is_tool_node, pending_calls, tool_or_node
+from forensics.diagnosis.check import Check, ThreadContext
+from forensics.diagnosis.finding import Clue, Occurrence, Place
+from forensics.diagnosis.graph_view import GraphView, runner, where
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Proceed, Repair
+from forensics.runner.facts import Catch, Code, Effect
+
+NAME = "broken-interrupt"
+# The text of a GraphInterrupt is a tuple of Interrupts. A page of documentation shows them in a list.
+_RAISED = re.compile(r"\(Interrupt\(value=|\b(?:Graph|Node)Interrupt(?:\([(\[]|: \[)")
+_SAYS_ERROR = re.compile(r"error|fail|exception", re.IGNORECASE)
+_NEAR_THE_START = 300
+_LET_IT_PASS = (
+    "Add `except GraphBubbleUp: raise` (from `langgraph.errors`) ahead of the handler that catches everything."
+)
+
+
+def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
+    seen: set[tuple[str, ...]] = set()
+    updated = False
+    for checkpoint in thread.history.current:
+        updated |= checkpoint.source == "update"
+        for task in checkpoint.writers:
+            if task.interrupts:
+                tools = _tools(checkpoint, task)
+                if (identity := (checkpoint.graph_path, task.name, *tools)) not in seen and checkpoint.parent:
+                    seen.add(identity)
+                    yield Clue(NAME, "resumed", Place.of(checkpoint.parent), task.name, None, tools, len(task.answers))
+            elif task.name != START and (task.name,) not in seen:
+                for write in task.writes:
+                    if holder := _caught_interrupt(write.value):
+                        seen.add((task.name,))
+                        yield _swallowed(thread, checkpoint, task, write.key, holder)
+                        break
+    if updated:
+        yield from _restarts(thread)
+
+
+def _tools(checkpoint: Checkpoint, task: Task) -> tuple[str, ...]:
+    calls = pending_calls(checkpoint.parent, task) if checkpoint.parent and is_tool_node(task) else []
+    return tuple(sorted({str(call.get("name")) for call in calls}))
+
+
+def _caught_interrupt(value: Any, depth: int = 0) -> Any:
+    """The message or text in a write that holds a caught interrupt."""
+    kind = type(value)
+    if kind is str or kind is Message:
+        text = value if kind is str else value["content"] if type(value["content"]) is str else message_text(value)
+        at = text.find("Interrupt", 0, _NEAR_THE_START)
+        if at < 0 or (kind is Message and value["type"] == "human"):
+            return None
+        is_error = (kind is Message and value.get("status") == "error") or _SAYS_ERROR.search(text, 0, min(at, 40))
+        raised = _RAISED.search(text, 0, at + 40) or (is_error and text.startswith("Interrupt(value=", at))
+        return value if raised else None
+    if depth < 2 and (kind is list or (kind is dict and len(value) < 20)):
+        for item in value[-8:] if kind is list else value.values():
+            if found := _caught_interrupt(item, depth + 1):
+                return found
+    return None
+
+
+def _swallowed(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: str, holder: Any) -> Occurrence:
+    assert checkpoint.parent
+    call_id = holder.get("tool_call_id") if isinstance(holder, Message) else None
+    calls = [call for call in pending_calls(checkpoint.parent, task) if call_id and call.get("id") == call_id]
+    asker = str(calls[0].get("name")) if calls else tool_or_node(task)
+    return thread.occurrence(
+        NAME,
+        "error",
+        checkpoint,
+        f"The interrupt in `{asker}` was caught and saved in `{key}` as an error, so the run never paused and nobody "
+        "was asked.",
+        cause="swallowed",
+        node=asker,
+        reader=asker,
+        writer=asker,
+        related=(key,),
+        failed=Place.of(checkpoint.parent),
+        explains=tuple(n for n, failure in enumerate(thread.failures) if "Interrupt(value=" in failure.error),
+        fix=_LET_IT_PASS,
+    )
+
+
+def _restarts(thread: ThreadContext) -> Iterator[Occurrence]:
+    """A task's id depends on its checkpoint. So after an update, a paused subgraph is looked for in vain."""
+    paused: dict[tuple[Checkpoint | None, str], list[Checkpoint]] = {}
+    for run in thread.runs:
+        outer, path = run[0].outer, run[0].graph_path
+        update = None
+        while outer and outer.source == "update" and (outer, path) not in paused:
+            update, outer = outer, outer.parent
+        if update and (first := paused.pop((outer, path), None)):
+            again = {node for checkpoint in run for node in checkpoint.nodes}
+            if repeated := [n for checkpoint in first for n in checkpoint.nodes if n in again and n != START]:
+                yield thread.occurrence(
+                    NAME,
+                    "warning",
+                    update,
+                    f"The state was updated while the subgraph `{path}` was paused, so it started again from the top "
+                    f"and ran {names(repeated)} a second time.",
+                    cause="restarted",
+                    node=path.rpartition("|")[2],
+                    reader=path.rpartition("|")[2],
+                    from_turn=update.turn,
+                    fix="Send the change with the answer, as `Command(resume=..., update=...)`. Or update the subgraph "
+                    "itself: its config is `get_state(config, subgraphs=True).tasks[0].state.config`.",
+                )
+        if run[-1].outer and run[-1].status in ("waiting", "unfinished"):
+            paused[run[-1].outer, path] = run
+
+
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    graph = population.graph
+    if not observed and graph:
+        yield from _catch_alls(graph)
+    yield from observed
+    if graph:
+        yield from _repeated_effects(population, graph)
+
+
+def _catch_alls(graph: GraphView) -> Iterator[Occurrence]:
+    """A handler that keeps the error's text out of the state leaves nothing in the rows."""
+    for code in graph.facts.code:
+        for catch in code.catches:
+            if asker := _asker_inside(graph, code, catch):
+                yield Occurrence(
+                    check=NAME,
+                    severity="warning",
+                    cause="swallowed",
+                    node=runner(asker),
+                    reader=runner(asker),
+                    writer=runner(code),
+                    summary=f"`{code.name}` catches every exception ({where(catch)}), so the interrupt in "
+                    f"`{asker.name}` never pauses the run, and nobody is asked.",
+                    fix=_LET_IT_PASS,
+                )
+
+
+def _asker_inside(graph: GraphView, code: Code, catch: Catch) -> Code | None:
+    if catch.around == "interrupt":
+        return code
+    below = f"{code.path}|{code.node}|".lstrip("|")
+    for other in graph.facts.code:
+        is_tool = catch.around == "tools" and (other.kind, other.path, other.node) == ("tool", code.path, code.node)
+        if other.asks and (is_tool or f"{other.path}|".startswith(below)):
+            return other
+    return None
+
+
+def _repeated_effects(population: Population, graph: GraphView) -> Iterator[Occurrence]:
+    shown = set()
+    resumed: dict[tuple[str, str | None, tuple[str, ...]], tuple[Code, Effect] | None] = {}
+    for profile, clue in population.clues_of_graph(NAME, "resumed"):
+        task = graph_path(clue.place.namespace), clue.node, clue.names
+        if task not in resumed:
+            resumed[task] = _done_again(graph, *task)
+        if found := resumed[task]:
+            code, effect = found
+            shown.add(id(code))
+            times = f"{count(clue.detail + 1, 'time')} in all" if clue.detail else "again"
+            yield _repeated(code, effect, f"The resume made that call {times}.")(
+                severity="warning" if effect.sure else "note",
+                thread_id=profile.thread_id,
+                place=clue.place,
+                from_turn=clue.place.turn,
+            )
+    for code in graph.facts.code:
+        effects = [effect for effect in code.effects if effect.before == "interrupt"]
+        if effects and id(code) not in shown:
+            yield _repeated(code, max(effects, key=lambda e: e.sure), "Each resume will do that again.")(
+                severity="note"
+            )
+
+
+def _done_again(graph: GraphView, path: str, node: str | None, tools: tuple[str, ...]) -> tuple[Code, Effect] | None:
+    """The surest effect that a task repeats when it is resumed."""
+    here = [c for c in graph.facts.code if (c.path, c.node) == (path, node) and c.kind != "router"]
+    here = [code for code in here if code.kind != "tool" or code.name in tools]
+    inner_asks = not any(code.asks for code in here)
+    found = [
+        (code, effect)
+        for code in here
+        for effect in code.effects
+        if effect.before == "interrupt"
+        or (effect.before == "subgraph" and inner_asks)
+        # One task runs all of a message's tool calls, so one tool's pause repeats the others whole.
+        or (code.kind == "tool" and not code.asks and any(o.asks and o.kind == "tool" for o in here))
+    ]
+    return max(found, key=lambda pair: pair[1].sure, default=None)
+
+
+def _repeated(code: Code, effect: Effect, ending: str) -> partial[Occurrence]:
+    what = "calls a model" if " " in effect.call and effect.call.startswith("a ") else f"runs `{effect.call}`"
+    when = {
+        "interrupt": "before it calls `interrupt`",
+        "subgraph": "before it invokes a subgraph that pauses",
+        "end": "in the same task as a tool that pauses",
+    }[effect.before]
+    return partial(
+        Occurrence,
+        check=NAME,
+        cause="repeated-effect",
+        node=runner(code),
+        writer=runner(code),
+        summary=f"`{code.name}` {what} ({where(effect)}) {when}, and a paused task starts again from its top. {ending}",
+        fix="Move the call after the interrupt, into a node of its own, or into a `@task`. Or make it idempotent.",
+    )
+
+
+def _repair(fault: Occurrence) -> Repair | None:
+    return None if fault.cause == "restarted" else Proceed(fault.node)
+
+
+CHECK = Check(
+    name=NAME,
+    priority=15,
+    version=1,
+    needs=frozenset({"writes"}),
+    needs_graph=("repeated-effect",),
+    detects="A pause for a person went wrong. The cause is `swallowed` (a handler caught the interrupt, so nobody was "
+    "asked), `repeated-effect` (a call with an outside effect stands ahead of `interrupt`, and runs again on each "
+    "resume) or `restarted` (an update on a paused parent made its subgraph start again).",
+    hurts="An approval is skipped, or a payment or a message goes out twice. Nothing raises.",
+    fix="Let `GraphBubbleUp` through every catch-all. Put outside effects after the interrupt, or in their own node.",
+    example="try:\n    return handler(request)\nexcept GraphBubbleUp:\n    raise\nexcept Exception as error:\n"
+    '    return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")',
+    observe=observe,
+    judge=judge,
+    repair=_repair,
+)

@@ -1,0 +1,178 @@
+"""Part of a conversation is gone, and nothing stands in its place."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+from forensics.core.model import START, Checkpoint, History, Task
+from forensics.core.values import Message, content_key, is_conversation, message_text, messages_in, shorten
+from forensics.core.wording import count, names
+from forensics.diagnosis.callers import tool_or_node
+from forensics.diagnosis.check import Check, ThreadContext
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.repair import Proceed
+
+NAME = "history-lost"
+_SUMMARY = re.compile(r"summar|compact|condens|compress|recap", re.IGNORECASE)
+_RESET = re.compile(r"clear|reset|forget|wipe", re.IGNORECASE)
+_TAGGED = re.compile(r"<summary>(.*)</summary>", re.DOTALL)
+_HEADING = re.compile(r"\s*(?:#+[^\n]*|[^\n:]{0,120}(?:summar|recap|so far|earlier|previous)[^\n:]{0,80}:)", re.I)
+# LangChain's own three fallbacks, and the usual words for a failure.
+_FALLBACK = re.compile(
+    r"\W*(?:previous conversation was too long to summarize|no previous conversation history|error generating summary"
+    r"|(?:no summary|(?:conversation )?summar\w+ (?:is |was )?(?:failed|unavailable|not available|error))"
+    r"|(?:failed|unable|could not|couldn't) (?:to )?(?:summari[sz]e|\w+ (?:a |the )?summary)|error\b ?[:(]"
+    r"|(?:none|null|n/a)?\W*$)",
+    re.IGNORECASE,
+)
+
+
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    history = thread.history
+    for checkpoint in history.current:
+        if found := _failed_summary(thread, checkpoint):
+            yield found
+            break
+    if len(history.current) < len(history.checkpoints):
+        yield from _concurrent(thread)
+
+
+def _failed_summary(thread: ThreadContext, checkpoint: Checkpoint) -> Occurrence | None:
+    before = checkpoint.parent.values if checkpoint.parent else {}
+    for task in checkpoint.writers:
+        for write in task.writes:
+            old, new = before.get(write.key), checkpoint.values.get(write.key)
+            if type(old) is list and type(new) is list and old and type(old[-1]) is Message:
+                # A pinned first message may stay, so the second tells too.
+                if len(new) >= len(old) and all(a is b or a == b for a, b in zip(old[:2], new, strict=False)):
+                    continue
+                kept = {message["id"] or id(message) for message in messages_in(new)}
+                removed = sum((message["id"] or id(message)) not in kept for message in messages_in(old))
+                summaries = _summaries(task, old, new) if removed else []
+                key, what = write.key, f"{count(removed, 'message')} in `{write.key}`"
+            elif write.key == "_summarization_event" and isinstance(write.value, dict):  # deepagents hides, not removes
+                summaries = [message_text(message) for message in messages_in(write.value.get("summary_message"))]
+                key, what = "messages", "the earlier `messages`"
+            else:
+                continue
+            if summaries and None not in (failures := [_failure(text) for text in summaries]):
+                return _summary_lost(thread, checkpoint, task, key, what, str(failures[0]))
+    return None
+
+
+def _summaries(task: Task, old: list[Any], new: list[Any]) -> list[str]:
+    """The texts that a task left in the place of the messages that it removed."""
+    if _RESET.search(task.name) or task.name == START:
+        return []
+    summarises = bool(_SUMMARY.search(task.name))
+    known = {message["id"] or id(message) for message in messages_in(old)}
+    added = [m for m in messages_in(new) if (m["id"] or id(m)) not in known and m["type"] != "tool"]
+    texts = [message_text(message) for message in added if not message.get("tool_calls")]
+    texts = [text for text in texts if summarises or _SUMMARY.search(text, 0, 120)]
+    if summarises or len(added) < len(new):  # emptying both the conversation and its summary is a reset
+        texts += [w.value or "" for w in task.writes if _SUMMARY.search(w.key) and isinstance(w.value, str | None)]
+    return texts
+
+
+def _failure(text: str) -> str | None:
+    """What the summary says, if it is empty or only reports a failure."""
+    tagged, heading = _TAGGED.search(text), _HEADING.match(text)
+    body = tagged[1] if tagged else text[heading.end() :] if heading else text
+    return next((part.strip() for part in (text, body) if _FALLBACK.match(part[:500])), None)
+
+
+def _summary_lost(thread: ThreadContext, at: Checkpoint, task: Task, key: str, what: str, said: str) -> Occurrence:
+    writer = tool_or_node(task)
+    shown = shorten(thread.masker.text(said).replace("`", "'"), 90)
+    fix = "Keep the messages when the summary call fails or gives nothing, and try again on the next step."
+    if "too long" in said:
+        fix = "Pass `trim_tokens_to_summarize=None`, or a limit that reaches back to a human message."
+    return thread.occurrence(
+        NAME,
+        "error",
+        at,
+        f"`{writer}` replaced {what} with " + (f'a summary that says only "{shown}"' if said else "an empty summary."),
+        key=key,
+        cause="summary",
+        node=writer,
+        writer=writer,
+        fix=fix,
+    )
+
+
+def _concurrent(thread: ThreadContext) -> Iterator[Occurrence]:
+    history = thread.history
+    roots = [c for c in history.checkpoints if not c.namespace and c.parent_id is None]
+    for kept in history.main_line:
+        siblings = history.children(kept.parent) if kept.parent else roots if kept in roots else []
+        for other in siblings:
+            if other is not kept and {kept.source, other.source} & {"input", "update"}:
+                won, lost = _one_call(history, kept), _one_call(history, other)
+                if _overlap(won, lost) and (found := _overwritten(thread, won, lost)):
+                    yield found
+                    return
+
+
+def _one_call(history: History, first: Checkpoint) -> list[Checkpoint]:
+    """It, and what the same call saved after it."""
+    steps = [first]
+    while later := [c for c in history.children(steps[-1]) if c.source == "loop" and not c.resumed]:
+        steps.append(later[0])
+    return steps
+
+
+def _span(steps: list[Checkpoint]) -> tuple[datetime | None, datetime | None]:
+    first = steps[0]
+    # A step that follows its parent with no resume was already running when the parent was saved.
+    under_way = first.source == "loop" and not first.resumed and first.parent
+    since = first.parent if under_way and first.parent and first.step == (first.parent.step or 0) + 1 else first
+    return since.created_at, steps[-1].created_at
+
+
+def _overlap(first: list[Checkpoint], second: list[Checkpoint]) -> bool:
+    (a, b), (c, d) = _span(first), _span(second)
+    return bool(a and b and c and d and a < d and c < b)
+
+
+def _overwritten(thread: ThreadContext, won: list[Checkpoint], lost: list[Checkpoint]) -> Occurrence | None:
+    end = lost[-1].values
+    keys = [write.key for step in lost for task in step.writers for write in task.writes if write.key in end]
+    keys = sorted(dict.fromkeys(keys), key=lambda key: not is_conversation(end[key]))
+    if not keys:
+        return None
+    twice = won[0].input is not None and _said(won[0].input) == _said(lost[0].input)
+    what = "The same input was sent twice at once" if twice else "Two calls ran on this thread at once"
+    return thread.occurrence(
+        NAME,
+        "warning" if twice else "error",
+        won[0],
+        f"{what}. The one that finished last won, and what the other wrote to {names(keys, 8)} is only on an "
+        f"abandoned branch, at checkpoint {lost[-1].id}.",
+        key=keys[0],
+        cause="concurrent",
+        fix="Let one call run on a thread at a time: queue or reject the second. A checkpointer takes no lock.",
+    )
+
+
+def _said(sent: Any) -> Any:
+    if isinstance(sent, dict) and not isinstance(sent, Message):
+        return {key: _said(value) for key, value in sent.items()}
+    return list(map(content_key, sent)) if isinstance(sent, list) else content_key(sent)
+
+
+CHECK = Check(
+    name=NAME,
+    priority=25,
+    version=1,
+    needs=frozenset({"history", "writes"}),
+    detects="Earlier turns are gone. The cause is `summary` (messages were replaced by a summary that is empty, or "
+    "only reports a failure) or `concurrent` (two calls ran on one thread at once, and one's work was left on an "
+    "abandoned branch). A fork made after the other branch had ended is no fault.",
+    hurts="The agent goes on answering, without the user's instructions or without a whole exchange.",
+    fix="Remove messages only once a real summary is in hand. Run one call on a thread at a time.",
+    example="summary = model.invoke(prompt).text\nif not summary.strip():\n    return {}  # keep the messages\n"
+    'return {"summary": summary, "messages": [RemoveMessage(id=m.id) for m in old]}',
+    observe=observe,
+    repair=lambda fault: Proceed(fault.writer) if fault.cause == "summary" else None,
+)

@@ -1,0 +1,253 @@
+"""A value that comes back from the database as another class, and is then used as if it had not."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from forensics.checks.invalid_value.schema import NAME
+from forensics.core.model import START, Checkpoint, graph_path
+from forensics.core.values import Typed, Unreadable, is_conversation
+from forensics.core.wording import names
+from forensics.diagnosis.check import ThreadContext, author
+from forensics.diagnosis.failures import Failure
+from forensics.diagnosis.finding import Clue, Occurrence, Place
+from forensics.diagnosis.graph_view import GraphView, runner, where
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.profile import Profile
+from forensics.runner.facts import Code, StateKey, ValueUse
+
+
+class _Loss(NamedTuple):
+    becomes: str
+    uses: set[str]  # what differs on the value itself
+    item_uses: set[str]  # and on an item that may not be there yet
+    raises: str  # the errors that follow
+
+
+_LOSSES = {
+    "Counter": _Loss(
+        "a plain dict",
+        {"most_common", "elements", "total", "subtract", "update", "+", "+="},
+        {"+="},
+        r"KeyError|'dict'",
+    ),
+    "defaultdict": _Loss("a plain dict", set(), {"+=", "append", "extend", "add", "update", "[]"}, r"KeyError"),
+    "OrderedDict": _Loss("a plain dict", {"move_to_end"}, set(), r"'dict'|popitem"),
+    "tuple": _Loss(
+        "a list", {"compared with a tuple", "as a key", "+"}, {"compared with a tuple"}, r"'list'|\"tuple\""
+    ),
+    "deque": _Loss("a deque with no `maxlen`", {"append", "appendleft", "extend", "extendleft", "+="}, set(), r"^$"),
+}
+# Errors that tell the class without the code.
+_TELLING = {
+    "Counter": re.compile(r"'dict\\?' object has no attribute \\?'(?:most_common|elements|total|subtract)|'Counter"),
+    "OrderedDict": re.compile(r"'dict\\?' object has no attribute \\?'move_to_end"),
+    "tuple": re.compile(r'can only concatenate (?:list \(not "tuple"\)|tuple \(not "list"\))'),
+}
+_GUARDS = {"in", "setdefault"}
+
+
+def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
+    """The nodes that ran on a collection as it was loaded, and values that the loading itself changed."""
+    loaded: dict[str, dict[str, Checkpoint]] = {}
+    used: dict[str, tuple[Checkpoint, dict[str, None]]] = {}
+    changed: set[str] = set()
+    for checkpoint in thread.history.current:
+        parent = checkpoint.parent
+        if parent is None:
+            continue
+        if checkpoint.source == "input" or checkpoint.resumed:
+            loaded[checkpoint.namespace] = dict.fromkeys(_collections(parent), parent)
+            for key in loaded[checkpoint.namespace].keys() - changed:
+                if type(parent.values[key]) is Typed and (found := _changed_by_loading(thread, checkpoint, key)):
+                    changed.add(key)
+                    yield found
+        if keys := loaded.get(checkpoint.namespace):
+            for key, since in list(keys.items()):
+                if checkpoint.source == "loop":
+                    used.setdefault(key, (since, {}))[1].update(dict.fromkeys(checkpoint.nodes))
+                if checkpoint.versions.get(key) != parent.versions.get(key):
+                    del keys[key]
+                else:
+                    used.setdefault(key, (since, {}))[1].update(dict.fromkeys(checkpoint.next))
+    latest = thread.history.latest
+    if latest.status == "failed" and any(task.interrupts for task in latest.tasks):  # it failed as it was resumed
+        used |= {key: (latest, dict.fromkeys(latest.next)) for key in _collections(latest) if key not in used}
+    for key, (since, nodes) in used.items():
+        value = latest.values.get(key, since.values[key])
+        detail = "list" if isinstance(value, list) else "object", len(_deque(value) or ())
+        yield Clue(NAME, "loaded", Place.of(since), None, key, tuple(n for n in nodes if n != START), detail)
+        if _deque(value) and key not in changed and (found := _lost_its_bound(thread, key)):
+            yield found
+
+
+def _collections(checkpoint: Checkpoint) -> list[str]:
+    return [k for k, v in checkpoint.values.items() if isinstance(v, dict | list) and not is_conversation(v)]
+
+
+def _deque(value: Any) -> list[Any] | None:
+    items = value.get("value") if type(value) is Typed and value.name == "deque" else None
+    return items if isinstance(items, list) else None
+
+
+def _changed_by_loading(thread: ThreadContext, checkpoint: Checkpoint, key: str) -> Occurrence | None:
+    """LangGraph gives None, or the bare fields, for an object that it cannot build again. It then saves that."""
+    assert checkpoint.parent
+    old, new = checkpoint.parent.values[key], checkpoint.values.get(key, Unreadable())
+    if isinstance(new, Typed) or checkpoint.versions.get(key) != checkpoint.parent.versions.get(key):
+        return None
+    writer = next(filter(None, (author(c, key) for c in reversed(checkpoint.parent.lineage()))), None)
+    return thread.occurrence(
+        NAME,
+        "error" if new is None else "note",
+        checkpoint,
+        f"`{key}` was saved as a `{old.name}`, and came back as {'None' if new is None else 'plain data'} when the "
+        "thread was loaded.",
+        key=key,
+        cause="type",
+        node=writer,
+        writer=writer,
+        from_turn=1,
+        fix=f"Store `{key}` as plain lists and dicts, or as a class that the serializer may import and can rebuild.",
+    )
+
+
+def _lost_its_bound(thread: ThreadContext, key: str) -> Occurrence | None:
+    """It dropped its oldest item to stay one length, and grew past that length once it had been loaded."""
+    bound, reloaded = 0, False
+    for checkpoint in thread.history.main_line:
+        old, new = _deque(checkpoint.parent and checkpoint.parent.values.get(key)), _deque(checkpoint.values.get(key))
+        reloaded = bool(bound) and (reloaded or checkpoint.source == "input" or checkpoint.resumed)
+        if old and new and old != new and len(old) == len(new) > 1 and old[1:] == new[:-1]:
+            bound = len(new)
+        elif reloaded and new and len(new) > bound:
+            writer = author(checkpoint, key)
+            summary = f"`{key}` is a deque that kept {bound} items, and grew past that after the thread was loaded."
+            more = {"key": key, "cause": "type", "node": writer, "writer": writer, "reader": writer, "from_turn": 1}
+            return thread.occurrence(NAME, "warning", checkpoint, summary, fix=_fix(key, "deque"), **more)
+    return None
+
+
+def _fix(key: str, kind: str) -> str:
+    again = {"deque": "deque({}, maxlen=...)", "defaultdict": "defaultdict(..., {})"}.get(kind, kind + "({})")
+    return f"Convert it where it is read, as in `{again.format(f'state[{key!r}]')}`, or use a plain list or dict."
+
+
+class _Risk(NamedTuple):
+    """Code that uses a key as a class that the key will not keep."""
+
+    code: Code
+    key: str
+    kind: str
+    bound: int | None
+    use: ValueUse | None  # one that is known to differ; without it, only a failure shows the fault
+
+
+def _risks(graph: GraphView) -> Iterator[_Risk]:
+    for code in graph.facts.code:
+        schema = graph.schema(code.path)
+        for name, key in schema.keys.items() if schema else ():
+            uses = [use for use in code.values if use.action == "uses" and use.key == name]
+            adds = key.reducer == "operator.add" and any(a.key == name and a.mode == "write" for a in code.accesses)
+            is_rebuilt = schema is not None and code.node in schema.validation
+            for kind, bound in _classes(graph, code.path, key, is_rebuilt=is_rebuilt).items() if uses or adds else ():
+                loss, guarded = _LOSSES[kind], any(use.detail in _GUARDS for use in uses)
+                items = set() if guarded and kind != "tuple" else loss.item_uses
+                differs = (use for use in uses if use.detail in (items if use.path else loss.uses))
+                yield _Risk(code, name, kind, bound, next(differs, None))
+
+
+def _classes(graph: GraphView, path: str, key: StateKey, *, is_rebuilt: bool) -> dict[str, int | None]:
+    """The fragile classes that a key is declared or written as, each with its bound if it has one."""
+    declared = {kind for kind in _LOSSES if re.search(rf"\b{kind}\b", key.type, re.IGNORECASE)} - {"deque"}
+    made = (
+        use.detail.partition(":") for code, use in graph.values("makes") if (code.path, use.key) == (path, key.name)
+    )
+    found = dict.fromkeys(declared) | {kind: int(bound) if bound.isdigit() else None for kind, _, bound in made}
+    restored = declared if is_rebuilt else set()  # Pydantic converts to the declared class
+    return {kind: bound for kind, bound in found.items() if kind in graph.facts.lossy_types and kind not in restored}
+
+
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    yield from observed
+    seen = {(found.thread_id, found.key) for found in observed}
+    clues = population.clues_of_graph(NAME, "loaded")
+    for risk in _risks(population.graph) if population.graph else ():
+        exposed = [
+            (profile, clue)
+            for profile, clue in clues
+            if clue.key == risk.key and risk.code.node in clue.names
+            if graph_path(clue.place.namespace) == risk.code.path
+        ]
+        for profile, clue in exposed:
+            if (profile.thread_id, risk.key) not in seen and (found := _harm(population, profile, clue, risk)):
+                seen.add((profile.thread_id, risk.key))
+                yield found
+        if risk.use and not any(key == risk.key for _, key in seen):
+            seen.add((None, risk.key))
+            yield _occurrence(risk, "warning" if exposed else "note", ".")
+    for profile in {p.thread_id: p for p, _ in population.clues(NAME, "loaded") if p.failures}.values():
+        if not population.peers(profile).graph and (found := _told_by_the_error(population, profile)):
+            yield found
+
+
+def _after_loading(population: Population, profile: Profile, clue: Clue) -> list[tuple[int, Failure]]:
+    return [(n, f) for n, f in population.unexplained(profile) if f.place.checkpoint_id >= clue.place.checkpoint_id]
+
+
+def _harm(population: Population, profile: Profile, clue: Clue, risk: _Risk) -> Occurrence | None:
+    here: dict[str, Any] = {"thread_id": profile.thread_id, "place": clue.place, "from_turn": 1}
+    state_keys = {access.key for access in risk.code.accesses}
+    for index, failure in _after_loading(population, profile, clue):
+        if failure.node == risk.code.node and re.search(_LOSSES[risk.kind].raises, failure.error.replace("\\", "")):
+            if state_keys.isdisjoint(failure.wanted):
+                ending = f"; it failed with {failure.brief}."
+                return _occurrence(risk, "error", ending, explains=(index,), failed=failure.place, **here)
+    if risk.use and risk.bound is not None and clue.detail[1] > risk.bound:
+        return _occurrence(risk, "warning", f"; it now holds {clue.detail[1]:,} items, not {risk.bound:,}.", **here)
+    if risk.use and risk.use.detail == "compared with a tuple":
+        return _occurrence(risk, "warning", "; a list never equals a tuple.", **here)
+    return None
+
+
+def _occurrence(risk: _Risk, severity: Any, ending: str, **more: Any) -> Occurrence:
+    return Occurrence(
+        check=NAME,
+        severity=severity,
+        key=risk.key,
+        cause="type",
+        node=runner(risk.code),
+        reader=runner(risk.code),
+        summary=f"`{risk.code.name}` uses `{risk.key}` as a {risk.kind} ({where(risk.use or risk.code)}), but the "
+        f"checkpointer gives it back as {_LOSSES[risk.kind].becomes} on a later turn or a resume{ending}",
+        fix=_fix(risk.key, risk.kind),
+        **more,
+    )
+
+
+def _told_by_the_error(population: Population, profile: Profile) -> Occurrence | None:
+    loaded = [clue for clue in profile.clues if (clue.check, clue.cause) == (NAME, "loaded")]
+    for index, failure in _after_loading(population, profile, min(loaded, key=lambda c: c.place.checkpoint_id)):
+        for kind, error in _TELLING.items():
+            shape = "list" if kind == "tuple" else "object"
+            suspects = [clue for clue in loaded if clue.detail[0] == shape and failure.node in clue.names]
+            if suspects and error.search(failure.error):
+                keys = [str(clue.key) for clue in suspects]
+                which = names(keys, 8) if len(keys) == 1 else f"one of {names(keys, 8)}"
+                return Occurrence(
+                    check=NAME,
+                    severity="error",
+                    key=keys[0] if len(keys) == 1 else None,
+                    cause="type",
+                    node=failure.actor,
+                    reader=failure.actor,
+                    thread_id=profile.thread_id,
+                    place=suspects[0].place,
+                    failed=failure.place,
+                    from_turn=1,
+                    explains=(index,),
+                    summary=f"`{failure.actor}` uses {which} as a {kind}, but the checkpointer gave it back as "
+                    f"{_LOSSES[kind].becomes}; it failed with {failure.brief}.",
+                    fix=_fix(keys[0], kind),
+                )
+    return None

@@ -1,0 +1,152 @@
+"""A node's output is saved unchecked. Pydantic refuses it when the next node starts, and no error is stored."""
+
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from forensics.core.model import graph_path
+from forensics.core.values import compact, is_conversation, kind_of, preview, to_json
+from forensics.core.wording import actor
+from forensics.diagnosis.check import ThreadContext, author
+from forensics.diagnosis.finding import Clue, Occurrence, Place, Severity
+from forensics.diagnosis.population import Peers, Population
+from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.validation import unmet_demand
+
+NAME = "invalid-value"
+_MOST_BYTES = 2000  # of a value that is kept to be judged
+_REFUSED = re.compile(
+    r"validation errors? for (\w+)(?:\n|\\n)(\w+)[\w.\[\]]*(?:\n|\\n)\s+(?!Field required)([^\[]+) \["
+)
+_KINDS = {"null": "None", "string": "text", "integer": "a number", "number": "a number", "boolean": "a boolean"}
+_KINDS |= {"list": "a list", "object": "an object", "bytes": "bytes"}
+
+
+def observe(thread: ThreadContext) -> Iterator[Clue]:
+    """What the last step wrote, where a run stopped before any of its next nodes had started."""
+    seen = set()
+    for checkpoint in thread.dead_ends:
+        if any(task.finished or task.error for task in checkpoint.tasks):
+            continue
+        for key in dict.fromkeys(write.key for task in checkpoint.writers for write in task.writes):
+            value = checkpoint.values.get(key)
+            if key in checkpoint.values and not is_conversation(value) and (key, checkpoint.root) not in seen:
+                seen.add((key, checkpoint.root))
+                is_small = checkpoint.sizes[key] <= _MOST_BYTES
+                text = compact(to_json(thread.masker.value(value))) if is_small else None
+                nodes = tuple(dict.fromkeys(checkpoint.next))
+                place, writer = Place.of(checkpoint), author(checkpoint, key)
+                yield Clue(NAME, "stopped", place, writer, key, nodes, (kind_of(value), text))
+
+
+def judge(population: Population) -> Iterator[Occurrence]:
+    clues = population.clues(NAME, "stopped")
+    stops = {(profile.thread_id, clue.key, clue.place.checkpoint_id) for profile, clue in clues}
+    usual: dict[tuple[int, str | None], set[str]] = {}
+    for profile, clue in clues:
+        peers = population.peers(profile)
+        if peers.graph:
+            found = _by_schema(profile, clue, peers)
+        else:
+            if (id(peers), clue.key) not in usual:
+                usual[id(peers), clue.key] = _kinds_that_ran(peers, str(clue.key), stops)
+            found = _by_habit(profile, clue, peers, usual[id(peers), clue.key])
+        if found:
+            yield found
+    for profile in population.profiles.values():
+        if profile.failures:
+            yield from _raised(population, profile)
+
+
+def _by_schema(profile: Profile, clue: Clue, peers: Peers) -> Occurrence | None:
+    schema = peers.graph.schema(graph_path(clue.place.namespace)) if peers.graph else None
+    if schema is None or not set(clue.names).isdisjoint(schema.breakpoints):
+        return None
+    key, (kind, text) = str(clue.key), clue.detail
+    for node in clue.names:
+        if (rules := schema.validation.get(node)) is None:
+            continue
+        shown = _KINDS[kind] if text is None or kind == "null" else preview(json.loads(text), 60)
+        report = partial(_occurrence, profile, clue, node, shown)
+        if text is not None and (demand := unmet_demand(json.loads(text), rules.keys.get(key, {}))):
+            return report("error", f"`{rules.name}` needs {demand} there, so `{node}` could not start")
+        if key in rules.coded:
+            why = f"the run stopped before `{node}`, most likely because a validator of `{rules.name}` refuses it"
+            return report("warning" if profile.has_stopped or clue.place != profile.latest else "note", why)
+    return None
+
+
+def _kinds_that_ran(peers: Peers, key: str, stops: set[tuple[str, str | None, str]]) -> set[str]:
+    return {
+        _KINDS[kind]
+        for peer in peers.threads
+        if key in peer.keys
+        for kind, first in peer.keys[key].kinds.items()
+        if (peer.thread_id, key, first.checkpoint_id) not in stops
+    }
+
+
+def _by_habit(profile: Profile, clue: Clue, peers: Peers, usual: set[str]) -> Occurrence | None:
+    """No run has ever gone on from a value of this type, and the next node is not one that runs pause at."""
+    kind, node = _KINDS[clue.detail[0]], clue.names[0]
+    if clue.place.namespace or not usual or kind in usual or not peers.breakpoints.isdisjoint(clue.names):
+        return None
+    if node not in peers.passed:
+        return None
+    why = (
+        f"the run stopped before `{node}` with no error, as it does when a Pydantic state refuses a value. Every run "
+        f"that went on had {' or '.join(sorted(usual))} there"
+    )
+    return _occurrence(profile, clue, node, kind, "warning", why)
+
+
+def _occurrence(profile: Profile, clue: Clue, reader: str, shown: str, severity: Severity, why: str) -> Occurrence:
+    return Occurrence(
+        check=NAME,
+        severity=severity,
+        key=clue.key,
+        cause="schema",
+        node=clue.node,
+        writer=clue.node,
+        reader=reader,
+        thread_id=profile.thread_id,
+        place=clue.place,
+        failed=clue.place,
+        stops_run=True,
+        summary=f"{actor(clue.node, capital=True)} set `{clue.key}` to {shown}, and {why}.",
+        fix=_fix(str(clue.key)),
+    )
+
+
+def _fix(key: str) -> str:
+    return (
+        f"Check `{key}` where it is set, or widen its type: LangGraph validates only a node's input. To revive this "
+        "thread, give it a valid value with `update_state`."
+    )
+
+
+def _raised(population: Population, profile: Profile) -> Iterator[Occurrence]:
+    """A router reads the state within its node's task, so there the refusal is stored as that node's error."""
+    graph = population.peers(profile).graph
+    for index, failure in population.unexplained(profile):
+        if failure.tool or failure.swallowed or not (refused := _REFUSED.search(failure.error)):
+            continue
+        model, key, demand = refused.groups()
+        schema = graph.schema(failure.path) if graph else None
+        if model in {rules.name for rules in schema.validation.values()} if schema else model.endswith("State"):
+            yield Occurrence(
+                check=NAME,
+                severity="error",
+                key=key,
+                cause="schema",
+                node=failure.node,
+                writer=failure.node,
+                reader=failure.node,
+                thread_id=profile.thread_id,
+                place=failure.place,
+                failed=failure.place,
+                explains=(index,),
+                summary=f"`{failure.node}` failed because `{model}` refuses the value of `{key}`: {demand[:160]}.",
+                fix=f"Check `{key}` where it is set, or widen its type.",
+            )

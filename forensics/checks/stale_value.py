@@ -1,0 +1,130 @@
+"""A router acted on a value that an earlier turn left behind."""
+
+from collections.abc import Iterator
+
+from forensics.core.model import START, Checkpoint, graph_path
+from forensics.core.values import is_conversation
+from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext
+from forensics.diagnosis.finding import Clue, Occurrence, Place
+from forensics.diagnosis.graph_view import READS, GraphView, runner, where
+from forensics.diagnosis.population import Population
+from forensics.diagnosis.repair import Proceed
+from forensics.runner.facts import Access, Code
+
+NAME = "stale-value"
+_MOST_PATHS = 4  # kept for each key of a thread
+
+
+def observe(thread: ThreadContext) -> Iterator[Clue]:
+    latest = thread.history.latest
+    keys = {key for key, value in latest.values.items() if not (is_conversation(value) or STOCK_KEYS.fullmatch(key))}
+    if latest.turn < 2 or not keys:
+        return
+    writers: dict[str, set[str]] = {}  # of the value that each key holds, and of its earlier ones
+    loops: set[str] = set()  # keys that one turn wrote several times
+    paths: dict[str, set[tuple[str, ...]]] = {}
+    for run in thread.runs:
+        if run[0].namespace:
+            continue
+        carried = {key for key in writers if run[0].values.get(key)}
+        for clue in _carried(run, carried, writers, loops) if carried else ():
+            known = paths.setdefault(str(clue.key), set())
+            if (path := (clue.cause, *clue.names)) not in known and len(known) < _MOST_PATHS:
+                known.add(path)
+                yield clue
+        written = set()
+        for task in (task for checkpoint in run for task in checkpoint.writers if task.name != START):
+            for key in keys.intersection(write.key for write in task.writes):
+                writers.setdefault(key, set()).add(task.name)
+                if (key, task.name) in written:
+                    loops.add(key)
+                written.add((key, task.name))
+
+
+def _carried(run: list[Checkpoint], keys: set[str], writers: dict[str, set[str]], loops: set[str]) -> Iterator[Clue]:
+    """For each key, the nodes that ran in this turn before anything wrote it."""
+    for key in sorted(keys):
+        ran: dict[str, Checkpoint] = {}
+        for checkpoint in run:
+            if checkpoint.versions.get(key) != run[0].versions.get(key) or checkpoint.written_by(key):
+                old, new = run[0].values[key], checkpoint.values.get(key)
+                if key in loops and type(old) is int and new == old + 1 and (by := checkpoint.written_by(key)):
+                    yield Clue(NAME, "counted on", Place.of(checkpoint), by[0], key)
+                break
+            ran |= {node: checkpoint for node in checkpoint.nodes if node != START and node not in ran}
+        if ran:
+            at = next((ran[node] for node in ran if node in writers[key]), next(iter(ran.values())))
+            yield Clue(NAME, "skipped", Place.of(at), None, key, tuple(ran))
+
+
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    graph = population.graph
+    for cause in ("skipped", "counted on") if graph else ():
+        known: dict[tuple[object, ...], tuple[str, str] | None] = {}
+        for profile, clue in population.clues_of_graph(NAME, cause):
+            if (shape := (clue.key, clue.node, clue.names)) not in known and graph:
+                known[shape] = (_skipped if cause == "skipped" else _counted_on)(graph, clue)
+            if found := known[shape]:
+                yield Occurrence(
+                    check=NAME,
+                    severity="note",
+                    key=clue.key,
+                    node=found[0],
+                    writer=found[0],
+                    thread_id=profile.thread_id,
+                    place=clue.place,
+                    from_turn=clue.place.turn,
+                    summary=f"{found[1]} That is a fault unless the value is meant to last across turns.",
+                    fix=f"Reset `{clue.key}` at the start of each turn, or write it on every path of `{found[0]}`.",
+                )
+
+
+def _routers(graph: GraphView, clue: Clue) -> list[tuple[Code, Access]]:
+    path = graph_path(clue.place.namespace)
+    readers = graph.uses(str(clue.key), *READS)
+    return [(code, read) for code, read in readers if code.path == path and (code.kind == "router" or any(code.routes))]
+
+
+def _skipped(graph: GraphView, clue: Clue) -> tuple[str, str] | None:
+    key = str(clue.key)
+    if key not in graph.root.keys or graph.root.keys[key].reducer == "operator.add":
+        return None
+    # A writer that looks at the key first is keeping it on purpose.
+    careful = {id(code) for code, _ in graph.uses(key, *READS)}
+    for writer, _ in graph.uses(key, "write"):
+        if not writer.path and writer.kind != "tool" and writer.node in clue.names and id(writer) not in careful:
+            later = clue.names[clue.names.index(writer.node) :]
+            for router, read in _routers(graph, clue):
+                if router.node in later:
+                    return runner(writer), (
+                        f"`{writer.name}` ran without writing `{key}`, so `{router.name}` ({where(read)}) routed on "
+                        "the value from an earlier turn."
+                    )
+    return None
+
+
+def _counted_on(graph: GraphView, clue: Clue) -> tuple[str, str] | None:
+    for router, read in _routers(graph, clue):
+        return str(clue.node), (
+            f"`{clue.node}` counts the rounds of a loop in `{clue.key}`, and went on from an earlier turn's count, so "
+            f"`{router.name}` ({where(read)}) reaches its limit early."
+        )
+    return None
+
+
+CHECK = Check(
+    name=NAME,
+    priority=35,
+    version=1,
+    needs=frozenset({"history", "writes"}),
+    needs_graph=("",),
+    detects="A router tested a key whose writer ran in this turn and skipped it, or a loop's counter went on from an "
+    "earlier turn. Some values are meant to last, so it is a note.",
+    hurts="The checkpointer keeps every key between turns. The agent gives the last question's answer, or gives up "
+    "without trying.",
+    fix="Reset each turn's results at the start of the turn.",
+    example='def lookup(state):\n    return {"reading": LIVE.get(state["harbour"])}  # None on a miss, and not {}',
+    observe=observe,
+    judge=judge,
+    repair=lambda fault: Proceed(fault.writer),
+)
