@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from forensics.analysis.tokens import is_exact
-from forensics.config.contract import Contract, KeyRule
+from forensics.config.contract import KeyRule
 from forensics.core.model import graph_path
 from forensics.core.wording import size
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence, Severity
-from forensics.diagnosis.population import Peers, Population
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
 from forensics.diagnosis.repair import Shrink
 from forensics.diagnosis.trial import Outcome, Trial, gone, shows_again, unknown

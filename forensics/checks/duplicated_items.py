@@ -13,8 +13,8 @@ from forensics.core.values import Message, as_list, as_message, compact, content
 from forensics.core.wording import actor, count
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext, author, falls_behind, same_item
-from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.consequences import is_about_size
+from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Keep
 from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again

@@ -129,7 +129,9 @@ def _repeated_steps(thread: ThreadContext, run: list[Checkpoint]) -> Occurrence 
     if rounds[period] >= thread.settings.loop_repeats:
         again = starts[period] + period
         cycle = run[starts[period] : again]
-        story = f"ran {rounds[period]} times with the same output, until the run {'failed' if failed else 'was cut off'}"
+        story = (
+            f"ran {rounds[period]} times with the same output, until the run {'failed' if failed else 'was cut off'}"
+        )
         return _steps_occurrence(thread, "error", run[again], cycle, story, _stuck_key(cycle, run[-1]))
     if len(run) >= _LONG_RUN and not failed:
         story = f"kept running for {count(len(run), 'step')} and never finished: most likely it hit the recursion limit"

@@ -98,7 +98,9 @@ class _Case:
         failure, profile = self.failure, self.profile
         place = profile.after.get(cause.writer or "")
         if cause.from_caller:  # the state lasts from turn to turn, and a context or config does not
-            place = profile.inputs.get(min(profile.inputs, default=0) if cause.from_caller == "state" else failure.place.turn)
+            place = profile.inputs.get(
+                min(profile.inputs, default=0) if cause.from_caller == "state" else failure.place.turn
+            )
         return place if place and place.checkpoint_id <= failure.place.checkpoint_id else None
 
     def consequence(self, cause: Cause, reader: str) -> str:
