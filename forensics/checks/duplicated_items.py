@@ -91,7 +91,7 @@ def _kind(item: Any) -> str | None:
     if type(item) is Message:
         return str(item["type"])
     message = as_message(item) if type(item) is dict and "content" in item else None
-    return message and message["type"]
+    return str(message["type"]) if message else None
 
 
 def _prompts(items: Any) -> Counter[str]:

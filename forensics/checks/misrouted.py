@@ -31,7 +31,8 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
                 seen.add((join.node,))
                 yield found
         if any(len(checkpoint.nodes) > 1 for checkpoint in run):
-            for one in (*_early_join(thread, run), *_branchings(run)):
+            signs: list[Occurrence | Clue] = [*_early_join(thread, run), *_branchings(run)]
+            for one in signs:
                 identity = one.cause, one.node, *((one.names, one.detail) if isinstance(one, Clue) else ())
                 if identity not in seen:
                     seen.add(identity)
@@ -96,7 +97,7 @@ def _early_join(thread: ThreadContext, run: list[Checkpoint]) -> Iterator[Occurr
         for task in checkpoint.writers:
             edges.setdefault(task.name, set()).update(task.goto)
         sent = {task.name for task in checkpoint.writers if task.kind != "node"}
-        started = {node: due.pop(node, None) or _by_join(checkpoint, node, latest) for node in edges}
+        started = {node: due.pop(node) if node in due else _by_join(checkpoint, node, latest) for node in edges}
         for node, trigger in started.items():
             if node in latest and node not in trigger.ancestors and node not in sent:
                 first, why = latest[node]

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from forensics.checks import CHECKS
+from forensics.checks import in_use
 from forensics.cli.first_findings import FirstFindings
 from forensics.cli.options import (
     contract_option,
@@ -19,13 +19,17 @@ from forensics.cli.options import (
     settings_option,
 )
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
-from forensics.core.errors import ConfigError
+from forensics.config.convert import refuse_unknown
+from forensics.config.settings import Settings
+from forensics.core.errors import ConfigError, NotFoundError
 from forensics.core.times import show_time
 from forensics.core.wording import count
-from forensics.diagnosis.finding import SEVERITIES, Finding
+from forensics.diagnosis.finding import CHECK_FAILED, SEVERITIES, Finding
 from forensics.investigation import Investigation
+from forensics.output.diagnose import check_json, explain_json, inventory_json
 from forensics.output.records import record
 from forensics.runner import GraphRef, describe
+from forensics.scan.findings import NEEDS_GRAPH
 from forensics.scan.inventory import DeclaredKey, Inventory, take_inventory
 from forensics.scan.keys import contract_from_graph
 
@@ -48,79 +52,75 @@ def check(investigation: Investigation, form: str, **choices: Any) -> None:
     """Say what is wrong, and why. Exits 1 on any error or warning."""
     with progress_line("Checked") as progress:
         result = investigation.check(progress=progress, on_partial=FirstFindings(), **choices)
+    if not result.threads:
+        which = "No thread matches" if choices["since"] or choices["threads"] else "There is no thread"
+        raise NotFoundError(f"{which}, so nothing was checked. {investigation.coverage()}")
     warn(*(f"Note: {notice}" for notice in result.notices))
     if form == "json":
-        print_json({**record(result), "findings": [_finding_json(finding) for finding in result.findings]})
+        print_json(check_json(result))
     else:
         show = _print_concise if form == "concise" else _print_finding
         for finding in result.findings:
             show(finding)
+        for sentence in result.why_skipped() if form == "text" else ():
+            paragraph(sentence + (" Add --graph." if sentence.endswith(NEEDS_GRAPH) else ""), dim=True)
         tally = Counter(finding.severity for finding in result.findings)
         found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
         ignored = f" The settings hide {count(result.ignored, 'occurrence')}." if result.ignored else ""
         say(f"{found or 'No findings'} in {count(result.threads, 'thread')}.{ignored}", bold=True)
+        if form == "concise":
+            warn(*(f"Note: {sentence}" for sentence in result.why_skipped()))
     click.get_current_context().exit(0 if result.clean else 1)
-
-
-def _finding_json(finding: Finding) -> dict[str, Any]:
-    places = [
-        {
-            "thread_id": o.thread_id,
-            "checkpoint_id": o.place.checkpoint_id,
-            "namespace": o.place.namespace,
-            "step": o.place.step,
-        }
-        for o in finding.occurrences
-        if o.place
-    ]
-    return {**record(finding), "occurrences": places}
-
-
-def _title(finding: Finding) -> str:
-    return finding.check + (f"/{finding.cause}" if finding.cause else "")
 
 
 def _print_concise(finding: Finding) -> None:
     where = count(len(finding.threads), "thread") if finding.threads else "code"
-    say(f"{finding.id} {finding.severity} {_title(finding)} ({where}): {finding.summary}", fg=COLOURS[finding.severity])
+    where += f", follows from {finding.caused_by}" if finding.caused_by else ""
+    say(f"{finding.id} {finding.severity} {finding.title} ({where}): {finding.summary}", fg=COLOURS[finding.severity])
 
 
 def _print_finding(finding: Finding) -> None:
+    lead, indent = ("  which led to: ", "    ") if finding.caused_by else ("", "  ")
     say(
-        f"{finding.severity}  {_title(finding)}  {finding.key or finding.node or ''}  [{finding.id}]",
+        f"{lead}{finding.severity}  {finding.title}  {finding.key or finding.node or ''}  [{finding.id}]",
         fg=COLOURS[finding.severity],
         bold=True,
     )
-    paragraph(finding.summary, "  ")
-    paragraph(finding.fix, "  Fix: ")
+    paragraph(finding.summary, indent)
+    if finding.fix and not finding.caused_by:
+        paragraph(finding.fix, f"{indent}Fix: ")
     if place := finding.occurrences[0].place:
         more = f", and {len(finding.threads) - 3:,} more" if finding.threads[3:] else ""
-        paragraph(f"{', '.join(finding.threads[:3])}{more}", f"  {count(len(finding.threads), 'thread')}: ", dim=True)
+        threads = count(len(finding.threads), "thread")
+        paragraph(f"{', '.join(finding.threads[:3])}{more}", f"{indent}{threads}: ", dim=True)
         seen = f"seen {show_time(finding.first_seen)} to {show_time(finding.last_seen)} UTC"
-        paragraph(
-            f"step {place.step} of {finding.threads[0]} ({place.checkpoint_id}); {seen}", "  First bad: ", dim=True
-        )
-    else:
+        began = f"step {place.step} of {finding.threads[0]} ({place.checkpoint_id}); {seen}"
+        paragraph(began, f"{indent}First bad: ", dim=True)
+    elif finding.cause != CHECK_FAILED:
         say("  Seen in the code; no thread's rows show it.", dim=True)
     say()
 
 
 @click.command(epilog="Example: forensics explain missing-key")
-@click.argument("name", metavar="[CHECK]", type=click.Choice(list(CHECKS)), required=False)
+@click.argument("name", metavar="[CHECK]", required=False)
+@settings_option
 @format_option()
-def explain(name: str | None, form: str) -> None:
+def explain(name: str | None, settings: str | None, form: str) -> None:
     """Explain a check, or list them all."""
-    chosen = [CHECKS[name]] if name else list(CHECKS.values())
+    checks = in_use(Settings.load(settings))
+    name = name and name.partition("/")[0]  # as a finding's title has it, with the cause
+    refuse_unknown(filter(None, [name]), checks, "The command", "check")
+    chosen = [checks[name]] if name else list(checks.values())
     if form == "json":
-        parts = ("name", "detects", "hurts", "fix", "example")
-        print_json({"checks": [{part: getattr(one, part) for part in parts} for one in chosen]})
+        print_json(explain_json(chosen))
         return
     for one in chosen:
         say(one.name, bold=True)
         paragraph(one.detects, "  ")
-        if name:
-            paragraph(one.hurts, "  Why it hurts: ")
-            paragraph(one.fix, "  Fix: ")
+        for label, text in (("Why it hurts", one.hurts), ("Fix", one.fix)):
+            if name and text:
+                paragraph(text, f"  {label}: ")
+        if name and one.example:
             say("\n" + textwrap.indent(one.example, "    "))
 
 
@@ -139,7 +139,7 @@ def inventory(source: str | None, graph: str, python: str | None, form: str, **g
     else:
         found = take_inventory(describe(GraphRef(graph, python)), None)
     if form == "json":
-        print_json({**record(found), "faults": [_finding_json(fault) for fault in found.faults]})
+        print_json(inventory_json(found))
     else:
         _print_inventory(found)
     click.get_current_context().exit(int(any(thread.risks for thread in found.paused or ())))

@@ -22,7 +22,6 @@ class FirstFindings:
         title = "More findings" if self._shown else "First findings"
         warn(f"{title}, from {count(so_far.threads, 'thread')}. The scan goes on, so they may change.")
         for found in new:
-            name = f"{found.check}/{found.cause}" if found.cause else found.check
             where = found.threads[0] if found.threads else "the code"
-            warn(one_line(f"  {found.severity} {name} in {where}: {found.summary}"))
+            warn(one_line(f"  {found.severity} {found.title} in {where}: {found.summary}"))
         self._shown.update(found.id for found in new)

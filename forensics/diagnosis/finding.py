@@ -89,6 +89,10 @@ class Finding:
     shown_as: str | None = None  # the check that found it, when it is filed under another
 
     @property
+    def found_by(self) -> str:
+        return self.shown_as or self.check
+
+    @property
     def title(self) -> str:
         return self.shown_as or (f"{self.check}/{self.cause}" if self.cause else self.check)
 

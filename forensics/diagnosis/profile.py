@@ -130,6 +130,7 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str], 
         human_messages=sum(isinstance(item, Message) and item["type"] == "human" for item in chat),
         dropped=tuple(_dropped(history)),
         unreadable=sum(checkpoint.problem is not None for checkpoint in history.checkpoints),
+        unreadable_values=history.unreadable_values,
         lacks=(*sorted(history.lacks), *(() if history.complete else ("history",))),
         breakpoints=tuple(sorted({node for c in history.current if c.resumed for node in _paused_at(c)})),
     )

@@ -221,6 +221,7 @@ class _Builder:
             tuple(dict.fromkeys([*notices, *(link_notices if complete else []), *self.notices, *doubts.values()])),
             disk,
             frozenset(doubts),
+            unreadable_values=len(self.decoder.unreadable),
         )
 
 

@@ -80,6 +80,8 @@ def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> N
         due = channels.due_nodes(book.envelope, book.triggers, wiring.listeners) if book.triggers else {}
     else:  # the writes that led here still tell what was due
         due = {node: [GOTO + node] for task in checkpoint.writers for node in task.goto}
+    if book.triggers and not (due or book.sends):
+        checkpoint.open_joins = channels.open_joins(book.triggers)
     if not (due or book.stored or book.sends):
         return
     old_format = book.envelope is not None and book.envelope.v < 3
@@ -107,8 +109,6 @@ def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> N
     if old_format:  # plain edges are not stored, but a task that ran was certainly due
         upcoming += [task.name for task in tasks if task.kind == "node" and task.name not in (*upcoming, UNKNOWN_NODE)]
     checkpoint.next = tuple(upcoming)
-    if book.triggers and not upcoming:
-        checkpoint.open_joins = channels.open_joins(book.triggers)
 
 
 def _excuse_errors(checkpoint: Checkpoint, book: Bookkeeping) -> None:

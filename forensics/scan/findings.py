@@ -1,5 +1,6 @@
 """Runs every check over a source."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -7,17 +8,21 @@ from datetime import datetime
 from forensics import checks
 from forensics.config.contract import Contract
 from forensics.config.convert import refuse_unknown
-from forensics.config.settings import Settings
+from forensics.config.settings import FoundSettings, Settings
 from forensics.core.errors import NotFoundError, SourceError
-from forensics.core.model import History
+from forensics.core.model import LACKS, History
 from forensics.core.wording import count
-from forensics.diagnosis.finding import Finding, Occurrence, group
+from forensics.diagnosis.check import Check
+from forensics.diagnosis.finding import CHECK_FAILED, Finding, Occurrence, group
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
 from forensics.runner.facts import GraphFacts
 from forensics.scan import Scan
 from forensics.scan.packet_finding import with_packet_finding
 from forensics.sources.packet import PacketFinding
+
+_LACKS = LACKS | {"history": "earlier checkpoints"}
+NEEDS_GRAPH = "Only the graph's code shows these, and no graph was given."
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,25 @@ class CheckResult:
     skipped: dict[str, str]  # threads that could not be read, and why
     notices: tuple[str, ...]
     _population: Population = field(repr=False, compare=False)
+    skipped_checks: dict[str, str] = field(default_factory=dict)  # checks, or causes, that could not run, and why
+    unreadable_values: int = 0
 
     @property
     def clean(self) -> bool:
-        """Whether there is nothing worse than a note."""
-        return all(finding.severity == "note" for finding in self.findings)
+        """Whether threads were checked, and there is nothing worse than a note."""
+        return self.threads > 0 and all(finding.severity == "note" for finding in self.findings)
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        """Those in use, a team's own too. `Finding.found_by` is a key of this."""
+        return checks.in_use(self._population.settings)
+
+    def why_skipped(self) -> list[str]:
+        """`skipped_checks` in sentences, one for each reason."""
+        by_reason: dict[str, list[str]] = {}
+        for name, why in self.skipped_checks.items():
+            by_reason.setdefault(why, []).append(name)
+        return [f"Not checked: {', '.join(names)}. {why}" for why, names in by_reason.items()]
 
     def finding(self, finding_id: str) -> Finding:
         for finding in self.findings:
@@ -97,7 +116,9 @@ def conclude(
 ) -> CheckResult:
     """Judge the scanned threads together, and report on those in `only`."""
     plain_names = (rule.check for rule in settings.ignore if not set(rule.check) & set("*?["))
-    refuse_unknown(plain_names, checks.in_use(settings), "An [[ignore]] in the settings", "check")
+    in_use = checks.in_use(settings)
+    if not isinstance(settings, FoundSettings):  # its ignores may name checks that were not loaded
+        refuse_unknown(plain_names, in_use, "An [[ignore]] in the settings", "check")
     chosen = set(scanned.results if only is None else only)
     profiles = [profile for thread, profile in scanned.results.items() if thread in chosen]
     skipped = {thread: why for thread, why in scanned.skipped.items() if only is None or thread in chosen}
@@ -115,8 +136,16 @@ def conclude(
         for occurrence in occurrences
         if (thread is None or thread in chosen) and _is_recent(occurrence, since)
     ]
-    kept = [o for o in found if not settings.ignores(o.check, o.key, o.node, o.thread_id)]
-    notices = []
+    kept = [o for o in found if not is_ignored(o, settings, o.thread_id)]
+    notices = [] if profiles else ["No thread was checked, so this result says nothing about the agent."]
+    if isinstance(settings, FoundSettings):
+        notices.append(
+            "forensics.toml names checks of your own. They were not run, because the file was only found here. "
+            "To run them, name it: --settings forensics.toml"
+        )
+    if values := sum(profile.unreadable_values for profile in profiles):
+        threads = count(sum(profile.unreadable_values > 0 for profile in profiles), "thread")
+        notices.append(f"{count(values, 'stored value')} in {threads} could not be read, and went unchecked.")
     if skipped:
         notices.append(f"{count(len(skipped), 'thread')} could not be read. {next(iter(skipped.values()))}")
     if unreadable:
@@ -127,7 +156,31 @@ def conclude(
         notices.append("No thread here ran this graph's nodes, so only its code was checked. Is it the right graph?")
     if contract and contract.nodes and not any(set(contract.nodes) & peers.nodes for peers in population.groups):
         notices.append("No thread ran any of the contract's `nodes`, so the contract bound none.")
-    return CheckResult(group(kept), len(profiles), len(found) - len(kept), skipped, tuple(notices), population)
+    left_out = _skipped_checks(in_use, profiles, found, has_graph=facts is not None)
+    ignored = len(found) - len(kept)
+    return CheckResult(group(kept), len(profiles), ignored, skipped, tuple(notices), population, left_out, values)
+
+
+def is_ignored(fault: Occurrence, settings: Settings, thread_id: str | None) -> bool:
+    names = filter(None, (fault.check, fault.shown_as))
+    return any(settings.ignores(name, fault.key, fault.node, thread_id) for name in names)
+
+
+def _skipped_checks(
+    in_use: dict[str, Check], profiles: list[Profile], found: list[Occurrence], *, has_graph: bool
+) -> dict[str, str]:
+    skipped = {}
+    lacking = Counter(what for profile in profiles for what in profile.lacks)
+    raised = Counter(fault.check for fault in found if fault.cause == CHECK_FAILED)
+    for name, check in in_use.items():
+        if what := next((what for what in sorted(check.needs) if lacking[what]), None):
+            some = "" if lacking[what] == len(profiles) else f" for {count(lacking[what], 'thread')}"
+            skipped[name] = f"The source does not give {_LACKS[what]}{some}."
+        elif raised[name]:
+            skipped[name] = "It raised an error, which is among the findings."
+        elif not has_graph:
+            skipped |= {f"{name}/{cause}".rstrip("/"): NEEDS_GRAPH for cause in check.needs_graph}
+    return skipped
 
 
 def _is_recent(occurrence: Occurrence, since: datetime | None) -> bool:

@@ -51,8 +51,8 @@ def naming(case, findings):
 
 
 def test_every_check_has_an_incident_and_a_near_miss():
-    checks = CHECKS.keys() - {"contract"}  # tests/test_contract.py has that one's
-    assert {case.check for case in FAULTY} == checks
+    checks = {case.check for case in FAULTY}  # test_silent_faults.py holds every check to this, with its own cases
+    assert checks <= CHECKS.keys()
     assert {case.resembles for case in CASES} >= checks
 
 

@@ -155,6 +155,7 @@ CASES = [
         remembers_the_first_turn("sightings"),
         key="sightings",
         failing=("patrol-2",),
+        visible_in_db=False,  # until its first snapshot, the rows cannot show that its reducer has no cap
         fixed=ranger_fixed,
     ),
     Case(

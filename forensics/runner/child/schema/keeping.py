@@ -61,7 +61,8 @@ def validation(kind: Any) -> dict[str, Any] | None:
         if any(type(marker).__name__.endswith("Validator") for marker in field.metadata):
             coded.add(name)
         try:
-            keys[name] = TypeAdapter(typing.Annotated[(field.annotation, *field.metadata, None)]).json_schema()
+            hint: Any = typing.Annotated[(field.annotation, *field.metadata, None)]
+            keys[name] = TypeAdapter(hint).json_schema()
         except Exception:  # a class that JSON Schema cannot describe
             continue
     return {"name": kind.__name__, "keys": keys, "coded": sorted(coded)}
