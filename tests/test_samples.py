@@ -16,10 +16,12 @@ from langgraph.checkpoint.base.id import UUID
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from forensics import Investigation
 from forensics.guard import MissingRuntimeState
 
 SAMPLES = Path(__file__).parents[1] / "sample_checkpoints"
 DATABASE = SAMPLES / "support_desk.sqlite"
+LOANS = SAMPLES / "library/loans.sqlite"
 CRASHES = {
     "ticket-1033": "verified_email",
     "ticket-1038": "tenant_id",
@@ -189,3 +191,20 @@ def test_recording_again_gives_the_committed_history(tmp_path):
     subprocess.run([sys.executable, SAMPLES / "record.py", out], cwd=tmp_path, check=True, capture_output=True)
     assert list(tmp_path.iterdir()) == [out]
     assert outline(out) == outline(DATABASE)
+
+
+def test_the_library_s_router_wipes_the_title():
+    (finding,) = Investigation(LOANS).check().findings
+    assert (finding.title, finding.key, finding.node) == ("key-lost/none", "title", "route")
+    assert sorted(finding.threads) == ["loan-2", "loan-5"]
+
+
+@pytest.mark.slow
+def test_recording_the_library_again_gives_the_committed_history(tmp_path):
+    def outline(database):
+        sql = "SELECT thread_id, type, checkpoint FROM checkpoints ORDER BY checkpoint_id"
+        return [(thread, c["channel_values"].get("title")) for thread, c in stored(sql, database)]
+
+    out = tmp_path / "again.sqlite"
+    subprocess.run([sys.executable, LOANS.with_name("loans_record.py"), out], check=True, capture_output=True)
+    assert outline(out) == outline(LOANS)
