@@ -28,7 +28,7 @@ class ReadingTools:
     def findings(self, offset: Offset = 0) -> str:
         """What is wrong, worst first: each fault's cause, its fix, its threads, and the step where it began."""
         checked = self._check()
-        notices = (*self._investigation.notices, *checked.notices)
+        notices = (*self._investigation.notices, *checked.notices, *checked.why_skipped())
         return page("findings", checked.findings, offset, _finding, threads_checked=checked.threads, notices=notices)
 
     def threads(
@@ -76,7 +76,19 @@ class ReadingTools:
 
 
 def _finding(finding: Finding) -> dict[str, Any]:
-    plain = ("id", "check", "severity", "cause", "key", "node", "summary", "fix", "first_seen", "last_seen")
+    plain = (
+        "id",
+        "check",
+        "severity",
+        "cause",
+        "key",
+        "node",
+        "summary",
+        "fix",
+        "caused_by",
+        "first_seen",
+        "last_seen",
+    )
     examples = [
         {"thread_id": one.thread_id, "step": one.place.step, "checkpoint_id": one.place.checkpoint_id}
         for one in finding.occurrences[:3]

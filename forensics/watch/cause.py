@@ -2,9 +2,9 @@
 
 import re
 
-from forensics.checks import CHECKS
 from forensics.core.wording import actor
-from forensics.diagnosis.finding import Finding
+from forensics.diagnosis.check import Check
+from forensics.diagnosis.finding import CHECK_FAILED, Finding
 
 _MISSING_KEY = {
     "schema": "{key} was sent or written, and dropped because the schema does not declare it",
@@ -19,18 +19,22 @@ _MISSING_KEY = {
 def title(finding: Finding) -> str:
     """Such as `missing-key/schema`. The cause of a `node-error` is the start of an error, which may be free text."""
     is_name = finding.cause and re.fullmatch(r"[a-z-]+|[\w.]*[A-Z][a-z]+(?:[A-Z][A-Za-z]*)+|Exception", finding.cause)
-    return f"{finding.check}/{finding.cause}" if is_name else finding.check
+    return finding.title if is_name else finding.found_by
 
 
-def cause_of(finding: Finding) -> str:
+def cause_of(finding: Finding, check: Check) -> str:
     """Made of our own words and the names of keys and nodes, in backticks."""
     key = f"`{finding.key}`" if finding.key else "a key"
+    if finding.cause == CHECK_FAILED:
+        return f"The check `{check.name}` raised an error, so its result is unknown."
     if finding.check == "missing-key":
         story = _MISSING_KEY.get(finding.cause or "", "{key} is missing").format(key=key)
         return f"{story[0].upper()}{story[1:]}{f'; `{finding.node}` needs it' if finding.node else ''}."
     if finding.check == "node-error":
         return f"{actor(finding.node, capital=True)} raised an error, and no retry recovered it."
-    check = CHECKS.get(finding.check)
-    what = check.detects.split(". ")[0].rstrip(".") if check else f"The check `{finding.check}` found a fault"
+    what = check.detects.split(". ")[0].rstrip(".")
+    # A check with several causes lists them as: `cause` (what it means).
+    if meaning := re.search(rf"`{re.escape(finding.cause or '')}` \(([^();]+)", check.detects):
+        what += f": {meaning[1]}"
     where = [f"key {key}"] * bool(finding.key) + [f"at {actor(finding.node)}"] * bool(finding.node)
     return f"{what} ({', '.join(where)})." if where else f"{what}."

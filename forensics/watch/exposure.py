@@ -6,7 +6,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from forensics.core.model import START
-from forensics.diagnosis.finding import Finding, Occurrence, Place
+from forensics.diagnosis.check import Check
+from forensics.diagnosis.finding import CHECK_FAILED, Finding, Occurrence, Place, finding_id
 from forensics.diagnosis.population import Population
 from forensics.watch.activity import Activity, Result, Run
 
@@ -47,23 +48,28 @@ class ThreadExposure:
 class Exposure:
     nodes: tuple[str, ...]  # the code at fault; empty when it is the graph as a whole
     threads: dict[str, ThreadExposure]
+    unchecked: int = 0  # threads left out, because the check could not run on them
 
     def ran_all(self, visits: list[Visit]) -> bool:
         return bool(visits) and {visit.name for visit in visits}.issuperset(self.nodes)
 
 
-def exposure_of(finding: Finding, population: Population, activities: Mapping[str, Activity]) -> Exposure:
+def exposure_of(finding: Finding, check: Check, population: Population, activities: Mapping[str, Activity]) -> Exposure:
     nodes = _code_at_fault(finding, population, activities)
     chosen = population.profiles.keys() & activities.keys()
     if _COMMON_NODES.issuperset(nodes):
         graphs = {id(peers): peers for peers in (population.peers(population.profiles[t]) for t in finding.threads)}
         chosen &= {profile.thread_id for peers in graphs.values() for profile in peers.threads}
     resent = any(finding.key in activities[thread].resent for thread in chosen)
-    threads = {}
+    threads, unchecked = {}, 0
     for thread in sorted(chosen):
         if population.settings.ignores(finding.check, finding.key, finding.node, thread):
             continue  # its faults are hidden, so it must not count as healthy
         activity, profile = activities[thread], population.profiles[thread]
+        raised = (o.cause == CHECK_FAILED and o.check == check.name for o in population.found.get(thread, ()))
+        if finding.cause != CHECK_FAILED and (any(raised) or not check.needs.isdisjoint(profile.lacks)):
+            unchecked += 1
+            continue
         found = ThreadExposure(list(_visits(activity, nodes)))
         if activity.checkpoints != profile.checkpoints and profile.latest.at:  # it has gone on since it was checked
             found.visits = [visit for visit in found.visits if visit.moment.at <= profile.latest.at]
@@ -72,22 +78,18 @@ def exposure_of(finding: Finding, population: Population, activities: Mapping[st
             drops = (_at(activity, drop.place) for drop in profile.dropped if drop.key in keys and not drop.path)
             found.drops = list(filter(None, drops))
         for occurrence in population.found.get(thread, ()):
-            is_own = _fingerprint(occurrence) == _fingerprint(finding)
+            is_own = occurrence.check == finding.check and finding_id(occurrence) == finding.id
             if is_own or _is_related(occurrence, finding):
                 if sighting := _sighting(occurrence, activity, found.drops, resent):
                     (found.sightings if is_own else found.related).append(sighting)
         if found.visits or found.sightings or found.related:
             threads[thread] = found
-    return Exposure(nodes, threads)
+    return Exposure(nodes, threads, unchecked)
 
 
 def moment(activity: Activity, position: int) -> Moment:
     step = activity.steps[position]
     return Moment(step.at, activity.labels[step.labels], step.turn)
-
-
-def _fingerprint(fault: Occurrence | Finding) -> tuple[str | None, ...]:
-    return fault.check, fault.severity, fault.key, fault.cause, fault.node
 
 
 def _is_related(occurrence: Occurrence, finding: Finding) -> bool:

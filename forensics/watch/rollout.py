@@ -9,7 +9,7 @@ from typing import Literal
 from forensics.config.settings import Settings
 from forensics.core.wording import count, names
 from forensics.diagnosis.finding import Finding
-from forensics.watch.cause import cause_of, title
+from forensics.watch.cause import title
 from forensics.watch.chance import clean_threads_needed
 from forensics.watch.exposure import Exposure, Visit
 from forensics.watch.releases import Release
@@ -81,6 +81,7 @@ class Rollout:
 
 def judge_rollout(
     finding: Finding,
+    cause: str,
     exposure: Exposure,
     release: Release,
     by: Sequence[str],
@@ -111,7 +112,7 @@ def judge_rollout(
     return Rollout(
         finding=finding.id,
         title=title(finding),
-        cause=cause_of(finding),
+        cause=cause,
         nodes=exposure.nodes,
         release=release,
         through=through,
@@ -169,11 +170,22 @@ def _entry_point(by: Sequence[str], values: Sequence[str], before: Side, after: 
     if after.affected:
         outcome = "still-happening"
     elif before.affected:
-        needed = max(0, clean_threads_needed(len(before.affected), len(before.able)) - len(after.clean))
+        needed = _still_needed(before, len(before.able), len(after.clean))
+        if _takes_turns(before, wanted):
+            needed = max(needed, _still_needed(before, len(before.able & before.later), len(after.clean & after.later)))
         outcome = "fixed" if not needed else "too-early" if after.exposed else "unproven"
     else:
         outcome = "never-affected"
     return EntryPoint(name, _counts(before), _counts(after), outcome, needed, wanted.delivery(before, after))
+
+
+def _still_needed(before: Side, exposed: int, clean: int) -> int:
+    return max(0, clean_threads_needed(len(before.affected), exposed) - clean)
+
+
+def _takes_turns(before: Side, wanted: _KeyWanted) -> bool:
+    """Just after a release most threads are young, and would seem free of a fault that takes a second turn."""
+    return not wanted.is_due and bool(before.affected) and before.affected <= before.later
 
 
 def _reason(before: Side, after: Side, needed: int | None, entries: list[EntryPoint], nodes: Sequence[str]) -> str:
@@ -215,6 +227,8 @@ def _unproven(
     if idle := (others & after.able) - after.clean:
         why = "failed in another way, is paused" + (", or ran without the key" if wanted.is_due else "")
         yield f"Not counted as proof: {count(len(idle), 'thread')} where the code {why}."
+    if _takes_turns(merged(sides.before.values()), wanted) and after.clean and not after.clean & after.later:
+        yield "Every affected thread was past its first turn, and no exposed thread has got that far since."
     if sides.off_path:
         yield f"The same fault has another finding since the release, in {count(len(sides.off_path), 'thread')}."
     if sides.left_behind:

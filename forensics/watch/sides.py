@@ -18,6 +18,7 @@ class Side:
     affected: set[str] = field(default_factory=set)
     able: set[str] = field(default_factory=set)  # exposed, and long enough to show the fault
     clean: set[str] = field(default_factory=set)  # able, and the code at fault did its work
+    later: set[str] = field(default_factory=set)  # exposed after their first turn
     visits: list[Visit] = field(default_factory=list)
 
 
@@ -46,6 +47,7 @@ def merged(sides: Iterable[Side]) -> Side:
         total.affected |= side.affected
         total.able |= side.able
         total.clean |= side.clean
+        total.later |= side.later
         total.visits += side.visits
     return total
 
@@ -66,6 +68,8 @@ def split(exposure: Exposure, release: Release, by: Sequence[str], rules: Rules)
                 side = side_of(visit.moment)
                 side.visits.append(visit)
                 side.exposed.add(thread)
+                if visit.moment.turn > 1:
+                    side.later.add(thread)
                 if able:
                     side.able.add(thread)
 
@@ -85,8 +89,9 @@ def split(exposure: Exposure, release: Release, by: Sequence[str], rules: Rules)
             if lasts and not is_new:
                 sides.inherited.add(thread)
 
-        for side in map(side_of, faults):
-            for threads in (side.exposed, side.able, side.affected):
+        for fault in faults:
+            side = side_of(fault)
+            for threads in (side.exposed, side.able, side.affected, *[side.later] * (fault.turn > 1)):
                 threads.add(thread)
         if exposure.ran_all(after) and not is_new and thread not in sides.inherited:
             for side in (side_of(visit.moment) for visit in after if rules.worked(visit)):

@@ -13,7 +13,7 @@ from forensics.diagnosis.profile import Profile
 from forensics.scan import Scan
 from forensics.scan.findings import CheckResult
 from forensics.watch.activity import Activity
-from forensics.watch.cause import title
+from forensics.watch.cause import cause_of, title
 from forensics.watch.exposure import Exposure, exposure_of, moment
 from forensics.watch.releases import Calendar, Release
 from forensics.watch.rollout import Rollout, judge_rollout
@@ -40,6 +40,7 @@ class Timeline:
         both = self._activities.keys() & self._population.profiles.keys()
         self._left_out = len({*scanned.results, *scanned.skipped, *checked.skipped} - both)
         self._calendar = Calendar(self._activities.values())
+        self._checks = checked.checks
         self.findings = checked.findings
         self.releases = self._calendar.releases(self._population.settings.release_keys)
         self.metadata_keys = self._calendar.keys()
@@ -65,6 +66,7 @@ class Timeline:
         exposure = self.exposure(found)
         return judge_rollout(
             found,
+            self.cause(found),
             exposure,
             boundary,
             self._entry_keys(exposure, by.strip() if by else None, boundary),
@@ -86,7 +88,13 @@ class Timeline:
         )
 
     def exposure(self, finding: Finding) -> Exposure:
-        return exposure_of(finding, self._population, self._activities) if finding.threads else Exposure((), {})
+        if not finding.threads:
+            return Exposure((), {})
+        return exposure_of(finding, self._checks[finding.found_by], self._population, self._activities)
+
+    def cause(self, finding: Finding) -> str:
+        """One sentence that quotes no state value."""
+        return cause_of(finding, self._checks[finding.found_by])
 
     def _entry_keys(self, exposure: Exposure, by: str | None, release: Release) -> list[str]:
         if by:
@@ -107,7 +115,7 @@ class Timeline:
         if not part.main_line:
             return False
         # What a thread already held looks new in the first step of a part, so the same node must be at fault.
-        same = (finding.check, finding.key, finding.cause, finding.node)
+        same = (finding.found_by, finding.key, finding.cause, finding.node)
         return any(
             (found.check, found.key, found.cause, found.node) == same and found.place and found.place.at in times
             for found in self._observe(part).observed
@@ -116,5 +124,7 @@ class Timeline:
     def _doubts(self, exposure: Exposure) -> Iterator[str]:
         if self._left_out:
             yield f"Left out: {count(self._left_out, 'thread')} that could not be read, or began during the count."
+        if exposure.unchecked:
+            yield f"Left out: {count(exposure.unchecked, 'thread')} that this check could not run on."
         if damaged := sum(bool(self._population.profiles[thread].unreadable) for thread in exposure.threads):
             yield f"Checkpoints of {count(damaged, 'thread')} could not be decoded, so a fault there may be unseen."

@@ -138,7 +138,7 @@ class Watcher:
     def _report(self, findings: list[Finding], timeline: Timeline, quiet: timedelta) -> None:
         # Imported here, because loading the checks costs more than all the rest of an idle poll.
         from forensics.watch.alerts import change_in
-        from forensics.watch.cause import cause_of, title
+        from forensics.watch.cause import title
 
         for finding in findings:
             known, latest = self._state.reported.get(finding.id), finding.last_seen or self.now()
@@ -151,7 +151,7 @@ class Watcher:
                     event=change,
                     at=self.now(),
                     source=self.label,
-                    cause=cause_of(finding),
+                    cause=timeline.cause(finding),
                     id=finding.id,
                     title=title(finding),
                     check=finding.check,

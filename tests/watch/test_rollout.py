@@ -112,6 +112,18 @@ def test_threads_too_short_to_grow_do_not_clear_growth(production):
     assert "too few to show it" in found.unproven[0]
 
 
+def test_young_threads_do_not_clear_a_fault_that_takes_two_turns(production):
+    production.deploy("v1", agent(large=True))
+    for thread in "abc":
+        production.run("greet", thread=thread)
+        production.run("store", thread=thread)
+    production.deploy("v2", agent())
+    production.run("store", 3)
+    found = rollout(production, check="oversized-value")
+    assert (found.outcome, found.needed) == ("too-early", 3)
+    assert "past its first turn" in found.unproven[0]
+
+
 def test_a_node_that_now_fails_otherwise_is_not_fixed(production):
     production.deploy("v1", agent())
     production.run("crash", 4)

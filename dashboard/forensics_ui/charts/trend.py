@@ -47,11 +47,11 @@ def trend_figure(trend: Trend, chosen: Release | None) -> go.Figure:
     highest = max((exposed for _, exposed in counts), default=0)
     span = [starts[0], starts[-1] + timedelta(seconds=trend.period_seconds)] if starts else None
     figure.update_layout(
-        height=230,
+        height=250,
         barmode="stack",
         margin={"l": 0, "r": 0, "t": 24, "b": 0},
         xaxis={"type": "date", "range": span},
         yaxis={"title": "threads", "rangemode": "tozero", "dtick": 1 if highest < 7 else None},
-        legend={"orientation": "h", "y": -0.2, "yanchor": "top", "traceorder": "normal"},
+        legend={"orientation": "h", "y": -0.34, "yanchor": "top", "traceorder": "normal"},
     )
     return figure
