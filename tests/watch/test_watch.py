@@ -10,14 +10,17 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
+import psycopg
 import pytest
 from click.testing import CliRunner
+from langgraph.checkpoint.postgres import PostgresSaver
 
 from forensics import Investigation, Settings
 from forensics.cli import commands
 from forensics.watch.notify import Alert, alert_text
 from forensics.watch.state import StateFile, default_state_path
 from forensics.watch.watcher import Watcher
+from tests.watch.production import agent
 
 
 @pytest.fixture
@@ -273,3 +276,22 @@ def test_a_killed_watch_goes_on_where_it_was(production, webhook, tmp_path):
         watch.terminate()
     assert watch.wait() == 0
     assert [alert["title"].split(":")[0] for alert in webhook.received] == ["New error", "Back again"]
+
+
+@pytest.mark.slow
+def test_a_fault_written_to_postgres_while_it_was_closed_to_the_watch_is_reported(production, once, postgres):
+    server, _, name = postgres.rpartition("/")
+    with (
+        PostgresSaver.from_conn_string(postgres) as saver,
+        psycopg.connect(f"{server}/postgres", autocommit=True) as admin,
+    ):
+        saver.setup()
+        production.path, production.saver = postgres, saver
+        production.deploy("v1", agent())
+        production.run("bill", tenant="acme")
+        assert once() == []
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+        production.run("bill")
+        assert [once(exit_code=2), once(exit_code=2)] == [["source-down"], []]
+        admin.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+        assert [once(), once()] == [["new", "source-back"], []]
