@@ -160,7 +160,8 @@ class Decoder:
             if isinstance(value, list):
                 return 1 + sum(map(self.size, value))
             if type(value) is dict:
-                size = 1 + len(value) + sum(map(len, map(str, value))) + sum(map(self.size, value.values()))
+                parts = [self._sizes.get(id(item)) or self.size(item) for item in value.values()]
+                size = 1 + len(value) + sum(map(len, map(str, value))) + sum(parts)
             else:
                 size = len(compact(value).encode(errors="replace"))
             self._sizes[id(value)] = size
