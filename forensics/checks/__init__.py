@@ -5,7 +5,7 @@ A module in this package that has a `CHECK` is a check. Nothing else needs to na
 
 import os
 import pkgutil
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from importlib import import_module
 
 from msgspec.structs import replace
@@ -60,13 +60,17 @@ def observe(
 
 
 def judge(
-    profiles: list[Profile], settings: Settings, facts: GraphFacts | None = None, contract: Contract | None = None
+    profiles: list[Profile] | Mapping[str, Profile],
+    settings: Settings,
+    facts: GraphFacts | None = None,
+    contract: Contract | None = None,
 ) -> Population:
     """The result's `found` has the occurrences of each thread, and under None those seen only in code."""
     checks = in_use(settings)
-    population = Population(profiles, settings, GraphView(facts) if facts else None, contract)
+    by_id = profiles if isinstance(profiles, Mapping) else {profile.thread_id: profile for profile in profiles}
+    population = Population(by_id, settings, GraphView(facts) if facts else None, contract)
     observed: dict[str, list[Occurrence]] = {name: [] for name in checks}
-    for profile in profiles:
+    for profile in population.with_occurrences:
         if brought := profile.packet_finding:
             population.record(checks[brought.check].label(brought))
         for found in profile.observed:

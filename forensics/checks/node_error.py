@@ -20,7 +20,7 @@ def error_type(error: str) -> str:
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
-    for profile in population.profiles.values():
+    for profile in population.with_failures:
         for index, failure in population.unexplained(profile):
             if failure.swallowed:
                 continue  # the model was told, and the run went on

@@ -1,6 +1,6 @@
 """One user's messages each start a new thread."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from forensics.diagnosis.check import Check
@@ -14,17 +14,19 @@ NAME = "thread-churn"
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     gap = timedelta(minutes=population.settings.churn_minutes)
     for peers in population.groups:
-        by_user: dict[tuple[str, str], list[Profile]] = {}
+        by_user: dict[tuple[str, str], list[str]] = {}
         for profile in peers.threads:
             if profile.user and profile.first.at:
-                by_user.setdefault(profile.user, []).append(profile)
+                by_user.setdefault(profile.user, []).append(profile.thread_id)
         for (key, _), threads in by_user.items():
-            for burst in _bursts(threads, gap):
+            if len(threads) < population.settings.churn_threads:
+                continue
+            for burst in _bursts(peers.threads.only(threads), gap):
                 if len(burst) >= population.settings.churn_threads:
                     yield from (_occurrence(profile, key, len(burst)) for profile in burst)
 
 
-def _bursts(threads: list[Profile], gap: timedelta) -> Iterator[list[Profile]]:
+def _bursts(threads: Iterable[Profile], gap: timedelta) -> Iterator[list[Profile]]:
     burst: list[Profile] = []
     for profile in sorted(threads, key=lambda profile: profile.first.checkpoint_id):
         lone = profile.latest.turn == 1 and profile.human_messages == 1

@@ -1,21 +1,31 @@
 """Which threads ran the same graph. No row names it, so the nodes, the tools and the keys have to tell."""
 
-from collections import Counter
 from dataclasses import dataclass, field
 
 from forensics.diagnosis.graph_view import GraphView
 from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.profiles import Profiles
 
+_Shape = tuple[str, tuple[str, ...], tuple[str, ...]]  # a label, nodes and tools
 _MODEL_NODES = {"model", "agent"}
 _ALWAYS_RUN = (".before_agent", ".before_model")
 _ENOUGH = 5  # threads on each side, for two sets of tools that never meet to be two agents
 
 
-def by_graph(profiles: list[Profile], graph: GraphView | None) -> list[list[Profile]]:
-    return [agent for threads in _by_nodes(profiles) for agent in _by_tools(threads, graph)]
+def by_graph(profiles: Profiles, graph: GraphView | None) -> list[Profiles]:
+    shapes: dict[_Shape, _Shape] = {}  # one object for each, since there may be a million threads
+    of_threads = [shapes.setdefault(shape := (p.label, p.nodes, p.tools), shape) for p in profiles]
+    numbers = _by_nodes({(label, nodes) for label, nodes, _ in shapes})
+    groups = [profiles.only() for _ in set(numbers.values())]
+    for thread, (label, nodes, _) in zip(profiles.thread_ids, of_threads, strict=True):
+        groups[numbers[label, nodes]].thread_ids.append(thread)
+    theirs: list[list[_Shape]] = [[] for _ in groups]
+    for shape in shapes:
+        theirs[numbers[shape[:2]]].append(shape)
+    return [agent for threads, seen in zip(groups, theirs, strict=True) for agent in _by_tools(threads, seen, graph)]
 
 
-def ran_on(graph: GraphView, threads: list[Profile]) -> bool:
+def ran_on(graph: GraphView, threads: Profiles) -> bool:
     """Whether threads of one graph are this one's, perhaps from before a rename."""
     if not any(graph.runs(nodes) for nodes in {profile.nodes for profile in threads if profile.nodes} or [()]):
         return False
@@ -27,22 +37,20 @@ def ran_on(graph: GraphView, threads: list[Profile]) -> bool:
     return not held.isdisjoint(set(graph.custom_keys(graph.root)) - {"messages"})
 
 
-def _by_nodes(profiles: list[Profile]) -> list[list[Profile]]:
-    shapes = Counter((profile.label, profile.nodes) for profile in profiles)
-    groups: list[tuple[str, set[str], list[Profile]]] = []
-    chosen: dict[tuple[str, tuple[str, ...]], list[Profile]] = {}
+def _by_nodes(shapes: set[tuple[str, tuple[str, ...]]]) -> dict[tuple[str, tuple[str, ...]], int]:
+    """For each label and set of nodes, the number of its group."""
+    groups: list[tuple[str, set[str], int]] = []
+    chosen = {}
     for label, nodes in sorted(shapes, key=lambda shape: (-len(shape[1]), shape)):
         same = [group for group in groups if group[0] == label]
         best = max(same, key=lambda group: len(group[1].intersection(nodes)), default=None)
         # `tools` is in most agents, so sharing it says nothing.
         telling = set(nodes) - {"tools"}
         if best is None or 2 * len(best[1] & telling) < len(telling):
-            groups.append(best := (label, set(), []))
+            groups.append(best := (label, set(), len(groups)))
         best[1].update(nodes)
         chosen[label, nodes] = best[2]
-    for profile in profiles:
-        chosen[profile.label, profile.nodes].append(profile)
-    return [threads for _, _, threads in groups]
+    return chosen
 
 
 @dataclass
@@ -52,10 +60,10 @@ class _Agent:
     tools: set[str]
     hooks: set[str] = field(default_factory=set)
     sent: set[str] = field(default_factory=set)
-    threads: list[Profile] = field(default_factory=list)
+    threads: list[str] = field(default_factory=list)
 
     def add(self, profile: Profile) -> None:
-        self.threads.append(profile)
+        self.threads.append(profile.thread_id)
         self.hooks.update(_hooks(profile))
         self.sent.update(_sent(profile))
 
@@ -74,12 +82,12 @@ def _sent(profile: Profile) -> set[str]:
     return {key for key, use in profile.keys.items() if use.sent}
 
 
-def _by_tools(threads: list[Profile], graph: GraphView | None) -> list[list[Profile]]:
+def _by_tools(threads: Profiles, shapes: list[_Shape], graph: GraphView | None) -> list[Profiles]:
     """Unnamed prebuilt agents all have the same nodes. One agent's threads may call different tools too, so tools
     that never meet are two agents only with a second sign.
     """
-    called = {profile.tools for profile in threads} - {()}
-    if threads[0].label or len(called) < 2 or all(_MODEL_NODES.isdisjoint(p.nodes) for p in threads):
+    called = {tools for _, _, tools in shapes if tools}
+    if shapes[0][0] or len(called) < 2 or all(_MODEL_NODES.isdisjoint(nodes) for _, nodes, _ in shapes):
         return [threads]
     linked: list[_Agent] = []
     for tools in sorted(called):
@@ -101,8 +109,9 @@ def _by_tools(threads: list[Profile], graph: GraphView | None) -> list[list[Prof
     for profile in threads:
         if not profile.tools:
             hooks, sent = _hooks(profile), _sent(profile)
-            min(agents, key=lambda agent: (len(agent.hooks ^ hooks), len(agent.sent ^ sent))).threads.append(profile)
-    return [agent.threads for agent in agents]
+            nearest = min(agents, key=lambda agent: (len(agent.hooks ^ hooks), len(agent.sent ^ sent)))
+            nearest.threads.append(profile.thread_id)
+    return [threads.only(agent.threads) for agent in agents]
 
 
 def _differ(first: _Agent, second: _Agent, graph: GraphView | None) -> bool:

@@ -1,6 +1,7 @@
 """All that is known when threads are judged together."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from forensics.config.contract import Contract
@@ -10,13 +11,15 @@ from forensics.diagnosis.finding import Clue, Occurrence
 from forensics.diagnosis.graph_view import GraphView
 from forensics.diagnosis.grouping import by_graph, ran_on
 from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.profiles import Profiles
 
 
 @dataclass
 class Peers:
     """The threads of one graph. A thread is judged against these alone."""
 
-    threads: list[Profile] = field(default_factory=list)
+    threads: Profiles
+    with_input: int = 0  # threads that store what the caller sent
     nodes: set[str] = field(default_factory=set)
     sent: Counter[str] = field(default_factory=Counter)
     held: Counter[str] = field(default_factory=Counter)
@@ -32,7 +35,7 @@ class Peers:
         return not contract.nodes or not self.nodes.isdisjoint(contract.nodes)
 
     def add(self, profile: Profile) -> None:
-        self.threads.append(profile)
+        self.with_input += profile.has_input
         self.nodes.update(profile.nodes)
         self.passed.update(profile.ran)
         self.breakpoints.update(profile.breakpoints)
@@ -51,33 +54,40 @@ class Peers:
 
 class Population:
     def __init__(
-        self, profiles: list[Profile], settings: Settings, graph: GraphView | None, contract: Contract | None
+        self, profiles: Mapping[str, Profile], settings: Settings, graph: GraphView | None, contract: Contract | None
     ) -> None:
-        self.profiles = {profile.thread_id: profile for profile in profiles}
+        self.profiles = profiles
         self.settings = settings
         self.graph = graph
         self.contract = contract
         self.found: dict[str | None, list[Occurrence]] = {}
         self.groups: list[Peers] = []
-        for threads in by_graph(profiles, graph):
-            self.groups.append(peers := Peers(graph=graph if graph and ran_on(graph, threads) else None))
-            for profile in threads:
-                peers.add(profile)
-        self._peers = {profile.thread_id: peers for peers in self.groups for profile in peers.threads}
-        self._clues: dict[tuple[str, str], list[tuple[Profile, Clue]]] = {}
-        for profile in profiles:
-            for clue in profile.clues:
-                self._clues.setdefault((clue.check, clue.cause), []).append((profile, clue))
+        self._peers: dict[str, Peers] = {}
+        for threads in by_graph(Profiles(profiles, profiles), graph):
+            self.groups.append(peers := Peers(threads, graph=graph if graph and ran_on(graph, threads) else None))
+            self._peers |= dict.fromkeys(threads.thread_ids, peers)
+        self.with_failures = Profiles(profiles)
+        self.with_occurrences = Profiles(profiles)  # those observed in the thread alone, or brought in a packet
+        self._with_clues: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # by check and cause
+        for thread, profile in profiles.items():
+            self._peers[thread].add(profile)
+            if profile.failures:
+                self.with_failures.thread_ids.append(thread)
+            if profile.observed or profile.packet_finding:
+                self.with_occurrences.thread_ids.append(thread)
+            for kind in {(clue.check, clue.cause) for clue in profile.clues} if profile.clues else ():
+                self._with_clues[kind].append(thread)
 
     def clues(self, check: str, cause: str) -> list[tuple[Profile, Clue]]:
-        return self._clues.get((check, cause), [])
+        threads = Profiles(self.profiles, self._with_clues[check, cause])
+        return [(p, clue) for p in threads for clue in p.clues if clue.cause == cause and clue.check == check]
 
     def clues_of_graph(self, check: str, cause: str) -> list[tuple[Profile, Clue]]:
         """Those in the threads of the graph that the user named."""
         return [pair for pair in self.clues(check, cause) if self.peers(pair[0]).graph] if self.graph else []
 
-    def threads_of_graph(self) -> list[Profile]:
-        return [profile for peers in self.groups if peers.graph for profile in peers.threads]
+    def threads_of_graph(self) -> Profiles:
+        return Profiles(self.profiles, (t for peers in self.groups if peers.graph for t in peers.threads.thread_ids))
 
     def peers(self, profile: Profile) -> Peers:
         return self._peers[profile.thread_id]

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from operator import is_
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -47,6 +48,7 @@ class Masker:
         # An alternation slows down with its size, and a thread can hold thousands of signed URLs.
         few = len(self._lengths) <= _FEW_STARTS
         self._start = re.compile("|".join(map(re.escape, self._lengths)) if few else r"(?s).")
+        self._last_list: dict[int, tuple[list[Any], list[Any]]] = {}
         self._done: dict[int, tuple[Any, Any]] = {}
 
     @classmethod
@@ -106,11 +108,21 @@ class Masker:
             text = value.decode("latin-1")
             return value if self.known(text) == text else self.known(text).encode("latin-1")
         if isinstance(value, list):
-            items = [self.value(item) for item in value]
-            return value if all(new is old for new, old in zip(items, value, strict=True)) else items
+            return self._list(value) if value else value
         entries = {self._key(key): self.under(key, item) for key, item in value.items()}
         unchanged = all(key in entries and entries[key] is item for key, item in value.items())
         return value if unchanged else type(value)(entries)
+
+    def _list(self, value: list[Any]) -> list[Any]:
+        """Most lists are the last one that began with the same item, and a few more."""
+        last, masked = self._last_list.get(id(value[0]), ([], []))
+        if len(last) > len(value) or not all(map(is_, value, last)):
+            last = masked = []
+        tail = value[len(last) :]
+        new = [self.value(item) for item in tail]
+        result = value if (masked is last or not last) and all(map(is_, new, tail)) else masked + new
+        self._last_list[id(value[0])] = value, result
+        return result
 
     def _key(self, key: Any) -> Any:
         if isinstance(key, tuple):

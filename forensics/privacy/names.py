@@ -43,6 +43,7 @@ _TRAILING = _words(
 )
 # Text is searched for the stems. One of them starts the end of every secret's name, in lower case.
 STEMS = tuple(word for word in _KINDS if not word.startswith(tuple(other for other in _KINDS if other != word)))
+_ANY_STEM = re.compile("|".join(STEMS))
 END_OF_NAME = rf"(?:{'|'.join(_KINDS)})s?(?:[_.-]?(?:{'|'.join(sorted(_TRAILING))}|\d++)){{0,3}}(?![a-z\d])"
 _FLAGS = _words("has is need needs require requires use uses forgot show hide enable with without no")
 _SECRET_KEYS = _words(
@@ -74,6 +75,8 @@ _SECRET_SIGNATURES = _words("amz goog oauth access")  # models sign their reason
 
 @lru_cache(maxsize=8192)
 def judge_name(name: str) -> Name | None:
+    if not _ANY_STEM.search(name[-80:].lower()):  # as for nearly every key of a large dict
+        return None
     spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name[-80:])
     words = re.findall(r"s3|[a-z]+(?:64)?", spaced.lower())
     while len(words) > 1 and words[-1] in _TRAILING:

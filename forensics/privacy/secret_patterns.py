@@ -1,6 +1,7 @@
 """Walks stored values for credentials: under a secret's name, or anywhere inside text."""
 
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from typing import Any
 
 from forensics.core.values import Typed, as_list
@@ -14,36 +15,53 @@ _APART = "\n\0\n"  # no form of secret reaches across it
 _LABELS = ("name", "key", "Name", "Key")  # beside `value`, as in a list of variables or headers
 _ABOUT_A_SECRET = ("id", "name", "type", "url", "uri", "at", "scope", "email", "fingerprint", "sha", "description")
 _LEAST_NUMBER = 100
+_LONG_LIST = 8
+_HOLDERS = ("value", "Value")
 
 
 def find_secrets(values: Iterable[Any]) -> dict[str, Secret]:
     """Every credential inside the values, by its text. Shared parts are read once."""
     found: dict[str, Secret] = {}
-    texts: list[str] = []
+    texts: dict[int, str] = {}
+    made: list[str] = []  # texts that are not stored as such
     seen: set[int] = set()
+    plain: set[Any] = set()  # keys that say nothing about their values
+    longest: dict[int, list[Any]] = {}  # of the long lists that begin with each item
     roots = list(values)  # keeps every container alive, so that ids stay unique
     stack = roots.copy()
     while stack:
         value = stack.pop()
         if isinstance(value, str):
-            if len(value) > 10 and id(value) not in seen:
-                seen.add(id(value))
-                texts.append(value)
+            if len(value) > 10:
+                texts[id(value)] = value
+        elif (identity := id(value)) in seen:
+            continue
         elif isinstance(value, dict):
-            if id(value) not in seen:
-                seen.add(id(value))
-                _read_entries(value, found, stack)
-        elif isinstance(value, list) and id(value) not in seen:
-            seen.add(id(value))
+            seen.add(identity)
+            if not plain.issuperset(value):
+                _read_entries(value, found, stack, plain)
+            stack += filter(None, value.values())
+        elif isinstance(value, list):
+            seen.add(identity)
             if 1 < len(value) < 100 and type(value[0]) is str:
-                _read_row(value, found, texts)
-            stack += value
+                _read_row(value, found, made)
+            stack += value if len(value) < _LONG_LIST else _beyond_the_longest(value, longest)
         elif isinstance(value, bytes) and len(value) < 100_000:
-            texts.append(value.decode(errors="ignore"))
-    for piece in _pieces(texts):
+            seen.add(identity)
+            made.append(value.decode(errors="ignore"))
+    for piece in _pieces([*texts.values(), *made]):
         for text, secret in secrets_in_text(piece).items():
             _keep(found, text, secret)
     return found
+
+
+def _beyond_the_longest(items: list[Any], longest: dict[int, list[Any]]) -> list[Any]:
+    """A list that grows is stored at every step, and only its new items need reading."""
+    known = longest.get(id(items[0]), [])
+    if len(items) <= len(known) and items == known[: len(items)]:
+        return []
+    longest[id(items[0])] = items
+    return items[len(known) :] if items[: len(known)] == known else items
 
 
 def _keep(found: dict[str, Secret], text: str, secret: Secret) -> None:
@@ -53,9 +71,9 @@ def _keep(found: dict[str, Secret], text: str, secret: Secret) -> None:
 
 def _pieces(texts: list[str]) -> Iterator[str]:
     """Short texts joined, since each search has a fixed cost, and long ones cut, since it copies what it searches."""
-    short = list(dict.fromkeys(text for text in texts if len(text) < _PIECE // 100))
+    short = list(dict.fromkeys([text for text in texts if len(text) < _PIECE // 100]))
     yield from (_APART.join(short[start : start + 200]) for start in range(0, len(short), 200))
-    for text in (text for text in texts if len(text) >= _PIECE // 100):
+    for text in [text for text in texts if len(text) >= _PIECE // 100]:
         for start, end in readable_spans(text):
             # Pieces overlap by more than any secret's length, so each is whole in one of them.
             yield from (text[at : min(at + _PIECE + 20_000, end)] for at in range(start, end, _PIECE))
@@ -64,21 +82,21 @@ def _pieces(texts: list[str]) -> Iterator[str]:
 def _read_row(row: list[Any], found: dict[str, Secret], texts: list[str]) -> None:
     """A header as a pair, or a command as a list of arguments."""
     if len(row) == 2 and len(row[0]) < 40 and " " not in row[0] and type(row[1]) is str and not judge_name(row[1]):
-        _read_entries({row[0]: row[1]}, found, [])
+        _read_entries({row[0]: row[1]}, found, [], set())
     if any(type(part) is str and part.startswith("-") for part in row):
         texts.append(" ".join(part for part in row if type(part) is str and len(part) < 500))
 
 
-def _read_entries(entries: dict[Any, Any], found: dict[str, Secret], stack: list[Any]) -> None:
-    for key, value in entries.items():
-        if type(key) is not str:
-            stack += key if type(key) is tuple else ()
-        elif len(key) > 20:
-            stack.append(key)
-        if value:
-            stack.append(value)
-            if type(key) is str and (name := judge_name(key)):
-                _read_under(name, value, found)
+def _read_entries(entries: dict[Any, Any], found: dict[str, Secret], stack: list[Any], plain: set[Any]) -> None:
+    """What a dict's keys tell. Those that tell nothing are added to `plain`, and not looked at again."""
+    for key in filterfalse(plain.__contains__, entries):
+        if type(key) is not str or len(key) > 20:  # it may be a secret itself
+            stack += key if type(key) is tuple else (key,)
+        if type(key) is str and (name := judge_name(key)):
+            if entries[key]:
+                _read_under(name, entries[key], found)
+        elif key not in _HOLDERS:
+            plain.add(key)
     if held := entries.get("value") or entries.get("Value"):
         for label in map(entries.get, _LABELS):
             if type(label) is str and (name := judge_name(label)):

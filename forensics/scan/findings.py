@@ -16,6 +16,7 @@ from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import CHECK_FAILED, Finding, Occurrence, group
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.profiles import Profiles
 from forensics.runner.facts import GraphFacts
 from forensics.scan import Scan
 from forensics.scan.packet_finding import with_packet_finding
@@ -94,15 +95,12 @@ class CheckResult:
         if profile is None:
             return []
         healthy = [
-            peer
+            (len(peer.ran.keys() & profile.ran.keys()), peer.latest.checkpoint_id, peer.thread_id)
             for peer in population.peers(profile).threads
-            if peer is not profile and peer.status == "finished" and not peer.unreadable
+            if peer.thread_id != thread_id and peer.status == "finished" and not peer.unreadable
             if all(found.severity == "note" for found in population.found.get(peer.thread_id, ()))
         ]
-        healthy.sort(
-            key=lambda peer: (len(peer.ran.keys() & profile.ran.keys()), peer.latest.checkpoint_id), reverse=True
-        )
-        return [peer.thread_id for peer in healthy]
+        return [thread for _, _, thread in sorted(healthy, reverse=True)]
 
 
 def conclude(
@@ -119,17 +117,25 @@ def conclude(
     in_use = checks.in_use(settings)
     if not isinstance(settings, FoundSettings):  # its ignores may name checks that were not loaded
         refuse_unknown(plain_names, in_use, "An [[ignore]] in the settings", "check")
-    chosen = set(scanned.results if only is None else only)
-    profiles = [profile for thread, profile in scanned.results.items() if thread in chosen]
+    chosen = scanned.results.keys() if only is None else set(only)
+    profiles = Profiles(scanned.results, (thread for thread in scanned.results if only is None or thread in chosen))
+    total = unreadable = values = with_lost_values = 0
+    lacking: Counter[str] = Counter()
+    for profile in profiles:
+        total += profile.checkpoints
+        unreadable += profile.unreadable
+        values += profile.unreadable_values
+        with_lost_values += profile.unreadable_values > 0
+        for what in profile.lacks:
+            lacking[what] += 1
     skipped = {thread: why for thread, why in scanned.skipped.items() if only is None or thread in chosen}
-    unreadable, total = sum(p.unreadable for p in profiles), sum(p.checkpoints for p in profiles)
     if (total or skipped) and unreadable == total:
         why = next(
             iter(skipped.values()), "Its checkpoints are encrypted, pickled or damaged; `forensics history` says which."
         )
         raise SourceError(f"Nothing in {label} could be checked. {why}")
 
-    population = checks.judge(list(scanned.results.values()), settings, facts, contract)
+    population = checks.judge(scanned.results, settings, facts, contract)
     found = [
         occurrence
         for thread, occurrences in population.found.items()
@@ -143,8 +149,8 @@ def conclude(
             "forensics.toml names checks of your own. They were not run, because the file was only found here. "
             "To run them, name it: --settings forensics.toml"
         )
-    if values := sum(profile.unreadable_values for profile in profiles):
-        threads = count(sum(profile.unreadable_values > 0 for profile in profiles), "thread")
+    if values:
+        threads = count(with_lost_values, "thread")
         notices.append(f"{count(values, 'stored value')} in {threads} could not be read, and went unchecked.")
     if skipped:
         notices.append(f"{count(len(skipped), 'thread')} could not be read. {next(iter(skipped.values()))}")
@@ -156,7 +162,7 @@ def conclude(
         notices.append("No thread here ran this graph's nodes, so only its code was checked. Is it the right graph?")
     if contract and contract.nodes and not any(set(contract.nodes) & peers.nodes for peers in population.groups):
         notices.append("No thread ran any of the contract's `nodes`, so the contract bound none.")
-    left_out = _skipped_checks(in_use, profiles, found, has_graph=facts is not None)
+    left_out = _skipped_checks(in_use, lacking, len(profiles), found, has_graph=facts is not None)
     ignored = len(found) - len(kept)
     return CheckResult(group(kept), len(profiles), ignored, skipped, tuple(notices), population, left_out, values)
 
@@ -167,14 +173,13 @@ def is_ignored(fault: Occurrence, settings: Settings, thread_id: str | None) -> 
 
 
 def _skipped_checks(
-    in_use: dict[str, Check], profiles: list[Profile], found: list[Occurrence], *, has_graph: bool
+    in_use: dict[str, Check], lacking: Counter[str], threads: int, found: list[Occurrence], *, has_graph: bool
 ) -> dict[str, str]:
     skipped = {}
-    lacking = Counter(what for profile in profiles for what in profile.lacks)
     raised = Counter(fault.check for fault in found if fault.cause == CHECK_FAILED)
     for name, check in in_use.items():
         if what := next((what for what in sorted(check.needs) if lacking[what]), None):
-            some = "" if lacking[what] == len(profiles) else f" for {count(lacking[what], 'thread')}"
+            some = "" if lacking[what] == threads else f" for {count(lacking[what], 'thread')}"
             skipped[name] = f"The source does not give {_LACKS[what]}{some}."
         elif raised[name]:
             skipped[name] = "It raised an error, which is among the findings."

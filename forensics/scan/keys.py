@@ -35,26 +35,34 @@ def summarise_keys(population: Population) -> list[KeySummary]:
 
 def _summaries(peers: Peers) -> list[KeySummary]:
     label = peers.threads[0].label or ", ".join(sorted(peers.nodes)[:4]) + (", …" if len(peers.nodes) > 4 else "")
-    dropped = Counter(key for profile in peers.threads for key in {d.key for d in profile.dropped if not d.path})
+    dropped: Counter[str] = Counter()
+    presence: Counter[tuple[str, str]] = Counter()
+    kinds: set[tuple[str, str]] = set()
+    absent: dict[str, list[str]] = {key: [] for key in peers.held}
+    for profile in peers.threads:
+        dropped.update({drop.key for drop in profile.dropped if not drop.path})
+        for key, lacking in absent.items():
+            if use := profile.keys.get(key):
+                presence[key, use.latest] += 1
+                kinds.update((key, kind) for kind in use.kinds)
+            if use is None or use.latest == "absent":
+                lacking.append(profile.thread_id)
     summaries = []
     for key in sorted({*peers.held, *dropped}):
-        uses = [profile.keys[key] for profile in peers.threads if key in profile.keys]
-        states = Counter(use.latest for use in uses)
-        absent = (p.thread_id for p in peers.threads if key not in p.keys or p.keys[key].latest == "absent")
         summaries.append(
             KeySummary(
                 graph=label or "(no node ran)",
                 key=key,
                 threads=len(peers.threads),
-                value=states["value"],
-                empty=states["empty"],
-                none=states["none"],
-                undecodable=states["undecodable"],
-                absent_from=tuple(absent),
+                value=presence[key, "value"],
+                empty=presence[key, "empty"],
+                none=presence[key, "none"],
+                undecodable=presence[key, "undecodable"],
+                absent_from=tuple(absent.get(key, peers.threads.thread_ids)),
                 sent=peers.sent[key],
                 dropped=dropped[key],
                 writers=tuple(peers.writers.get(key, ())),
-                types=tuple(kind for kind in TYPES if any(kind in use.kinds for use in uses)),
+                types=tuple(kind for kind in TYPES if (key, kind) in kinds),
             )
         )
     return summaries

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from statistics import fmean
 
@@ -84,6 +84,7 @@ class Review:
 def build_review(
     label: str, scanned: Scan[ThreadSizes], settings: Settings, contract: Contract | None, since: datetime | None = None
 ) -> Review:
+    scanned = replace(scanned, results=dict(scanned.results))  # each is read many times, so decode it once
     threads = list(scanned.results.values())
     checkpoints = sum(thread.checkpoints for thread in threads)
     if (checkpoints or scanned.skipped) and checkpoints == sum(thread.unreadable for thread in threads):

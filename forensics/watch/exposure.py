@@ -59,7 +59,7 @@ def exposure_of(finding: Finding, check: Check, population: Population, activiti
     chosen = population.profiles.keys() & activities.keys()
     if _COMMON_NODES.issuperset(nodes):
         graphs = {id(peers): peers for peers in (population.peers(population.profiles[t]) for t in finding.threads)}
-        chosen &= {profile.thread_id for peers in graphs.values() for profile in peers.threads}
+        chosen &= {thread for peers in graphs.values() for thread in peers.threads.thread_ids}
     resent = any(finding.key in activities[thread].resent for thread in chosen)
     threads, unchecked = {}, 0
     for thread in sorted(chosen):

@@ -186,7 +186,9 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
         if risk.use and not any(key == risk.key for _, key in seen):
             seen.add((None, risk.key))
             yield _occurrence(risk, "warning" if exposed else "note", ".")
-    for profile in {p.thread_id: p for p, _ in population.clues(NAME, "loaded") if p.failures}.values():
+    for profile in (
+        p for p in population.with_failures if any(c.check == NAME and c.cause == "loaded" for c in p.clues)
+    ):
         if not population.peers(profile).graph and (found := _told_by_the_error(population, profile)):
             yield found
 

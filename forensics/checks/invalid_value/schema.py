@@ -54,9 +54,8 @@ def judge(population: Population) -> Iterator[Occurrence]:
             found = _by_habit(profile, clue, peers, usual[id(peers), clue.key])
         if found:
             yield found
-    for profile in population.profiles.values():
-        if profile.failures:
-            yield from _raised(population, profile)
+    for profile in population.with_failures:
+        yield from _raised(population, profile)
 
 
 def _by_schema(profile: Profile, clue: Clue, peers: Peers) -> Occurrence | None:

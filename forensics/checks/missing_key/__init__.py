@@ -18,15 +18,14 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
     for peers in population.groups:
         expectations = silent.Expectations(peers, population.contract)
         for profile in peers.threads:
-            found = [
-                occurrence
-                for index, failure in population.unexplained(profile)
-                for occurrence in diagnose(index, failure, profile, peers, faults)
-            ]
-            covered = {key for one in (*found, *population.found.get(profile.thread_id, ())) for key in _keys(one)}
-            found += expectations.unmet(profile, covered)
-            shown.update((one.cause, key) for one in found for key in (*_keys(one), one.reader))
-            yield from found
+            found: list[Occurrence] = []
+            for index, failure in population.unexplained(profile):
+                found += diagnose(index, failure, profile, peers, faults)
+            known = (*found, *population.found.get(profile.thread_id, ()))
+            found += expectations.unmet(profile, {key for one in known for key in _keys(one)} if known else set())
+            for one in found:
+                shown.update((one.cause, key) for key in (*_keys(one), one.reader))
+                yield one
     yield from (fault for fault in faults if (fault.cause, fault.key or fault.reader) not in shown)
 
 

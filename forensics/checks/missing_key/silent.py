@@ -35,8 +35,9 @@ class Expectations:
     def __init__(self, peers: Peers, contract: Contract | None) -> None:
         self._peers = peers
         self._rules = contract.keys if contract and peers.is_bound_by(contract) else {}
-        self._with_input = sum(profile.has_input for profile in peers.threads)
+        self._with_input = peers.with_input
         self._from_caller = _only_from_caller(peers)
+        self._expected = dict.fromkeys([*self._rules, *sorted(self._from_caller), *peers.sent])
 
     def unmet(self, profile: Profile, covered: set[str | None]) -> Iterator[Occurrence]:
         """`covered` are the keys that another finding already explains."""
@@ -48,7 +49,7 @@ class Expectations:
                 yield self._occurrence(profile, cause, "warning", drop.place, *self._fallback(profile, str(cause.key)))
         if profile.unreadable or (not profile.keys and not profile.nodes):
             return
-        for key in dict.fromkeys([*self._rules, *sorted(self._from_caller), *self._peers.sent]):
+        for key in self._expected:
             use = profile.keys.get(key)
             if key in covered or (use and use.latest not in ("absent", "none")):
                 continue
