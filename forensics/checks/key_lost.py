@@ -27,7 +27,9 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
             continue
         for key, new in checkpoint.values.items():
             old = parent.values.get(key)
-            if new is not old and not is_empty(old) and key not in thread.history.delta_keys:
+            if new is old or (new and isinstance(new, list | str)):
+                continue
+            if not is_empty(old) and key not in thread.history.delta_keys:
                 if found := _loss(thread, checkpoint, key, old, new):
                     yield found
 
@@ -35,15 +37,18 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 def _lost_parts(old: Any, new: Any, depth: int = 0) -> list[str]:
     if not (isinstance(old, dict) and isinstance(new, dict)) or isinstance(new, Unreadable) or depth > 2:
         return []
-    lost = [str(name) for name, value in old.items() if value is not None and new.get(name) is None]
-    changed = (name for name, value in old.items() if isinstance(value, dict) and new.get(name) is not value)
+    other = [(name, value) for name, value in old.items() if new.get(name) is not value]
+    lost = [str(name) for name, value in other if new.get(name) is None]
+    changed = (name for name, value in other if isinstance(value, dict))
     return lost + [f"{name}.{part}" for name in changed for part in _lost_parts(old[name], new.get(name), depth + 1)]
 
 
 def _loss(thread: ThreadContext, checkpoint: Checkpoint, key: str, old: Any, new: Any) -> Occurrence | None:
-    if (isinstance(new, list | str) and new) or STOCK_KEYS.fullmatch(key):
+    if STOCK_KEYS.fullmatch(key):
         return None
     parts = [thread.masker.text(part) for part in _lost_parts(old, new)[:_MOST_PARTS]]
+    if not parts and not is_empty(new):
+        return None
     writer = author(checkpoint, key)
     who = actor(writer, capital=True)
     if new is None:
@@ -51,11 +56,9 @@ def _loss(thread: ThreadContext, checkpoint: Checkpoint, key: str, old: Any, new
         fix = f"Leave `{key}` out of the update when there is no new value: a returned None replaces the stored one."
     elif is_empty(new):
         cause, summary, fix = "emptied", f"{who} emptied `{key}`", f"Leave `{key}` out of the update unless it changes."
-    elif parts:
+    else:
         cause, summary = "partial", f"{who} replaced `{key}` with a value that lacks {names(parts)}"
         fix = f"Give `{key}` a reducer that merges, or return the whole value with the change applied."
-    else:
-        return None
     if writer == START:
         fix = f"Leave `{key}` out of later inputs: whatever the caller sends replaces the stored value."
     return thread.occurrence(

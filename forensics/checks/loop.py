@@ -41,7 +41,10 @@ def _runs(history: History) -> Iterator[list[Checkpoint]]:
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     for run in _runs(thread.history):
-        if len(run) > 2 and max(Counter(step.nodes for step in run).values()) >= thread.settings.loop_repeats:
+        if (
+            len(run) >= max(3, thread.settings.loop_repeats)
+            and max(Counter(step.nodes for step in run).values()) >= thread.settings.loop_repeats
+        ):
             if found := _repeated_call(thread, run) or _repeated_steps(thread, run):
                 yield found
 

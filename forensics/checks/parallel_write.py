@@ -23,12 +23,13 @@ _REFUSED = re.compile(r"At key \\?'(.+?)\\?': Can receive only one value")
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     history = thread.history
+    went_on = {child.parent for child in history.checkpoints if child.source == "loop"}
     for checkpoint in history.current:
+        if checkpoint in went_on:
+            continue
         tasks = [task for task in checkpoint.tasks if task.kind in ("node", "send")]
         # LangGraph raises between steps and stores no error: every task finishes, and no checkpoint follows.
         if not tasks or not all(task.finished and not task.error for task in tasks):
-            continue
-        if any(child.source == "loop" for child in history.children(checkpoint)):
             continue
         writers: dict[str, list[str]] = {}
         for task in tasks:

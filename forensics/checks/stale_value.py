@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from forensics.core.model import START, Checkpoint, graph_path
+from forensics.core.model import START, Checkpoint, graph_path, written
 from forensics.core.values import is_conversation
 from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext
 from forensics.diagnosis.finding import Clue, Occurrence, Place
@@ -32,26 +32,29 @@ def observe(thread: ThreadContext) -> Iterator[Clue]:
             if (path := (clue.cause, *clue.names)) not in known and len(known) < _MOST_PATHS:
                 known.add(path)
                 yield clue
-        written = set()
-        for task in (task for checkpoint in run for task in checkpoint.writers if task.name != START):
-            for key in keys.intersection(write.key for write in task.writes):
+        wrote = set()
+        for task in [task for checkpoint in run for task in checkpoint.writers if task.name != START]:
+            for key in {write.key for write in task.writes if write.key in keys}:
                 writers.setdefault(key, set()).add(task.name)
-                if (key, task.name) in written:
+                if (key, task.name) in wrote:
                     loops.add(key)
-                written.add((key, task.name))
+                wrote.add((key, task.name))
 
 
 def _carried(run: list[Checkpoint], keys: set[str], writers: dict[str, set[str]], loops: set[str]) -> Iterator[Clue]:
     """For each key, the nodes that ran in this turn before anything wrote it."""
     for key in sorted(keys):
         ran: dict[str, Checkpoint] = {}
+        version = run[0].versions.get(key)
         for checkpoint in run:
-            if checkpoint.versions.get(key) != run[0].versions.get(key) or checkpoint.written_by(key):
+            if checkpoint.versions.get(key) != version or written(checkpoint.writers, key):
                 old, new = run[0].values[key], checkpoint.values.get(key)
                 if key in loops and type(old) is int and new == old + 1 and (by := checkpoint.written_by(key)):
                     yield Clue(NAME, "counted on", Place.of(checkpoint), by[0], key)
                 break
-            ran |= {node: checkpoint for node in checkpoint.nodes if node != START and node not in ran}
+            for node in checkpoint.nodes:
+                if node != START:
+                    ran.setdefault(node, checkpoint)
         if ran:
             at = next((ran[node] for node in ran if node in writers[key]), next(iter(ran.values())))
             yield Clue(NAME, "skipped", Place.of(at), None, key, tuple(ran))

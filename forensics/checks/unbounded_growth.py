@@ -27,17 +27,20 @@ def turn_ends(history: History) -> list[Checkpoint]:
     return ends + line[-1:]
 
 
-def _extent(checkpoint: Checkpoint, key: str) -> int:
+def _extent(checkpoint: Checkpoint, key: str, known: dict[int, int]) -> int:
     """Items where there are any, because the bytes of a capped list still wander."""
     value: Any = checkpoint.values.get(key)
     if isinstance(value, dict):
-        return sum(1 for _ in leaves(value))
+        for item in (item for item in value.values() if id(item) not in known):  # a dict's versions share most items
+            known[id(item)] = sum(1 for _ in leaves(item))
+        return sum(map(known.__getitem__, map(id, value.values())))
     return len(value) if isinstance(value, list | str | bytes) else 0
 
 
 def _growing_since(ends: list[Checkpoint], key: str) -> tuple[int, int]:
     """The index since which the key has never shrunk, and on how many of those turns it grew."""
-    extents = [0, *(_extent(end, key) for end in ends)]
+    known: dict[int, int] = {}
+    extents = [0, *(_extent(end, key, known) for end in ends)]
     start = len(ends)
     while start > 0 and extents[start - 1] <= extents[start]:
         start -= 1

@@ -186,6 +186,8 @@ class History:
     @cached_property
     def current(self) -> list[Checkpoint]:
         """The main line and the subgraphs that ran under it, without abandoned forks."""
+        if len(self.main_line) == len(self.checkpoints):
+            return list(self.checkpoints)
         line = set(self.main_line)
         return [checkpoint for checkpoint in self.checkpoints if checkpoint.root in line]
 

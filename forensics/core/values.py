@@ -112,10 +112,13 @@ _KINDS = (
     (list, "list"),
     ((bytes, bytearray), "bytes"),
 )
+_KIND_NAMES: dict[object, str] = {**dict(_KINDS), dict: "object"}  # for exact types, which most values have
 
 
 def kind_of(value: Any) -> str:
     """A value's JSON type, in the words that contracts use."""
+    if name := _KIND_NAMES.get(type(value)):
+        return name
     if isinstance(value, Typed) and value.keys() == {TYPE, "value"}:
         return kind_of(value["value"])  # a set is a list, and an enum or a date is a string
     return next((name for kind, name in _KINDS if isinstance(value, kind)), "object")

@@ -79,7 +79,10 @@ def find_failures(history: History, masker: Masker) -> list[Failure]:
     inner = {(c.outer, task.error) for c in history.current if c.outer for task in c.tasks if task.error}
     seen: set[Any] = set()
     thread = _Thread(history, masker)
-    for order, checkpoint in sorted(enumerate(history.current), key=lambda pair: -len(pair[1].namespace)):
+    steps = list(enumerate(history.current))
+    if len(steps) > len(history.main_line):
+        steps.sort(key=lambda pair: -len(pair[1].namespace))
+    for order, checkpoint in steps:
         step = None
         for task in checkpoint.tasks:
             if task.failed and (checkpoint, task.error) not in inner:

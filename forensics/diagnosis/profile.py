@@ -154,12 +154,9 @@ def _first_results(history: History) -> dict[str, Place]:
 
 
 def _top_level_nodes(history: History) -> tuple[str, ...]:
-    nodes: set[str] = set()
-    for checkpoint in history.current:
-        if not checkpoint.namespace:
-            nodes.update(task.name for task in checkpoint.tasks if task.kind in ("node", "send"))
-            if checkpoint.source == "loop":
-                nodes.update(checkpoint.nodes)
+    top = [checkpoint for checkpoint in history.current if not checkpoint.namespace]
+    nodes = {task.name for checkpoint in top for task in checkpoint.tasks if task.kind in ("node", "send")}
+    nodes.update(*[checkpoint.nodes for checkpoint in top if checkpoint.source == "loop"])
     return tuple(sorted(nodes - {START, UNKNOWN_NODE}))
 
 
@@ -189,10 +186,11 @@ def _dropped(history: History) -> Iterator[Dropped]:
 
 def _peaks(history: History, settings: Settings, budgeted: Collection[str]) -> dict[str, Peak]:
     largest: dict[str, Checkpoint] = {}
+    most: dict[str, int] = {}
     for checkpoint in history.current:
         for key, size in checkpoint.sizes.items():
-            if key not in largest or size > largest[key].sizes[key]:
-                largest[key] = checkpoint
+            if size > most.get(key, -1):
+                largest[key], most[key] = checkpoint, size
     tokens = {}
     for key in largest.keys() & budgeted:
         counter = TokenCounter(settings.tokenizer)

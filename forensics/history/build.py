@@ -204,7 +204,7 @@ class _Builder:
             for lost, tasks in sorted(self.unsaved.items())
             for task_id in sorted(tasks)
         ]
-        notices = []
+        notices: list[str] = []
         if problems := [checkpoint.problem for checkpoint in ordered if checkpoint.problem]:
             notices += (
                 f"{n} of {len(ordered)} checkpoints cannot be read ({why})" for why, n in Counter(problems).items()
@@ -238,6 +238,8 @@ def callers_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
 def time_of(stamp: str, checkpoint_id: str) -> datetime | None:
     try:
         time = datetime.fromisoformat(stamp)
+        if time.tzinfo is UTC:
+            return time
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         digits = checkpoint_id.replace("-", "")

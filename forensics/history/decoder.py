@@ -6,7 +6,7 @@ digest and read through views, so a large value is neither copied nor kept.
 """
 
 import json
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec import Raw
@@ -22,6 +22,7 @@ _LARGE = 4096  # bytes from which a container is built from parts that its other
 _SHARED_LEVELS = 4
 _SALVAGED_LEVELS = 12  # how far into a container its damaged part is looked for
 _MISSING = object()
+_NO_LIST: tuple[int, bytes, list[Any]] = 0, b"", []
 _CONTAINERS = (dict, list)
 _ARRAY_HEADER = {**dict.fromkeys(range(0x90, 0xA0), 1), 0xDC: 3, 0xDD: 5}
 _MAP_MARKS = {*range(0x80, 0x90), 0xDE, 0xDF}
@@ -45,22 +46,18 @@ _msgpack = msgspec.msgpack.Decoder(ext_hook=_extension).decode
 _json = json.JSONDecoder(object_hook=from_envelope).decode
 
 
-class _LastList(NamedTuple):
-    length: int  # of the items' bytes
-    digest: bytes
-    items: list[Any]
-
-
 class Decoder:
     def __init__(self) -> None:
         self.unreadable: dict[int, Unreadable] = {}  # each value that could not be decoded, by id
         self._known: dict[str, dict[bytes, Any]] = {"msgpack": {}, "json": {}}
-        self._last_list: dict[str, _LastList] = {}
+        self._last_list: dict[str, tuple[int, bytes, list[Any]]] = {}  # its items' length and digest, and itself
         self._sizes: dict[int, int] = {}
         self._measured: list[Any] = []  # kept alive, because `_sizes` knows them by id
 
     def blob(self, kind: str, data: bytes, slot: str | None = None) -> Any:
         """Decode a whole stored blob. This never raises: a bad one comes back as `Unreadable`."""
+        if kind == "msgpack" and len(data) < _LARGE:
+            return self.value(kind, data, slot)
         try:
             kind, data = unwrap(kind, data)
         except UnreadableError as error:
@@ -71,18 +68,19 @@ class Decoder:
 
     def value(self, kind: str, data: Data, slot: str | None = None, depth: int = 0) -> Any:
         """Decode msgpack or JSON. `slot` names a series of values that tend to extend one another."""
-        known, key = self._known[kind], digest(data)
-        value = known.get(key, _MISSING)
-        if value is _MISSING:
-            view = memoryview(data)
-            try:
-                value = self._from_json(view, depth) if kind == "json" else self._from_msgpack(view, slot, depth)
-            except MALFORMED as error:
-                value = damaged(error).value
-            if type(value) is Unreadable:
-                self._lost(value)
-            known[key] = value
-            self._sizes[id(value)] = len(view)
+        value = self._known[kind].get(key := digest(data), _MISSING)
+        return self._decode(kind, data, key, slot, depth) if value is _MISSING else value
+
+    def _decode(self, kind: str, data: Data, key: bytes, slot: str | None, depth: int) -> Any:
+        view = memoryview(data)
+        try:
+            value = self._from_json(view, depth) if kind == "json" else self._from_msgpack(view, slot, depth)
+        except MALFORMED as error:
+            value = damaged(error).value
+        if type(value) is Unreadable:
+            self._lost(value)
+        self._known[kind][key] = value
+        self._sizes[id(value)] = len(view)
         return value
 
     def _lost(self, value: Unreadable) -> Unreadable:
@@ -90,11 +88,14 @@ class Decoder:
         return value
 
     def _each(self, kind: str, parts: list[Raw], depth: int) -> list[Any]:
-        known = self._known[kind].get
-        return [known(digest(part)) or self.value(kind, part, None, depth) for part in parts]
+        known, values = self._known[kind].get, []
+        for part in parts:
+            value = known(key := digest(part), _MISSING)
+            values.append(self._decode(kind, part, key, None, depth) if value is _MISSING else value)
+        return values
 
     def _from_json(self, data: memoryview, depth: int) -> Any:
-        if depth == 0 and data[:1] == b"[":
+        if depth == 0 and data[0] == ord("["):
             try:
                 return self._each("json", _json_items(data), 1)
             except msgspec.DecodeError:
@@ -109,7 +110,8 @@ class Decoder:
             if len(data) >= _LARGE and depth < _SHARED_LEVELS:
                 if (value := self._from_parts(data, slot, depth)) is not _MISSING:
                     return value
-        _skip(data)
+        if depth == 0:  # a part was proven with its container
+            _skip(data)
         try:
             value = _msgpack(data)
         except MALFORMED as error:
@@ -122,17 +124,14 @@ class Decoder:
 
     def _list(self, data: memoryview, header: int, slot: str | None) -> list[Any]:
         """If the list is the slot's last one plus more items, decode only those."""
-        body, last = data[header:], self._last_list.get(slot) if slot else None
-        if (
-            last
-            and (added := _count(data, header) - len(last.items)) > 0
-            and digest(body[: last.length]) == last.digest
-        ):
-            value = last.items + self._each("msgpack", _items(b"\xdd" + added.to_bytes(4) + body[last.length :]), 1)
+        if slot is None:
+            return self._each("msgpack", _items(data), 1)
+        body, (length, known, items) = data[header:], self._last_list.get(slot, _NO_LIST)
+        if items and (added := _count(data, header) - len(items)) > 0 and digest(body[:length]) == known:
+            value = items + self._each("msgpack", _items(b"\xdd" + added.to_bytes(4) + body[length:]), 1)
         else:
             value = self._each("msgpack", _items(data), 1)
-        if slot:
-            self._last_list[slot] = _LastList(len(body), digest(body), value)
+        self._last_list[slot] = len(body), digest(body), value
         return value
 
     def _from_parts(self, data: memoryview, slot: str | None, depth: int) -> Any:
@@ -146,8 +145,8 @@ class Decoder:
                 raise ValueError("an object as a key")
             return dict(zip(entries, self._each("msgpack", list(entries.values()), depth + 1), strict=True))
         if header := _EXTENSION_HEADER.get(data[0]):
-            payload = data[header:]
-            if slot and payload and (inner := _ARRAY_HEADER.get(payload[0])):  # such as a delta channel's snapshot
+            _skip(payload := data[header:])
+            if slot and (inner := _ARRAY_HEADER.get(payload[0])):  # such as a delta channel's snapshot
                 return from_extension(data[header - 1], self._list(payload, inner, slot))
             decoded = self.value("msgpack", payload, None, depth + 1)
             return decoded if type(decoded) is Unreadable else from_extension(data[header - 1], decoded)
@@ -182,7 +181,7 @@ def _holds_numbers(data: memoryview, header: int) -> bool:
 def _shallow(value: Any, kind: str, data: memoryview) -> Any:
     """The value, if it is shallow enough for every recursive function that will walk it."""
     # Each level takes a byte that opens a container, and most values have too few of those to need walking.
-    if not isinstance(value, _CONTAINERS) or len(bytes(data).translate(None, _OTHER_BYTES[kind])) <= MAX_DEPTH:
+    if not isinstance(value, _CONTAINERS) or len(data.tobytes().translate(None, _OTHER_BYTES[kind])) <= MAX_DEPTH:
         return value
     level = [value]
     for _ in range(MAX_DEPTH):

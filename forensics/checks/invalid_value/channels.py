@@ -1,6 +1,6 @@
 """A reducer key whose channel does not behave as it is declared."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 from forensics.checks.invalid_value.schema import NAME
@@ -9,6 +9,7 @@ from forensics.diagnosis.check import ThreadContext
 from forensics.diagnosis.finding import Clue, Occurrence, Place
 from forensics.diagnosis.graph_view import READS, GraphView, runner
 from forensics.diagnosis.population import Population
+from forensics.diagnosis.profile import Profile
 from forensics.runner.facts import Schema, StateKey
 
 _UNSTABLE = {
@@ -66,7 +67,7 @@ def _ignored_default(population: Population, graph: GraphView, schema: Schema, k
         f"`{schema.name}` gives `{key.name}` the default {key.ignored_default}, but LangGraph ignores the default of a "
         "key with a reducer"
     )
-    threads = [] if schema.path else population.threads_of_graph()
+    threads: Iterable[Profile] = [] if schema.path else population.threads_of_graph()
     unsent = [p for p in threads if p.has_input and key.name in p.keys and not p.keys[key.name].sent_first]
     shown = False
     for profile in unsent:
