@@ -1,0 +1,73 @@
+"""Faults that raise nothing are named, in every form that we know, and their healthy look-alikes are left alone."""
+
+import json
+from collections import Counter
+
+import msgspec
+import pytest
+
+from forensics import Investigation, Settings
+from forensics.checks import CHECKS
+from forensics.runner.child.lint import Session
+from forensics.runner.facts import GraphFacts
+from forensics.scan import scan
+from forensics.scan.findings import Observe, conclude
+from forensics.sources import open_source
+from tests.checks.silent import conversations, interrupts, routes, values  # noqa: F401
+from tests.checks.silent.kit import AGENTS, record
+from tests.incidents.kit import all_cases
+
+
+def each(agents):
+    return pytest.mark.parametrize("agent", agents, ids=lambda agent: agent.name)
+
+
+def findings_of(agent, folder):
+    """From the rows alone, and with the graph. The graph is read here, which saves a process for each agent."""
+    graph = record(agent.build, folder / "runs.db")
+    described = {**Session(served=False).run(graph), "file": "", "packages": {}}
+    facts = msgspec.json.decode(json.dumps(described), type=GraphFacts)
+    scanned = scan(open_source(folder / "runs.db"), Observe.under(Settings(), None))
+    results = [conclude("runs.db", scanned, Settings(), given, None) for given in (None, facts)]
+    return results[0].findings, results[1].findings, {thread for thread in scanned.results if thread.startswith("bad")}
+
+
+def told(findings):
+    return [(f.severity, f.title, f.key, f.threads, f.summary) for f in findings]
+
+
+@each([agent for agent in AGENTS if agent.is_faulty])
+def test_the_fault_is_named_first_and_on_the_right_threads(agent, tmp_path):
+    from_rows, with_graph, bad = findings_of(agent, tmp_path)
+    for findings in (from_rows, with_graph) if agent.rows else (with_graph,):
+        named = [f for f in findings if f.title == agent.kind and agent.key in (None, f.key)]
+        assert named, told(findings)
+        assert agent.note or named[0].severity != "note", told(findings)
+        assert findings[0].title == agent.kind, told(findings)
+        assert {thread for f in named for thread in f.threads} == (bad if agent.threads else set()), told(findings)
+    assert not [f.summary for f in from_rows + with_graph if f.severity != "note" and set(f.threads) - bad]
+
+
+@each([agent for agent in AGENTS if not agent.is_faulty])
+def test_a_healthy_look_alike_raises_no_alarm(agent, tmp_path):
+    from_rows, with_graph, _ = findings_of(agent, tmp_path)
+    only_notes = {other.kind for other in AGENTS if other.note} - {"broken-interrupt/repeated-effect"}
+    alarms = [f for f in from_rows + with_graph if f.severity != "note" or f.title in only_notes]
+    assert not alarms, told(alarms)
+
+
+def test_every_check_has_faults_and_healthy_look_alikes():
+    kinds = Counter((agent.kind, agent.is_faulty) for agent in AGENTS)
+    assert all(kinds[kind, False] >= 2 <= kinds[kind, True] for kind, _ in kinds if not kind.startswith("missing-key"))
+    covered = {kind.partition("/")[0] for kind, _ in kinds} | {case.check for case in all_cases()}
+    assert CHECKS.keys() - covered == {"contract", "stalled"}  # test_contract.py and test_results.py have theirs
+
+
+def reads_in_a_child():
+    return values.a_deque_loses_its_bound()[0]
+
+
+def test_the_child_process_gives_the_same_answer(tmp_path):
+    record(values.a_deque_loses_its_bound, tmp_path / "runs.db")
+    (finding,) = Investigation(tmp_path / "runs.db").check(graph=f"{__name__}:reads_in_a_child").findings
+    assert (finding.title, finding.key, finding.threads) == ("invalid-value/type", "recent", ("bad",))
