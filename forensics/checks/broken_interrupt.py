@@ -127,6 +127,29 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
     yield from observed
     if graph:
         yield from _repeated_effects(population, graph)
+        yield from _forgetful_subgraphs(population, graph)
+
+
+def _forgetful_subgraphs(population: Population, graph: GraphView) -> Iterator[Occurrence]:
+    """A subgraph that keeps no checkpoints leaves no rows of its own, and starts again on every resume."""
+    for schema in graph.facts.schemas:
+        askers = {code.node for code in graph.facts.code if code.path == schema.path and code.asks}
+        ahead = sorted({start for start, end in schema.fixed_edges if end in askers} - {START})
+        outer, _, host = schema.path.rpartition("|")
+        for profile, clue in population.clues_of_graph(NAME, "resumed") if schema.forgets and ahead else ():
+            if (graph_path(clue.place.namespace), clue.node) == (outer, host):
+                yield Occurrence(
+                    check=NAME,
+                    severity="warning",
+                    cause="restarted",
+                    node=host,
+                    writer=host,
+                    thread_id=profile.thread_id,
+                    place=clue.place,
+                    summary=f"The subgraph `{schema.path}` keeps no checkpoints, so the resume started it again from "
+                    f"the top and ran {names(ahead)} a second time.",
+                    fix="Compile the subgraph without `checkpointer=False`.",
+                )
 
 
 def _catch_alls(graph: GraphView) -> Iterator[Occurrence]:
@@ -219,7 +242,7 @@ def _repeated(code: Code, effect: Effect, ending: str) -> partial[Occurrence]:
 
 
 def _repair(fault: Occurrence) -> Repair | None:
-    return None if fault.cause == "restarted" else Proceed(fault.node)
+    return Proceed(fault.node) if fault.writer else None  # an update is the caller's
 
 
 CHECK = Check(

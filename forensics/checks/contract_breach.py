@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from forensics.analysis.tokens import is_exact
 from forensics.config.contract import KeyRule
 from forensics.core.model import graph_path
@@ -31,7 +33,9 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
                 yield from _wrong_types(profile, key, rule, by_contract=True)
                 yield from _over_budget(profile, key, rule)
             for key, rule in hinted.items():
-                yield from _wrong_types(profile, key, rule, by_contract=False)
+                for found in _wrong_types(profile, key, rule, by_contract=False):
+                    # Pydantic converts "3" to 3, or else refuses it, and that is `invalid-value`.
+                    yield replace(found, severity="note") if peers.graph and peers.graph.root.validation else found
 
 
 def _last_writer(profile: Profile, key: str) -> str | None:

@@ -121,9 +121,16 @@ def _echoed_input(thread: ThreadContext, key: str) -> Iterator[Occurrence]:
     for checkpoint in thread.history.main_line:
         parent, new = checkpoint.parent, checkpoint.values.get(key)
         old = as_list(parent.values.get(key, [])) if parent else []
-        if parent is None or checkpoint.turn != parent.turn or checkpoint.resumed or checkpoint.source == "update":
+        # What an update adds just before an input belongs to that input's turn.
+        if (
+            parent is None
+            or checkpoint.source == "update"
+            or (checkpoint.turn != parent.turn and parent.source != "update")
+        ):
             start = len(old)
-        if isinstance(new, list) and new is not old:
+        if any(task.answers for task in checkpoint.writers):  # two questions may get the same answer
+            start = len(as_list(new))
+        elif isinstance(new, list) and new is not old:
             pairs = pairwise(new[max(start, len(old) - 1) :])
             if any(_kind(a) == _kind(b) == "human" and a["content"] == b["content"] for a, b in pairs):
                 doubled.setdefault(checkpoint.turn, checkpoint)

@@ -17,7 +17,9 @@ NAME = "history-lost"
 _SUMMARY = re.compile(r"summar|compact|condens|compress|recap", re.IGNORECASE)
 _RESET = re.compile(r"clear|reset|forget|wipe", re.IGNORECASE)
 _TAGGED = re.compile(r"<summary>(.*)</summary>", re.DOTALL)
-_HEADING = re.compile(r"\s*(?:#+[^\n]*|[^\n:]{0,120}(?:summar|recap|so far|earlier|previous)[^\n:]{0,80}:)", re.I)
+_HEADING = re.compile(
+    r"\s*(?:#+[^\n]*|[^\n:]{0,120}(?:summar|recap|so far|earlier|previous)[^\n:]{0,80}(?::|\n(?=\s*\S)))", re.IGNORECASE
+)
 # LangChain's own three fallbacks, and the usual words for a failure.
 _FALLBACK = re.compile(
     r"\W*(?:previous conversation was too long to summarize|no previous conversation history|error generating summary"

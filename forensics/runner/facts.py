@@ -46,6 +46,7 @@ class Schema(Struct, frozen=True):
     destinations: dict[str, tuple[str, ...]] = {}  # where each node declares that its Command may go
     tools: tuple[str, ...] = ()  # those of its ToolNodes
     validation: dict[str, Validation] = {}  # by node
+    forgets: bool = False  # compiled with `checkpointer=False`, so as a subgraph it cannot be resumed
     context_type: str | None = None
     context_keys: tuple[str, ...] = ()
     unused_schemas: dict[str, str] = {}  # a key it lacks -> a class of the user's that declares it and no graph uses

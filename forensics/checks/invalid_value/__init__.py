@@ -37,5 +37,6 @@ CHECK = Check(
     '    counts[state["word"]] += 1\n    return {"counts": dict(counts)}',
     observe=observe,
     judge=judge,
+    leads_to=lambda cause, fault: fault.key == cause.key and fault.check != cause.check,
     repair=lambda fault: Deliver(fault.key) if fault.cause == "default" else Proceed(fault.node),
 )

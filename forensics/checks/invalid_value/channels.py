@@ -68,7 +68,7 @@ def _ignored_default(population: Population, graph: GraphView, schema: Schema, k
         "key with a reducer"
     )
     threads: Iterable[Profile] = [] if schema.path else population.threads_of_graph()
-    unsent = [p for p in threads if p.has_input and key.name in p.keys and not p.keys[key.name].sent_first]
+    unsent = [p for p in threads if p.has_input and not (key.name in p.keys and p.keys[key.name].sent_first)]
     shown = False
     for profile in unsent:
         if user := next((name for name in users if name in profile.ran), None):

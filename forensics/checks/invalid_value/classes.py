@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from forensics.checks.invalid_value.schema import NAME
 from forensics.core.model import START, Checkpoint, graph_path
 from forensics.core.values import Typed, Unreadable, is_conversation
@@ -99,7 +101,7 @@ def _changed_by_loading(thread: ThreadContext, checkpoint: Checkpoint, key: str)
     writer = next(filter(None, (author(c, key) for c in reversed(checkpoint.parent.lineage()))), None)
     return thread.occurrence(
         NAME,
-        "error" if new is None else "note",
+        "error" if new is None else "warning" if "value" in old and isinstance(new, list) else "note",
         checkpoint,
         f"`{key}` was saved as a `{old.name}`, and came back as {'None' if new is None else 'plain data'} when the "
         "thread was loaded.",
@@ -169,7 +171,16 @@ def _classes(graph: GraphView, path: str, key: StateKey, *, is_rebuilt: bool) ->
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
-    yield from observed
+    for found in observed:
+        failures = population.unexplained(population.thread_of(found))
+        then = [(n, f) for n, f in failures if found.place and f.place.turn == found.place.turn and _is_about_types(f)]
+        if then:
+            (index, failure), *_ = then
+            summary = f"{found.summary} `{failure.actor}` then failed with {failure.brief}."
+            found = replace(
+                found, severity="error", summary=summary, explains=(index,), reader=failure.actor, failed=failure.place
+            )
+        yield found
     seen = {(found.thread_id, found.key) for found in observed}
     clues = population.clues_of_graph(NAME, "loaded")
     for risk in _risks(population.graph) if population.graph else ():
@@ -191,6 +202,10 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
     ):
         if not population.peers(profile).graph and (found := _told_by_the_error(population, profile)):
             yield found
+
+
+def _is_about_types(failure: Failure) -> bool:
+    return failure.error.startswith(("TypeError", "AttributeError"))
 
 
 def _after_loading(population: Population, profile: Profile, clue: Clue) -> list[tuple[int, Failure]]:

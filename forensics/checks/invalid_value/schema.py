@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from forensics.core.model import graph_path
+from forensics.core.model import START, Checkpoint, graph_path
 from forensics.core.values import compact, is_conversation, kind_of, preview, to_json
 from forensics.core.wording import actor
 from forensics.diagnosis.check import ThreadContext, author
@@ -26,18 +26,26 @@ _KINDS |= {"list": "a list", "object": "an object", "bytes": "bytes"}
 def observe(thread: ThreadContext) -> Iterator[Clue]:
     """What the last step wrote, where a run stopped before any of its next nodes had started."""
     seen = set()
-    for checkpoint in thread.dead_ends:
-        if any(task.finished or task.error for task in checkpoint.tasks):
+    for end in thread.dead_ends:
+        if any(task.finished or task.error for task in end.tasks):
             continue
-        for key in dict.fromkeys(write.key for task in checkpoint.writers for write in task.writes):
-            value = checkpoint.values.get(key)
-            if key in checkpoint.values and not is_conversation(value) and (key, checkpoint.root) not in seen:
-                seen.add((key, checkpoint.root))
-                is_small = checkpoint.sizes[key] <= _MOST_BYTES
-                text = compact(to_json(thread.masker.value(value))) if is_small else None
-                nodes = tuple(dict.fromkeys(checkpoint.next))
-                place, writer = Place.of(checkpoint), author(checkpoint, key)
-                yield Clue(NAME, "stopped", place, writer, key, nodes, (kind_of(value), text))
+        nodes = tuple(dict.fromkeys(end.next))
+        for key, at in _unread_writes(end).items():
+            value = end.values.get(key)
+            if key in end.values and not is_conversation(value) and (key, at.root) not in seen:
+                seen.add((key, at.root))
+                text = compact(to_json(thread.masker.value(value))) if end.sizes[key] <= _MOST_BYTES else None
+                yield Clue(NAME, "stopped", Place.of(at), author(at, key), key, nodes, (kind_of(value), text))
+
+
+def _unread_writes(end: Checkpoint) -> dict[str, Checkpoint]:
+    """The keys that no node has been given since they were written. A turn's last node has no reader in that turn."""
+    written: dict[str, Checkpoint] = {}
+    at: Checkpoint | None = end
+    while at:
+        written = {write.key: at for task in at.writers for write in task.writes} | written
+        at = at.parent if at.source != "loop" or at.nodes == (START,) else None
+    return written
 
 
 def judge(population: Population) -> Iterator[Occurrence]:
@@ -72,7 +80,7 @@ def _by_schema(profile: Profile, clue: Clue, peers: Peers) -> Occurrence | None:
             return report("error", f"`{rules.name}` needs {demand} there, so `{node}` could not start")
         if key in rules.coded:
             why = f"the run stopped before `{node}`, most likely because a validator of `{rules.name}` refuses it"
-            return report("warning" if profile.has_stopped or clue.place != profile.latest else "note", why)
+            return report("warning" if profile.has_stopped else "note", why)
     return None
 
 

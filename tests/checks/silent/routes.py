@@ -190,12 +190,12 @@ def a_choice_beside_an_edge_that_always_runs():
 
 
 @healthy("misrouted/double-route")
-def optional_sends_beside_a_deferred_edge():
+def optional_sends_beside_an_edge():
     def split(job):
         return Command(goto=[Send("part", job)]) if job["big"] else {}
 
-    builder = wire(Job, "start>split split>merge part>merge", split, deferred=["merge"])
-    return builder.compile(), ends_with(small="merge", large="part merge")
+    builder = wire(Job, "start>split split>index part>store", split)
+    return builder.compile(), ends_with(small="index", large="index part store")
 
 
 @healthy("misrouted/double-route")

@@ -234,9 +234,9 @@ def a_word_outside_its_literal_before_a_router():
     return _refused({"mood": "poor"}, {"mood": "Poor."}, routed=True)
 
 
-@faulty("invalid-value/schema", key="email")
+@faulty("invalid-value/schema", key="email", note=True)
 def a_validator_refuses():
-    """langgraph#4074."""
+    """langgraph#4074. It is a note for an hour, while the run may still be going."""
     return _refused({"email": "b@example.com"}, {"email": "none given"})
 
 

@@ -34,6 +34,7 @@ class Conduct:
         self.catch_all: Place | None = None  # the handler around the current statement that would catch an interrupt
         self.in_task = 0  # inside a `@task`, whose result is saved and not worked out again
         self.pauses = 0
+        self.defaults: set[int] = set()  # the ids of the default arguments that were used
         self._effects: Effects = {}
         self._before_pause: Effects = {}
         self._before_subgraph: Effects = {}
@@ -96,6 +97,10 @@ class Conduct:
             if isinstance(option, Known) and isinstance(option.value, _MUTABLE):
                 self._shared.setdefault(id(option.value), []).append((key, path, place))
                 self._values["shares", key, _name_of(option.value), path, place] = None
+            elif isinstance(option, Items) and option.copy_of and id(option.copy_of.value) in self.defaults:
+                # A module's list may stand for a database. A default argument that grows is never meant.
+                self._shared.setdefault(id(option.copy_of.value), []).append((key, ("(copy)",), place))
+                self._values["shares", key, "", ("(copy)",), place] = None
             elif isinstance(option, Made) and not path:
                 self._values["makes", key, option.kind, (), place] = None
             elif isinstance(option, Items) and len(path) < 2:
@@ -154,6 +159,11 @@ def root_name(node: ast.expr) -> ast.Name | None:
         else:
             return None
     return node
+
+
+def is_shared(value: Value) -> bool:
+    """Whether it may be a collection that outlives the run."""
+    return any(isinstance(one, Known) and isinstance(one.value, _MUTABLE) for one in _with_fallbacks(value))
 
 
 def is_tuple(value: Value) -> bool:

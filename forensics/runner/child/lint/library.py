@@ -71,7 +71,11 @@ class Library(Statements, ABC):
             case "builtins", "isinstance":
                 return Proof(proof(first).if_true)
             case "builtins", "list" | "tuple" | "set" | "sorted" | "reversed" | "iter":
-                return Items([element(first)] if arguments.positional else [], exact=False, is_tuple=name == "tuple")
+                items, source = (
+                    [element(first)] if arguments.positional else [],
+                    first if isinstance(first, Known) else None,
+                )
+                return Items(items, exact=False, is_tuple=name == "tuple", copy_of=source)
             case "collections", "Counter" | "defaultdict" | "OrderedDict":
                 return Made(name)
             case "collections", "deque" if bound := arguments.get(1, "maxlen"):

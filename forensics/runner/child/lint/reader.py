@@ -256,6 +256,7 @@ class Reader(Library):
                 value = Holder(wish.role)
             elif value is None:
                 value = UNKNOWN if arguments.incomplete or name not in defaults else Known(defaults[name])
+                self.seen.conduct.defaults.add(id(defaults.get(name)))
             frame.names[name] = value
         if spec.vararg:
             frame.names[spec.vararg.arg] = Items(arguments.positional[len(ordered) :], not arguments.incomplete)

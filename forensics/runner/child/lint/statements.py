@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..schema.source import MISSING, module_for, peek
-from .conduct import Effects, joined, root_name
+from .conduct import Effects, is_shared, joined, root_name
 from .expressions import Expressions, known
 from .values import UNKNOWN, Bag, Items, Keys, Known, Value, either, element, options, proof, strings
 
@@ -193,7 +193,8 @@ class Statements(Expressions, ABC):
             if isinstance(node.target, ast.Name) and isinstance(node.value, (ast.List, ast.ListComp)):
                 for option in options(current):
                     self.seen.mutate(option, place)
-            self.bind(node.target, UNKNOWN)
+            is_same_object = isinstance(node.target, ast.Name) and is_shared(current)
+            self.bind(node.target, current if is_same_object else UNKNOWN)
 
     def _import(self, node: ast.Import | ast.ImportFrom) -> None:
         namespace = self.frame.function.__globals__

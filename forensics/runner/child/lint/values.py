@@ -89,6 +89,7 @@ class Items(Value):
     items: list[Value]
     exact: bool = True
     is_tuple: bool = False
+    copy_of: Known | None = None
 
 
 @dataclass(eq=False)

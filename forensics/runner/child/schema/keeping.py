@@ -27,10 +27,17 @@ def ignored_default(owner: Any, name: str, channel: Any) -> str | None:
             return None
         start = channel.typ() if is_a(channel, "DeltaChannel") else channel.value
         if type(start) is object:  # it starts empty, and reads show the default until the first write
-            return repr(default)[:60] if getattr(channel.operator, "__module__", "") == "_operator" else None
+            return repr(default)[:60] if _builds_on(channel.operator, default) else None
         return None if start == default else repr(default)[:60]
     except Exception:  # a factory that needs arguments, or a value that cannot be compared
         return None
+
+
+def _builds_on(reducer: Any, default: Any) -> bool:
+    """Whether the reducer would have kept something of the default. One that takes the last write loses nothing."""
+    samples: dict[type, Any] = {list: ["other"], dict: {"other": 1}, set: {"other"}, str: "other"}
+    write = samples[type(default)] if type(default) in samples else default + 1
+    return bool(reducer(copy.deepcopy(default), copy.copy(write)) != write)
 
 
 def _default(owner: Any, name: str) -> Any:

@@ -39,6 +39,7 @@ def describe_schema(graph: Any, path: str) -> Facts:
         "context_type": getattr(context, "__name__", None),
         "context_keys": list(fields.hints(context)) if context else [],
         "keyless": True,
+        "forgets": graph.checkpointer is False,
     }
     builder = getattr(graph, "builder", None)
     if builder is None:
