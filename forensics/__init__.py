@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from forensics.checks.own import Fault, check
     from forensics.config.contract import Contract, KeyRule
     from forensics.config.settings import Settings
     from forensics.core.errors import ForensicsError
@@ -21,12 +22,14 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Contract",
+    "Fault",
     "ForensicsError",
     "Investigation",
     "KeyRule",
     "ReplayOptions",
     "Settings",
     "browse_store",
+    "check",
     "compare",
     "frame",
     "load_review",
@@ -36,12 +39,14 @@ __all__ = [
 
 _HOMES = {
     "Contract": "config.contract",
+    "Fault": "checks.own",
     "ForensicsError": "core.errors",
     "Investigation": "investigation",
     "KeyRule": "config.contract",
     "ReplayOptions": "replay.options",
     "Settings": "config.settings",
     "browse_store": "scan.long_term",
+    "check": "checks.own",
     "compare": "sizes.compare",
     "frame": "output.frames",
     "load_review": "sizes.saved",

@@ -62,7 +62,7 @@ class OwnCheck:
 
 
 def check(
-    *,
+    *bare: object,
     version: int = 1,
     severity: Severity = "warning",
     fix: str = "",
@@ -72,6 +72,8 @@ def check(
 
     The function's name is the check's name, and its docstring is the explanation.
     """
+    if bare:
+        raise ConfigError("Write @check() with brackets, and give its arguments by name.")
     refuse_unknown([severity], SEVERITIES, "@check", "severity")
     refuse_unknown([repair], _REPAIRS, "@check", "repair")
 

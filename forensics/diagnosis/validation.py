@@ -52,7 +52,7 @@ def unmet_demand(value: Any, schema: dict[str, Any], definitions: dict[str, Any]
 def _converts(value: Any, kind: str) -> bool:
     if kind in ("integer", "number"):
         try:
-            return kind == "number" or float(value).is_integer() if float(value) is not None else False
+            return float(value).is_integer() or kind == "number"
         except (TypeError, ValueError, OverflowError):
             return False
     if kind == "boolean":

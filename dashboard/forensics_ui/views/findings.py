@@ -4,7 +4,6 @@ from collections import Counter
 
 import streamlit as st
 
-from forensics.checks import CHECKS
 from forensics.core.wording import count
 from forensics.diagnosis.finding import SEVERITIES, Finding
 from forensics.scan.findings import CheckResult
@@ -13,7 +12,7 @@ from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.check_inputs import CheckInputs, check_inputs
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, notices, table
+from forensics_ui.markup import Child, bullets, el, empty_state, folded, heading, link, notice, notices, table
 from forensics_ui.widgets.check_inputs import check_inputs_picker
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import problem
@@ -57,18 +56,23 @@ def headline(source: Snapshot, result: CheckResult, against: CheckInputs) -> Chi
 def findings_list(result: CheckResult, against: CheckInputs) -> None:
     unread = [[link(links.to("thread", thread=thread), thread), why] for thread, why in result.skipped.items()]
     skipped = folded("Threads that were skipped", table(["Thread", "Why"], unread[:200])) if unread else None
+    left_out = folded("Checks that were skipped", bullets(result.why_skipped())) if result.skipped_checks else None
     if not result.findings:
         caveat = None if against.graph else f"{NEEDS_GRAPH} "
         browse = link(links.to("threads"), "Browse the threads")
-        nothing = empty_state(f"None of the {len(CHECKS)} checks found a fault", caveat, browse)
-        show("findings", notices(result.notices), skipped, nothing)
+        ran = len(result.checks.keys() - result.skipped_checks.keys())
+        nothing = empty_state(f"None of the {ran} checks found a fault", caveat, browse)
+        show("findings", notices(result.notices), skipped, nothing, left_out)
         return
     pager = Pager("findings_page", len(result.findings), _PAGE)
     source = snapshot()
     with st.container():  # always there, so that the cards keep their place
         trends = trends_for_cards(source, scans.checks(source))
-    cards = (finding_card(one, small_trend(trends.of(one)) if trends else None) for one in result.findings[pager.rows])
-    show("findings", notices(result.notices), skipped, cards)
+    cards = (
+        finding_card(one, result, small_trend(trends.of(one)) if trends else None)
+        for one in result.findings[pager.rows]
+    )
+    show("findings", notices(result.notices), skipped, cards, left_out)
     with st.container(horizontal=True, vertical_alignment="center"):
         pager.control()
         download_table("findings", [*_COLUMNS, "threads"], lambda: map(csv_row, result.findings))

@@ -2,11 +2,11 @@
 
 from datetime import datetime
 
-from forensics.checks import CHECKS
 from forensics.core.model import History
 from forensics.core.values import shorten
 from forensics.core.wording import count
-from forensics.diagnosis.finding import Finding, Occurrence
+from forensics.diagnosis.check import Check
+from forensics.diagnosis.finding import CHECK_FAILED, Finding, Occurrence
 from forensics.scan.findings import CheckResult
 from forensics_ui import links
 from forensics_ui.markup import Child, Element, bullets, el, folded, link, muted, notice, pill, prose, tone_of
@@ -16,7 +16,7 @@ _ABOUT_SIZE = ("unbounded-growth",)
 
 
 def finding_title(finding: Finding) -> str:
-    return f"{finding.check} / {finding.cause}" if finding.cause else finding.check
+    return finding.title.replace("/", " / ")
 
 
 def first_bad_link(finding: Finding, occurrence: Occurrence) -> str:
@@ -29,14 +29,13 @@ def first_bad_link(finding: Finding, occurrence: Occurrence) -> str:
     )
 
 
-def _explanation(finding: Finding) -> Element:
-    check = CHECKS[finding.check]
+def _explanation(check: Check) -> Element:
     paragraphs = (("What it detects. ", check.detects), ("Why it hurts. ", check.hurts), ("In general. ", check.fix))
-    body = [el("p", el("strong", title), prose(text)) for title, text in paragraphs]
-    return folded(f"About {finding.check}", el(".stack", body, el("pre", check.example)))
+    body = [el("p", el("strong", title), prose(text)) for title, text in paragraphs if text]
+    return folded(f"About {check.name}", el(".stack", body, el("pre", check.example) if check.example else None))
 
 
-def finding_card(finding: Finding, trend: Child = None) -> Element:
+def finding_card(finding: Finding, result: CheckResult, trend: Child = None) -> Element:
     sentence = prose(finding.summary)
     if finding.threads:
         lead = el("a.lead", sentence, href=first_bad_link(finding, finding.occurrences[0]))
@@ -47,19 +46,24 @@ def finding_card(finding: Finding, trend: Child = None) -> Element:
             muted("·"),
             link(links.to("rollout", finding=finding.id), "Rollout"),
         ]
+    elif finding.cause == CHECK_FAILED:
+        lead, reach = el("p.lead", sentence), None
     else:
         lead = el("p.lead", sentence)
         reach = [
             muted("Seen in the code; no thread's rows show it."),
             el("a.end", "Verify on a thread that ran it", href=links.to("threads")),
         ]
+    cause = result.finding(finding.caused_by) if finding.caused_by else None
+    check = result.checks.get(finding.found_by)  # a team may have removed its check since the scan
     return el(
-        f"article.card.{tone_of(finding.severity)}",
+        f"article.card.{tone_of(finding.severity)}{'.follows' if cause else ''}",
         lead,
-        el("p.muted", "Fix: ", prose(finding.fix)) if finding.fix else None,
+        el("p.muted", "Fix: ", prose(finding.fix)) if finding.fix and not cause else None,
+        el("p.muted", f"This follows from {finding_title(cause)}. Fix that first.") if cause else None,
         el(".row.small", pill(finding.severity), el("span.mono", finding_title(finding)), reach),
         trend,
-        _explanation(finding),
+        _explanation(check) if check else None,
     )
 
 

@@ -21,7 +21,7 @@ def first_findings(job: Job[CheckResult]) -> None:
             f"From {so_far.threads:,} of {count(job.total, 'thread')}, failed and recent ones first. "
             "The scan goes on, so these may change."
         )
-        cards = map(finding_card, so_far.findings[:_MOST_SHOWN])
+        cards = (finding_card(finding, so_far) for finding in so_far.findings[:_MOST_SHOWN])
         show("first_findings", el("h2", "First findings"), el(".small", notice(said)), cards)
 
 
