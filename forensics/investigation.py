@@ -308,7 +308,13 @@ class Investigation:
                 f"Thread {thread_id} has no finding on `{options.key}`. Leave --key out, or add --graph."
             )
         return make_packet(
-            self._source, history, _occurrence(finding, thread_id) or fault, facts, options.context, shapes_only
+            self._source,
+            history,
+            _occurrence(finding, thread_id) or fault,
+            facts,
+            options.context,
+            shapes_only,
+            options.checkpoint,
         )
 
     def review(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from forensics.analysis.tokens import TokenCounter
 from forensics.core.model import START, Checkpoint, History
-from forensics.core.values import Message, messages_in
+from forensics.core.values import Message, Unreadable, messages_in
 
 _FEWEST_CALLS = 4
 
@@ -50,7 +50,31 @@ def measure_growth(history: History, counter: TokenCounter) -> Growth:
     calls = model_calls(history)
     billed = [ModelCall(c.id, c.namespace, c.step, node, tokens) for c, node, tokens in calls]
     tracking = fields_tracking_billing(history, counter)
-    return Growth(counter.label, counter.exact, points, billed, tracking, history.notices)
+    return Growth(counter.label, counter.exact, points, billed, tracking, (*history.notices, *_skipped(history)))
+
+
+def _skipped(history: History) -> list[str]:
+    """Names each field that held something unreadable, and the steps at which it did."""
+    steps: dict[str, list[int | None]] = {}
+    known: dict[int, bool] = {}
+    for checkpoint in history.checkpoints if history.notices else ():  # an unreadable value always leaves a notice
+        where = f" in `{checkpoint.graph_path}`" if checkpoint.namespace else ""
+        lost = [f"`{key}`" for key, value in checkpoint.values.items() if _holds_unreadable(value, known)]
+        for what in ["the whole state"] if checkpoint.problem else lost:
+            steps.setdefault(what + where, []).append(checkpoint.step)
+    spans = {
+        what: f"step {at[0]}" if len(at) == 1 else f"{len(at)} steps, {at[0]} to {at[-1]}" for what, at in steps.items()
+    }
+    return [f"The tokens leave out what is unreadable in {what}, at {span}." for what, span in spans.items()]
+
+
+def _holds_unreadable(value: object, known: dict[int, bool]) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    if id(value) not in known:
+        parts = value.values() if isinstance(value, dict) else value
+        known[id(value)] = isinstance(value, Unreadable) or any(_holds_unreadable(part, known) for part in parts)
+    return known[id(value)]
 
 
 def model_calls(history: History) -> list[tuple[Checkpoint, str, int]]:

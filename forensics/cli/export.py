@@ -1,18 +1,20 @@
 """packet."""
 
 import os
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from forensics.cli.options import format_option, graph_option, on_source
+from forensics.cli.options import STEP_OR_ID, format_option, graph_option, on_source
 from forensics.cli.output import print_json, say, warn
 from forensics.cli.replay import read_options, replay_options
 from forensics.core.errors import ConfigError
 from forensics.incident.exported_test import identifier
 from forensics.investigation import Investigation
+from forensics.output.packet import export_json
 from forensics.replay.options import ReplayOptions
 
 _TEST_PASSES = ("passes", "not-reproduced")
@@ -29,6 +31,9 @@ _MARK = 40  # every packet, and every test, starts with the same so many bytes
     "--test", "with_test", is_flag=True, help="Also write a pytest file beside it, and try it. Needs --graph."
 )
 @graph_option()
+@click.option(
+    "--checkpoint", metavar="STEP|ID", help=f"Keep the history from here, and start the test here. {STEP_OR_ID}"
+)
 @replay_options
 @format_option("markdown")
 def packet(
@@ -59,7 +64,7 @@ def packet(
     _write(files, force)
     verdicts = _try_test(path, thread, options, investigation) if test else {}
     if form == "json":
-        print_json({"packet": str(path), "test": test and str(test), "notice": made.notice, "verdicts": verdicts})
+        print_json(export_json(path, test, made.notice, verdicts))
     elif form == "markdown":
         say(made.to_markdown(), nl=False)
     else:
@@ -83,10 +88,14 @@ def _write(files: dict[Path, str], force: bool) -> None:
             or_force = ", or pass --force" if ours else ""
             raise ConfigError(f"{path} already exists. Name another with --output{or_force}.")
     for path, text in files.items():
+        draft = path.with_name(f".forensics-{os.getpid()}.tmp")
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, encoding="utf-8")
+            draft.write_text(text, encoding="utf-8")
+            draft.replace(path)  # a full disk leaves no half of a file, and costs no earlier one
         except OSError as error:
+            with suppress(OSError):
+                draft.unlink()
             raise ConfigError(f"Cannot write {path}: {error.strerror}. Name another place with --output.") from None
 
 

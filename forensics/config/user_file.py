@@ -1,6 +1,7 @@
 """Reads the files that users type or save again: settings, contracts and packets."""
 
 import codecs
+import os
 import re
 import tomllib
 from pathlib import Path
@@ -21,10 +22,11 @@ def read_text(path: Path, what: str, limit: int, error: type[ForensicsError] = C
     """The file's text, whichever system saved it, and without the Markdown fence of a chat or a ticket."""
     try:
         with path.expanduser().open("rb") as file:
-            data = file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            data = b"" if size > limit else file.read((size or limit) + 1)
     except OSError as cause:
         raise error(f"Cannot read the {what} {path}: {cause.strerror}. Check the path.") from cause
-    if len(data) > limit:
+    if max(size, len(data)) > limit:
         raise error(f"{path} is over {limit // 10**6} MB, the limit for a {what}. Check that it is the right file.")
     try:
         text = data.decode(encoding_of(data))

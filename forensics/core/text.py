@@ -1,6 +1,7 @@
 """Makes stored text harmless to show. It must not move the cursor, retitle the window or reorder a line."""
 
 import re
+import zlib
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069](?!(?<=\r)\n)")
 
@@ -19,3 +20,10 @@ def one_line(text: object) -> str:
 def safe_json(text: str) -> str:
     """As `safe`, for JSON or TOML, which still reads as the same value."""
     return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def name_suffix(text: str) -> str:
+    """What tells this text's file name from another's, where the first 60 Latin letters and digits would not."""
+    if text.isascii() and len(text) <= 60 and any(map(str.isalnum, text)):
+        return ""
+    return f"_{zlib.crc32(text.encode(errors='backslashreplace')):08x}"

@@ -1,62 +1,93 @@
-"""Writes a pytest file that replays a packet. Users' text enters it only through `repr`."""
+"""Writes a pytest file that replays a packet in any checkout. Users' text enters it only through `repr`."""
 
 import re
 import textwrap
 from dataclasses import fields
+from typing import Any
 
 from forensics.core.errors import ConfigError
+from forensics.core.model import Checkpoint
+from forensics.core.text import name_suffix
+from forensics.incident.checkout import Checkout
 from forensics.privacy.masker import mask
 from forensics.replay.options import ReplayOptions
 from forensics.sources.packet import PacketFile
 
-# The test judges today's code alone, on whichever machine it runs.
-_LEFT_OUT = ("graph", "baseline", "baseline_ref", "python", "checkpoint")
+# The test judges today's code alone, unattended, on whichever machine it runs.
+_LEFT_OUT = ("graph", "baseline", "baseline_ref", "python", "checkpoint", "debug")
 _TEMPLATE = '''\
-"""Replays a recorded incident, and fails while its fault shows. Run pytest from the project's root."""
+"""Replays a recorded incident, and fails while its fault shows. Keep it beside its packet, anywhere in the project."""
 
 import os
 from pathlib import Path
 
 from forensics import Investigation, ReplayOptions
+{imports}
+{comment}PACKET = Path(__file__).resolve().with_name({packet!r})
+GRAPH = os.environ.get("FORENSICS_GRAPH", {graph})
 
-{comment}PACKET = Path(__file__).with_name({packet!r})
-GRAPH = os.environ.get("FORENSICS_GRAPH", {graph!r})
 
-
-def test_{name}():
-    options = ReplayOptions({options})
+def test_{name}({fixture}):
+{enter}    options = ReplayOptions({options})
     result = Investigation(PACKET).replay({thread!r}, options)
     assert result.verdict == "passes", result.reason
 '''
+_ENTER = """\
+    if "FORENSICS_GRAPH" not in os.environ:
+        folders = (*PACKET.parents, Path.cwd(), *Path.cwd().parents)
+        root = next((folder for folder in folders if (folder / {landmark!r}).exists()), Path.cwd())
+        monkeypatch.chdir(root{folder})
+"""
 
 
 def identifier(text: str) -> str:
-    return re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:60] or "incident"
+    return (re.sub(r"[^a-z0-9]+", "_", text.lower()).strip("_")[:60] or "incident") + name_suffix(text)
 
 
-def regression_test(packet: PacketFile, options: ReplayOptions, packet_name: str) -> str:
-    finding = packet.finding
-    if packet.shapes_only:
-        raise ConfigError("A shapes-only packet cannot be replayed, so it cannot have a test. Export a full one.")
-    if not (finding or options.key or options.expect):
-        raise ConfigError(
-            "This thread has no finding, so a test would check nothing. Name the fault with --key or --expect."
-        )
-    defaults = ReplayOptions(graph=options.graph)
-    changed = [
-        f.name
-        for f in fields(options)
-        if f.name not in _LEFT_OUT and getattr(options, f.name) != getattr(defaults, f.name)
-    ]
-    arguments = ["graph=GRAPH", *(f"{name}={mask(getattr(options, name))!r}" for name in changed)]
+def regression_test(packet: PacketFile, options: ReplayOptions, packet_name: str, start: Checkpoint | None) -> str:
+    """`start` is the checkpoint that the user chose, if any."""
+    _check(packet, options, start)
+    finding, checkout = packet.finding, Checkout.of(options.graph)
+    arguments = ["graph=GRAPH,"]
+    if start:
+        arguments.append(f"checkpoint={start.id!r},  # step {start.step}")
+    arguments += (f"{name}={value!r}," for name, value in _changed(options, packet, checkout).items())
     summary = "".join(c if c.isprintable() else " " for c in finding.summary) if finding else ""
+    folder = "" if checkout.folder == "." else f" / {checkout.folder!r}"
     return _TEMPLATE.format(
+        imports="from forensics.ui.bundled import SAMPLES\n" if checkout.is_sample else "",
         comment="".join(f"# {line}\n" for line in textwrap.wrap(summary, 100)),
         packet=packet_name,
-        graph=options.graph,
+        graph=f"str(SAMPLES / {checkout.graph!r})" if checkout.is_sample else repr(checkout.graph),
         name=identifier(
             f"{finding.check} {finding.key or finding.node or ''} is fixed" if finding else "incident is fixed"
         ),
-        options="".join(f"\n        {argument}," for argument in arguments) + "\n    " if changed else arguments[0],
+        fixture="monkeypatch" if checkout.landmark else "",
+        enter=_ENTER.format(landmark=checkout.landmark, folder=folder) if checkout.landmark else "",
+        options="".join(f"\n        {line}" for line in arguments) + "\n    " if arguments[1:] else "graph=GRAPH",
         thread=packet.thread_id,
     )
+
+
+def _check(packet: PacketFile, options: ReplayOptions, start: Checkpoint | None) -> None:
+    if packet.shapes_only:
+        raise ConfigError("A shapes-only packet cannot be replayed, so it cannot have a test. Export a full one.")
+    if not (packet.finding or options.key or options.expect):
+        raise ConfigError(
+            "This thread has no finding, so a test would check nothing. Name the fault with --key or --expect."
+        )
+    if start and all(checkpoint.id != start.id for checkpoint in packet.checkpoints):
+        raise ConfigError(f"This packet does not hold step {start.step}. Make it with the same options as its test.")
+
+
+def _changed(options: ReplayOptions, packet: PacketFile, checkout: Checkout) -> dict[str, Any]:
+    """The options that are not at their defaults, with no secret, no local path and no other thread's context."""
+    defaults = ReplayOptions(graph=options.graph)
+    given = {field.name: getattr(options, field.name) for field in fields(options) if field.name not in _LEFT_OUT}
+    if given.get("contexts"):
+        given["contexts"] = {thread: one for thread, one in given["contexts"].items() if thread == packet.thread_id}
+    if (store := given.get("store")) and not store.startswith("env:"):
+        given["store"] = checkout.relative(store)
+        if given["store"] is None:
+            raise ConfigError("A teammate could not open that store. Give a file inside the project, or env:NAME.")
+    return mask({name: value for name, value in given.items() if value != getattr(defaults, name)})

@@ -2,7 +2,8 @@
 
 import base64
 import json
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from forensics.analysis.presence import dropped_on_entry
 from forensics.checks.node_error import error_type
 from forensics.core.model import Checkpoint, History
+from forensics.core.text import safe_json
 from forensics.core.values import TYPE, Typed, kind_of, to_json
 from forensics.core.wording import count, size
 from forensics.diagnosis.callers import pending_calls
@@ -34,6 +36,7 @@ _SHAPES = "This packet holds names, types and sizes, and no values. It cannot be
 @dataclass(frozen=True)
 class Packet:
     _file: PacketFile
+    _history: History = field(repr=False, compare=False)
 
     @property
     def notice(self) -> str:
@@ -44,7 +47,7 @@ class Packet:
 
         def line(value: Any) -> str:
             text = json.dumps(value, ensure_ascii=False, default=lambda data: base64.b64encode(data).decode())
-            return text.encode(errors="backslashreplace").decode()  # a lone surrogate becomes its JSON escape
+            return safe_json(text).encode(errors="backslashreplace").decode()  # a lone surrogate becomes its escape
 
         parts = []
         for name, value in msgspec.to_builtins(self._file, builtin_types=(bytes,)).items():
@@ -57,8 +60,9 @@ class Packet:
         return ticket(self._file)
 
     def regression_test(self, options: ReplayOptions, packet_name: str) -> str:
-        """A pytest file, to be saved beside the packet. `options.graph` is taken from where pytest runs."""
-        return regression_test(self._file, options, packet_name)
+        """A pytest file, to be saved beside the packet, anywhere in the project that holds `options.graph`."""
+        start = self._history.checkpoint(options.checkpoint) if options.checkpoint else None
+        return regression_test(self._file, options, packet_name, start)
 
 
 def make_packet(
@@ -68,7 +72,9 @@ def make_packet(
     facts: GraphFacts | None,
     context: dict[str, Any] | None,
     shapes_only: bool,
+    checkpoint: str | None = None,
 ) -> Packet:
+    """`checkpoint` is where the user chose to start a replay. The packet keeps what follows it too."""
     masker = Masker.for_history(history)
     place = fault and (fault.failed or (fault.place if history.latest.status != "failed" else None))
     at = history.checkpoint(place.checkpoint_id) if place else history.latest
@@ -98,11 +104,12 @@ def make_packet(
         packages=facts.packages if facts else {},
     )
     if not shapes_only:
-        line = line_from(history, start)
+        starts = [start, history.checkpoint(checkpoint).root] if checkpoint else [start]
         # What came after the turn that failed adds nothing. A fault with no failure may need every turn to show.
-        line = [c for c in line if not (fault and fault.failed) or c.turn <= fault.failed.turn]
-        _add_history(file, source, history, {*with_needed_ancestors(start), *line}, masker)
-    return Packet(file)
+        last_turn = max(fault.failed.turn, starts[-1].turn) if fault and fault.failed else math.inf
+        kept = {c for one in starts for c in (*with_needed_ancestors(one), *line_from(history, one))}
+        _add_history(file, source, history, {c for c in kept if c.turn <= last_turn}, masker)
+    return Packet(file, history)
 
 
 def _shape(value: Any) -> str:
@@ -192,9 +199,8 @@ def _add_history(file: PacketFile, source: Source, history: History, roots: set[
                 writes=[],
             )
             encoding, tree, readable = _open(row.type, row.data)
-            write = PacketWrite(
-                row.task_id, row.task_path, row.idx, row.channel, encoding, table.refer(tree) if readable else None
-            )
+            reference = table.refer(masker.under(row.channel, tree)) if readable else None
+            write = PacketWrite(row.task_id, row.task_path, row.idx, row.channel, encoding, reference)
             by_id.setdefault(row.checkpoint_id, absent).writes.append(write)
     file.checkpoints, file.values = list(by_id.values()), table.values
 
@@ -227,6 +233,6 @@ def _checkpoint(
         encoding=encoding,
         metadata=masker.value(metadata),
         header=masker.value(header) if readable else None,
-        channels={name: table.refer(tree) for name, tree in channels.items()},
+        channels={name: table.refer(masker.under(name, tree)) for name, tree in channels.items()},
         writes=[],
     )

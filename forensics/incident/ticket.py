@@ -7,10 +7,11 @@ from forensics.sources.packet import PacketFile
 
 def ticket(packet: PacketFile) -> str:
     finding = packet.finding
-    title = f"{finding.check}{f' on {code(finding.key)}' if finding.key else ''}" if finding else "No finding"
+    title = f"{prose(finding.check)}{f' on {code(finding.key)}' if finding.key else ''}" if finding else "No finding"
     lines = [f"### {title}", ""]
     if finding and finding.summary:
-        lines += [prose(finding.summary), "", f"**Fix:** {prose(finding.fix)}", ""]
+        names = [finding.key, finding.node, finding.reader, finding.writer, *finding.related, *packet.state]
+        lines += [prose(finding.summary, names), "", f"**Fix:** {prose(finding.fix, names)}", ""]
     unknown = "not stored in the database"
     facts = {
         "Thread": packet.thread_id and code(packet.thread_id),
@@ -28,7 +29,7 @@ def ticket(packet: PacketFile) -> str:
         if packet.context is None
         else ", ".join(f"{code(k)} ({prose(v)})" for k, v in packet.context.items()) or "none",
         "Config keys": ", ".join(map(code, packet.config_keys)) or "none",
-        "Packages": ", ".join(f"{name} {version}" for name, version in packet.packages.items()) or unknown,
+        "Packages": ", ".join(prose(f"{name} {version}") for name, version in packet.packages.items()) or unknown,
     }
     lines += [f"- **{name}:** {value}" for name, value in facts.items() if value]
     return "\n".join(lines) + "\n"

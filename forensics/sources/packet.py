@@ -14,14 +14,19 @@ import msgspec
 from msgspec import Struct
 from msgspec.msgpack import Ext
 
+from forensics.config.convert import Natural
+from forensics.config.user_file import check_version, pasted_character, read_text
 from forensics.core.errors import SourceError
+from forensics.core.values import as_list
 from forensics.sources.memory import MemorySource
 from forensics.sources.rows import CheckpointRow, Row, WriteRow
-from forensics.sources.sqlite_file import start_of
+from forensics.sources.sqlite_file import MAGIC, start_of
 
 FORMAT = "checkpoint-forensics-packet"
 VERSION = 1
-Reference = int | list[int]  # a position in `values`, or a list of the items at these positions
+MAX_BYTES = 500_000_000
+_MAX_UNPACKED_BYTES = 2_000_000_000  # a value stands once in the file, and once in each checkpoint that holds it
+Reference = Natural | list[Natural]  # a position in `values`, or a list of the items at these positions
 
 
 class PacketFinding(Struct, kw_only=True, omit_defaults=True):
@@ -127,7 +132,13 @@ def _hashable(key: Any) -> Any:
 def _encode(encoding: str, value: Any) -> bytes:
     if encoding == "msgpack":
         return msgspec.msgpack.encode(value)
-    return json.dumps(value).encode() if encoding == "json" else bytes(value or b"")
+    return json.dumps(value).encode() if encoding == "json" else b"" + (value or b"")
+
+
+def _unpacked_bytes(packet: PacketFile) -> int:
+    sizes = [len(json.dumps(tree)) for tree in packet.values]
+    references = [one for c in packet.checkpoints for one in (*c.channels.values(), *(w.value for w in c.writes))]
+    return sum(sizes[position] for one in references if one is not None for position in as_list(one))
 
 
 def _rows(packet: PacketFile) -> list[Row]:
@@ -160,7 +171,11 @@ class PacketSource(MemorySource):
             raise SourceError(
                 f"{path} is a shapes-only packet. It holds no history, so read it as text, or ask for a full one."
             )
+        if not packet.checkpoints:
+            raise SourceError(f"{path} is a packet with no checkpoints. Export it again.")
         try:
+            if _unpacked_bytes(packet) > _MAX_UNPACKED_BYTES:
+                raise SourceError(f"{path} unpacks to over 2 GB, the limit for a packet. Open the database instead.")
             rows = _rows(packet)
         except (LookupError, ValueError, TypeError, OverflowError, RecursionError):
             raise SourceError(f"{path} is a packet with a damaged history. Export it again.") from None
@@ -170,27 +185,49 @@ class PacketSource(MemorySource):
 
 
 def looks_like_json(path: Path) -> bool:
+    """Also true for a packet that was pasted with something around it, so that the error speaks of packets."""
     try:
-        return (start_of(path) or b"").lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"{")
+        start = start_of(path) or b""
+        if not start or start.startswith(MAGIC):
+            return False
+        with path.open("rb") as file:
+            start = file.read(4096).replace(b"\0", b"")  # UTF-16
     except OSError:
         return False  # opening it as SQLite will say why
+    return start.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith((b"{", b"```")) or FORMAT.encode() in start
 
 
 def _load(path: Path) -> PacketFile:
+    text = read_text(path, "packet", MAX_BYTES, SourceError)
     try:
-        document = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise SourceError(f"{path} is not whole JSON ({error}). If it is a packet, copy or export it again.") from None
-    if document.get("format") != FORMAT:
+        document = json.loads(text)
+    except RecursionError:
+        raise SourceError(f"{path} is nested too deeply for a packet. Export it again.") from None
+    except ValueError as error:
+        raise SourceError(f"{path} is not whole JSON ({error}). {_cure(text, error)}") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        if FORMAT in text[:4096]:
+            raise SourceError(f"{path} holds a packet inside other JSON. Save the packet's own object as a file.")
         raise SourceError(
             f"{path} is JSON, but not an incident packet. Pass a database, or what `forensics packet` wrote."
         )
-    if document.get("version") != VERSION:
-        raise SourceError(
-            f"{path} is a packet of version {document.get('version')}, and this release reads version {VERSION}. "
-            "Upgrade checkpoint-forensics."
-        )
+    document["version"] = check_version(document.get("version"), VERSION, path, "packet", SourceError)
     try:
         return msgspec.convert(document, PacketFile)
-    except msgspec.ValidationError as error:
-        raise SourceError(f"{path} is a damaged packet ({error}). Export it again.") from None
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise SourceError(f"{path} is a damaged packet ({error}). Export it again, and send it unedited.") from None
+
+
+def _cure(text: str, error: ValueError) -> str:
+    at = error.pos if isinstance(error, json.JSONDecodeError) else 0
+    if not text.lstrip().startswith("{"):
+        return "If it is a packet, remove what stands before its first { and after its last }."
+    if str(error).startswith("Extra data"):
+        return "Remove what stands after the packet's last }."
+    if pasted_character(text[at : at + 1]):
+        return f"That is {text[at]!r}, which an editor or a chat put in. Send the packet as a file."
+    if text[at : at + 2] in ("//", "/*"):
+        return "JSON has no comments: remove it."
+    if not text.rstrip().endswith("}"):
+        return "Its end is missing. Copy or export it again."
+    return "If it is a packet, it has been edited or reformatted. Export it again, and send it as a file."

@@ -7,16 +7,22 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
+from fractions import Fraction
 from typing import TypedDict
 
 import pytest
 from click.testing import CliRunner
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from forensics import ForensicsError, Investigation
+from forensics.analysis.growth import measure_growth
+from forensics.analysis.tokens import TokenCounter
 from forensics.cli import commands
 from forensics.cli.output import safe_streams, table
+from forensics.core.values import Unreadable
 from forensics.ui.bundled import SAMPLE_DATABASE
-from tests.databases import line, run, unpack
+from tests.databases import config, line, run, saver_at, unpack
 
 ODD = "\x1b]0;title\x07\x9b2J\u202e\nFORGED [bold]x[/bold]"
 FORENSICS = [sys.executable, "-m", "forensics"]
@@ -147,6 +153,19 @@ def test_a_step_of_a_forked_thread_is_the_one_that_led_to_its_latest_state():
     left = {c.step for c in history.checkpoints if c not in history.current}
     assert left & {c.step for c in history.main_line}
     assert all(history.checkpoint(c.step) is c for c in history.main_line)
+
+
+def test_growth_names_the_values_that_it_skipped(tmp_path):
+    path = tmp_path / "a.db"
+    with saver_at(path) as saver:
+        saver.serde = JsonPlusSerializer(pickle_fallback=True)
+        builder = line(TypedDict("State", {"n": int, "odd": object}), make=lambda state: {"odd": Fraction(1, 3)})
+        builder.compile(checkpointer=saver).invoke({"n": 1}, config())
+    assert "leave out what is unreadable in the whole state, at step 1." in call("growth", path, "t").stderr
+    history = Investigation(SAMPLE_DATABASE).history("ticket-1042")
+    history.latest.values["notes"], history.latest.sizes["notes"] = ["fine", Unreadable.because("pickle", "")], 9
+    notices = measure_growth(replace(history, notices=("One value is lost.",)), TokenCounter("o200k_base")).notices
+    assert notices[-1] == f"The tokens leave out what is unreadable in `notes`, at step {history.latest.step}."
 
 
 def test_a_report_until_a_day_includes_that_day():

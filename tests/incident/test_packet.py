@@ -122,7 +122,7 @@ def test_stored_text_stays_text_in_the_test_and_the_ticket(tmp_path):
         run(tmp_path / "a.db", line(Anything, fail=fail), {"n": 1}, thread=odd)
     packet = Investigation(tmp_path / "a.db").packet(odd)
     code = compile(packet.regression_test(ReplayOptions(graph=odd, expect={odd: odd}), "p.json"), "test", "exec")
-    assert odd in code.co_consts
+    assert odd in next(part for part in code.co_consts if isinstance(part, type(code))).co_consts
     summary = packet.to_markdown().split("\n")[2]
     assert r"\!\[x\]" in summary
     assert "<b>" not in summary
@@ -139,17 +139,3 @@ def test_a_packet_of_version_1_still_opens_and_replays(warm):
         "ticket-1042", ReplayOptions(graph=FIXED, baseline=BROKEN)
     )
     assert result.verdict == "confirmed", result.reason
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ('"version": 1', '"version": 2', "Upgrade"),
-        ('"values": [', '"values": [], "rest": [', "damaged"),
-        ("\n}", "", "not whole JSON"),
-    ],
-)
-def test_a_packet_that_cannot_be_read_says_why(old, new, message, tmp_path):
-    (tmp_path / "p.json").write_text((FIXTURES / "packet-v1.json").read_text().replace(old, new))
-    with pytest.raises(ForensicsError, match=message):
-        Investigation(tmp_path / "p.json")

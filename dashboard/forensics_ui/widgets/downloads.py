@@ -7,6 +7,7 @@ from typing import Any
 
 import streamlit as st
 
+from forensics.core.text import name_suffix, safe_json
 from forensics.core.values import to_json
 from forensics.sizes.render.spreadsheet import to_csv
 
@@ -15,7 +16,7 @@ _TYPES = {"csv": "text/csv", "json": "application/json"}
 
 def file_name(*parts: object, suffix: str) -> str:
     """Thread ids and keys are stored text, so only their plain characters are kept."""
-    stem = "-".join(re.sub(r"[^A-Za-z0-9_-]+", "_", str(part))[:60] for part in parts)
+    stem = "-".join(re.sub(r"[^A-Za-z0-9_-]+", "_", str(part))[:60] + name_suffix(str(part)) for part in parts)
     return f"{stem}.{suffix}"
 
 
@@ -35,7 +36,7 @@ def download(label: str, name: str, make: Callable[[], str], *, key: str | None 
 
 def download_json(label: str, name: Sequence[object], value: Callable[[], Any]) -> None:
     def make() -> str:
-        return json.dumps(to_json(value()), indent=2, ensure_ascii=False)
+        return safe_json(json.dumps(to_json(value()), indent=2, ensure_ascii=False))
 
     download(label, file_name(*name, suffix="json"), make)
 
