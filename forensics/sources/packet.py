@@ -177,6 +177,8 @@ class PacketSource(MemorySource):
             if _unpacked_bytes(packet) > _MAX_UNPACKED_BYTES:
                 raise SourceError(f"{path} unpacks to over 2 GB, the limit for a packet. Open the database instead.")
             rows = _rows(packet)
+            # JSON allows half a character and any size of number, and no database does.
+            msgspec.msgpack.encode([packet.thread_id, packet.finding, [row[:-1] for row in rows]])
         except (LookupError, ValueError, TypeError, OverflowError, RecursionError):
             raise SourceError(f"{path} is a packet with a damaged history. Export it again.") from None
         notice = "This is an incident packet: part of one thread, with its secrets removed."

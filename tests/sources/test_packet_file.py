@@ -3,16 +3,17 @@
 import copy
 import json
 import random
-import tracemalloc
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
 from forensics import ForensicsError, Investigation
 from forensics.output.browse import history_json
 from forensics.output.records import record
-from tests.databases import FIXTURES
 
-TEXT = (FIXTURES / "packet-v1.json").read_text(encoding="utf-8")
+TEXT = (Path(__file__).parents[1] / "fixtures/packet-v1.json").read_text(encoding="utf-8")
 ODD = [None, True, -1, 0, 10**12, 10**30, 1.5, "", "x", "\ud800", "json", "bytes", "pickle", [], [[]], [10**9], {}]
 ODD += [{"$ext": [5, []]}, {"$ext": [999, 1]}, {"$bytes": "!"}, {"$map": [[{}, 1]]}, {"$float": "nan"}, {"$ext": 1}]
 
@@ -107,17 +108,14 @@ def outcome(folder, seed):
     return "read"
 
 
-@pytest.mark.parametrize("seeds", [range(80), pytest.param(range(80, 1500), marks=pytest.mark.slow)], ids=str)
-def test_any_change_gives_an_answer_or_a_refusal(seeds, tmp_path):
-    assert {outcome(tmp_path, seed) for seed in seeds} == {"read", "refused"}
-
-
-def test_a_changed_packet_needs_little_memory(tmp_path):
-    everything(opened(tmp_path, TEXT))  # loads the modules
-    tracemalloc.start()
-    try:
-        for seed in range(2000, 2020):
-            outcome(tmp_path, seed)
-        assert tracemalloc.get_traced_memory()[1] < 50_000_000
-    finally:
-        tracemalloc.stop()
+@pytest.mark.parametrize("seeds", [300, pytest.param(6000, marks=pytest.mark.slow)])
+def test_any_change_gives_an_answer_or_a_refusal_within_a_cap_on_time_and_memory(seeds, tmp_path):
+    script = (
+        "import pathlib, resource, sys\n"
+        "resource.setrlimit(resource.RLIMIT_CPU, (300, 300))\n"
+        "resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))\n"
+        "from tests.sources.test_packet_file import outcome\n"
+        f"print(sorted({{outcome(pathlib.Path(sys.argv[1]), seed) for seed in range({seeds})}}))"
+    )
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    assert done.stdout == "['read', 'refused']\n", done.stderr
