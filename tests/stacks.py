@@ -24,8 +24,8 @@ STACKS = {
     "0.6": ("langgraph==0.6.11", "langchain-core==0.3.86", "langgraph-checkpoint-sqlite", "langchain-openai<1"),
     # `langgraph dev`. Its server is Elastic-licensed, so it is kept apart and only tests run it.
     "dev": ("langgraph-cli[inmem]==0.4.40", "langgraph-api==0.16.7", "langgraph==1.3.6"),
-    # The savers that write the other stores. They pin their drivers, so they are kept apart too.
-    "savers": ("langgraph==1.3.6", "langgraph-checkpoint-mongodb==0.5.1", "langgraph-checkpoint-redis==0.5.2"),
+    # The MongoDB saver, which pins its driver.
+    "savers": ("langgraph==1.3.6", "langgraph-checkpoint-mongodb==0.5.1", "pycryptodome"),
 }
 BUILD_SECONDS = 600
 

@@ -2,10 +2,10 @@
 
 import os
 import re
-import time
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from time import sleep
 from typing import Any
 
 import httpx
@@ -99,7 +99,7 @@ class Client:
                     f"{self._url.label} is busy ({response.status_code}), and asks to wait {wait:.0f} s more. "
                     "Try again later with --workers 1, or raise `statement_timeout_seconds` in the settings."
                 )
-            time.sleep(wait)
+            sleep(wait)
         if not response.is_success:
             raise self._refusal(route, response)
         return response

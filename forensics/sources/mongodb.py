@@ -5,7 +5,6 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
 from itertools import chain, groupby
 from typing import Any
 
@@ -50,7 +49,8 @@ class MongoSource(Source):
         self.identity = f"{self._url.label} {self._database} {self._names}"
 
     def _client(self) -> pymongo.MongoClient[Document]:
-        return _client(self._url, self._timeout)
+        key = self._url, self._timeout
+        return _clients[key] if key in _clients else _clients.setdefault(key, _new_client(*key))
 
     @property
     def _checkpoints(self) -> Collection[Document]:
@@ -244,8 +244,18 @@ class MongoSource(Source):
         return [(row.type, row.data) for row in rows if "+" in row.type]
 
 
-@cache  # logging in takes far longer than a query, and a scan makes hundreds
-def _client(url: ServerUrl, timeout_seconds: float) -> pymongo.MongoClient[Document]:
+# Kept for the process, since logging in takes far longer than a query, and a scan makes hundreds.
+_clients: dict[tuple[ServerUrl, float], pymongo.MongoClient[Document]] = {}
+
+
+@atexit.register
+def close_clients() -> None:
+    while _clients:
+        with pymongo.timeout(0.5):  # closing says goodbye, and would wait for a server that is gone
+            _clients.popitem()[1].close()
+
+
+def _new_client(url: ServerUrl, timeout_seconds: float) -> pymongo.MongoClient[Document]:
     patience = max(1, round(min(timeout_seconds, 10) * 1000))
     defaults = {"serverSelectionTimeoutMS": patience, "connectTimeoutMS": patience, "appname": "checkpoint-forensics"}
     defaults["socketTimeoutMS"] = round(timeout_seconds * 1000) + 1000
@@ -255,15 +265,13 @@ def _client(url: ServerUrl, timeout_seconds: float) -> pymongo.MongoClient[Docum
         with warnings.catch_warnings():
             warnings.simplefilter("error", UserWarning)  # of a misspelt option, which might have asked for TLS
             warnings.filterwarnings("ignore", "You appear to be connected")
-            client: pymongo.MongoClient[Document] = pymongo.MongoClient(
+            return pymongo.MongoClient(
                 url.for_driver(_OUR_OPTIONS), unicode_decode_error_handler="replace", **options
             )
     except (ValueError, UserWarning, OSError, errors.ConfigurationError) as error:
         raise SourceError(
             f"Cannot use {url.label}: {url.scrub(error)}. Write it as mongodb://USER:PASSWORD@HOST:PORT/DATABASE."
         ) from None
-    atexit.register(client.close)
-    return client
 
 
 def _cure(error: Exception) -> str:

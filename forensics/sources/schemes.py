@@ -44,7 +44,8 @@ def _plug_in(scheme: str) -> type[Source]:
             raise SourceError(f"The plug-in for {scheme}:// ({entry.value}) is not a Source class. Tell its author.")
         return found
     raise SourceError(
-        f"{scheme}:// sources are not supported. Pass a SQLite file or a Postgres URL, or install a plug-in for it."
+        f"{scheme}:// sources are not supported. "
+        "Pass a SQLite file, a Postgres, MongoDB, Redis or Agent Server URL, or install a plug-in for it."
     )
 
 
