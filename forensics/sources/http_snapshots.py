@@ -86,8 +86,10 @@ def _due(snapshot: Snapshot, sent: Any) -> dict[str, bytes]:
     """The trigger channels that would have made its tasks due."""
     due = {_SENDS: pack(sends)} if (sends := _sends(snapshot)) else {}
     for task in snapshot["tasks"]:
-        if task["name"] == START:  # its result is the input after the schema filtered it
-            due[START] = pack(with_messages(task.get("result") if sent is None else sent))
+        if task["name"] == START:  # its result has the ids that messages were given, but only the schema's keys
+            taken = task.get("result")
+            both = {**sent, **taken} if isinstance(sent, dict) and isinstance(taken, dict) else None
+            due[START] = pack(with_messages(both or (taken if sent is None else sent)))
         elif not _is_send(task):
             due[_GOTO + task["name"]] = pack(None)
     return due

@@ -3,6 +3,7 @@
 import atexit
 import re
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import chain, groupby
@@ -40,6 +41,7 @@ class MongoSource(Source):
 
     def __init__(self, url: str, timeout_seconds: float) -> None:
         self._url, self._timeout = ServerUrl.parse(url), timeout_seconds
+        self._limit = max(1, round(timeout_seconds * 1000))
         self.label = self._url.label
         with self._explained():
             self._database = self._find_database()
@@ -126,10 +128,11 @@ class MongoSource(Source):
         else:
             usual, found = [], self._holding(database, "writes", "task_id", ())
         if len(found) > 1 or not (found or usual or named in database.list_collection_names()):
+            choices = f" (found: {', '.join(found)})" if found else ""
             # Without the right writes, a failed thread would look healthy.
             raise SourceError(
                 f"Cannot tell which collection of {self.label} holds the writes of {checkpoints}"
-                f"{f' (found: {chr(32).join(found)})' if found else ''}. Name it by adding ?writes=NAME to the URL."
+                f"{choices}. Name it by adding ?writes=NAME to the URL."
             )
         return checkpoints, named or (found or usual)[0]
 
@@ -149,46 +152,41 @@ class MongoSource(Source):
         return repr((marks, statistics)) if marks[0] and hello.get("msg") != "isdbgrid" else super().revision()
 
     def thread_ids(self) -> list[str]:
+        pipeline: list[Document] = [{"$sort": {"thread_id": 1}}, {"$group": {"_id": "$thread_id"}}]
         with self._explained():  # `distinct` fails past 16 MB of ids
-            groups = self._checkpoints.aggregate(
-                [{"$sort": {"thread_id": 1}}, {"$group": {"_id": "$thread_id"}}], **self._limits()
-            )
+            groups = self._checkpoints.aggregate(pipeline, maxTimeMS=self._limit)
             return sorted({str(group["_id"]) for group in groups if group["_id"] is not None})
 
-    def _limits(self) -> dict[str, Any]:
-        return {"maxTimeMS": max(1, round(self._timeout * 1000)), "allowDiskUse": True}
-
-    def _find(self, collection: Collection[Document], query: Document, sort: Any = None) -> Iterator[Document]:
+    def _find(
+        self, collection: Collection[Document], query: Document, sort: Any = None, fields: Document = _UNWANTED
+    ) -> Iterator[Document]:
         # Each cursor runs out or is closed here, so that the server does not keep it.
-        limit = self._limits()["maxTimeMS"]
-        with self._explained(), collection.find(query, _UNWANTED, sort=sort, max_time_ms=limit) as cursor:
+        with self._explained(), collection.find(query, fields, sort=sort, max_time_ms=self._limit) as cursor:
             yield from cursor
 
     def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
-        # Only key fields are named, so this reads the index and no blob.
-        top = {"$cond": [{"$eq": [{"$ifNull": ["$checkpoint_ns", ""]}, ""]}, "$checkpoint_id", None]}
-        group = {"$group": {"_id": "$thread_id", "n": {"$sum": 1}, "latest": {"$max": top}}}
-        with self._explained():
-            groups = list(self._checkpoints.aggregate([{"$sort": {"thread_id": 1}}, group], **self._limits()))
-        wanted = thread_filter.contains.lower()
-        groups = [group for group in groups if group["_id"] is not None and wanted in str(group["_id"]).lower()]
-        groups.sort(key=lambda group: str(group["_id"]))
-        for start in range(0, len(groups), _THREADS_A_QUERY):
-            part = groups[start : start + _THREADS_A_QUERY]
-            latest = {str(group["_id"]): group["latest"] for group in part}
-            counts = {str(group["_id"]): group["n"] for group in part}
-            query = {
-                "thread_id": {"$in": [group["_id"] for group in part]},
-                "checkpoint_ns": {"$in": ["", None]},
-                "checkpoint_id": {"$in": list(latest.values())},
-            }
+        # Only key fields are asked for, so this reads the index and no blob. They are counted here, because
+        # a server may spill a `$group` to its disk, and then takes ten times as long.
+        counts: Counter[str] = Counter()
+        latest: dict[str, Any] = {}
+        for key in self._find(self._checkpoints, {}, _ORDER, {"_id": 0, **{field: 1 for field, _ in _ORDER}}):
+            if (thread := key.get("thread_id")) is not None:
+                counts[str(thread)] += 1
+                if not key.get("checkpoint_ns"):
+                    latest[str(thread)] = key.get("checkpoint_id")
+        wanted = [thread for thread in counts if thread_filter.contains.lower() in thread.lower()]
+        for start in range(0, len(wanted), _THREADS_A_QUERY):
+            part = {thread: latest.get(thread) for thread in wanted[start : start + _THREADS_A_QUERY]}
+            query = _of_threads(part) | {"checkpoint_ns": {"$in": ["", None]}}
+            query["checkpoint_id"] = {"$in": list(part.values())}
             writes = self._writes_by_thread(query)
             for document in self._find(self._checkpoints, query):
                 thread, row = str(document["thread_id"]), _checkpoint(document)
-                if row.id == latest[thread] and thread in counts:
+                if row.id == part.get(thread):
+                    del part[thread]
                     own = (write for write in writes.get(thread, ()) if write.checkpoint_id == row.id)
-                    yield ThreadHead(thread, counts.pop(thread), [row, *own])
-            yield from (ThreadHead(thread, count, []) for thread, count in counts.items())
+                    yield ThreadHead(thread, counts[thread], [row, *own])
+            yield from (ThreadHead(thread, counts[thread], []) for thread in part)
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
         for start in range(0, len(thread_ids), _THREADS_A_QUERY):
@@ -265,9 +263,7 @@ def _new_client(url: ServerUrl, timeout_seconds: float) -> pymongo.MongoClient[D
         with warnings.catch_warnings():
             warnings.simplefilter("error", UserWarning)  # of a misspelt option, which might have asked for TLS
             warnings.filterwarnings("ignore", "You appear to be connected")
-            return pymongo.MongoClient(
-                url.for_driver(_OUR_OPTIONS), unicode_decode_error_handler="replace", **options
-            )
+            return pymongo.MongoClient(url.for_driver(_OUR_OPTIONS), unicode_decode_error_handler="replace", **options)
     except (ValueError, UserWarning, OSError, errors.ConfigurationError) as error:
         raise SourceError(
             f"Cannot use {url.label}: {url.scrub(error)}. Write it as mongodb://USER:PASSWORD@HOST:PORT/DATABASE."

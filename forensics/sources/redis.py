@@ -70,7 +70,7 @@ class RedisSource(Source):
         waits = {"socket_connect_timeout": min(self._timeout, 10), "socket_timeout": self._timeout}
         try:
             url = self._url.for_driver([*_PREFIXES, "decode_responses"])
-            client = redis.Redis.from_url(url, retry=Retry(NoBackoff(), 0), **waits)
+            client = redis.Redis.from_url(url, protocol=2, retry=Retry(NoBackoff(), 0), **waits)
             client.connection_pool.make_connection()  # it opens nothing yet, and refuses an unknown option
         except (ValueError, TypeError, redis.RedisError) as error:
             raise SourceError(

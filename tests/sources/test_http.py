@@ -27,7 +27,7 @@ def test_in_small_pages_it_tells_what_the_servers_files_tell(api, project, name)
     assert outline(told) == outline(stored)
     for ours, theirs in zip(told.checkpoints, stored.checkpoints, strict=True):
         assert {key: ours.values[key] for key in theirs.values} == theirs.values
-    assert told.checkpoints[0].input == stored.checkpoints[0].input
+    assert [c.input for c in told.main_line] == [c.input for c in stored.main_line]
     assert told.lacks >= {"writes"} and not stored.lacks
 
 

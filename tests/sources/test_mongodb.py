@@ -178,4 +178,5 @@ def test_a_fault_that_the_real_saver_recorded_is_confirmed_fixed(mongodb, mongod
     latest = investigation.history("t").latest
     assert (latest.step, latest.metadata) == (1, {"user": "u-17"})
     options = ReplayOptions(graph="fixed.py:builder", baseline="agent.py:builder", expect={"due": 25})
-    assert investigation.replay("t", options).verdict == "confirmed"
+    result = investigation.replay("t", options)
+    assert result.verdict == "confirmed", result.reason

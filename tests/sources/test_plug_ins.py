@@ -71,7 +71,7 @@ def test_what_a_store_lacks_skips_the_checks_that_need_it(install):
     result = Investigation(
         install(TOY.replace("    schemes", '    lacks = frozenset({"writes"})\n    schemes'))
     ).check()
-    assert any("raw writes" in notice for notice in result.notices)
+    assert "raw writes" in result.skipped_checks["parallel-write"]
 
 
 @pytest.mark.parametrize(
