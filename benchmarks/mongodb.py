@@ -1,7 +1,7 @@
 """Time MongoDB against SQLite on the same 5,000 threads. Prints Markdown, and exits 1 if a target is missed.
 
-The SQLite file is built on the first run, and kept. Its rows are copied, in MongoDBSaver's layout, into a database named
-forensics_bench_wide_SCALE. That takes 1 GB in the folder, and as much on the server.
+The SQLite file is built on the first run, and kept. Its rows are copied, in MongoDBSaver's layout, into a database
+named forensics_bench_wide_SCALE. That takes 1 GB in the folder, and as much on the server.
 """
 
 import argparse

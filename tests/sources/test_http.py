@@ -69,6 +69,7 @@ def test_the_key_comes_from_the_environment_and_is_never_shown(api, monkeypatch)
     assert "another-key" not in str(refusal.value)
     monkeypatch.setenv("LANGGRAPH_API_KEY", f' "{KEY}"\n')
     assert len(open_source(f"{api.url}/docs").thread_ids()) == 22
+    assert open_source(f"{api.url}/studio/?baseUrl={api.url}").label == api.url
 
 
 def test_a_redirect_is_not_followed(api, monkeypatch):

@@ -91,7 +91,7 @@ def test_an_agent_goes_from_check_to_a_confirmed_fix(tmp_path, monkeypatch):
         live = Investigation(url)
         assert {thread.thread_id: thread.status for thread in live.threads()} == {failed: "failed", healthy: "finished"}
         (told,) = forensics("check", url)["findings"]
-        assert (told["check"], told["key"]) == ("missing-key", "teir")
+        assert (told["check"], told["key"]) == ("missing-key", "tier")
         assert [item.value for item in live.store(namespace="users").items] == [{"tier": "gold"}]
         assert list(open_source(url).run_contexts(failed).values()) == [{"user_id": "u-17"}] * 2
         assert live.revision() == live.revision()

@@ -35,7 +35,7 @@ def chosen_store(source: Snapshot) -> str | None:
     hint = "A path or URL, if it is kept apart"
     st.text_input("Open another store", key="store_box", placeholder=hint, autocomplete="off", on_change=take)
     if chosen.get(source.name):
-        st.button("Use this source's", on_click=chosen.pop, args=(source.name, None))
+        st.button("Back to this source", on_click=chosen.pop, args=(source.name, None))
     return chosen.get(source.name)
 
 
