@@ -102,6 +102,7 @@ def make_packet(
         config_keys=list(at.metadata),
         tool_calls=calls,
         packages=facts.packages if facts else {},
+        lacks=sorted(history.lacks),
     )
     if not shapes_only:
         starts = [start, history.checkpoint(checkpoint).root] if checkpoint else [start]

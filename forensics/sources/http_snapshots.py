@@ -138,7 +138,7 @@ def _answers(spaces: dict[str, list[Snapshot]], runs: list[dict[str, Any]]) -> d
     """What each interrupted task was answered, by its id. Only the run that resumed it records that."""
     answers: dict[str, list[Any]] = {}
     for run in sorted(runs, key=lambda run: run["created_at"]):
-        resume = ((run.get("kwargs") or {}).get("command") or {}).get("resume")
+        resume: Any = ((run.get("kwargs") or {}).get("command") or {}).get("resume")
         asking = [] if resume is None else list(_asking(spaces, "", run["created_at"]))
         for task in asking:
             named = [

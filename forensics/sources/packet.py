@@ -17,6 +17,7 @@ from msgspec.msgpack import Ext
 from forensics.config.convert import Natural
 from forensics.config.user_file import check_version, pasted_character, read_text
 from forensics.core.errors import SourceError
+from forensics.core.model import LACKS
 from forensics.core.values import as_list
 from forensics.sources.memory import MemorySource
 from forensics.sources.rows import CheckpointRow, Row, WriteRow
@@ -79,6 +80,7 @@ class PacketFile(Struct, kw_only=True):
     config_keys: list[str]
     tool_calls: list[dict[str, Any]]
     packages: dict[str, str]
+    lacks: list[str] = []  # what its source could not give
     checkpoints: list[PacketCheckpoint] = []
     values: list[Any] = []
 
@@ -184,6 +186,7 @@ class PacketSource(MemorySource):
         notice = "This is an incident packet: part of one thread, with its secrets removed."
         super().__init__(path.name, str(path), {packet.thread_id: rows}, (notice,))
         self.finding = packet.finding
+        self.lacks = frozenset(LACKS.keys() & packet.lacks)
 
 
 def looks_like_json(path: Path) -> bool:

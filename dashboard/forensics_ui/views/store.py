@@ -58,10 +58,10 @@ def namespaces(page: StorePage, namespace: str) -> Child:
 
 
 def item_row(item: StoreItem) -> list[Child]:
-    has_expired = item.expires_at is not None and item.expires_at < datetime.now(UTC)
-    expiry = (
-        pill("expired", "orange") if has_expired else item.expires_at and muted(f"expires {show_time(item.expires_at)}")
-    )
+    expiry = None
+    if item.expires_at:
+        has_expired = item.expires_at < datetime.now(UTC)
+        expiry = pill("expired", "orange") if has_expired else muted(f"expires {show_time(item.expires_at)}")
     return [
         namespace_link(item.namespace, ".".join(item.namespace)),
         el("span.mono", shorten(item.key, 80)),
