@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from forensics.config.user_file import read_text
 from forensics.core.errors import SourceError
 from forensics.core.store import StoreItem, item_from_json, stored_time
 from forensics.core.values import Unreadable
@@ -18,7 +19,7 @@ from forensics.sources.sqlite_file import SqliteFile, start_of
 
 Place = Source | str | os.PathLike[str]
 
-MAX_FILE_BYTES = 256 * 2**20
+MAX_FILE_BYTES = 250_000_000
 _COLUMNS = ("prefix", "key", "value", "updated_at", "created_at", "expires_at")
 _SHAPE = 'Write a list such as [{"namespace": ["users", "u-17"], "key": "prefs", "value": {"seat": "window"}}].'
 
@@ -57,12 +58,9 @@ def _is_json(path: Path) -> bool:
 
 
 def _from_json(path: Path) -> Iterator[StoreItem]:
+    text = read_text(path, "file of store items", MAX_FILE_BYTES, SourceError)
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise SourceError(f"{path} is over {MAX_FILE_BYTES // 2**20} MB. Keep only the items that the run needs.")
-        data = json.loads(path.read_bytes())  # from bytes, it takes UTF-16 and a byte order mark too
-    except OSError as error:
-        raise SourceError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
+        data = json.loads(text)
     except (ValueError, RecursionError) as error:
         where = f" (line {error.lineno}: {error.msg})" if isinstance(error, json.JSONDecodeError) else ""
         raise SourceError(f"{path} is not valid JSON{where}. {_SHAPE}") from None
