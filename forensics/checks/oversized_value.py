@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from forensics.core.model import START, Checkpoint
-from forensics.core.values import Message, compact, is_conversation, leaves, path_text
+from forensics.core.values import Message, compact, full_length, is_conversation, leaves, path_text
 from forensics.core.wording import actor, size
 from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.consequences import is_about_size
@@ -54,14 +54,14 @@ def _added_at_once(checkpoint: Checkpoint, key: str, limit: int) -> int:
     if isinstance(value, list) and (is_conversation(value) or not one_step):  # the items may have come one by one
         old = parent.values.get(key) if parent else None
         known = set(map(id, old)) if isinstance(old, list) else set()
-        added = max((len(compact(item)) for item in value if id(item) not in known), default=0)
+        added = max((full_length(compact(item)) for item in value if id(item) not in known), default=0)
     return added if added >= limit else 0
 
 
 def _what(key: str, value: Any) -> str:
     texts = [(path, leaf) for path, leaf in leaves(value) if isinstance(leaf, str | bytes)]
-    path, largest = max(texts, key=lambda pair: len(pair[1]), default=((), ""))
-    if 2 * len(largest) < sum(len(leaf) for _, leaf in texts) or not largest:
+    path, largest = max(texts, key=lambda pair: full_length(pair[1]), default=((), ""))
+    if 2 * full_length(largest) < sum(full_length(leaf) for _, leaf in texts) or not largest:
         return ""
     kind = _encoding(largest)
     if is_conversation(value) and isinstance(message := value[path[0]], Message):

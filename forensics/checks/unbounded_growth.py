@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from forensics.core.model import Checkpoint, History, written
-from forensics.core.values import compact, is_conversation, leaves
+from forensics.core.values import compact, full_length, is_conversation, leaves
 from forensics.core.wording import actor, count, size
 from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, author
 from forensics.diagnosis.consequences import is_about_size
@@ -34,7 +34,9 @@ def _extent(checkpoint: Checkpoint, key: str, known: dict[int, int]) -> int:
         for item in (item for item in value.values() if id(item) not in known):  # a dict's versions share most items
             known[id(item)] = sum(1 for _ in leaves(item))
         return sum(map(known.__getitem__, map(id, value.values())))
-    return len(value) if isinstance(value, list | str | bytes) else 0
+    if isinstance(value, str | bytes):
+        return full_length(value)
+    return len(value) if isinstance(value, list) else 0
 
 
 def _growing_since(ends: list[Checkpoint], key: str) -> tuple[int, int]:

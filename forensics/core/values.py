@@ -129,6 +129,16 @@ def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
+OMITTED = " <omitted {} {}> "  # the length and digest of a part that a scan did not keep
+_OMITTED = re.compile(OMITTED.format(r"(\d+)", "[0-9a-f]{32}"))
+
+
+def full_length(content: str | bytes) -> int:
+    """Its length as it is stored, although a scan may have shortened it."""
+    text = content if isinstance(content, str) else content[:99].decode("latin-1")
+    return len(content) + sum(int(mark[1]) - len(mark[0]) for mark in _OMITTED.finditer(text))
+
+
 def is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, str | list | dict) and not value)
 

@@ -34,13 +34,15 @@ def build_history(
     state: bool = True,
     complete: bool = True,
     lacks: frozenset[str] = frozenset(),
+    abridge: bool = False,
 ) -> History:
     """Decode one thread. A bad row costs that row alone.
 
     Without `state`, only what tells the status is decoded. `complete` is False when the rows are known to be
-    only the end of the thread, so that missing ones are no news.
+    only the end of the thread, so that missing ones are no news. With `abridge`, a thread with many encoded files
+    keeps only the ends of the later ones.
     """
-    builder = _Builder(state)
+    builder = _Builder(state, abridge)
     for row in rows:
         if isinstance(row, WriteRow):
             builder.add_write(row)
@@ -54,9 +56,9 @@ def build_history(
 
 
 class _Builder:
-    def __init__(self, state: bool) -> None:
+    def __init__(self, state: bool, abridge: bool) -> None:
         self.state = state
-        self.decoder, self.metadata_decoder = Decoder(), Decoder()
+        self.decoder, self.metadata_decoder = Decoder(abridge=abridge), Decoder()
         self.books: dict[Checkpoint, Bookkeeping] = {}
         self.by_id: dict[tuple[str, str], Checkpoint] = {}
         self.apart: dict[tuple[str, str, str | None], tuple[Any, int]] = {}

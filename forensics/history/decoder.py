@@ -6,6 +6,7 @@ digest and read through views, so a large value is neither copied nor kept.
 """
 
 import json
+import math
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ from msgspec import Raw
 from xxhash import xxh3_128_digest as digest
 
 from forensics.core.values import Unreadable, compact
+from forensics.history.abridge import KEPT_WHOLE, LONG, abridged
 from forensics.history.blobs import MALFORMED, MAX_DEPTH, UnreadableError, damaged, unwrap
 from forensics.history.objects import from_envelope, from_extension
 
@@ -47,7 +49,8 @@ _json = json.JSONDecoder(object_hook=from_envelope).decode
 
 
 class Decoder:
-    def __init__(self) -> None:
+    def __init__(self, *, abridge: bool = False) -> None:
+        self._room: float = KEPT_WHOLE if abridge else math.inf
         self.unreadable: dict[int, Unreadable] = {}  # each value that could not be decoded, by id
         self._known: dict[str, dict[bytes, Any]] = {"msgpack": {}, "json": {}}
         self._last_list: dict[str, tuple[int, bytes, list[Any]]] = {}  # its items' length and digest, and itself
@@ -64,7 +67,7 @@ class Decoder:
             return self._lost(error.value)
         if kind in self._known:
             return self.value(kind, data, slot)
-        return None if kind in ("null", "empty") else data
+        return None if kind in ("null", "empty") else self._kept(data, len(data))
 
     def value(self, kind: str, data: Data, slot: str | None = None, depth: int = 0) -> Any:
         """Decode msgpack or JSON. `slot` names a series of values that tend to extend one another."""
@@ -81,6 +84,13 @@ class Decoder:
             self._lost(value)
         self._known[kind][key] = value
         self._sizes[id(value)] = len(view)
+        return value
+
+    def _kept(self, value: Any, size: int) -> Any:
+        if size > LONG:
+            self._room -= size
+            if self._room < 0:
+                return abridged(value)
         return value
 
     def _lost(self, value: Unreadable) -> Unreadable:
@@ -100,7 +110,7 @@ class Decoder:
                 return self._each("json", _json_items(data), 1)
             except msgspec.DecodeError:
                 pass  # NaN or a lone surrogate, which the standard parser reads
-        return _shallow(_json(str(data, "utf-8", "surrogatepass")), "json", data)
+        return self._kept(_shallow(_json(str(data, "utf-8", "surrogatepass")), "json", data), len(data))
 
     def _from_msgpack(self, data: memoryview, slot: str | None, depth: int) -> Any:
         header = _ARRAY_HEADER.get(data[0], 0)
@@ -120,7 +130,7 @@ class Decoder:
             if hopeless or (value := self._from_parts(data, None, depth)) is _MISSING:
                 raise
             return value
-        return value if len(data) <= MAX_DEPTH else _shallow(value, "msgpack", data)
+        return value if len(data) <= MAX_DEPTH else self._kept(_shallow(value, "msgpack", data), len(data))
 
     def _list(self, data: memoryview, header: int, slot: str | None) -> list[Any]:
         """If the list is the slot's last one plus more items, decode only those."""

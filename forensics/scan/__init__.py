@@ -50,7 +50,7 @@ def scan(
 
     source = source.for_scan()
     revision = source.revision()
-    wanted = sorted(read_again_if_changed(source.thread_ids) if thread_ids is None else set(thread_ids))
+    wanted = read_again_if_changed(source.thread_ids) if thread_ids is None else sorted(set(thread_ids))
     # What was encrypted at rest must not reappear in clear in a cache.
     identity = source.identity if job.name and not source.encrypted_sample() else None
     results = Results(job.result_type)
@@ -93,7 +93,7 @@ def scan(
                         progress(len(results) + len(done.skipped), len(wanted))
                     if on_partial and is_report_due(len(results)):
                         on_partial(Scan(dict(results), dict(done.skipped), done.reused))
-    results.put_in_order(wanted)
+    results.put_in_order(sorted(wanted))
     done.skipped = dict(sorted(done.skipped.items()))
     return done
 

@@ -46,6 +46,11 @@ class Observe:
             versions=tuple((check.name, check.version, check.origin) for check in checks.in_use(settings).values()),
         )
 
+    @property
+    def may_abridge(self) -> bool:
+        """Counting tokens needs whole values, and so may a team's own check."""
+        return not self.budgeted and checks.in_use(self.settings) is checks.CHECKS
+
     def __call__(self, history: History) -> Profile:
         profile = checks.observe(history, self.settings, self.budgeted, self.constant)
         return with_packet_finding(profile, history, self.packet_finding) if self.packet_finding else profile

@@ -17,7 +17,10 @@ T_co = TypeVar("T_co", covariant=True)
 
 
 class Job(Protocol[T_co]):
-    """What to work out for each thread. It must pickle, and its repr must change with anything that affects results."""
+    """What to work out for each thread. It must pickle, and its repr must change with anything that affects results.
+
+    A job that never reads inside an encoded file may set `may_abridge`, so that thousands of them fit in memory.
+    """
 
     @property
     def name(self) -> str | None:
@@ -65,7 +68,7 @@ class _RowHash:
 
 def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[str, Done]:
     thread_revisions = source.thread_revisions(list(known)) if job.name else {}
-    current = thread_revisions or {}
+    current, abridge = thread_revisions or {}, getattr(job, "may_abridge", False)
     if thread_revisions is None and any(known.values()):
         for thread, rows in source.read([thread for thread, thread_revision in known.items() if thread_revision]):
             with suppress(SourceError):  # damage is reported below
@@ -83,6 +86,7 @@ def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dic
                 row_hash if thread_revisions is None else rows,
                 complete=source.keeps_history,
                 lacks=source.lacks,
+                abridge=abridge,
             )
             if history.checkpoints:  # else it was deleted since we listed it
                 done[thread] = Done(

@@ -61,6 +61,11 @@ class SqliteSource(Source):
             FROM writes WHERE thread_id = ?"""
         self._has_writes = {"task_id", "channel", "value"} <= writes
         self._tagged = "type" in checkpoints
+        order = f"checkpoint_ns, {self._id}" if self._namespace != "''" else self._id
+        self._checkpoints_in_order = f"{self._checkpoints} ORDER BY {order}"
+        has_rowid = """SELECT 1 FROM sqlite_master WHERE name = 'checkpoints' AND type = 'table'
+                       AND sql NOT LIKE '%WITHOUT%ROWID%'"""
+        self._file_order = "ORDER BY min(rowid)" if connection.execute(has_rowid).fetchone() else ""
 
     def _not_ours(self, connection: sqlite3.Connection, columns: set[str]) -> SourceError:
         cure = "Pass the file that your checkpointer writes."
@@ -76,8 +81,10 @@ class SqliteSource(Source):
         return self._file.revision()
 
     def thread_ids(self) -> list[str]:
+        """In the order of the file, which a disk reads several times faster than at random."""
         with self._file.connect() as connection:
-            return [str(thread) for (thread,) in _select(connection, "SELECT DISTINCT thread_id FROM checkpoints")]
+            query = f"SELECT thread_id FROM checkpoints GROUP BY thread_id {self._file_order}"
+            return [str(thread) for (thread,) in _select(connection, query)]
 
     def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
         # Only key columns are named, so this reads the index and no blob.
@@ -120,8 +127,7 @@ class SqliteSource(Source):
         # One short transaction a thread: a long one would stop a live writer from truncating its log.
         connection.execute("BEGIN")
         try:
-            order = f"checkpoint_ns, {self._id}" if self._namespace != "''" else self._id
-            yield from map(_as_checkpoint, _select(connection, f"{self._checkpoints} ORDER BY {order}", thread))
+            yield from map(_as_checkpoint, _select(connection, self._checkpoints_in_order, thread))
             if self._has_writes:
                 yield from map(_as_write, _select(connection, self._writes, thread))
         except sqlite3.Error as error:
