@@ -134,13 +134,20 @@ def _hashable(key: Any) -> Any:
 def _encode(encoding: str, value: Any) -> bytes:
     if encoding == "msgpack":
         return msgspec.msgpack.encode(value)
-    return json.dumps(value).encode() if encoding == "json" else b"" + (value or b"")
+    if encoding == "json":
+        return json.dumps(value).encode()
+    if not isinstance(value, bytes | None):
+        raise ValueError(f"the encoding {encoding[:40]!r} is not msgpack or json")
+    return value or b""
 
 
 def _unpacked_bytes(packet: PacketFile) -> int:
     sizes = [len(json.dumps(tree)) for tree in packet.values]
     references = [one for c in packet.checkpoints for one in (*c.channels.values(), *(w.value for w in c.writes))]
-    return sum(sizes[position] for one in references if one is not None for position in as_list(one))
+    positions = [position for one in references if one is not None for position in as_list(one)]
+    if max(positions, default=-1) >= len(sizes):
+        raise ValueError(f"it refers to value {max(positions)}, and `values` has {len(sizes)}")
+    return sum(sizes[position] for position in positions)
 
 
 def _rows(packet: PacketFile) -> list[Row]:
@@ -181,8 +188,9 @@ class PacketSource(MemorySource):
             rows = _rows(packet)
             # JSON allows half a character and any size of number, and no database does.
             msgspec.msgpack.encode([packet.thread_id, packet.finding, [row[:-1] for row in rows]])
-        except (LookupError, ValueError, TypeError, OverflowError, RecursionError):
-            raise SourceError(f"{path} is a packet with a damaged history. Export it again.") from None
+        except (LookupError, ValueError, TypeError, OverflowError, RecursionError) as error:
+            why = error if type(error) is ValueError else "a stored value has lost its form"
+            raise SourceError(f"{path} is a packet with a damaged history: {why}. Export it again.") from None
         notice = "This is an incident packet: part of one thread, with its secrets removed."
         super().__init__(path.name, str(path), {packet.thread_id: rows}, (notice,))
         self.finding = packet.finding
@@ -233,6 +241,8 @@ def _cure(text: str, error: ValueError) -> str:
         return f"That is {text[at]!r}, which an editor or a chat put in. Send the packet as a file."
     if text[at : at + 2] in ("//", "/*"):
         return "JSON has no comments: remove it."
+    if text[:at].rstrip().endswith(",") and text[at : at + 1] in ("]", "}"):
+        return "JSON allows no comma after the last item: remove it."
     if not text.rstrip().endswith("}"):
         return "Its end is missing. Copy or export it again."
     return "If it is a packet, it has been edited or reformatted. Export it again, and send it as a file."

@@ -47,7 +47,8 @@ def test_a_packet_saved_again_reads_the_same(form, tmp_path):
 REFUSED = {
     "upgrade": TEXT.replace('"version": 1', '"version": 2'),
     "not a version": TEXT.replace('"version": 1', '"version": "one"'),
-    "damaged history": TEXT.replace('"values": [', '"values": [], "rest": ['),
+    "`values` has 0": TEXT.replace('"values": [', '"values": [], "rest": ['),
+    "encoding 'MSGPACK'": TEXT.replace('"msgpack"', '"MSGPACK"'),
     "no checkpoints": TEXT.replace('"checkpoints": [', '"rest": ['),
     r"got `int` - at `\$.thread_id`": TEXT.replace('"ticket-1042"', "1042"),
     "end is missing": TEXT[:3000],
