@@ -20,7 +20,7 @@ COLOURS |= {"unfinished": "yellow", "confirmed": "green", "passes": "green", "st
 COLOURS |= {"not-reproduced": "yellow", "inconclusive": "yellow", "added": "green", "removed": "red"}
 _WIDEST_TEXT = 110
 _LONG_CELL = 48
-_MOST_FITTED_ROWS = 300  # rich lays out about two thousand rows a second
+_MOST_FITTED_ROWS = 300  # rich takes too long over more
 _on_screen: list[Callable[[], None]] = []  # each takes a progress bar away, to make room for a line
 
 
@@ -110,12 +110,19 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     widths = [_column_width(column) for column in zip(*cells, strict=True)]
     numeric = [any(type(row[n]) is int for row in body) for n in range(len(header))]
     stream = _ready(sys.stdout)
-    if stream.isatty() and len(body) <= _MOST_FITTED_ROWS:
+    painted: dict[str, str] = {}
+    if stream.isatty():
         from forensics.cli import terminal
 
-        if terminal.print_table(stream, cells, widths, numeric, COLOURS):
+        if len(body) <= _MOST_FITTED_ROWS and terminal.print_table(stream, cells, widths, numeric, COLOURS):
             return
-    lines = ["  ".join(map(_padded, row, widths, numeric)).rstrip() + "\n" for row in cells]
+        painted = terminal.painted(stream, COLOURS)
+
+    def padded(text: str, width: int, right: bool) -> str:
+        space = " " * (width - _length(text))
+        return space + text if right else painted.get(text, text) + space
+
+    lines = ["  ".join(map(padded, row, widths, numeric)).rstrip() + "\n" for row in cells]
     _write(stream, lines[0], {"bold": True})
     _write(stream, "".join(lines[1:]))
 
@@ -137,11 +144,6 @@ def _column_width(column: Sequence[str]) -> int:
     lengths = sorted(map(_length, column))
     most = max(_LONG_CELL, 2 * lengths[len(lengths) // 2])
     return max(length for length in lengths if length <= most)
-
-
-def _padded(text: str, width: int, right: bool) -> str:
-    space = " " * (width - _length(text))
-    return space + text if right else text + space
 
 
 def print_json(answer: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _GAP = 2
-_NARROWEST_WRAP = 24
+_NARROWEST_WRAP = 30
 _REDRAW_SECONDS = 0.1
 
 
@@ -22,6 +22,14 @@ def width(stream: TextIO) -> int:
 
 def print_styled(stream: TextIO, text: str, fg: str | None = None, **style: bool) -> None:
     Console(file=stream).print(Text(text, Style(color=fg, **style)), end="", soft_wrap=True)  # type: ignore[arg-type]
+
+
+def painted(stream: TextIO, colours: Mapping[str, str]) -> dict[str, str]:
+    """Each word as this terminal takes it in its colour, for tables that are too large or too wide to fit."""
+    console = Console(file=stream)
+    with console.capture() as captured:
+        console.print(*(Text(word, colour) for word, colour in colours.items()), sep="\n", soft_wrap=True)
+    return dict(zip(colours, captured.get().splitlines(), strict=True))
 
 
 def print_table(

@@ -87,7 +87,7 @@ def locate(where: str, attr: str | None, folder: Path) -> Target:
 def _from_manifest(path: Path, name: str | None) -> Target:
     try:
         manifest: Any = json.loads(path.read_text(encoding="utf-8-sig"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise GraphError(f"{path} cannot be read as JSON: {error}") from None
     graphs = manifest.get("graphs") if isinstance(manifest, dict) else None
     if not isinstance(graphs, dict) or not graphs:

@@ -89,6 +89,7 @@ def test_a_terminal_gets_a_fitted_table_in_colour_unless_no_color_is_set():
     command = [*FORENSICS, "threads", SAMPLE_DATABASE]
     coloured, plain = on_a_terminal(command), on_a_terminal(command, NO_COLOR="1")
     assert "\x1b[31mfailed" in coloured
+    assert "\x1b[31mfailed" in on_a_terminal(command, COLUMNS="40")  # too narrow to fit
     assert "failed" in plain
     assert not re.search(r"\x1b\[3\dm", plain)
     assert max(map(len, re.sub(r"\x1b\[\d+m", "", plain).splitlines())) <= 100
@@ -102,6 +103,13 @@ def test_a_line_printed_during_progress_is_not_drawn_over():
     )
     shown = on_a_terminal([sys.executable, "-c", script])
     assert re.search(r"(?s)Read 1 of 2,000.*\x1b\[2K\[red\]found 1\r\n.*Read 2 of.*\x1b\[2K\[red\]found 2", shown)
+
+
+def test_a_piped_list_of_threads_loads_neither_rich_nor_the_time_parsers():
+    command = [sys.executable, "-X", "importtime", "-m", "forensics", "threads", SAMPLE_DATABASE]
+    loaded = subprocess.run(command, capture_output=True, text=True).stderr
+    assert "forensics.cli.output" in loaded
+    assert not re.search(r"\| +(?:rich|dateutil|pytimeparse)\b", loaded)
 
 
 def test_a_closed_pipe_is_not_a_finding():
