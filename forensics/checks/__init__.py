@@ -51,7 +51,7 @@ def observe(
     for check in in_use(settings).values():
         if check.needs.isdisjoint(profile.lacks):
             try:
-                found += check.observe(thread)
+                found += (one for one in check.observe(thread) if check.can_tell(one.cause, profile.lacks))
             except Exception as error:
                 found.append(_failed(check, error, masker, history))
     observed = tuple(one for one in found if isinstance(one, Occurrence))

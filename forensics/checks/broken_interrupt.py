@@ -122,7 +122,7 @@ def _restarts(thread: ThreadContext) -> Iterator[Occurrence]:
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     graph = population.graph
-    if not observed and graph:
+    if graph and all(found.cause != "swallowed" for found in observed):
         yield from _catch_alls(graph)
     yield from observed
     if graph:
@@ -224,7 +224,7 @@ def _done_again(graph: GraphView, path: str, node: str | None, tools: tuple[str,
 
 
 def _repeated(code: Code, effect: Effect, ending: str) -> partial[Occurrence]:
-    what = "calls a model" if " " in effect.call and effect.call.startswith("a ") else f"runs `{effect.call}`"
+    what = f"runs `{effect.call}`" if effect.call else "calls a model"
     when = {
         "interrupt": "before it calls `interrupt`",
         "subgraph": "before it invokes a subgraph that pauses",
@@ -249,8 +249,7 @@ CHECK = Check(
     name=NAME,
     priority=15,
     version=1,
-    needs=frozenset({"writes"}),
-    needs_graph=("repeated-effect",),
+    cause_needs={"repeated-effect": "graph", "restarted": "history"},
     detects="A pause for a person went wrong. The cause is `swallowed` (a handler caught the interrupt, so nobody was "
     "asked), `repeated-effect` (a call with an outside effect stands ahead of `interrupt`, and runs again on each "
     "resume) or `restarted` (an update on a paused parent made its subgraph start again).",

@@ -167,7 +167,8 @@ CHECK = Check(
     name=NAME,
     priority=25,
     version=1,
-    needs=frozenset({"history", "writes"}),
+    needs=frozenset({"history"}),
+    cause_needs={"concurrent": "versions"},
     detects="Earlier turns are gone. The cause is `summary` (messages were replaced by a summary that is empty, or "
     "only reports a failure) or `concurrent` (two calls ran on one thread at once, and one's work was left on an "
     "abandoned branch). A fork made after the other branch had ended is no fault.",

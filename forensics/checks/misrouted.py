@@ -226,7 +226,8 @@ CHECK = Check(
     name=NAME,
     priority=20,
     version=1,
-    needs_graph=("double-route",),
+    needs=frozenset({"versions"}),
+    cause_needs={"double-route": "graph"},
     detects="A run took the wrong path and raised nothing. The cause is `starved-join` (a node waits for a branch that "
     "never ran), `early-join` (a node ran once for each of two branches of unequal length) or `double-route` (a node "
     "has an edge and sometimes a `goto` too, so both were followed).",

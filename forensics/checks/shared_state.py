@@ -122,7 +122,7 @@ CHECK = Check(
     name=NAME,
     priority=105,
     version=1,
-    needs_graph=("module",),
+    cause_needs={"module": "graph", "users": "history"},
     detects="State passes from one user to another. The cause is `users` (a user or tenant id changes within a thread; "
     "a note, unless the contract says `constant = true`) or `module` (a node returns a module-level list or dict, and "
     "code then changes it in place).",

@@ -119,8 +119,7 @@ CHECK = Check(
     name=NAME,
     priority=35,
     version=1,
-    needs=frozenset({"history", "writes"}),
-    needs_graph=("",),
+    needs=frozenset({"history", "graph"}),
     detects="A router tested a key whose writer ran in this turn and skipped it, or a loop's counter went on from an "
     "earlier turn. Some values are meant to last, so it is a note.",
     hurts="The checkpointer keeps every key between turns. The agent gives the last question's answer, or gives up "

@@ -1,8 +1,8 @@
 """The shape of a check."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -97,8 +97,8 @@ class Check:
     hurts: str
     fix: str
     example: str
-    needs: frozenset[str] = frozenset()  # keys of `LACKS`, or "history"; it is skipped where the source lacks one
-    needs_graph: tuple[str, ...] = ()  # the causes that only the graph's code can show, or "" for all
+    needs: frozenset[str] = frozenset()  # keys of `LACKS`, "history" or "graph"; without one, it is skipped
+    cause_needs: Mapping[str, str] = field(default_factory=dict)  # the same, for single causes
     observe: Callable[[ThreadContext], Iterable[Occurrence | Clue]] = _nothing  # one thread; its results are indexed
     judge: Callable[[Population, list[Occurrence]], Iterable[Occurrence]] = _as_observed  # all threads, and the graph
     # True of a fault that is often there from the first step, and would hide the one that really broke the run.
@@ -110,6 +110,9 @@ class Check:
     # None where the fix lies with the caller, which a replay cannot show.
     repair: Callable[[Occurrence], Repair | None] = lambda fault: None
     gone: Callable[[Trial], Outcome] = _callers_to_fix
+
+    def can_tell(self, cause: str | None, lacks: Collection[str]) -> bool:
+        return not lacks or self.cause_needs.get(cause or "") not in lacks
 
     def label(self, fault: Occurrence) -> Occurrence:
         """The fault, with what this check declares about it."""

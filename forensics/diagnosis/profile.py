@@ -1,4 +1,7 @@
-"""What each thread looked like, in few enough bytes to compare thousands of them. It holds no state values."""
+"""What each thread looked like, in few enough bytes to compare thousands of them.
+
+It holds no state values, except the few masked ones that a check keeps as a clue.
+"""
 
 import re
 from collections.abc import Collection, Iterator

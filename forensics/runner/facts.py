@@ -18,6 +18,8 @@ class StateKey(Struct, frozen=True):
     private: bool = False  # marked with PrivateStateAttr or OmitFromInput
     builtin: bool = False  # declared by LangChain or LangGraph, not by the user
     ignored_default: str | None = None  # the declared default of a reducer key, as text, when LangGraph ignores it
+    bound: int | None = None  # the `maxlen` that the project gives this key's deque
+    reducer_needs: str | None = None  # a class that the reducer relies on, and that a reload takes away
     # Of the user's own delta reducer. Its result `varies` for the same writes, varies for items without `ids`, or
     # depends on the `batches` that the writes come in.
     unstable: Literal["varies", "ids", "batches"] | None = None
@@ -72,7 +74,7 @@ class Access(Struct, frozen=True):
 class Effect(Struct, frozen=True):
     """A call that changes something outside the graph, and does so again when it is repeated."""
 
-    call: str
+    call: str  # as written, or "" for a call of a model
     before: Literal["interrupt", "subgraph", "end"]  # what the code goes on to; every effect is listed with `end`
     sure: bool  # False for a model call, and for a call under a condition, which may guard it
     file: str

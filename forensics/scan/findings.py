@@ -182,14 +182,20 @@ def _skipped_checks(
 ) -> dict[str, str]:
     skipped = {}
     raised = Counter(fault.check for fault in found if fault.cause == CHECK_FAILED)
+
+    def why(what: str) -> str | None:
+        if what == "graph":
+            return None if has_graph else NEEDS_GRAPH
+        some = "" if lacking[what] == threads else f" for {count(lacking[what], 'thread')}"
+        return f"The source does not give {_LACKS[what]}{some}." if lacking[what] else None
+
     for name, check in in_use.items():
-        if what := next((what for what in sorted(check.needs) if lacking[what]), None):
-            some = "" if lacking[what] == threads else f" for {count(lacking[what], 'thread')}"
-            skipped[name] = f"The source does not give {_LACKS[what]}{some}."
+        if reason := next(filter(None, map(why, sorted(check.needs))), None):
+            skipped[name] = reason
         elif raised[name]:
             skipped[name] = "It raised an error, which is among the findings."
-        elif not has_graph:
-            skipped |= {f"{name}/{cause}".rstrip("/"): NEEDS_GRAPH for cause in check.needs_graph}
+        else:
+            skipped |= {f"{name}/{cause}": reason for cause, what in check.cause_needs.items() if (reason := why(what))}
     return skipped
 
 

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from forensics.checks.missing_key import in_code
+from forensics import checks
 from forensics.checks.schema_drift import at_risk
+from forensics.config.settings import Settings
 from forensics.diagnosis.finding import Finding, group
 from forensics.diagnosis.graph_view import GraphView, where
 from forensics.diagnosis.population import Population
@@ -93,7 +94,7 @@ def take_inventory(facts: GraphFacts, population: Population | None) -> Inventor
                 for access in code.accesses
             )
         ),
-        faults=group(in_code.faults(graph)),
+        faults=group(checks.judge([], Settings(), facts).found.get(None, ())),
         remarks=remarks,
         unknown=list(
             dict.fromkeys(f"`{code.name}` ({where(code)}): {what}" for code in facts.code for what in code.unknown)

@@ -153,6 +153,7 @@ def test_an_installed_package_adds_its_checks(team, tmp_path, monkeypatch):
         sys.modules.pop("shop_rules", None)
 
 
+@pytest.mark.slow
 def test_worker_processes_run_it_too(team, tmp_path):
     team()
     settings = Settings(checks=(str(tmp_path / "team_checks.py"),), loop_repeats=5)  # nothing is indexed for these

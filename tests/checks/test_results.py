@@ -2,10 +2,14 @@
 
 import json
 import operator
+import re
+import shutil
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
@@ -27,6 +31,7 @@ from forensics.scan.findings import conclude
 from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.checks.silent import conversations, routes
 from tests.checks.silent.kit import create_agent, record, wire
+from tests.databases import restore, unpack
 from tests.incidents.kit import Scripted, on_words, say
 
 
@@ -85,10 +90,12 @@ def test_a_consequence_is_still_listed_when_its_cause_is_ignored(recorded):
     assert (error.check, error.caused_by) == ("node-error", None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("thread", "began", "failed"), [("ticket-1033", 14, 20), ("ticket-1038", 0, 2)])
 def test_a_fault_begins_before_its_crash(thread, began, failed, sample_result):
     (found,) = [o for finding in sample_result.findings for o in finding.occurrences if o.thread_id == thread]
     assert (found.place.step, found.failed.step) == (began, failed)
+    assert sample_result.skipped_checks == {}
 
 
 @pytest.fixture(scope="module")
@@ -128,12 +135,11 @@ def test_values_that_cannot_be_read_are_counted(recorded):
     assert "1 stored value in 1 thread could not be read, and went unchecked." in result.notices
 
 
-def test_checks_that_could_not_run_are_named_with_the_reason(recorded, sample_result):
+def test_checks_that_could_not_run_are_named_with_the_reason(recorded):
     history = replace(recorded(routes.one_branch_has_an_extra_step).history("ok"), lacks=frozenset({"writes"}))
     result = conclude("runs.db", Scan({"ok": checks.observe(history, Settings())}), Settings(), None, None)
     assert result.skipped_checks["parallel-write"] == "The source does not give each task's raw writes."
     assert "no graph was given" in result.skipped_checks["misrouted/double-route"]
-    assert sample_result.skipped_checks == {}
 
 
 def test_a_key_that_the_contract_calls_constant_must_not_change(recorded):
@@ -231,3 +237,27 @@ def test_a_value_is_refused_exactly_when_pydantic_refuses_it(annotation, fits, r
         with pytest.raises(ValidationError):
             adapter.validate_python(value)
         assert unmet_demand(value, adapter.json_schema())
+
+
+SILENT = {"misrouted", "broken-interrupt", "history-lost", "shared-state", "stale-value", "invalid-value"}
+
+
+@pytest.mark.parametrize("release", ["py-0.1", "py-0.2.76", "py-0.4.5", "py-1.3.6", "js-1.7.5", "deepagents-0.7.32"])
+def test_the_forks_joins_and_resumes_of_other_releases_are_no_silent_faults(release, tmp_path):
+    assert not [f.summary for f in Investigation(unpack(release, tmp_path)).check().findings if f.check in SILENT]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", ["pg-0.2.76", "pg-1.3.6", "pg-1.3.6-shallow", "pg-js-1.0.7", "pg-js-1.7.5"])
+def test_nor_are_they_in_postgres(release, postgres):
+    assert not [f.summary for f in Investigation(restore(release, postgres)).check().findings if f.check in SILENT]
+
+
+@pytest.mark.slow
+def test_a_built_in_check_is_added_as_one_file(tmp_path):
+    root = Path(checks.__file__).parents[2]
+    toy = re.findall(r"```py\n(.*?)```", (root / "docs/own-checks.md").read_text(), re.DOTALL)[-1]
+    shutil.copytree(root / "forensics", tmp_path / "forensics")
+    (tmp_path / "forensics/checks/long_thread.py").write_text(toy)
+    command = [sys.executable, "-m", "forensics", "check", SAMPLE_DATABASE, "--format", "concise"]
+    assert "note long-thread (" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout

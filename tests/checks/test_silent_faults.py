@@ -12,6 +12,7 @@ from forensics.runner.child.lint import Session
 from forensics.runner.facts import GraphFacts
 from forensics.scan import scan
 from forensics.scan.findings import Observe, conclude
+from forensics.scan.inventory import take_inventory
 from forensics.sources import open_source
 from tests.checks.silent import conversations, interrupts, routes, values  # noqa: F401
 from tests.checks.silent.kit import AGENTS, record
@@ -19,14 +20,21 @@ from tests.incidents.kit import all_cases
 
 
 def each(agents):
-    return pytest.mark.parametrize("agent", agents, ids=lambda agent: agent.name)
+    """The first of each kind is in the quick run."""
+    firsts = {agent.kind: agent for agent in reversed(agents)}
+    marks = {agent.name: () if agent in firsts.values() else pytest.mark.slow for agent in agents}
+    return pytest.mark.parametrize("agent", [pytest.param(a, id=a.name, marks=marks[a.name]) for a in agents])
+
+
+def facts_of(graph):
+    """Read here, which saves a process for each agent."""
+    described = {**Session(served=False).run(graph), "file": "", "packages": {}}
+    return msgspec.json.decode(json.dumps(described), type=GraphFacts)
 
 
 def findings_of(agent, folder):
-    """From the rows alone, and with the graph. The graph is read here, which saves a process for each agent."""
-    graph = record(agent.build, folder / "runs.db")
-    described = {**Session(served=False).run(graph), "file": "", "packages": {}}
-    facts = msgspec.json.decode(json.dumps(described), type=GraphFacts)
+    """The findings from the rows alone, those with the graph, and the threads that went wrong."""
+    facts = facts_of(record(agent.build, folder / "runs.db"))
     scanned = scan(open_source(folder / "runs.db"), Observe.under(Settings(), None))
     results = [conclude("runs.db", scanned, Settings(), given, None) for given in (None, facts)]
     return results[0].findings, results[1].findings, {thread for thread in scanned.results if thread.startswith("bad")}
@@ -67,7 +75,13 @@ def reads_in_a_child():
     return values.a_deque_loses_its_bound()[0]
 
 
+@pytest.mark.slow
 def test_the_child_process_gives_the_same_answer(tmp_path):
     record(values.a_deque_loses_its_bound, tmp_path / "runs.db")
     (finding,) = Investigation(tmp_path / "runs.db").check(graph=f"{__name__}:reads_in_a_child").findings
     assert (finding.title, finding.key, finding.threads) == ("invalid-value/type", "recent", ("bad",))
+
+
+def test_the_inventory_lists_faults_that_need_no_thread():
+    graph, _ = values.a_shallow_copy_of_nested_defaults()
+    assert [fault.title for fault in take_inventory(facts_of(graph), None).faults] == ["shared-state/module"]

@@ -25,7 +25,7 @@ CHECK = Check(
     name=schema.NAME,
     priority=28,
     version=1,
-    needs_graph=("default", "reducer"),
+    cause_needs={"default": "graph", "reducer": "graph", "type": "types"},
     detects="A value is not kept as the code means it. The cause is `schema` (it was saved unchecked, and the next "
     "node's Pydantic class refuses it), `type` (a Counter, defaultdict, tuple or bounded deque comes back from the "
     "database as something else), `default` (LangGraph ignores the default of a key with a reducer) or `reducer` (a "

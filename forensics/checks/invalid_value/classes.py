@@ -31,7 +31,7 @@ _LOSSES = {
         "a plain dict",
         {"most_common", "elements", "total", "subtract", "update", "+", "+="},
         {"+="},
-        r"KeyError|'dict'",
+        r"KeyError|'dict'|dictionary update",
     ),
     "defaultdict": _Loss("a plain dict", set(), {"+=", "append", "extend", "add", "update", "[]"}, r"KeyError"),
     "OrderedDict": _Loss("a plain dict", {"move_to_end"}, set(), r"'dict'|popitem"),
@@ -46,6 +46,7 @@ _TELLING = {
     "OrderedDict": re.compile(r"'dict\\?' object has no attribute \\?'move_to_end"),
     "tuple": re.compile(r'can only concatenate (?:list \(not "tuple"\)|tuple \(not "list"\))'),
 }
+_WRONG_CLASS = ("TypeError", "AttributeError")
 _GUARDS = {"in", "setdefault"}
 
 
@@ -143,69 +144,70 @@ class _Risk(NamedTuple):
     kind: str
     bound: int | None
     use: ValueUse | None  # one that is known to differ; without it, only a failure shows the fault
+    reducer: str | None = None  # set when it is the reducer, and not the code, that relies on the class
 
 
 def _risks(graph: GraphView) -> Iterator[_Risk]:
     for code in graph.facts.code:
-        schema = graph.schema(code.path)
-        for name, key in schema.keys.items() if schema else ():
+        if not (schema := graph.schema(code.path)):
+            continue
+        for name in dict.fromkeys(access.key for access in code.accesses if access.scope == "state"):
+            if not (key := schema.keys.get(name)):
+                continue
+            write = next((a for a in code.accesses if (a.key, a.mode) == (name, "write")), None)
+            if write and key.reducer_needs:
+                use = ValueUse("uses", name, "reducer", (), write.file, write.line)
+                yield _Risk(code, name, key.reducer_needs, key.bound, use, key.reducer)
             uses = [use for use in code.values if use.action == "uses" and use.key == name]
-            adds = key.reducer == "operator.add" and any(a.key == name and a.mode == "write" for a in code.accesses)
-            is_rebuilt = schema is not None and code.node in schema.validation
-            for kind, bound in _classes(graph, code.path, key, is_rebuilt=is_rebuilt).items() if uses or adds else ():
+            for kind, bound in _classes(graph, code.path, key, is_rebuilt=code.node in schema.validation).items():
                 loss, guarded = _LOSSES[kind], any(use.detail in _GUARDS for use in uses)
                 items = set() if guarded and kind != "tuple" else loss.item_uses
                 differs = (use for use in uses if use.detail in (items if use.path else loss.uses))
-                yield _Risk(code, name, kind, bound, next(differs, None))
+                if uses or kind == "tuple":  # a tuple fails wherever it is hashed
+                    yield _Risk(code, name, kind, bound, next(differs, None))
 
 
 def _classes(graph: GraphView, path: str, key: StateKey, *, is_rebuilt: bool) -> dict[str, int | None]:
     """The fragile classes that a key is declared or written as, each with its bound if it has one."""
     declared = {kind for kind in _LOSSES if re.search(rf"\b{kind}\b", key.type, re.IGNORECASE)} - {"deque"}
-    made = (
-        use.detail.partition(":") for code, use in graph.values("makes") if (code.path, use.key) == (path, key.name)
-    )
-    found = dict.fromkeys(declared) | {kind: int(bound) if bound.isdigit() else None for kind, _, bound in made}
+    found: dict[str, int | None] = dict.fromkeys(sorted(declared)) | ({"deque": key.bound} if key.bound else {})
+    for code, made in graph.values("makes"):
+        if (code.path, made.key) == (path, key.name):
+            kind, _, bound = made.detail.partition(":")
+            found[kind] = int(bound) if bound.isdigit() else None
     restored = declared if is_rebuilt else set()  # Pydantic converts to the declared class
     return {kind: bound for kind, bound in found.items() if kind in graph.facts.lossy_types and kind not in restored}
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
-    for found in observed:
-        failures = population.unexplained(population.thread_of(found))
-        then = [(n, f) for n, f in failures if found.place and f.place.turn == found.place.turn and _is_about_types(f)]
-        if then:
-            (index, failure), *_ = then
-            summary = f"{found.summary} `{failure.actor}` then failed with {failure.brief}."
-            found = replace(
-                found, severity="error", summary=summary, explains=(index,), reader=failure.actor, failed=failure.place
-            )
-        yield found
+    yield from (_with_its_failure(population, one) for one in observed)
     seen = {(found.thread_id, found.key) for found in observed}
     clues = population.clues_of_graph(NAME, "loaded")
+    latent: dict[str, Occurrence] = {}  # seen only in the code
     for risk in _risks(population.graph) if population.graph else ():
-        exposed = [
-            (profile, clue)
-            for profile, clue in clues
-            if clue.key == risk.key and risk.code.node in clue.names
-            if graph_path(clue.place.namespace) == risk.code.path
-        ]
-        for profile, clue in exposed:
+        loaded = [(p, c) for p, c in clues if (graph_path(c.place.namespace), c.key) == (risk.code.path, risk.key)]
+        exposed = any(risk.code.node in clue.names for _, clue in loaded)
+        for profile, clue in loaded:
             if (profile.thread_id, risk.key) not in seen and (found := _harm(population, profile, clue, risk)):
                 seen.add((profile.thread_id, risk.key))
                 yield found
-        if risk.use and not any(key == risk.key for _, key in seen):
-            seen.add((None, risk.key))
-            yield _occurrence(risk, "warning" if exposed else "note", ".")
-    for profile in (
-        p for p in population.with_failures if any(c.check == NAME and c.cause == "loaded" for c in p.clues)
-    ):
+        if risk.use and (exposed or risk.key not in latent):
+            latent[risk.key] = _occurrence(risk, "warning" if exposed else "note", ".")
+    shown = {key for _, key in seen}
+    yield from (found for key, found in latent.items() if key not in shown)
+    for profile in population.with_failures:
         if not population.peers(profile).graph and (found := _told_by_the_error(population, profile)):
             yield found
 
 
-def _is_about_types(failure: Failure) -> bool:
-    return failure.error.startswith(("TypeError", "AttributeError"))
+def _with_its_failure(population: Population, found: Occurrence) -> Occurrence:
+    for index, failure in population.unexplained(population.thread_of(found)):
+        if found.place and failure.place.turn == found.place.turn and failure.error.startswith(_WRONG_CLASS):
+            summary = f"{found.summary} `{failure.actor}` then failed with {failure.brief}."
+            return replace(
+                found, severity="error", summary=summary, explains=(index,), reader=failure.actor, failed=failure.place
+            )
+    return found
 
 
 def _after_loading(population: Population, profile: Profile, clue: Clue) -> list[tuple[int, Failure]]:
@@ -220,14 +222,19 @@ def _harm(population: Population, profile: Profile, clue: Clue, risk: _Risk) -> 
             if state_keys.isdisjoint(failure.wanted):
                 ending = f"; it failed with {failure.brief}."
                 return _occurrence(risk, "error", ending, explains=(index,), failed=failure.place, **here)
-    if risk.use and risk.bound is not None and clue.detail[1] > risk.bound:
+    if not risk.use or risk.code.node not in clue.names:
+        return None
+    if risk.bound is not None and clue.detail[1] > risk.bound:
         return _occurrence(risk, "warning", f"; it now holds {clue.detail[1]:,} items, not {risk.bound:,}.", **here)
-    if risk.use and risk.use.detail == "compared with a tuple":
+    if risk.use.detail == "compared with a tuple":
         return _occurrence(risk, "warning", "; a list never equals a tuple.", **here)
     return None
 
 
 def _occurrence(risk: _Risk, severity: Any, ending: str, **more: Any) -> Occurrence:
+    user = "The reducer" if risk.reducer else f"`{risk.code.name}`"
+    place = "" if risk.reducer else f" ({where(risk.use or risk.code)})"
+    fix = f"Have the reducer build a new {risk.kind} from the old value each time, or use a plain list or dict."
     return Occurrence(
         check=NAME,
         severity=severity,
@@ -235,19 +242,21 @@ def _occurrence(risk: _Risk, severity: Any, ending: str, **more: Any) -> Occurre
         cause="type",
         node=runner(risk.code),
         reader=runner(risk.code),
-        summary=f"`{risk.code.name}` uses `{risk.key}` as a {risk.kind} ({where(risk.use or risk.code)}), but the "
+        summary=f"{user} uses `{risk.key}` as a {risk.kind}{place}, but the "
         f"checkpointer gives it back as {_LOSSES[risk.kind].becomes} on a later turn or a resume{ending}",
-        fix=_fix(risk.key, risk.kind),
+        fix=fix if risk.reducer else _fix(risk.key, risk.kind),
         **more,
     )
 
 
 def _told_by_the_error(population: Population, profile: Profile) -> Occurrence | None:
     loaded = [clue for clue in profile.clues if (clue.check, clue.cause) == (NAME, "loaded")]
-    for index, failure in _after_loading(population, profile, min(loaded, key=lambda c: c.place.checkpoint_id)):
+    first = min(loaded, key=lambda clue: clue.place.checkpoint_id, default=None)
+    for index, failure in _after_loading(population, profile, first) if first else ():
         for kind, error in _TELLING.items():
             shape = "list" if kind == "tuple" else "object"
-            suspects = [clue for clue in loaded if clue.detail[0] == shape and failure.node in clue.names]
+            suspects = [clue for clue in loaded if clue.detail[0] == shape]
+            suspects = [clue for clue in suspects if failure.node in clue.names] or suspects
             if suspects and error.search(failure.error):
                 keys = [str(clue.key) for clue in suspects]
                 which = names(keys, 8) if len(keys) == 1 else f"one of {names(keys, 8)}"

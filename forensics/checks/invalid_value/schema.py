@@ -99,7 +99,7 @@ def _by_habit(profile: Profile, clue: Clue, peers: Peers, usual: set[str]) -> Oc
     kind, node = _KINDS[clue.detail[0]], clue.names[0]
     if clue.place.namespace or not usual or kind in usual or not peers.breakpoints.isdisjoint(clue.names):
         return None
-    if node not in peers.passed:
+    if node not in peers.passed or "versions" in profile.lacks:  # without them, no breakpoint can be seen
         return None
     why = (
         f"the run stopped before `{node}` with no error, as it does when a Pydantic state refuses a value. Every run "

@@ -38,7 +38,7 @@ CHECK = Check(
     priority=40,
     version=1,
     stops_runs=True,
-    needs_graph=("mutation",),
+    cause_needs={"mutation": "graph"},
     aside=lambda fault: fault.severity == "error" and not fault.failed,  # only the contract asks for it
     detects="Code or contract needed a key that was not there. The cause is `schema` (sent or written, but not "
     "declared, so dropped), `invocation` (the caller never supplied it), `wrapper` (the runtime never reached the "

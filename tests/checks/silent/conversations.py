@@ -6,7 +6,7 @@ from langchain.agents.middleware import SummarizationMiddleware, before_agent
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage
 from langgraph.graph import MessagesState
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
-from langgraph.types import interrupt
+from langgraph.types import Overwrite, interrupt
 from typing_extensions import TypedDict
 
 from tests.checks.silent.kit import create_agent, faulty, healthy, wire
@@ -78,6 +78,26 @@ def the_summary_key_is_left_empty():
 @healthy("history-lost/summary")
 def a_real_summary_that_mentions_an_error():
     return _keeps_a_summary("Error reports aside, the user is allergic to nuts."), chats("kept", remembers=True)
+
+
+@healthy("history-lost/summary")
+def a_window_trims_with_no_summary_at_all():
+    def compact_history(state):
+        kept = [HumanMessage(m.text) if m.type == "human" else AIMessage(m.text) for m in state["messages"][-3:]]
+        return {"messages": [RemoveMessage(id=REMOVE_ALL_MESSAGES), AIMessage(""), *kept]}
+
+    graph = wire(Chat, "start>compact_history compact_history>reply", compact_history, reply).compile()
+    return graph, chats("window", remembers=False)
+
+
+@faulty("history-lost/summary", key="messages", rows=True)
+def a_failed_summary_is_put_in_by_overwrite():
+    def tidy(state):
+        if len(state["messages"]) < 5:
+            return {}
+        return {"messages": Overwrite([SystemMessage("Summary so far: [summary unavailable]"), state["messages"][-1]])}
+
+    return wire(Chat, "start>tidy tidy>reply", tidy, reply).compile(), chats("bad", remembers=False)
 
 
 @healthy("history-lost/summary")

@@ -1,10 +1,11 @@
+import itertools
 import logging
 import operator
 import sqlite3
 import uuid
 from typing import Annotated
 
-from langchain.agents.middleware import wrap_tool_call
+from langchain.agents.middleware import after_model, wrap_tool_call
 from langchain.tools import tool
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
@@ -222,6 +223,46 @@ def an_entrypoint_acts_outside_a_task():
     return onboard, resumed({"amount": 5}, lambda: len(sent), 2)
 
 
+@faulty("broken-interrupt/repeated-effect")
+def a_ticket_number_is_drawn_before_the_question():
+    numbers = itertools.count()
+
+    @tool
+    def book():
+        """Book a table, once someone agrees."""
+        number = next(numbers)
+        return f"{interrupt(f'Book as {number}?')} {number}"
+
+    return create_agent(on_words(book=("book", {})), [book]), resumed(say("book"), lambda: next(numbers), 2)
+
+
+@faulty("broken-interrupt/repeated-effect")
+def a_hook_takes_stock_before_it_asks():
+    stock = {"seats": 10}
+
+    @after_model
+    def hold_a_seat(state, runtime):
+        stock["seats"] -= 1
+        interrupt("Keep the seat?")
+
+    return create_agent(on_words(), [], middleware=[hold_a_seat]), resumed(say("hi"), lambda: 10 - stock["seats"], 2)
+
+
+@healthy("broken-interrupt/repeated-effect")
+def the_effect_is_guarded_by_the_service():
+    charged = []
+
+    def charge(amount):
+        if amount not in charged:
+            charged.append(amount)
+
+    def review(request):
+        charge(request["amount"])
+        return {"status": interrupt("Approve?")}
+
+    return wire(Request, "start>review", review).compile(), resumed({"amount": 5}, lambda: len(charged), 1)
+
+
 @healthy("broken-interrupt/repeated-effect")
 def the_effect_is_in_a_task():
     sent = []
@@ -324,6 +365,38 @@ def a_subgraph_keeps_no_checkpoints():
     inner = _intake(prepared).builder.compile(checkpointer=False)
     builder = StateGraph(Request).add_node("intake", inner).add_edge(START, "intake")
     return builder.compile(), _edited_while_paused(prepared, 2, lambda app, thread: app.resume(thread, "large"))
+
+
+@faulty("broken-interrupt/restarted", rows=True)
+def a_subagent_in_a_tool_is_restarted():
+    prepared = []
+    inner = _intake(prepared)
+
+    @tool
+    def order():
+        """Take an order."""
+        return inner.invoke({"amount": 1})["status"]
+
+    def traffic(app):
+        app.send("bad", say("order"))
+        app.graph.update_state(app.config("bad"), {"messages": []}, as_node="model")
+        app.resume("bad", "large")
+        assert len(prepared) == 2
+
+    return create_agent(on_words(order=("order", {})), [order]), traffic
+
+
+@healthy("broken-interrupt/restarted")
+def the_subgraph_itself_is_updated():
+    prepared = []
+    builder = StateGraph(Request).add_node("intake", _intake(prepared)).add_edge(START, "intake")
+
+    def edit(app, thread):
+        inner = app.graph.get_state(app.config(thread), subgraphs=True).tasks[0].state.config
+        app.graph.update_state(inner, {"note": "urgent"})
+        app.resume(thread, "large")
+
+    return builder.compile(), _edited_while_paused(prepared, 1, edit)
 
 
 @healthy("broken-interrupt/restarted")

@@ -180,6 +180,44 @@ def a_subgraph_hands_off_beside_its_edge():
     return builder.compile(), ends_with(ok="accept file", bad="accept refuse file")
 
 
+@faulty("misrouted/double-route")
+def a_goto_beside_a_router():
+    def check(job):
+        if job["big"]:
+            return Command(goto="hold")
+        return {"log": ["fine"]}
+
+    builder = wire(Job, "start>check hold>file ship>file", check)
+    builder.add_conditional_edges("check", lambda job: "ship")
+    return builder.compile(), ends_with(ok="fine ship file", bad="hold ship file")
+
+
+@faulty("misrouted/double-route")
+def a_skip_ahead_makes_the_tail_run_twice():
+    """langchain-ai/docs#1239, as it was reported."""
+
+    def a(job):
+        return Command(goto="c") if job["big"] else None
+
+    return wire(Job, "start>a a>b b>c c>d", a).compile(), ends_with(ok="b c d", bad="b c c d d")
+
+
+@healthy("misrouted/early-join")
+def a_supervisor_hears_from_workers_of_unequal_length():
+    def boss(job):
+        return Command(goto=END if job["log"] else ["short", "long"], update={"log": ["boss"]})
+
+    graph = wire(Job, "start>boss long>longer short+longer>boss", boss).compile()
+    return graph, ends_with(round="boss short long longer boss")
+
+
+@healthy("misrouted/early-join")
+def a_loop_beside_a_join_runs_three_rounds():
+    builder = wire(Job, "start>plan plan>a plan>b a>merge b>merge")
+    builder.add_conditional_edges("merge", lambda job: "plan" if job["log"].count("merge") < 3 else END)
+    return builder.compile(), ends_with(rounds="plan a b merge " * 3)
+
+
 @healthy("misrouted/double-route")
 def a_choice_beside_an_edge_that_always_runs():
     def sort(job):

@@ -73,6 +73,27 @@ def a_mutable_default_argument():
     return wire(Cart, "start>add", add).compile(), second_customer("cart", sees_the_first=True)
 
 
+@faulty("shared-state/module", key="prefs", threads=False)
+def a_shared_dataclass_instance():
+    @dataclass
+    class Prefs:
+        drinks: str = ""
+
+    usual = Prefs()
+
+    def begin(state):
+        return {"prefs": usual}
+
+    def choose(state):
+        prefs = state["prefs"]
+        prefs.drinks += state["item"]
+        return {"prefs": prefs}
+
+    return wire(Cart, "start>begin begin>choose", begin, choose).compile(), second_customer(
+        "prefs", sees_the_first=True
+    )
+
+
 @healthy("shared-state/module")
 def the_defaults_are_copied_deeply():
     defaults = {"theme": "dark", "tags": []}
@@ -365,6 +386,93 @@ def a_set_of_tuples_cannot_be_rebuilt():
         return {"seen": (state.get("seen") or set()) | {(state["word"], 1)}}
 
     return wire(Tally, "start>visit", visit).compile(), fails_on_turn_two(TypeError)
+
+
+@faulty("invalid-value/type", key="counts", rows=True)
+def a_later_node_asks_the_dict_for_most_common():
+    def tally(state):
+        counts = state.get("counts") or Counter()
+        counts[state["word"]] = counts.get(state["word"], 0) + 1
+        return {"counts": counts}
+
+    def rank(state):
+        return {"top": state["counts"].most_common(1)[0][0]}
+
+    return wire(Tally, "start>tally tally>rank", tally, rank).compile(), fails_on_turn_two(AttributeError)
+
+
+@faulty("invalid-value/type", key="at")
+def a_reloaded_tuple_is_put_in_a_set():
+    def walk(state):
+        visited = {(9, 9)}
+        visited.add(state.get("at", (0, 0)))
+        return {"at": (len(visited), 1), "top": str(hash(state.get("at", (0, 0))))}
+
+    return wire(Tally, "start>walk", walk).compile(), fails_on_turn_two(TypeError)
+
+
+def _window(reducer):
+    class Window(TypedDict, total=False):
+        word: str
+        recent: Annotated[deque, reducer]
+
+    def remember(state):
+        return {"recent": [state["word"]]}
+
+    return wire(Window, "start>remember", remember).compile()
+
+
+def holds(thread, expected, first=None):
+    def traffic(app):
+        app.send("ok", {"word": "a", **copy.deepcopy(first or {})})
+        app.send(thread, {"word": "a", **copy.deepcopy(first or {})})
+        assert [len(app.send(thread, {"word": word})["recent"]) for word in "bc"] == expected
+
+    return traffic
+
+
+@faulty("invalid-value/type", key="recent")
+def the_reducer_bounds_only_a_new_deque():
+    def keep_two(old, new):
+        window = copy.copy(old) or deque(maxlen=2)
+        window.extend(new)
+        return window
+
+    return _window(keep_two), holds("bad", [2, 3])
+
+
+@healthy("invalid-value/type")
+def the_reducer_bounds_the_deque_each_time():
+    return _window(lambda old, new: deque([*old, *new], maxlen=2)), holds("kept", [2, 2])
+
+
+@faulty("invalid-value/type", key="recent")
+def the_caller_sends_the_bounded_deque():
+    def remember(state):
+        state["recent"].append(state["word"])
+        return {"recent": state["recent"]}
+
+    return wire(Tally, "start>remember", remember).compile(), holds("bad", [2, 3], {"recent": deque(maxlen=2)})
+
+
+@faulty("invalid-value/type", key="votes", threads=False)
+def a_counter_reducer_overwrites_after_a_reload():
+    def merge(old, new):
+        total = old.copy()
+        total.update(new)
+        return total
+
+    class Poll(TypedDict, total=False):
+        word: str
+        votes: Annotated[Counter, merge]
+
+    def vote(state):
+        return {"votes": {state["word"]: 1}}
+
+    def traffic(app):
+        assert [app.send("bad", {"word": "a"})["votes"]["a"] for _ in range(2)] == [1, 1]
+
+    return wire(Poll, "start>vote", vote).compile(), traffic
 
 
 def two_turns(key, expected):

@@ -7,10 +7,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ..loading import project
+from ..schema import fields
+from ..schema.source import is_own_class
 from .values import SEND, Arguments, Bag, Items, Known, Made, Part, Place, Update, Value, options, strings
 
 Effects = dict[tuple[str, Place], bool]  # each call, and whether every path that leads here makes it
-MODEL_CALL = "a model call"
+MODEL_CALL = ""
 
 _ACTS = re.compile(
     r"(?:post|patch|send|sendmail|publish|charge|refund|pay|transfer|enqueue|notify|upload|produce|book|delay"
@@ -62,6 +64,7 @@ class Conduct:
             _ACTS.fullmatch(name)
             or label in _PROGRAMS
             or (name.startswith("execute") and any(map(_ADDS_ROWS.match, texts)))
+            or (name == "urlopen" and arguments.get(1, "data"))
             or (name == "open" and not {"a", "ab", "a+"}.isdisjoint(texts))
         ):
             self.effect(label, place)
@@ -94,7 +97,7 @@ class Conduct:
 
     def written(self, key: str, value: Value, place: Place, path: tuple[str, ...] = ()) -> None:
         for option in _with_fallbacks(value):
-            if isinstance(option, Known) and isinstance(option.value, _MUTABLE):
+            if isinstance(option, Known) and _can_change(option):
                 self._shared.setdefault(id(option.value), []).append((key, path, place))
                 self._values["shares", key, _name_of(option.value), path, place] = None
             elif isinstance(option, Items) and option.copy_of and id(option.copy_of.value) in self.defaults:
@@ -161,9 +164,16 @@ def root_name(node: ast.expr) -> ast.Name | None:
     return node
 
 
+def _can_change(value: Value) -> bool:
+    if not isinstance(value, Known):
+        return False
+    kind = type(value.value)
+    return isinstance(value.value, _MUTABLE) or (fields.is_record(kind) and is_own_class(kind))
+
+
 def is_shared(value: Value) -> bool:
     """Whether it may be a collection that outlives the run."""
-    return any(isinstance(one, Known) and isinstance(one.value, _MUTABLE) for one in _with_fallbacks(value))
+    return any(_can_change(one) for one in _with_fallbacks(value))
 
 
 def is_tuple(value: Value) -> bool:

@@ -2,6 +2,7 @@
 
 import ast
 from abc import ABC
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -69,6 +70,8 @@ class Library(Statements, ABC):
                     self.store(owner, second, arguments.get(2) or UNKNOWN, place)
                 return Known(None)
             case "builtins", "isinstance":
+                if isinstance(second, Known) and second.value is tuple:
+                    self.seen.conduct.used(first, "compared with a tuple", place)
                 return Proof(proof(first).if_true)
             case "builtins", "list" | "tuple" | "set" | "sorted" | "reversed" | "iter":
                 items, source = (
@@ -81,6 +84,8 @@ class Library(Statements, ABC):
             case "collections", "deque" if bound := arguments.get(1, "maxlen"):
                 return Made(f"deque:{bound.value if isinstance(bound, Known) else ''}")
             case "builtins", "next":
+                if isinstance(first, Known) and isinstance(first.value, Iterator):
+                    self.seen.conduct.effect("next(...)", place)
                 return element(first)
             case "builtins", "all":
                 return Proof(proof(element(first)).if_true)

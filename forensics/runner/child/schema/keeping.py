@@ -4,14 +4,16 @@ import ast
 import collections
 import copy
 import dataclasses
+import re
 import typing
 from collections.abc import Callable
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from ..loading import project
 from . import fields
-from .source import MISSING, definition, innermost, is_a, peek
+from .source import MISSING, definition, innermost, is_a, peek, tree
 
 _CLOCK = {"now", "utcnow", "today", "time", "time_ns", "strftime"}
 _MANY = 1200  # more items than a reducer is likely to keep
@@ -78,13 +80,67 @@ def validation(kind: Any) -> dict[str, Any] | None:
 def lossy_types() -> list[str]:
     """The classes that the installed serializer does not give back as they were."""
     samples: list[Any] = [collections.Counter("a"), collections.defaultdict(list), collections.OrderedDict(a=1), (1, 2)]
+    lost = [type(sample).__name__ for sample in samples if type(_reloaded(sample)) is not type(sample)]
+    return lost if getattr(_reloaded(collections.deque([1], 1)), "maxlen", None) else [*lost, "deque"]
+
+
+def _reloaded(value: Any) -> Any:
     serde = JsonPlusSerializer()
+    return serde.loads_typed(serde.dumps_typed(value))
 
-    def reloaded(value: Any) -> Any:
-        return serde.loads_typed(serde.dumps_typed(value))
 
-    lost = [type(sample).__name__ for sample in samples if type(reloaded(sample)) is not type(sample)]
-    return lost if getattr(reloaded(collections.deque([1], 1)), "maxlen", None) else [*lost, "deque"]
+_FRAGILE_WRITES: dict[str, list[Any]] = {
+    "Counter": [collections.Counter(a=1), {"a": 1}, ["a"]],
+    "defaultdict": [{"a": [1]}, {"a": 1}],
+    "tuple": [("a",)],
+    "deque": [["a"], "a", collections.deque(["a"])],
+}
+
+
+def fragile_class(name: str, declared: str, channel: Any) -> dict[str, Any]:
+    """For a key that is declared as a class that a reload changes: its bound, and whether its reducer minds."""
+    kind = next((kind for kind in _FRAGILE_WRITES if re.match(rf"{kind}\b", declared, re.IGNORECASE)), None)
+    if kind is None:
+        return {}
+    for write in _FRAGILE_WRITES[kind] if is_a(channel, "BinaryOperatorAggregate") else ():
+        live = _fold(channel, write, lambda value: value)
+        if live is None:
+            continue
+        if live != _fold(channel, write, _reloaded):
+            return {"reducer_needs": kind, "bound": getattr(live, "maxlen", None)}
+        break
+    return {"bound": _bound_in_source(name)} if kind == "deque" else {}
+
+
+def _fold(channel: Any, write: Any, between_turns: Callable[[Any], Any]) -> Any:
+    """The value after one write, a reload and many more writes. None if the reducer raises."""
+    try:
+        start = channel.value
+        value = between_turns(copy.copy(write) if type(start) is object else channel.operator(copy.copy(start), write))
+        for _ in range(_MANY // 4):
+            value = channel.operator(value, copy.deepcopy(write))
+    except Exception:
+        return None
+    return list(value) if type(value) is tuple else value
+
+
+def _bound_in_source(key: str) -> int | None:
+    """A `deque(maxlen=...)` that is given the key's name anywhere in the project, as a caller's first input is."""
+    for module in project.modules():
+        for node in ast.walk(tree(str(project.file_of(module)))):
+            if isinstance(node, ast.Dict):
+                named: list[ast.AST] = [
+                    v for k, v in zip(node.keys, node.values, strict=True) if getattr(k, "value", None) == key
+                ]
+            else:
+                names = getattr(node, "arg", None), getattr(getattr(node, "target", None), "id", None)
+                named = [node] if key in names else []
+            for part in (part for value in named for part in ast.walk(value)):
+                if isinstance(part, ast.keyword) and part.arg == "maxlen":
+                    bound = getattr(part.value, "value", None) or peek(module, getattr(part.value, "id", ""))
+                    if isinstance(bound, int):
+                        return bound
+    return None
 
 
 class _Record(dict[str, Any]):

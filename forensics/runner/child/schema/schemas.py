@@ -94,6 +94,7 @@ def _key(builder: Any, name: str, declared: list[tuple[Any, dict[str, Any]]]) ->
         "private": not in_input and any(is_a(marker, "OmitFromSchema") for marker in fields.peel(hint)[1]),
         "builtin": not owner or not fields.is_users(owner, name),
         "ignored_default": keeping.ignored_default(owner, name, builder.channels.get(name)),
+        **keeping.fragile_class(name, fields.type_text(hint), builder.channels.get(name)),
         **keeping.delta_reducer(builder.channels.get(name)),
     }
 
