@@ -10,18 +10,19 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
-from forensics.core.errors import ConfigError, NotFoundError
+from forensics.core.errors import ConfigError
 from forensics.core.model import History, Status, ThreadSummary
 from forensics.core.times import parse_time, parse_until
 from forensics.history import load_history
 from forensics.history.blobs import check_key
 from forensics.history.channels import is_internal
 from forensics.privacy.masker import Masker
-from forensics.scan.threads import Coverage, coverage_of, find_threads, with_peers
+from forensics.scan.threads import Coverage, coverage_of, find_threads, recent_configs, with_peers
 from forensics.sources import open_source
 from forensics.sources.packet import PacketSource
 from forensics.sources.rows import ThreadFilter
@@ -29,11 +30,9 @@ from forensics.sources.rows import ThreadFilter
 if TYPE_CHECKING:
     from forensics.analysis.diff import Diff
     from forensics.analysis.growth import Growth
-    from forensics.diagnosis.finding import Finding, Occurrence
-    from forensics.diagnosis.population import Population
+    from forensics.diagnosis.finding import Finding
     from forensics.diagnosis.profile import Profile
     from forensics.incident.packet import Packet
-    from forensics.replay import Replayer, ReplayResult
     from forensics.replay.options import ReplayOptions
     from forensics.replay.plan import BatchPlan, Plan
     from forensics.runner.facts import GraphFacts
@@ -43,6 +42,7 @@ if TYPE_CHECKING:
     from forensics.scan.keys import KeySummary
     from forensics.scan.long_term import StorePage
     from forensics.sizes.review import Review
+    from forensics.verify import ReplayResult, Verifier
     from forensics.watch.timeline import Timeline
 
 T = TypeVar("T")
@@ -216,7 +216,8 @@ class Investigation:
         cancel: threading.Event | None = None,
     ) -> Plan:
         """What `replay` would do. The graphs are imported, and none of their steps run."""
-        return self._prepare(thread_id, options, finding, contract, cancel)[1]
+        with self._verifier(options, contract, cancel) as verifier:
+            return verifier.plan(thread_id, finding)
 
     def replay(
         self,
@@ -232,10 +233,8 @@ class Investigation:
 
         `on_plan` is called before any step runs.
         """
-        replayer, plan, profiles = self._prepare(thread_id, options, finding, contract, cancel)
-        if on_plan:
-            on_plan(plan)
-        return replayer.run(plan, replayer.judged(profiles, None).found.get(thread_id, []))
+        with self._verifier(options, contract, cancel) as verifier:
+            return verifier.replay(thread_id, finding, on_plan)
 
     def plan_verify(
         self,
@@ -248,7 +247,8 @@ class Investigation:
         cancel: threading.Event | None = None,
     ) -> BatchPlan:
         """What `verify` would do. The graphs are imported, and none of their steps run."""
-        return self._prepare_many(finding, options, healthy, limit, contract, cancel)[1]
+        with self._verifier(options, contract, cancel) as verifier:
+            return verifier.plan_many(finding, healthy, limit)
 
     def verify(
         self,
@@ -266,17 +266,8 @@ class Investigation:
 
         `on_plan` is called before any step runs.
         """
-        from forensics.replay import ReplayResult
-
-        replayer, batch, population = self._prepare_many(finding, options, healthy, limit, contract, cancel)
-        if on_plan:
-            on_plan(batch)
-        skipped = [
-            ReplayResult(thread, "inconclusive", why, None, was_healthy=thread not in finding.threads)
-            for thread, why in batch.skipped.items()
-        ]
-        results = [*replayer.run_many(batch, population, progress), *skipped]
-        return sorted(results, key=lambda result: result.was_healthy)
+        with self._verifier(options, contract, cancel) as verifier:
+            return verifier.verify(finding, healthy, limit, progress, on_plan)
 
     def packet(
         self,
@@ -291,31 +282,11 @@ class Investigation:
         From `options` it takes the shape of the context, the key in question, and the graph, which gives package
         versions and a sharper cause.
         """
-        from forensics.incident.packet import make_packet
-        from forensics.replay import Replayer
-        from forensics.replay.fault import root_finding
-        from forensics.replay.options import ReplayOptions
+        from forensics.incident.export import export_packet
 
-        options = options or ReplayOptions(graph="")
-        history, profiles = self._with_peers(thread_id, None)
-        replayer = Replayer(self._source, options, self.settings, None, False, None)
-        if options.graph:
-            fault, facts = replayer.fault(thread_id, profiles), replayer.facts[0] or replayer.facts[1]
-        else:
-            fault, facts = root_finding(thread_id, replayer.judged(profiles, None), options), None
-        if options.key and not (fault or finding):
-            raise NotFoundError(
-                f"Thread {thread_id} has no finding on `{options.key}`. Leave --key out, or add --graph."
-            )
-        return make_packet(
-            self._source,
-            history,
-            _occurrence(finding, thread_id) or fault,
-            facts,
-            options.context,
-            shapes_only,
-            options.checkpoint,
-        )
+        profiles = self._profiles([thread_id], None, None)
+        observe = self._observer(None)
+        return export_packet(self._source, thread_id, finding, options, profiles, observe, shapes_only=shapes_only)
 
     def review(
         self,
@@ -341,50 +312,11 @@ class Investigation:
         fields = {key: size for key, size in sizes.items() if key and not is_internal(key)}
         return {**fields, "": sum(sizes.values()) - sum(fields.values())}
 
-    def _prepare(
-        self,
-        thread_id: str,
-        options: ReplayOptions,
-        finding: Finding | None,
-        contract: Contract | None,
-        cancel: threading.Event | None,
-    ) -> tuple[Replayer, Plan, list[Profile]]:
-        from forensics.replay import Replayer
+    def _verifier(self, options: ReplayOptions, contract: Contract | None, cancel: threading.Event | None) -> Verifier:
+        from forensics.verify import Verifier
 
-        history, profiles = self._with_peers(thread_id, contract)
-        replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
-        return replayer, replayer.plan(history, profiles, _occurrence(finding, thread_id)), profiles
-
-    def _prepare_many(
-        self,
-        finding: Finding,
-        options: ReplayOptions,
-        healthy: int,
-        limit: int | None,
-        contract: Contract | None,
-        cancel: threading.Event | None,
-    ) -> tuple[Replayer, BatchPlan, Population]:
-        from forensics.replay import Replayer
-        from forensics.scan.findings import conclude
-
-        if not finding.threads:
-            raise ConfigError("This finding was seen only in code. Replay a thread that ran that code, with --key.")
-        if options.checkpoint:
-            raise ConfigError("A checkpoint belongs to one thread. Leave it out, or replay that thread alone.")
-        if healthy < 0 or (limit is not None and limit < 1):
-            raise ConfigError("`limit` must be 1 or more, and `healthy` 0 or more.")
-        faults = dict(zip(finding.threads[:limit], finding.occurrences, strict=False))
-        result = conclude(self.label, self._profiles(list(faults), contract, None), self.settings, None, contract)
-        peers = [thread for thread in result.healthy_peers(finding.threads[0]) if thread not in finding.threads]
-        replayer = Replayer(self._source, options, self.settings, contract, self._reveal, cancel)
-        return replayer, replayer.plan_many(faults, peers[:healthy]), result._population
-
-    def _with_peers(self, thread_id: str, contract: Contract | None) -> tuple[History, list[Profile]]:
-        history = load_history(self._source, thread_id)
-        profiles = dict(self._profiles([thread_id], contract, None).results)
-        # From this very history, in case a writer has added to the thread since.
-        profiles[thread_id] = self._observer(contract)(history)
-        return history, list(profiles.values())
+        observe, profiles = self._observer(contract), partial(self._profiles, contract=contract, progress=None)
+        return Verifier(self._source, options, self.settings, contract, self._reveal, cancel, observe, profiles)
 
     def _observer(self, contract: Contract | None) -> Observe:
         from forensics.scan.findings import Observe
@@ -395,7 +327,9 @@ class Investigation:
     def _describe(self, graph: str, python: str | None, git_ref: str | None = None) -> GraphFacts:
         from forensics.runner import GraphRef, describe
 
-        return describe(GraphRef(graph, python, git_ref), protect=self.path)
+        return describe(
+            GraphRef(graph, python, git_ref), protect=self.path, configs=lambda: recent_configs(self._source)
+        )
 
     def _scan(
         self,
@@ -427,10 +361,3 @@ class Investigation:
         """Those of the threads in `only`, and enough others to judge them against."""
         chosen = None if only is None else with_peers(self._source, only, must_exist)
         return self._scan(self._observer(contract), chosen, progress, on_partial)
-
-
-def _occurrence(finding: Finding | None, thread_id: str) -> Occurrence | None:
-    found = next((o for o in finding.occurrences if o.thread_id in (thread_id, None)), None) if finding else None
-    if finding and found is None:
-        raise ConfigError(f"Finding {finding.id} does not occur in thread {thread_id}.")
-    return found

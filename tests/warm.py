@@ -1,7 +1,7 @@
 """Starts the product's child process from one that has already imported LangGraph.
 
-Nearly all of a replay's time is that import, and the incident tests run hundreds. Each still gets a process of its
-own, running the real start script. Tests of the launch itself do not use this.
+Nearly all of a replay's time is that import, and the tests run hundreds. Each still gets a process of its own, running
+the real start script. Tests of the launch itself do not use this.
 """
 
 import multiprocessing
@@ -15,23 +15,24 @@ from unittest import mock
 
 from forensics.runner import launcher
 
-_PRELOAD = ["langgraph.graph", "langgraph.prebuilt", "langchain.agents", "langchain.agents.middleware", "tests.warm"]
+_PRELOAD = ["tests.preloaded"]
 _STARTING = threading.Lock()
 
 
-def _child(stdin, folder, result, log):
+def _child(stdin, stdout, folder, log, environment):
     os.setsid()
     os.chdir(folder)
-    os.dup2(stdin.fileno(), 0)
-    output = os.open(log, os.O_WRONLY | os.O_APPEND)
-    os.dup2(output, 1)
-    os.dup2(output, 2)
-    sys.stdin = os.fdopen(0)
+    os.environ.clear()
+    os.environ.update(environment)
+    for end, number in ((stdin, 0), (stdout, 1)):
+        os.dup2(end.fileno(), number)
+        end.close()
+    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
     # The child wraps this function before anything imports it, and here the package already has.
     agents = sys.modules["langchain.agents"]
     del agents.create_agent
     agents.__getattr__ = lambda name: getattr(agents.factory, name)
-    sys.argv = [str(launcher.CHILD / "start.py"), result]
+    sys.argv = [str(launcher.CHILD / "start.py")]
     sys.path.insert(0, str(launcher.CHILD))
     runpy.run_path(sys.argv[0], run_name="__main__")
 
@@ -39,11 +40,12 @@ def _child(stdin, folder, result, log):
 class _Process:
     """As much of Popen as the launcher uses."""
 
-    def __init__(self, python, folder, result, output):
+    def __init__(self, python, folder, output, shared):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(_PRELOAD)
-        reader, writer = context.Pipe(duplex=False)
-        self._process = context.Process(target=_child, args=(reader, folder, str(result), output.name))
+        (its_input, requests), (replies, its_output) = context.Pipe(duplex=False), context.Pipe(duplex=False)
+        arguments = (its_input, its_output, folder, output.name, dict(os.environ))
+        self._process = context.Process(target=_child, args=arguments)
         # LangGraph reads the variable as it is imported. A new process runs `__main__` again, and after a page
         # test that is the dashboard's script.
         with _STARTING, mock.patch.dict(os.environ, LANGGRAPH_STRICT_MSGPACK="true"):
@@ -53,9 +55,12 @@ class _Process:
             finally:
                 sys.modules["__main__"] = main
         self.pid, self.kill = self._process.pid, self._process.kill
-        self.stdin = os.fdopen(os.dup(writer.fileno()), "wb")
-        reader.close()
-        writer.close()
+        self.stdin, self.stdout = os.fdopen(os.dup(requests.fileno()), "wb"), os.fdopen(os.dup(replies.fileno()), "rb")
+        for end in (its_input, requests, replies, its_output):
+            end.close()
+
+    def poll(self):
+        return self._process.exitcode
 
     def wait(self, timeout=None):
         self._process.join(timeout)

@@ -13,7 +13,6 @@ from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
 from forensics.diagnosis.repair import Shrink
-from forensics.diagnosis.trial import Outcome, Trial, gone, shows_again, unknown
 
 NAME = "contract"
 
@@ -96,17 +95,6 @@ def _is_text_for_number(kinds: set[str]) -> bool:
     return "string" in kinds and not kinds.isdisjoint({"integer", "number", "boolean"})
 
 
-def is_gone(trial: Trial) -> Outcome:
-    run, key = trial.run, str(trial.fault.key)
-    if again := run.shows(NAME, key):
-        return shows_again(again)
-    if not any(key in checkpoint.values and checkpoint.turn >= (trial.turn or 0) for checkpoint in run.new):
-        return unknown(f"`{key}` was not in the state at the turn in question", expectable=True)
-    if not run.ran_to_the_end:
-        return unknown("the run did not get as far as the recording")
-    return gone(f"`{key}` stayed within the contract")
-
-
 CHECK = Check(
     name=NAME,
     priority=150,
@@ -119,5 +107,4 @@ CHECK = Check(
     example='[keys.search_results]\ntype = "list"\nmax_tokens = 4000',
     judge=judge,
     repair=lambda fault: Shrink(fault.key),
-    gone=is_gone,
 )

@@ -12,12 +12,11 @@ from forensics.core.model import START, Checkpoint, History, Task, written
 from forensics.core.values import Message, as_list, as_message, compact, content_key
 from forensics.core.wording import actor, count
 from forensics.diagnosis.callers import tool_or_node
-from forensics.diagnosis.check import Check, ThreadContext, author, falls_behind, same_item
+from forensics.diagnosis.check import Check, ThreadContext, author, same_item
 from forensics.diagnosis.consequences import is_about_size
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Keep
-from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again
 
 NAME = "duplicated-items"
 _FEWEST_PROMPTS = _FEWEST_THREADS = 3
@@ -219,60 +218,8 @@ def _twice(added: list[Any], items: list[Any]) -> bool:
     return len(added) == 2 * len(items) and all(map(same_item, added, items * 2))
 
 
-def is_gone(trial: Trial) -> Outcome:
-    fault, run, bad = trial.fault, trial.run, trial.first_bad
-    assert bad and bad.parent and fault.key
-    if again := run.shows(NAME, fault.key):
-        return shows_again(again)
-    after = trial.after(fault.writer, bad.turn)
-    if not after:
-        return never_ran(fault.writer)
-    wanted = _rightly_held(bad, fault.key, fault.cause)
-    lists = [c.values.get(fault.key) for c in run.new if c.id >= after[0].id and c.turn == bad.turn]
-    held = [Counter(map(content_key, value)) for value in lists if isinstance(value, list)]
-    # Items with times or ids in them differ from run to run, so the same count of distinct ones will do.
-    if not any(items >= wanted or (items.total(), len(items)) == (wanted.total(), len(wanted)) for items in held):
-        return present(f"`{fault.key}` no longer repeats itself, but it lacks items that it should hold")
-    if all(any(items[item] > times for item, times in wanted.items()) for items in held):
-        return present(f"`{fault.key}` still holds items twice")
-    if not _losses(trial.recorded.current, fault.key) and (losses := _losses(run.new, fault.key)):
-        return present(
-            f"`{fault.key}` no longer repeats itself, but it now loses items when `{losses[0].label}` writes"
-        )
-    end = trial.recorded.latest
-    if isinstance(final := end.values.get(fault.key), list) and (
-        behind := falls_behind(trial, fault.key, end.turn, final)
-    ):
-        return behind
-    return gone(f"`{fault.key}` holds each of its {count(wanted.total(), 'item')} once, at the step that repeated them")
-
-
 def _lists_written(checkpoint: Checkpoint, key: str) -> list[list[Any]]:
     return [value for value in written(checkpoint.writers, key) if isinstance(value, list)]
-
-
-def _rightly_held(bad: Checkpoint, key: str, cause: str | None) -> Counter[str]:
-    """What the list held before the step, and what was really new in it."""
-    old = (bad.parent.values.get(key) if bad.parent else None) or []
-    new = [
-        item
-        for items in _lists_written(bad, key)
-        for item in items[0 if cause == "in-place" else _echoed(old, items) :]
-    ]
-    return Counter(map(content_key, [*old, *new]))
-
-
-def _losses(checkpoints: list[Checkpoint], key: str) -> list[Checkpoint]:
-    """Steps after which the list is shorter than what it held and was given, as a careless de-duplication leaves it."""
-    return [checkpoint for checkpoint in checkpoints if _lost_items(checkpoint, key)]
-
-
-def _lost_items(checkpoint: Checkpoint, key: str) -> bool:
-    writes, held = _lists_written(checkpoint, key), checkpoint.values.get(key)
-    if not (checkpoint.parent and writes and all(writes)):  # an empty write may be a deliberate reset
-        return False
-    lists = isinstance(held, list) and isinstance(checkpoint.parent.values.get(key, []), list)
-    return lists and len(checkpoint.values[key]) < _rightly_held(checkpoint, key, None).total()
 
 
 CHECK = Check(
@@ -290,5 +237,4 @@ CHECK = Check(
     judge=judge,
     leads_to=is_about_size,
     repair=lambda fault: Keep(str(fault.key)),
-    gone=is_gone,
 )

@@ -1,12 +1,12 @@
 """A value that was there, and was wiped."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
 from forensics.core.model import START, Checkpoint
-from forensics.core.values import Unreadable, content_key, is_conversation, is_empty
+from forensics.core.values import Unreadable, is_empty
 from forensics.core.wording import actor, names
 from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, author
 from forensics.diagnosis.failures import Failure
@@ -14,7 +14,6 @@ from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.graph_view import READS
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Deliver
-from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, still_raises
 
 NAME = "key-lost"
 _MOST_PARTS = 20
@@ -147,59 +146,6 @@ def _suspects(population: Population, losses: list[Occurrence], failure: Failure
     return recent, failure.error.startswith(("IndexError", "ZeroDivisionError"))
 
 
-def is_gone(trial: Trial) -> Outcome:
-    fault, run, bad = trial.fault, trial.run, trial.first_bad
-    assert bad and bad.parent and fault.key
-    if fault.reader:
-        readers = run.calls_of(fault.reader, trial.turn)
-        if raised := still_raises(readers):
-            return raised
-        tasks = {call.task_id for call in readers}
-        states = [checkpoint for checkpoint, task in run.tasks() if task.id in tasks]
-    else:
-        states = trial.after(fault.writer, bad.turn)
-    if not states:
-        return never_ran(fault.reader or fault.writer)
-    keys = _keys_that_matter(trial, bad)
-    for key in keys:
-        if lost := _still_lost(trial, key, bad.parent.values.get(key), states[-1].values.get(key)):
-            return lost
-    reached = f" and reached `{fault.reader}`" if fault.reader else ""
-    return gone(f"{names(keys)} kept its value{reached}")
-
-
-def _keys_that_matter(trial: Trial, bad: Checkpoint) -> list[str]:
-    """One step can wipe several keys. The old code shows which of them the failing node wanted."""
-    fault = trial.fault
-    keys = {str(fault.key)}
-    if fault.cause != "partial":  # then `related` names parts of the value
-        keys.update(key for key in fault.related if key in bad.values)
-    wanted = {key for call in trial.old_calls_of(fault.reader) for key in call.missed & keys}
-    return sorted(wanted or keys)
-
-
-def _still_lost(trial: Trial, key: str, old: Any, now: Any) -> Outcome | None:
-    fault, partial = trial.fault, trial.fault.cause == "partial"
-    wiped = set(_lost_parts(old, now)) & set(fault.related) if partial else set()
-    if is_empty(now) or wiped:
-        return present(f"{names(sorted(wiped) or [key])} is still wiped by {actor(fault.writer)}")
-    if key in trial.expected or key in trial.supplied:
-        return None
-    pairs = [(old, now)]
-    if partial:
-        both_dicts = isinstance(old, dict) and isinstance(now, dict)
-        pairs = [(old.get(part), now.get(part)) for part in fault.related if both_dicts]
-    if all(_survived(before, after) for before, after in pairs):
-        return None
-    return present(f"`{key}` has a value again, but not the one that was lost")
-
-
-def _survived(before: Any, after: Any) -> bool:
-    """A default in its place is no rescue. A collection may have grown since."""
-    grew = isinstance(before, list | dict) and isinstance(after, Sized) and len(after) > len(before)
-    return grew or is_conversation(before) or content_key(before) == content_key(after)
-
-
 CHECK = Check(
     name=NAME,
     priority=30,
@@ -215,5 +161,4 @@ CHECK = Check(
     observe=observe,
     judge=judge,
     repair=lambda fault: Deliver(fault.key),
-    gone=is_gone,
 )

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from forensics.core.model import START, Checkpoint, History
+from forensics.core.model import Checkpoint, History
 from forensics.core.values import as_list, compact, content_key, is_conversation, messages_in, preview, tool_calls
 from forensics.core.wording import count, names
 from forensics.diagnosis.check import Check, ThreadContext, same_turn
@@ -15,7 +15,6 @@ from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.graph_view import where
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Proceed
-from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
 
 NAME = "loop"
 _LONG_RUN = 20  # steps; a shorter run that is still due may only be at a breakpoint
@@ -191,102 +190,6 @@ def _with_router(found: Occurrence, population: Population) -> Occurrence:
     return found
 
 
-def is_gone(trial: Trial) -> Outcome:
-    run, bad = trial.run, trial.first_bad
-    assert bad
-    if again := run.shows(NAME):
-        served = any(prompt.served for prompt in run.prompts)
-        if again.cause == "tool" and served and _results(run.history) - _results(trial.recorded):
-            reason = f"`{again.node}` answers differently now, but recorded replies cannot react to that"
-            return unknown(f"{reason}; use --live-model")
-        return shows_again(again)
-    if run.stop("limit"):
-        return present("it was still repeating steps at the step limit")
-    turn = [checkpoint for checkpoint in run.new if checkpoint.turn == bad.turn]
-    outer = [checkpoint for checkpoint in turn if not checkpoint.namespace]
-    if not outer or outer[-1].status not in ("finished", "waiting"):
-        return unknown("the turn that looped did not come to an end")
-    steps = [checkpoint for checkpoint in turn if checkpoint.graph_path == bad.graph_path] or outer
-    stuck = [c for c in trial.recorded.current if (c.turn, c.namespace) == (bad.turn, bad.namespace)]
-    judge_end = _still_asks if trial.fault.cause == "tool" else _only_capped
-    return judge_end(trial, stuck or [bad], steps) or gone(f"the turn came to an end after {count(len(steps), 'step')}")
-
-
-def _still_asks(trial: Trial, stuck: list[Checkpoint], steps: list[Checkpoint]) -> Outcome | None:
-    """None if the tool answers otherwise now, or the model takes its first answer. A limit does neither."""
-    tool = trial.fault.reader
-    looped = max((rounds for rounds in _rounds_by_call(stuck) if rounds[0].tool == tool), key=len, default=[])
-    if not looped:
-        return _only_capped(trial, stuck, steps)
-    again = [one for rounds in _rounds_by_call(steps) for one in rounds if one.call == looped[0].call]
-    if any(not one.is_error and one.result != looped[-1].result for one in again):
-        return None
-    if len(again) > 1:
-        return unknown(f"`{tool}` is still called again with no better result, until a limit ends it", expectable=True)
-    speakers = {prompt.node for prompt in trial.run.prompts}
-    said = [(t.name, m) for step in steps for t in step.writers for w in t.writes for m in messages_in(w.value)]
-    if said and said[-1][0] not in speakers and said[-1][1]["type"] == "ai":
-        return unknown(f"`{said[-1][0]}` ends the turn, and the model never gives its answer", expectable=True)
-    return None
-
-
-def _only_capped(trial: Trial, stuck: list[Checkpoint], steps: list[Checkpoint]) -> Outcome | None:
-    """The run ends now. Did it get anywhere, or does it only give up sooner?"""
-    fault, end, outputs = trial.fault, steps[-1], list(map(_output, steps))
-    progress = _progress(stuck, end)
-    worked = [step for step in steps if any(task.writes for task in step.writers if task.name != START)]
-    if not worked:
-        return unknown("it ends before any node has written anything", expectable=True)
-    repeats = len(set(map(_output, worked))) < len(worked)
-    if fault.key and fault.key not in progress and repeats:
-        return present(f"the run is only capped: `{fault.key}` is still never cleared")
-    if not progress and repeats:
-        return unknown("it repeats a step and then stops, in the state that it was stuck in", expectable=True)
-    if not progress and not _decides(trial.run) and (trial.baseline is None or _decides(trial.baseline)):
-        return unknown("no router tests anything now, and it ends in the state that it was stuck in", expectable=True)
-    # A counter that the old code looked for in vain is the fix itself, and no cap.
-    wanted = {key for call in (trial.baseline.calls if trial.baseline else ()) for key in call.missed}
-    wanted -= stuck[-1].values.keys()
-    only_flags = all(isinstance(end.values[key], bool | str) for key in progress)
-    if _goes_round(outputs) and only_flags and wanted.isdisjoint(end.values):
-        return unknown(f"it still goes round with the same output, until {names(progress)} ends it", expectable=True)
-    return None
-
-
-def _goes_round(outputs: list[str]) -> bool:
-    """Whether some run of steps is followed at once by the very same."""
-    periods = range(1, _LONGEST_CYCLE + 1)
-    return any(outputs[n : n + p] == outputs[n + p : n + 2 * p] for p in periods for n in range(len(outputs) - p))
-
-
-def _progress(stuck: list[Checkpoint], end: Checkpoint) -> list[str]:
-    """The keys that end otherwise than in the stuck run. A number counts only if it stood still there."""
-    last, earlier = stuck[-1].values, stuck[len(stuck) // 2].values
-
-    def moved(key: str, value: Any) -> bool:
-        if type(value) in (int, float):
-            return key in last and earlier.get(key) == last[key] != value
-        return not is_conversation(value) and _as_set(value) != _as_set(last.get(key))
-
-    return [key for key, value in end.values.items() if moved(key, value)]
-
-
-def _decides(run: Run) -> bool:
-    """Whether any router, or any node that routes by a Command, looks at the state."""
-    routing = {code.name for code in run.facts.code if code.hands_off}
-    return any(call.reads for call in run.calls if call.kind == "router" or call.name in routing)
-
-
-def _results(history: History) -> set[str]:
-    chats = filter(is_conversation, history.latest.values.values())
-    return {content_key(m) for chat in chats for m in messages_in(chat) if m["type"] == "tool"}
-
-
-def _as_set(value: Any) -> Any:
-    plain = _without_counters(value) if value is not None else None
-    return set(plain) if isinstance(plain, list) else plain
-
-
 CHECK = Check(
     name=NAME,
     priority=80,
@@ -304,5 +207,4 @@ CHECK = Check(
     # An error with a key has a cause of its own. A rate limit or a full context is where a loop ends.
     leads_to=lambda loop, fault: same_turn(loop, fault) and (fault.measures or (bool(fault.failed) and not fault.key)),
     repair=lambda fault: Proceed(fault.reader or fault.node),
-    gone=is_gone,
 )

@@ -12,7 +12,6 @@ from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Keep
-from forensics.diagnosis.trial import Outcome, Trial, gone, present, unknown
 
 NAME = "orphan-tool-call"
 _KEEP_PAIRS = "Trim a conversation at a human message, so that a tool call and its result stay together."
@@ -138,27 +137,6 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
         )
 
 
-def is_gone(trial: Trial) -> Outcome:
-    run, bad, key = trial.run, trial.first_bad, str(trial.fault.key)
-    assert bad
-    prompts = [prompt for prompt in run.prompts if prompt.turn >= bad.turn]
-    left = broken_pairs(run.history.latest.values.get(key) or [])
-    if any(prompt.broken_pairs for prompt in prompts) and (run.ran_to_the_end or trial.fault.related[0] in left):
-        return present("the model was sent a tool call without its result")
-    if not prompts:
-        if left and not run.stops:
-            return present(f"a tool call in `{key}` still has no result")
-        if left or run.history.latest.turn < bad.turn or not run.ran_to_the_end:
-            return unknown("the run never reached the step where the conversation went on")
-        return gone(f"every tool call in `{key}` has its result")
-    if any(prompt.broken_pairs for prompt in prompts):
-        return unknown("a tool call was left open because the run was cut short")
-    old = {prompt.turn: prompt.human_messages for prompt in (trial.baseline.prompts if trial.baseline else ())}
-    if any(prompt.human_messages < old.get(prompt.turn, 0) for prompt in prompts) and not trial.fault.writer:
-        return present("the history is valid only because earlier turns were thrown away")
-    return gone("every tool call that the model was sent had its result")
-
-
 CHECK = Check(
     name=NAME,
     priority=100,
@@ -171,6 +149,5 @@ CHECK = Check(
     '        return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")',
     observe=observe,
     judge=judge,
-    repair=lambda fault: Keep(str(fault.key)),
-    gone=is_gone,
+    repair=lambda fault: Keep(str(fault.key), may_trim=True),
 )

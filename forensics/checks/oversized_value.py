@@ -11,7 +11,6 @@ from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.consequences import is_about_size
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.repair import Shrink
-from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again, starves
 
 NAME = "oversized-value"
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{200}")
@@ -75,25 +74,6 @@ def _encoding(content: str | bytes) -> str:
     return "base64" if _BASE64.match(content) else "text"
 
 
-def is_gone(trial: Trial) -> Outcome:
-    run, fault = trial.run, trial.fault
-    known = {key for c in trial.recorded.current for key, n in c.sizes.items() if n >= trial.settings.oversized_bytes}
-    for again in run.observed:
-        if again.check == NAME and (again.key == fault.key or again.key not in known):
-            return shows_again(again)
-    after = trial.after(fault.writer, trial.turn)
-    if not after:
-        return never_ran(fault.writer)
-    before = sum(after[0].parent.sizes.values()) if after[0].parent else 0
-    if sum(after[0].sizes.values()) - before >= trial.settings.oversized_bytes and len(known) < 2:
-        return present(f"{actor(fault.writer)} stores as much as before, spread over several keys")
-    key = str(fault.key)
-    starved = next((call for call in run.calls if key in call.missed and call.name != fault.writer), None)
-    if starved and not run.found(key):
-        return starves(starved, key)
-    return gone(f"the largest value after {actor(fault.writer)} is {size(max(after[-1].sizes.values(), default=0))}")
-
-
 CHECK = Check(
     name=NAME,
     priority=130,
@@ -106,5 +86,4 @@ CHECK = Check(
     observe=observe,
     leads_to=lambda cause, fault: bool(fault.failed) and is_about_size(cause, fault),
     repair=lambda fault: Shrink(fault.key),
-    gone=is_gone,
 )

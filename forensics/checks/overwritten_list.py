@@ -2,19 +2,15 @@
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile
 from typing import Any
-
-from msgspec.structs import replace
 
 from forensics.core.model import START, Checkpoint, History, Task
 from forensics.core.values import Message, as_message, compact, content_key
 from forensics.core.wording import actor, count
 from forensics.diagnosis.callers import tool_or_node
-from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, falls_behind, same_item
+from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, same_item
 from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.repair import Keep
-from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, shows_again
 
 NAME = "overwritten-list"
 _DOUBT = " That is a fault only if the list is meant to accumulate."
@@ -95,34 +91,6 @@ def _occurrence(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: 
     )
 
 
-def is_gone(trial: Trial) -> Outcome:
-    fault, run, bad = trial.fault, trial.run, trial.first_bad
-    assert bad and bad.parent and fault.key
-    if again := run.shows(NAME, fault.key):
-        return shows_again(replace(again, summary=again.summary.removesuffix(_DOUBT)))
-    after = [c for c in trial.after(fault.writer, bad.turn) if c.parent and isinstance(c.values.get(fault.key), list)]
-    if not after:
-        return never_ran(fault.writer)
-    old, new = bad.parent.values[fault.key], bad.values[fault.key]
-    kept = after[-1].values[fault.key]
-    wanted = set(map(content_key, [*old, *new]))
-    # Live replies and times differ from the recording, so then only the count can be compared.
-    if wanted <= set(map(content_key, kept)) or len(set(map(content_key, kept))) >= len(wanted):
-        return _loses_later(trial, bad, fault.key) or gone(
-            f"`{fault.key}` kept its {count(len(old), 'earlier item')} and gained the new"
-        )
-    return present(f"`{fault.key}` has {count(len(kept), 'item')} where it should have {len(wanted)}")
-
-
-def _loses_later(trial: Trial, bad: Checkpoint, key: str) -> Outcome | None:
-    """It should gather all that was written to it, up to the first time that it was emptied."""
-    later = (c for c in trial.recorded.main_line if c is bad.parent or c.id >= bad.id)
-    filled = list(takewhile(lambda checkpoint: isinstance(items := checkpoint.values.get(key), list) and items, later))
-    if bad.namespace or not filled:
-        return None
-    return falls_behind(trial, key, filled[-1].turn, [item for c in filled for item in c.values[key]])
-
-
 CHECK = Check(
     name=NAME,
     priority=70,
@@ -135,5 +103,4 @@ CHECK = Check(
     example="class State(TypedDict):\n    messages: Annotated[list, add_messages]",
     observe=observe,
     repair=lambda fault: Keep(str(fault.key)),
-    gone=is_gone,
 )

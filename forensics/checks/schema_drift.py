@@ -6,7 +6,6 @@ from functools import partial
 from msgspec.structs import replace
 
 from forensics.core.model import START, Checkpoint
-from forensics.core.values import is_among
 from forensics.core.wording import names
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.failures import Failure
@@ -15,7 +14,6 @@ from forensics.diagnosis.graph_view import GraphView
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
 from forensics.diagnosis.repair import Deliver, Proceed
-from forensics.diagnosis.trial import Call, Outcome, Trial, gone, never_ran, present, still_raises, unknown
 from forensics.history.channels import GOTO
 
 NAME = "schema-drift"
@@ -159,71 +157,6 @@ def at_risk(profile: Profile, graph: GraphView) -> Iterator[Occurrence]:
             yield occurrence(severity=severity, cause="key", key=key, summary=summary, fix=_KEEP_KEY.format(key))
 
 
-def is_gone(trial: Trial) -> Outcome:
-    if trial.fault.cause == "node":
-        return _node_resumed(trial)
-    return _key_reached_reader(trial) if trial.fault.reader else _key_survived(trial)
-
-
-def _key_survived(trial: Trial) -> Outcome:
-    """For a thread that has not failed yet, so that we do not know which code needs the key."""
-    run, key = trial.run, str(trial.fault.key)
-    if key not in run.facts.schemas[0].keys:
-        return present(f"the graph does not declare `{key}`, so the thread loses its value")
-    if not run.new and run.history.latest.status == "waiting":
-        return gone(f"the graph declares `{key}`, so the thread will keep it when it is answered")
-    if trouble := _resumed_badly(trial, [call for call in run.calls if call.live]):
-        return trouble
-    if any(map(run.found, (key, *trial.fault.related))):
-        return gone(f"`{key}` survived the resume, and was read")
-    return unknown(f"`{key}` survived the resume, but nothing read it", expectable=True)
-
-
-def _key_reached_reader(trial: Trial) -> Outcome:
-    fault, run, key = trial.fault, trial.run, str(trial.fault.key)
-    readers = run.calls_of(fault.reader)
-    if trouble := _resumed_badly(trial, readers):
-        return trouble
-    if not any(call.found & {key, *fault.related} or call.copied for call in readers):
-        return present(f"`{fault.reader}` ran without the value of `{key}`")
-    if not (run.found(key) or any(call.copied for call in run.calls) or _carried(trial)):
-        return present(f"nothing read the stored `{key}`, so `{fault.reader}` used another value")
-    return gone(f"the stored `{key}` survived the resume and reached `{fault.reader}`")
-
-
-def _resumed_badly(trial: Trial, readers: list[Call]) -> Outcome | None:
-    run, key = trial.run, str(trial.fault.key)
-    if not readers or not run.new:
-        return never_ran(trial.fault.reader)
-    if raised := still_raises(readers):
-        return raised
-    if run.shows(NAME, key) and not run.found(key):
-        return present(f"`{key}` still vanishes on resume, so its stored value is never used")
-    return None
-
-
-def _carried(trial: Trial) -> bool:
-    """Whether the old key's value is now held under the new name."""
-    start = trial.recorded.checkpoint(trial.run.start_id)
-    held = [c.values[key] for c in trial.run.new for key in trial.fault.related if key in c.values]
-    return is_among([start.values.get(str(trial.fault.key))], held)
-
-
-def _node_resumed(trial: Trial) -> Outcome:
-    node, run = trial.fault.node, trial.run
-    if run.stop("node"):
-        return present(f"the graph has no node `{node}`, so the paused thread resumed into nothing")
-    tasks = [task for _, task in run.tasks() if task.name == node]
-    if not run.calls_of(node) or not any(task.finished or task.interrupts for task in tasks):
-        return never_ran(node)
-    asked = trial.first_bad and any(task.interrupts for task in trial.first_bad.tasks)
-    if asked and not any(task.interrupts or task.answers for _, task in run.tasks()):
-        return present(f"`{node}` exists again but skips its question, so the answer is never used")
-    if not any(task.interrupts or task.writes or task.goto for task in tasks):
-        return unknown(f"`{node}` ran, but wrote nothing and led nowhere", expectable=True)
-    return gone(f"the paused thread resumed at `{node}`")
-
-
 CHECK = Check(
     name=NAME,
     priority=10,
@@ -240,5 +173,4 @@ CHECK = Check(
     observe=observe,
     judge=judge,
     repair=lambda fault: Proceed(fault.node) if fault.cause == "node" else Deliver(fault.key),
-    gone=is_gone,
 )

@@ -1,8 +1,7 @@
 """A credential anywhere in a thread's past."""
 
-import base64
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from forensics.core.model import START, Checkpoint, History
 from forensics.core.values import Path, is_conversation, leaves, path_text
@@ -11,7 +10,6 @@ from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.repair import Shrink
-from forensics.diagnosis.trial import Outcome, Trial, gone, never_ran, present, starves
 from forensics.privacy.masker import Masker
 
 NAME = "secret"
@@ -98,48 +96,6 @@ def _summary(thread: ThreadContext, holder: _Holder, checkpoint: Checkpoint, wri
     return f"{actor(writer, capital=True)} put {kind} into `{path_text((key, *inside))}`{ending}."
 
 
-def _spellings(secrets: list[str]) -> list[str]:
-    """Encoding a secret does not protect it."""
-    long_enough = [secret for secret in secrets if len(secret) >= 8]
-    encoded = [secret.encode(errors="replace") for secret in long_enough]
-    shifted = [base64.b64encode(b"\0" * n + data).decode()[4:-4] for data in encoded for n in range(3)]
-    return [
-        *long_enough,
-        *(s[::-1] for s in long_enough),
-        *(data.hex() for data in encoded),
-        *(s for s in shifted if len(s) > 7),
-    ]
-
-
-def is_gone(trial: Trial) -> Outcome:
-    run, fault = trial.run, trial.fault
-    recorded = [text for text, secret in Masker.for_history(trial.recorded).secrets.items() if secret.certain]
-    own = [text for text, secret in Masker.for_history(run.history).secrets.items() if secret.certain]
-    spellings = _spellings([*recorded, *own])
-    # We send what the old caller sent. With --context, the new caller has stopped, unless the graph still needs it.
-    needs_old_way = any(read.key == fault.key and read.scope != "context" for call in run.calls for read in call.reads)
-    moved = trial.context is not None and not needs_old_way
-    for checkpoint, place, key, _, value in run.history.stored_values():
-        if checkpoint.id in run.seeded and (checkpoint.id != run.start_id or place in ("state", "metadata")):
-            continue
-        if not (moved and place == fault.cause and key == fault.key) and _holds(value, spellings, own):
-            return present(f"a credential is stored in {f'`{key}`' if key else f'the {place}'}")
-    if fault.cause == "metadata" and fault.key in run.history.latest.metadata and not moved:
-        return present(f"`{fault.key}` is still passed in the config")
-    if not trial.after(fault.writer, trial.turn):
-        return never_ran(fault.writer)
-    starved = next((call for call in run.calls if fault.key in call.missed - call.found), None)
-    if starved and fault.key != "messages" and not any(r.found and r.scope == "context" for r in starved.reads):
-        return starves(starved, fault.key)
-    caller = f"; the caller must also stop sending `{fault.key}` in the {fault.cause}" if moved and fault.cause else ""
-    return gone(f"no credential is in any new checkpoint or write{caller}")
-
-
-def _holds(value: Any, spellings: list[str], whole: list[str]) -> bool:
-    texts = (leaf.decode("latin-1") if isinstance(leaf, bytes) else leaf for _, leaf in leaves(value))
-    return any(isinstance(text, str) and (text in whole or any(s in text for s in spellings)) for text in texts)
-
-
 CHECK = Check(
     name=NAME,
     priority=140,
@@ -154,5 +110,4 @@ CHECK = Check(
     'send(runtime.context["api_key"])',
     observe=observe,
     repair=lambda fault: Shrink(fault.key),
-    gone=is_gone,
 )

@@ -6,7 +6,6 @@ from forensics.core.model import Checkpoint, History
 from forensics.core.values import compact, preview
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.trial import Outcome, Trial, present, unknown
 
 NAME = "stuck-interrupt"
 
@@ -47,18 +46,6 @@ def _asker(history: History, paused: Checkpoint, node: str) -> str:
     return next((task.name for checkpoint in inner for task in checkpoint.tasks if task.waiting), node)
 
 
-def is_gone(trial: Trial) -> Outcome:
-    node = trial.fault.node
-    if trial.run.shows(NAME):
-        return present(f"`{node}` still asks again; if the fix is in the caller, a replay cannot show it")
-    tasks = [task for _, task in trial.run.tasks() if task.name == node]
-    if not any(task.interrupts for task in tasks):
-        return unknown(f"`{node}` never asked its question")
-    if trial.run.history.latest.status != "finished":
-        return unknown("the thread did not finish")
-    return unknown(f"`{node}` asked once and the thread finished, but not through a resume", expectable=True)
-
-
 CHECK = Check(
     name=NAME,
     priority=90,
@@ -70,5 +57,4 @@ CHECK = Check(
     example="waiting = graph.get_state(config).interrupts\ngraph.invoke(Command(resume=text) if waiting else "
     '{"messages": [text]}, config)',
     observe=observe,
-    gone=is_gone,
 )

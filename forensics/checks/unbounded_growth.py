@@ -6,15 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.core.model import Checkpoint, History, written
-from forensics.core.values import compact, full_length, is_conversation, leaves
+from forensics.core.model import Checkpoint, History
+from forensics.core.values import full_length, is_conversation, leaves
 from forensics.core.wording import actor, count, size
 from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, author
 from forensics.diagnosis.consequences import is_about_size
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Shrink
-from forensics.diagnosis.trial import Outcome, Run, Trial, gone, present, shows_again, unknown
 
 NAME = "unbounded-growth"
 _GUESS = " These sizes are inferred, on the guess that its reducer appends."
@@ -111,56 +110,6 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
             yield found
 
 
-def is_gone(trial: Trial) -> Outcome:
-    run, key, writer = trial.run, str(trial.fault.key), trial.fault.writer
-    if again := run.shows(NAME, key):
-        return shows_again(again)
-    ends = [end for end in turn_ends(run.history) if end.id not in run.seeded]
-    turns = len({c.turn for c in run.saved_after(writer)}) if writer and run.has(writer) else len(ends)
-    pauses = len(ends) - len({end.turn for end in ends})
-    if min(turns + pauses, len(ends)) < trial.settings.growth_turns:
-        return unknown(f"only {count(turns, 'turn')} wrote `{key}`, too few to tell whether it levels off")
-    if not any(_extent(end, key) for end in ends):
-        return _left_the_state(run, key, writer)
-    if _writes_bounce(run, ends, key):
-        return unknown(f"`{key}` stopped growing, but what is written to it no longer lands", expectable=True)
-    peak = max(end.sizes.get(key, 0) for end in ends)
-    return _still_climbs(ends, key) or gone(f"`{key}` levelled off at {size(peak)} over {count(len(ends), 'turn')}")
-
-
-def _left_the_state(run: Run, key: str, writer: str | None) -> Outcome:
-    """An empty field is a fix only if the data went elsewhere, or nobody needs it."""
-    if readers := [call.name for call in run.calls if call.name != writer and key in call.asked]:
-        return present(f"`{key}` is never filled now, and `{readers[-1]}` still reads it")
-    declared = run.facts.schemas[0].keys.get(key)
-    still_there = declared is not None and declared.channel in ("plain", "reducer")
-    kept_elsewhere = any(access.scope == "store" for code in run.facts.code for access in code.accesses)
-    if still_there and not kept_elsewhere and not any(c.written_by(key) for c in run.new):
-        return unknown(f"`{key}` is still declared, and nothing fills it now", expectable=True)
-    return gone(f"`{key}` is no longer kept in state")
-
-
-def _writes_bounce(run: Run, ends: list[Checkpoint], key: str) -> bool:
-    """A cap that keeps the oldest items, as `[:20]` does, throws each new one away."""
-    earlier = ends[-3:][0]
-    news = {compact(value) for c in run.new if c.id > earlier.id for value in written(c.writers, key)}
-    return len(news) > 1 and ends[-1].values.get(key) == earlier.values.get(key)
-
-
-def _still_climbs(ends: list[Checkpoint], key: str) -> Outcome | None:
-    """Growth that is too slow or too uneven for the check itself to fire."""
-    extents, half = [_extent(end, key) for end in ends], len(ends) // 2
-    shrank = any(after < before for before, after in pairwise(extents))
-    if not shrank and _growing_since(ends, key)[1] and extents[-1] > extents[-3:][0]:
-        return present(f"`{key}` was still growing on the last turn")
-    if shrank and min(extents[half:]) > max(extents[:half]) and extents[-1] > 1.2 * max(extents[: half + 2]):
-        return present(f"`{key}` shrinks now and then, but still climbs")
-    sizes = [end.sizes.get(key, 0) for end in ends]
-    if len(sizes) > 4 and len(set(extents[-5:])) == 1 and sizes[-1] > 1.1 * sizes[-3] and sizes[-3] > 1.1 * sizes[-5]:
-        return present(f"`{key}` has a fixed number of items, but they keep getting larger")
-    return None
-
-
 CHECK = Check(
     name=NAME,
     priority=120,
@@ -177,5 +126,4 @@ CHECK = Check(
     judge=judge,
     leads_to=lambda cause, fault: bool(fault.failed) and is_about_size(cause, fault),
     repair=lambda fault: Shrink(fault.key),
-    gone=is_gone,
 )

@@ -5,19 +5,17 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from forensics.core.model import START, Checkpoint, written
-from forensics.core.values import TYPE, Unreadable, is_empty, leaves
+from forensics.core.model import Checkpoint
+from forensics.core.values import TYPE, Unreadable
 from forensics.core.wording import actor, names
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Shrink
-from forensics.diagnosis.trial import Outcome, Trial, brief, gone, never_ran, present, starves
 
 NAME = "unserializable"
 _REFUSED = re.compile(r"not (?:msgpack |JSON )?serializable|cannot pickle|MsgpackEncodeError")
-_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 _ASK_A_REPLAY = " A replay names the key."
 _FIX = "Store plain data, a dataclass or a Pydantic model. Pass clients and handles in `context`."
 
@@ -88,30 +86,6 @@ def _with_suspect_keys(found: Occurrence, population: Population) -> Occurrence:
     return replace(found, summary=summary)
 
 
-def is_gone(trial: Trial) -> Outcome:
-    run, fault = trial.run, trial.fault
-    if failed := run.stop("save"):
-        return present(f"`{failed.subject}` cannot be saved: {failed.detail}")
-    if error := next((turn.error for turn in run.turns if turn.error and turn.turn == trial.turn), None):
-        return present(f"the turn raised {brief(error)}")
-    after = trial.after(fault.writer, trial.turn)
-    if not after:
-        return never_ran(fault.writer)
-    refused = [stop.subject for stop in trial.baseline.stops if stop.kind == "save"] if trial.baseline else []
-    for key in {*refused, *filter(None, [fault.key])}:
-        writes = [value for checkpoint in after for value in written(checkpoint.writers, key)]
-        if any(isinstance(leaf, str) and _ADDRESS.search(leaf) for _, leaf in leaves(writes)):
-            return present(f"`{key}` is saved, but as an object's address and not its data")
-        if writes and all(map(is_empty, writes)):
-            return present(f"`{key}` is saved, but only because its content is thrown away")
-        later = [call for call in run.calls if key in call.missed - call.found]
-        if later and fault.writer not in (later[-1].name, START):
-            return starves(later[-1], key)
-    if fault.writer and fault.writer != START and not run.has(fault.writer):
-        return gone(f"the graph has no `{fault.writer}` now, and every step of the turn was saved")
-    return gone(f"the step in which {actor(fault.writer)} ran was saved")
-
-
 CHECK = Check(
     name=NAME,
     priority=160,
@@ -123,5 +97,4 @@ CHECK = Check(
     observe=observe,
     judge=judge,
     repair=lambda fault: Shrink(fault.key),
-    gone=is_gone,
 )

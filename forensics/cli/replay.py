@@ -1,12 +1,13 @@
 """replay and verify."""
 
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
 
 from forensics.cli.options import (
+    STEP_OR_ID,
     contract_option,
     format_option,
     graph_option,
@@ -20,18 +21,18 @@ from forensics.cli.options import (
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
 from forensics.config.contract import Contract
 from forensics.core.errors import ConfigError
-from forensics.core.values import to_json
 from forensics.core.wording import count
 from forensics.diagnosis.finding import Finding
-from forensics.diagnosis.trial import Run
 from forensics.investigation import Investigation
-from forensics.output.records import record
-from forensics.replay import ReplayResult
-from forensics.replay.observations import observations, tracebacks
+from forensics.output.replay import batch_json, plan_json, result_json, verify_json
+from forensics.replay.observations import how_tasks_ran, observations, tracebacks
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import BatchPlan, Plan
+from forensics.replay.run import Run
+from forensics.verdict.differences import Difference
+from forensics.verify import ReplayResult, untested_in_all
 
-_MOST_LINES = 30
+_MOST_LINES, _MOST_DIFFERENCES = 30, 12
 
 plan_option = click.option("--plan", "only_plan", is_flag=True, help="Print what would run, and run no step.")
 replay_options = stack(
@@ -43,24 +44,45 @@ replay_options = stack(
     click.option("--input", metavar="JSON", help="Merged into the candidate's first input: a caller's fix."),
     click.option("--context", metavar="JSON", help="The runtime context for both runs. It is never stored."),
     click.option("--config", metavar="JSON", help="Overrides stored `configurable` values; null removes one."),
+    click.option("--contexts", metavar="FILE", help="A JSON file with the context of each thread, by thread id."),
+    click.option("--store", metavar="SOURCE_OR_FILE", help="Fill the long-term store from here. It starts empty."),
+    click.option("--accept", metavar="PATH", multiple=True, help="A difference that is meant, as the output names it."),
+    click.option("--strict", is_flag=True, help="Accept no new value that was not stated with --expect or --accept."),
+    click.option("--serve", metavar="NODE", multiple=True, help="Give this node its recorded writes, even if changed."),
+    click.option("--live-node", "live_nodes", metavar="NODE", multiple=True, help="Really run this node."),
     click.option("--live-tool", "live_tools", metavar="NAME", multiple=True, help="Really run this tool; '*' for all."),
-    click.option("--live-model", is_flag=True, help="Call the real model, with your API keys."),
+    click.option("--recorded-tool", "recorded_tools", metavar="NAME", multiple=True, help="Never run this tool."),
+    click.option("--reply", "replies", metavar="NODE=JSON", multiple=True, help="The model's next reply in this node."),
+    click.option(
+        "--live-model-in", metavar="NODE", multiple=True, help="Call the real model in this node. It is billed."
+    ),
+    click.option("--live-model", is_flag=True, help="Call the real model in every node that runs. It is billed."),
     click.option("--allow-network", is_flag=True, help="Let the agent's code connect out and start programs."),
     click.option("--max-steps", type=click.IntRange(1), help="For each turn. [default: its recorded steps plus 25]"),
     click.option("--timeout", type=click.FloatRange(1), default=120, show_default=True, help="Seconds for each run."),
+    click.option("--debug", metavar="NODE", help="Open your debugger in this node or tool of the new code."),
 )
 
 
 def read_options(given: dict[str, Any]) -> ReplayOptions:
-    parsed = {name: parse_json(given[name], f"--{name}") for name in ("input", "context", "config") if given[name]}
-    expect = {key: _expected(key, text) for key, text in pairs(given["expect"], "--expect").items()}
-    plain = {name: value for name, value in given.items() if name not in ("input", "context", "config", "expect")}
-    return ReplayOptions(**plain, **parsed, expect=expect)
+    """Takes whichever of the replay options the command has."""
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options.keys() & {"input", "context", "config"}:
+        options[name] = parse_json(options[name], f"--{name}")
+    if "contexts" in options:
+        options["contexts"] = parse_json(f"@{options['contexts'].removeprefix('@')}", "--contexts")
+    expected = pairs(options.get("expect", ()), "--expect")
+    options["expect"] = {key: json_or_text(text, f"--expect {key}") for key, text in expected.items()}
+    replies: dict[str, list[Any]] = {}
+    for reply in options.get("replies", ()):
+        ((node, text),) = pairs((reply,), "--reply").items()
+        replies.setdefault(node, []).append(json_or_text(text, f"--reply {node}"))
+    return ReplayOptions(**{**options, "replies": replies})
 
 
-def _expected(key: str, text: str) -> Any:
+def json_or_text(text: str, flag: str) -> Any:
     try:
-        return parse_json(text, f"--expect {key}")
+        return parse_json(text, flag)
     except ConfigError:
         if text.startswith(("@", "[", "{", '"', "'")) or text in ("True", "False", "None"):
             raise
@@ -71,7 +93,7 @@ def _expected(key: str, text: str) -> Any:
 @on_source
 @click.argument("thread")
 @graph_option(required=True)
-@click.option("--checkpoint", metavar="ID", help="Start here, not where the fault began.")
+@click.option("--checkpoint", metavar="STEP|ID", help=f"Start here, not where the fault began. {STEP_OR_ID}")
 @replay_options
 @contract_option
 @plan_option
@@ -85,16 +107,18 @@ def replay(
     if only_plan:
         plan = investigation.plan(thread, options, contract=contract)
         if form == "json":
-            print_json({"plan": _plan_json(plan)})
+            print_json({"plan": plan_json(plan)})
         else:
             _print_plan(plan)
         return
     result = investigation.replay(thread, options, contract=contract, on_plan=_announcer(form))
     if form == "json":
-        print_json(_result_json(result))
+        print_json(result_json(result))
     else:
         _print_run("Baseline", result.baseline)
         _print_run("Candidate", result.candidate)
+        print_differences(result.differences)
+        _print_not_tested(result.not_tested)
         if result.cause:
             paragraph(result.cause, "\nCause: ")
         say(f"\n{result.verdict}", fg=COLOURS[result.verdict], bold=True)
@@ -122,8 +146,9 @@ def _print_plan(plan: Plan | BatchPlan) -> None:
 def _print_run(title: str, run: Run | None) -> None:
     if run is None:
         return
-    say(f"\n{title}: {run.facts.file}", bold=True)
-    lines = observations(run) or ["No missed read, lost change or dropped write."]
+    say(f"\n{title}: {run.manifest.file}", bold=True)
+    paragraph(how_tasks_ran(run), "  ")
+    lines = observations(run)
     for line in lines[:_MOST_LINES]:
         paragraph(line, "  ")
     if lines[_MOST_LINES:]:
@@ -132,46 +157,25 @@ def _print_run(title: str, run: Run | None) -> None:
         say(textwrap.indent(trace.rstrip(), "    "), dim=True)
 
 
-def _plan_json(plan: Plan) -> dict[str, Any]:
-    fault = plan.fault and {
-        name: getattr(plan.fault, name) for name in ("check", "severity", "key", "cause", "summary")
-    }
-    return {**record(plan), "fault": fault}
+def print_differences(differences: Sequence[Difference]) -> None:
+    """Those that need the reader's eye come first, and those that only follow from others are counted."""
+    own = [one for one in differences if one.reason not in ("follows", "noise")]
+    own.sort(key=lambda one: (one.reason is not None, one.reason != "unvouched"))
+    if differences:
+        say("\nDifferences", bold=True)
+    for one in own[:_MOST_DIFFERENCES]:
+        colour = "red" if one.reason is None else "yellow" if one.reason == "unvouched" else None
+        paragraph(f"Turn {one.turn}, {one.sentence()}.", f"  {one.reason or 'no reason':<10} ", fg=colour)
+    if rest := len(differences) - len(own[:_MOST_DIFFERENCES]):
+        what = "more" if own[_MOST_DIFFERENCES:] else "more that follow from these or are noise"
+        say(f"  {rest:,} {what}, which --format json lists.", dim=True)
 
 
-def _run_json(run: Run | None) -> dict[str, Any] | None:
-    if run is None:
-        return None
-    shown = (
-        "kind",
-        "name",
-        "turn",
-        "live",
-        "state_keys",
-        "context_type",
-        "reads",
-        "lost",
-        "dropped",
-        "error",
-        "traceback",
-    )
-    return {
-        "file": run.facts.file,
-        "packages": run.facts.packages,
-        "calls": [{name: getattr(call, name) for name in shown} for call in run.calls],
-        "stops": run.stops,
-        "turns": run.turns,
-        "values": to_json(run.history.latest.values),
-    }
-
-
-def _result_json(result: ReplayResult) -> dict[str, Any]:
-    return {
-        **{name: getattr(result, name) for name in ("thread_id", "verdict", "reason", "cause")},
-        "plan": result.plan and _plan_json(result.plan),
-        "baseline": _run_json(result.baseline),
-        "candidate": _run_json(result.candidate),
-    }
+def _print_not_tested(sentences: Sequence[str]) -> None:
+    if sentences:
+        say("\nNot tested", bold=True)
+    for sentence in sentences:
+        paragraph(sentence, "  ")
 
 
 @click.command(epilog="Example: forensics verify runs.db 3f9c2a71be --graph agent.py:graph --baseline-ref HEAD")
@@ -196,17 +200,15 @@ def verify(
     if only_plan:
         batch = investigation.plan_verify(finding, options, **scope)
         if form == "json":
-            print_json({"plans": [_plan_json(plan) for plan in batch.plans], "skipped": batch.skipped})
+            print_json(batch_json(batch))
         else:
             _print_plan(batch)
         return
     with progress_line("Replayed") as progress:
         results = investigation.verify(finding, options, progress=progress, on_plan=_announcer(form), **scope)
-    # A healthy thread that leaves its recording proves nothing, and is no evidence against the fix either.
-    fixed = all(r.verdict != "still-failing" if r.was_healthy else r.ok for r in results)
+    fixed = not any(result.fails_verify for result in results)
     if form == "json":
-        parts = ("thread_id", "was_healthy", "verdict", "reason")
-        print_json({"fixed": fixed, "results": [{name: getattr(r, name) for name in parts} for r in results]})
+        print_json(verify_json(results))
     else:
         _print_verdicts(results, len(finding.threads))
     click.get_current_context().exit(0 if fixed else 1)
@@ -229,13 +231,14 @@ def _print_verdicts(results: list[ReplayResult], total: int) -> None:
     say()
     rows = ((r.thread_id, "healthy" if r.was_healthy else "affected", r.verdict, r.reason) for r in results)
     table(["THREAD", "WAS", "VERDICT", "REASON"], rows)
+    _print_not_tested(untested_in_all(results))
     affected = [result for result in results if not result.was_healthy]
     healthy = [result for result in results if result.was_healthy]
-    broken = sum(result.verdict == "still-failing" for result in healthy)
+    broken = sum(result.fails_verify for result in healthy)
     summary = f"Fixed in {sum(result.ok for result in affected)} of {count(len(affected), 'affected thread')}"
     if healthy:
-        summary += f"; {broken} of {count(len(healthy), 'healthy thread')} broke"
-    if unproven := sum(result.verdict == "inconclusive" for result in healthy):
+        summary += f"; {broken} of {count(len(healthy), 'healthy thread')} changed"
+    if unproven := sum(not (result.ok or result.fails_verify) for result in healthy):
         summary += f", and {unproven} proved nothing"
     left_out = f" {total - len(affected):,} more were not replayed." if len(affected) < total else ""
     say(f"\n{summary}.{left_out}", bold=True)

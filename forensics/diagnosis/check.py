@@ -10,13 +10,12 @@ from msgspec.structs import replace
 
 from forensics.config.settings import Settings
 from forensics.core.model import Checkpoint, History
-from forensics.core.values import Message, as_message, content_key
+from forensics.core.values import Message, as_message
 from forensics.diagnosis.callers import enclosing_task, tool_or_node
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Clue, Occurrence, Place, Severity
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Repair
-from forensics.diagnosis.trial import Outcome, Trial, unknown
 from forensics.privacy.masker import Masker
 
 # LangChain's own middleware keeps these, and replaces, clears or grows them on purpose.
@@ -82,10 +81,6 @@ def _as_observed(population: Population, observed: list[Occurrence]) -> Iterable
     return observed
 
 
-def _callers_to_fix(trial: Trial) -> Outcome:
-    return unknown(f"a replay sends what the caller sent, so it cannot show a fix for `{trial.fault.check}`")
-
-
 @dataclass(frozen=True, kw_only=True)
 class Check:
     """The explanation here is the only one: the command, the dashboard and the manual all show it."""
@@ -109,7 +104,6 @@ class Check:
     origin: str = ""  # a mark of the code, for a check that is not ours
     # None where the fix lies with the caller, which a replay cannot show.
     repair: Callable[[Occurrence], Repair | None] = lambda fault: None
-    gone: Callable[[Trial], Outcome] = _callers_to_fix
 
     def can_tell(self, cause: str | None, lacks: Collection[str]) -> bool:
         return not lacks or self.cause_needs.get(cause or "") not in lacks
@@ -143,13 +137,3 @@ def same_item(first: Any, second: Any) -> bool:
             return False
         return bool(a["content"]) or a.get("tool_calls") == b.get("tool_calls")
     return bool(first == second)
-
-
-def falls_behind(trial: Trial, key: str, turn: int, wanted: list[Any]) -> Outcome | None:
-    """A list can be right at the first bad step, and still lose items later: a window or a cap does that."""
-    lists = (c.values.get(key) for c in trial.run.new if c.turn == turn and not c.namespace)
-    held = max((len(set(map(content_key, items))) for items in lists if isinstance(items, list)), default=None)
-    due = len(set(map(content_key, wanted)))
-    if held is None or held >= due or not trial.run.ran_to_the_end:
-        return None
-    return unknown(f"`{key}` is right at first, but has only {held} of its {due} items in turn {turn}", expectable=True)

@@ -15,6 +15,7 @@ class Keep:
     """`key` holds its old entries and all that is written to it, each once."""
 
     key: str
+    may_trim: bool = False  # it is a conversation that is cut on purpose, so what the old code dropped may still go
 
 
 @dataclass(frozen=True)

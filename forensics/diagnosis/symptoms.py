@@ -18,6 +18,10 @@ _RUNTIME_PARTS = ("state", "context", "tool_call_id", "store", "config", "stream
 _BUILT_IN = ("str", "list", "dict", "int", "float", "tuple", "set", "bool", "bytes")
 
 
+def error_type(error: str) -> str:
+    return error.partition("(")[0].partition(":")[0].strip()[:60]
+
+
 def read_error(error: str, tools: tuple[str, ...]) -> tuple[Symptom, tuple[str, ...]]:
     if found := _GUARD.search(error):
         return "guard", tuple(found[1].split(", "))

@@ -9,20 +9,20 @@ from typing import Any
 import msgspec
 
 from forensics.analysis.presence import dropped_on_entry
-from forensics.checks.node_error import error_type
 from forensics.core.model import Checkpoint, History
 from forensics.core.text import safe_json
 from forensics.core.values import TYPE, Typed, kind_of, to_json
 from forensics.core.wording import count, size
 from forensics.diagnosis.callers import pending_calls
 from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.symptoms import error_type
 from forensics.history import load_rows
 from forensics.history.blobs import MALFORMED, UnreadableError, unwrap
 from forensics.incident.exported_test import regression_test
 from forensics.incident.ticket import ticket
 from forensics.privacy.masker import Masker
 from forensics.replay.options import ReplayOptions
-from forensics.replay.plan import ideal_start, line_from, with_needed_ancestors
+from forensics.replay.start import ideal_start, line_from, with_needed_ancestors
 from forensics.runner.facts import GraphFacts
 from forensics.sources.packet import PacketCheckpoint, PacketFile, PacketFinding, PacketWrite, Reference, to_tree
 from forensics.sources.rows import CheckpointRow, Row, Source, ValueRow, WriteRow

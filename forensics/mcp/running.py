@@ -10,9 +10,9 @@ from forensics.config.contract import Contract
 from forensics.diagnosis.finding import Finding
 from forensics.investigation import Investigation
 from forensics.mcp.answers import page
-from forensics.replay import ReplayResult
 from forensics.replay.options import ReplayOptions
 from forensics.scan.findings import CheckResult
+from forensics.verify import ReplayResult
 
 Values = dict[str, Any] | None
 
@@ -39,7 +39,7 @@ class RunningTools:
         finding = self._find(finding_id)
         options = replace(self._options, expect=expect or {}, input=input or {})
         results = self._investigation.verify(finding, options, limit=limit, contract=self._contract)
-        fixed = all(r.verdict != "still-failing" if r.was_healthy else r.ok for r in results)
+        fixed = not any(result.fails_verify for result in results)
         return page("results", results, 0, _result, fixed=fixed, not_replayed=max(0, len(finding.threads) - limit))
 
     def _find(self, finding_id: str) -> Finding:

@@ -1,38 +1,85 @@
 """Chooses the fault that a replay is to judge."""
 
-from collections.abc import Callable
-
 from msgspec.structs import replace
 
-from forensics.checks import CHECKS, node_error, unserializable
+from forensics import checks
+from forensics.checks import node_error, unserializable
 from forensics.checks.missing_key.causes import NAME as MISSING_KEY
+from forensics.config.contract import Contract
+from forensics.config.settings import Settings
+from forensics.core.errors import ConfigError
 from forensics.core.wording import near_miss
-from forensics.diagnosis.finding import Occurrence, root_first
+from forensics.diagnosis.finding import Finding, Occurrence, root_first
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.trial import Run
+from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.symptoms import error_type
 from forensics.replay.options import ReplayOptions
+from forensics.replay.run import Run
 from forensics.runner.facts import GraphFacts
+from forensics.scan.findings import Observe
 
 _VAGUE_CAUSES = ("unknown", "unset", "invocation")  # a write that was lost unseen looks like any of these
 
 
 def choose_fault(
     thread_id: str,
-    judged_with: Callable[[GraphFacts | None], Population],
+    profiles: list[Profile],
+    settings: Settings,
+    contract: Contract | None,
     baseline: GraphFacts | None,
-    candidate: GraphFacts,
+    candidate: GraphFacts | None,
     options: ReplayOptions,
 ) -> Occurrence | None:
     """The thread's root finding, or the one about `options.key`."""
-    fault = root_finding(thread_id, judged_with(baseline), options)
-    if baseline is None and (fault is None or fault.severity == "note" or fault.check == node_error.NAME):
+    fault = root_finding(thread_id, checks.judge(profiles, settings, baseline, contract), options)
+    if candidate and baseline is None and (fault is None or fault.severity == "note" or fault.check == node_error.NAME):
         # The candidate may already hide the fault, so its code counts only where the rows say little.
-        second = root_finding(thread_id, judged_with(candidate), options)
+        second = root_finding(thread_id, checks.judge(profiles, settings, candidate, contract), options)
         fault = second if second and second.severity != "note" else fault or second
-    if fault is None and options.key:
+    if fault is None and options.key and candidate:
         summary = f"`{options.key}` should reach the code that reads it."
         return Occurrence(check=MISSING_KEY, severity="warning", key=options.key, cause="unknown", summary=summary)
+    if fault and fault.severity == "note" and options.expect:
+        # A stated value says more than a note does. The note still tells which code a fix may change.
+        return replace(fault, place=None, failed=None, from_checkpoint=None, thread_id=None)
     return fault
+
+
+def occurrence_of(finding: Finding | None, thread_id: str) -> Occurrence | None:
+    found = next((o for o in finding.occurrences if o.thread_id in (thread_id, None)), None) if finding else None
+    if finding and found is None:
+        raise ConfigError(f"Finding {finding.id} does not occur in thread {thread_id}.")
+    return found
+
+
+def observed_in(
+    run: Run, fault: Occurrence | None, settings: Settings, contract: Contract | None
+) -> tuple[Occurrence, ...]:
+    """What the checks find in a run's new checkpoints. Its code is read only for a fault that nothing else shows."""
+    thread_id, profile = run.history.thread_id, Observe.under(settings, contract)(run.history)
+    found = checks.judge([profile], settings, None, contract).found.get(thread_id, [])
+    check = checks.in_use(settings)[fault.shown_as or fault.check] if fault else None
+    if (
+        fault
+        and check
+        and "graph" in (*check.needs, check.cause_needs.get(fault.cause or ""))
+        and fault.check != MISSING_KEY
+    ):
+        with_code = checks.judge([profile], settings, run.facts, contract).found
+        found = [*found, *(one for t in (thread_id, None) for one in with_code.get(t, ()) if one.check == fault.check)]
+
+    def is_news(one: Occurrence) -> bool:
+        """At the start, only what its tasks did is new. The rest repeats the recording."""
+        if one.place is None or one.place.checkpoint_id not in run.seeded:
+            return True
+        return one.place.checkpoint_id == run.start_id and bool(one.failed or one.stops_run or one.from_checkpoint)
+
+    kept = (one for one in found if one.check == (fault and fault.check) or not _is_ignored(settings, one, thread_id))
+    return tuple(filter(is_news, kept))
+
+
+def _is_ignored(settings: Settings, found: Occurrence, thread_id: str) -> bool:
+    return settings.ignores(found.check, found.key, found.node, thread_id)
 
 
 def root_finding(thread_id: str, population: Population, options: ReplayOptions) -> Occurrence | None:
@@ -41,12 +88,14 @@ def root_finding(thread_id: str, population: Population, options: ReplayOptions)
         fault for fault in population.found.get(None, ()) if options.key or (fault.writer or fault.reader) in ran
     ]
     found = [*population.found.get(thread_id, ()), *in_code]
-    found = [o for o in found if not population.settings.ignores(o.check, o.key, o.node, thread_id)]
+    found = [one for one in found if not _is_ignored(population.settings, one, thread_id)]
     if options.key:
         found = [fault for fault in found if options.key == fault.key or options.key in fault.related]
-    if options.expect:  # a stated expectation says more than a note does
-        found = [fault for fault in found if fault.severity != "note"]
-    return min(found, key=lambda fault: (root_first(fault), list(CHECKS).index(fault.check)), default=None)
+    return min(
+        found,
+        key=lambda fault: (root_first(fault), list(checks.in_use(population.settings)).index(fault.check)),
+        default=None,
+    )
 
 
 def refine_cause(fault: Occurrence | None, run: Run) -> Occurrence | None:
@@ -68,7 +117,7 @@ def _refused_key(fault: Occurrence, run: Run) -> Occurrence | None:
 def _failing_tool(fault: Occurrence, run: Run) -> Occurrence | None:
     """A tool node that runs several calls stores one error, and does not say whose it is."""
     for call in run.calls_of(fault.reader, fault.failed.turn if fault.failed else None):
-        is_recorded_error = call.failed and node_error.error_type(str(call.error)) == fault.cause
+        is_recorded_error = call.failed and error_type(str(call.error)) == fault.cause
         if call.kind == "tool" and call.name != fault.reader and is_recorded_error:
             summary = f"Of the calls that `{call.node}` ran, `{call.name}` is the one that raises {fault.cause}."
             return replace(fault, reader=call.name, summary=summary)

@@ -2,8 +2,17 @@
 
 from collections import Counter
 
-from forensics.core.wording import names
-from forensics.diagnosis.trial import Call, Run, brief
+from forensics.core.model import START
+from forensics.core.wording import count, names
+from forensics.replay.run import Run, brief
+from forensics.runner.child.protocol import Call
+
+
+def how_tasks_ran(run: Run) -> str:
+    tasks = [task for task in run.task_runs if task.node != START]
+    live = [task.node for task in tasks if task.how == "live"]
+    ran = f"{count(len(live), 'task')} ran ({names(live, 8)})" if live else "No task ran"
+    return f"{ran}, and {len(tasks) - len(live):,} got recorded writes."
 
 
 def observations(run: Run) -> list[str]:

@@ -23,14 +23,36 @@ class ReplayOptions:
     live_model: bool = False
     allow_network: bool = False
     max_steps: int | None = None  # for each turn; by default its recorded steps plus 25
-    timeout: float = 120  # seconds for each process
+    timeout: float = 120  # seconds for each run
+    serve: tuple[str, ...] = ()  # nodes that get their recorded writes even if they changed
+    live_nodes: tuple[str, ...] = ()  # nodes that run even if they are unchanged
+    recorded_tools: tuple[str, ...] = ()  # tools that must not run
+    replies: dict[str, Any] = field(default_factory=dict)  # by node: a model's reply, or a list of them in order
+    live_model_in: tuple[str, ...] = ()  # the only nodes that call the real model
+    store: str | None = None  # a source or a JSON file to fill the long-term store from
+    contexts: dict[str, Any] = field(default_factory=dict)  # by thread id, over `context`
+    accept: tuple[str, ...] = ()  # paths of differences that are meant
+    strict: bool = False  # withhold `confirmed` while any new value is unvouched
+    debug: str | None = None  # a node or tool to open the debugger in
 
     def __post_init__(self) -> None:
         if self.baseline and self.baseline_ref:
             raise ConfigError("Give either --baseline or --baseline-ref, not both.")
-        for name in ("input", "context", "config", "expect"):
+        for name in ("input", "context", "config", "expect", "replies", "contexts"):
             if not isinstance(getattr(self, name), dict) and (name != "context" or self.context is not None):
                 raise ConfigError(f'--{name} must be a JSON object, such as {{"tenant_id": "acme"}}.')
+        for thread, context in self.contexts.items():
+            if not isinstance(context, dict):
+                raise ConfigError(f"--contexts must hold a JSON object for each thread id, and {thread} has none.")
+        for name in ("live_tools", "serve", "live_nodes", "recorded_tools", "live_model_in", "accept"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        if both := {*self.serve} & {*self.live_nodes} or {*self.live_tools} & {*self.recorded_tools}:
+            raise ConfigError(f"`{min(both)}` cannot both run live and be served. Leave one of the two flags out.")
+
+    @property
+    def calls_a_model(self) -> bool:
+        return self.live_model or bool(self.live_model_in)
 
 
 def candidate_ref(options: ReplayOptions) -> GraphRef:

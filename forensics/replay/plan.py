@@ -1,18 +1,23 @@
-"""Where a replay starts, and what will really run."""
+"""What a replay will really run, said before anything does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from itertools import pairwise
 
-from forensics.core.errors import GraphError, SourceError
+from forensics.core.errors import GraphError
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History
+from forensics.core.store import StoreItem
 from forensics.core.wording import count, names
 from forensics.diagnosis.callers import pending_calls
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.graph_view import GraphView
-from forensics.replay.live import suspects
+from forensics.diagnosis.repair import Repair
+from forensics.replay.changes import Changes
+from forensics.replay.live import LiveCode, reads_state, suspicion_of
 from forensics.replay.options import ReplayOptions
-from forensics.runner.facts import GraphFacts
+from forensics.replay.recording import recorded_tasks
+from forensics.replay.start import line_from
+from forensics.runner.child.protocol import Manifest
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +31,8 @@ class Plan:
     live_tools: dict[str, str]  # each with the reason that it really runs
     uncalled_tools: tuple[str, ...]  # those of them that the recording never calls
     recorded_tools: tuple[str, ...]
-    live_code: tuple[str, ...]  # nodes, routers and middleware, which always really run
+    state_tools: tuple[str, ...]  # those of the recorded tools that run if the state that they read differs
+    live_code: tuple[str, ...]  # the nodes that really run; others do only if their input differs
     live_model: bool
     allow_network: bool
     candidate_file: str
@@ -34,6 +40,10 @@ class Plan:
     warnings: tuple[str, ...]
     _history: History = field(repr=False, compare=False)
     _line: list[Checkpoint] = field(repr=False, compare=False)
+    _changes: Changes = field(repr=False, compare=False)
+    _live: LiveCode = field(repr=False, compare=False)
+    _repair: Repair | None = field(repr=False, compare=False)
+    _aim: Occurrence | None = field(repr=False, compare=False)  # for a healthy thread, the fault that is being fixed
 
     def sentences(self) -> list[str]:
         """The plan in words, as both front ends show it."""
@@ -47,6 +57,7 @@ class BatchPlan:
 
     plans: tuple[Plan, ...]  # a healthy thread's has no `fault`
     skipped: dict[str, str]  # threads that cannot be replayed, and why
+    _cautions: tuple[str, ...] = ()
 
     @property
     def live_tools(self) -> dict[str, str]:
@@ -55,7 +66,8 @@ class BatchPlan:
     @property
     def warnings(self) -> tuple[str, ...]:
         skipped = (f"Thread {thread} is left out. {why}" for thread, why in self.skipped.items())
-        return (*dict.fromkeys(warning for plan in self.plans for warning in plan.warnings), *skipped)
+        each = dict.fromkeys(warning for plan in self.plans for warning in plan.warnings)
+        return (*self._cautions, *each, *skipped)
 
     def sentences(self) -> list[str]:
         if not self.plans:
@@ -74,19 +86,28 @@ def _what_runs(plans: Sequence[Plan]) -> list[str]:
     live = {name: why for plan in plans for name, why in plan.live_tools.items() if name not in plan.uncalled_tools}
     uncalled = [name for plan in plans for name in plan.uncalled_tools if name not in live]
     recorded = sorted({name for plan in plans for name in plan.recorded_tools} - live.keys())
+    by_state = sorted({name for plan in plans for name in plan.state_tools} - live.keys())
+    nodes = [name for plan in plans for name in plan.live_code]
     tools = "No recorded tool call really runs."
     if live:
         tools = f"These tools really run: {'; '.join(f'`{name}` ({why})' for name, why in live.items())}."
     if uncalled:
         tools += f" The recording never calls {names(uncalled, 20)}, which would really run if called."
+    if first._live.tries_all:
+        code = "Every node really runs. One that reaches outside gets its recorded writes instead."
+    else:
+        code = f"These nodes really run: {names(nodes, 20)}. " if nodes else ""
+        code += "Any other node gets its recorded writes, and runs only if its input differs."
+    times = "once for each version" if first.allow_network else "up to three times"
     connections = "Other outbound connections are refused." if first.live_model else "Outbound connections are refused."
-    code = f": {names(first.live_code, 20)}" if first.live_code else ""
     sentences = [
         "Model calls are real, and may be billed." if first.live_model else "Model replies come from the recording.",
+        code,
         tools,
         f"These tools give their recorded results: {names(recorded, 20)}." if recorded else "",
-        f"The module is imported, and its nodes and middleware really run{code}.",
-        "Outbound connections are allowed." if first.allow_network else connections,
+        f"Of those, {names(by_state, 20)} would run if the state differs from the recording." if by_state else "",
+        f"What really runs does so {times}." if first.baseline_file else "",
+        "Outbound connections are allowed, so side effects happen again." if first.allow_network else connections,
         "The source is not written. This is not a sandbox, so replay only code and data that you trust.",
     ]
     return list(filter(None, sentences))
@@ -94,142 +115,130 @@ def _what_runs(plans: Sequence[Plan]) -> list[str]:
 
 def make_plan(
     history: History,
+    beginning: tuple[Checkpoint, str, list[str]],
     fault: Occurrence | None,
-    candidate: GraphFacts,
-    baseline: GraphFacts | None,
+    repair: Repair | None,
+    changes: Changes,
     options: ReplayOptions,
+    *,
+    has_context: bool,
+    store: Sequence[StoreItem],
+    is_healthy: bool,
+    trusts_baseline: bool,
 ) -> Plan:
-    ideal, why = ideal_start(history, fault)
-    start, warnings = ideal, []
-    if options.checkpoint:
-        chosen = history.checkpoint(options.checkpoint)
-        start = chosen.root
-        why = "which you chose" if start is chosen else "where the subgraph of the checkpoint that you chose began"
-        if fault and ideal is not start and ideal in start.lineage():
-            warnings.append(
-                f"Step {start.step} is probably too late to show a fix: the fault began earlier, at step {ideal.step}."
-            )
-    if start.problem or start.namespace:
-        raise SourceError(
-            f"A replay cannot start at checkpoint {start.id} ({start.problem or 'its graph is not stored'})."
-        )
+    """For a healthy thread, `fault` is the one found elsewhere, without its places."""
+    start, why, warnings = beginning
     line = line_from(history, start)
-    _check_graph(line, candidate, baseline, options)
-    warnings += _cautions(line, candidate, baseline, options)
-    live = suspects(history, fault, candidate, baseline, options)
-    called = _called_tools([checkpoint for checkpoint in history.current if checkpoint.root in line])
-    unfound = called - _tool_names(candidate, baseline) - live.keys()
-    if unfound and "*" not in live:
+    tasks = recorded_tasks(history, line)
+    called = {str(call.get("name")) for checkpoint, task in tasks for call in pending_calls(checkpoint, task)}
+    check_graph(line, changes, options, called)
+    # If the two are the same code, only running it can show whether it is the code that was recorded.
+    tries_all = not trusts_baseline and (changes.old is None or changes.is_same_code)
+    live = LiveCode(changes, suspicion_of(history, fault, repair, options), options, tries_all=tries_all)
+    tools = dict(live.tools)
+    for checkpoint, task in tasks:
+        calls = pending_calls(checkpoint, task)
+        is_handoff = checkpoint.outer and not task.finished and len(calls) == 1 and not task.error
+        if is_handoff and "*" not in tools and (tries_all or changes.new_keys):
+            tools.setdefault(str(calls[0].get("name")), "it hands off, so its result is not stored")
+    known = _names(changes, "tool")
+    unfound = called - known - tools.keys()
+    if unfound and "*" not in tools:
         warnings.append(
             f"The recording calls {names(sorted(unfound), 20)}, which was not found among the graph's tools. A "
             "LangChain tool gives its recorded result all the same, but a plain function that a node calls really runs."
         )
+    recorded = () if "*" in tools else tuple(sorted(called - tools.keys() - unfound))
+    nodes = [unit for unit in changes.new.units if unit.kind != "tool" and unit.name != START]
+    failed = {task.name for _, task in tasks if task.failed}
     return Plan(
         thread_id=history.thread_id,
-        fault=fault,
+        fault=None if is_healthy else fault,
         start_id=start.id,
         start_step=start.step,
         why=why,
         turns=len({checkpoint.turn for checkpoint in line}),
-        live_tools=live,
-        uncalled_tools=tuple(name for name in live if name not in called and name != "*"),
-        recorded_tools=() if "*" in live else tuple(sorted(called - live.keys() - unfound)),
-        live_code=tuple(dict.fromkeys(code.name for code in candidate.code if code.kind != "tool")),
-        live_model=options.live_model,
+        live_tools=tools,
+        uncalled_tools=tuple(name for name in tools if name not in called and name != "*"),
+        recorded_tools=recorded,
+        state_tools=tuple(name for name in reads_state(changes.new) if name in recorded),
+        live_code=tuple(dict.fromkeys(u.name for u in nodes if tries_all or u.id in live.why or u.name in failed)),
+        live_model=options.calls_a_model,
         allow_network=options.allow_network,
-        candidate_file=candidate.file,
-        baseline_file=baseline.file if baseline else None,
-        warnings=tuple(warnings),
+        candidate_file=changes.new.file,
+        baseline_file=changes.old.file if changes.old else None,
+        warnings=(*warnings, *_cautions(line, changes, live, options, has_context, store)),
         _history=history,
         _line=line,
+        _changes=changes,
+        _live=live,
+        _repair=repair,
+        _aim=fault,
     )
 
 
-def _called_tools(checkpoints: list[Checkpoint]) -> set[str]:
-    return {str(call.get("name")) for c in checkpoints for task in c.tasks for call in pending_calls(c, task)}
+def _manifests(changes: Changes) -> list[Manifest]:
+    return [changes.new, *filter(None, [changes.old])]
 
 
-def _tool_names(*graphs: GraphFacts | None) -> set[str]:
-    return {code.name for facts in filter(None, graphs) for code in facts.code if code.kind == "tool"}
+def _names(changes: Changes, *kinds: str) -> set[str]:
+    return {unit.name for manifest in _manifests(changes) for unit in manifest.units if unit.kind in kinds}
 
 
-def ideal_start(history: History, fault: Occurrence | None) -> tuple[Checkpoint, str]:
-    """The failing checkpoint is too late: the damage is already in its state."""
-    if fault and fault.from_checkpoint:
-        why = "the last checkpoint that still holds what the old release stored"
-        return history.checkpoint(fault.from_checkpoint), why
-    bad = history.checkpoint(fault.place.checkpoint_id).root if fault and fault.place else history.latest
-    line = history.main_line if bad in history.main_line else bad.lineage()
-    whole = fault is None or fault.place is None
-    turn = 1 if whole or not fault else fault.from_turn or bad.turn
-    readable = [checkpoint for checkpoint in line[: line.index(bad) + 1] if not checkpoint.problem] or [bad]
-    inputs = [checkpoint for checkpoint in readable if checkpoint.source == "input"]
-    if not inputs or inputs[-1].turn < bad.turn:
-        return readable[-1], "since this thread stores no input to start from (it was saved on exit, or pruned)"
-    start = next((c for c in reversed(inputs) if c.turn <= turn), inputs[0])
-    if whole:
-        return start, "the thread's first input"
-    if fault and fault.cause == "schema" and not fault.writer:
-        return start, f"the input of turn {start.turn}, the only place where the dropped value survives"
-    why = "where the fault began" if start.turn == bad.turn else "since an earlier turn set up the fault"
-    return start, f"the input of turn {start.turn}, {why}"
-
-
-def line_from(history: History, start: Checkpoint) -> list[Checkpoint]:
-    """The start and what followed it, along one branch."""
-    if start in history.main_line:
-        return history.main_line[history.main_line.index(start) :]
-    line = [start]
-    while children := history.children(line[-1]):
-        line.append(children[0])
-    return line
-
-
-def with_needed_ancestors(start: Checkpoint) -> list[Checkpoint]:
-    """A delta channel is rebuilt from its ancestors' writes, and would silently start empty without them."""
-    needed, unstored = [start], set(start.inferred)
-    while unstored and (parent := needed[-1].parent):
-        needed.append(parent)
-        unstored &= set(parent.inferred)
-    return needed[::-1]
-
-
-def _check_graph(
-    line: list[Checkpoint], candidate: GraphFacts, baseline: GraphFacts | None, options: ReplayOptions
-) -> None:
+def check_graph(line: list[Checkpoint], changes: Changes, options: ReplayOptions, called: set[str]) -> None:
+    """Refuse a graph that did not run this thread, and a flag that names nothing in it."""
     tasks = (task for checkpoint in line[-1].lineage() for task in checkpoint.tasks)
     nodes = {task.name for task in tasks if task.kind in ("node", "send")} - {START, UNKNOWN_NODE}
-    for facts in filter(None, (candidate, baseline)):
-        root = GraphView(facts).root
-        shares_a_key = not set(line[-1].values).isdisjoint(root.keys.keys() - {"messages"})
-        if len(nodes) > 1 and nodes.isdisjoint(root.nodes) and not shares_a_key:
+    for manifest in _manifests(changes):
+        own = [unit.name for unit in manifest.units if unit.kind == "node" and not unit.path and unit.name != START]
+        shares_a_key = not set(line[-1].values).isdisjoint(manifest.keys[""].keys() - {"messages"})
+        if len(nodes) > 1 and nodes.isdisjoint(own) and not shares_a_key:
             raise GraphError(
-                f"{facts.file} is not the graph that ran this thread: it has {names(root.nodes)}, and the thread ran "
+                f"{manifest.file} is not the graph that ran this thread: it has {names(own)}, and the thread ran "
                 f"{names(sorted(nodes))}. Name the right one."
             )
-    tools = _tool_names(candidate, baseline) | _called_tools(line)
-    for name in options.live_tools:
-        if name != "*" and name not in tools and tools and not any(code.unknown for code in candidate.code):
-            raise GraphError(f"--live-tool {name} names no tool of this graph. It has {names(sorted(tools), 20)}.")
+    tools, every_node = _names(changes, "tool") | called, (_names(changes, "node", "call") | nodes) - {START}
+    for flag, given, kind, known in (
+        ("--live-tool", [name for name in options.live_tools if name != "*"], "tool", tools),
+        ("--recorded-tool", options.recorded_tools, "tool", tools),
+        ("--serve", options.serve, "node", every_node),
+        ("--live-node", options.live_nodes, "node", every_node),
+        ("--live-model-in", options.live_model_in, "node", every_node),
+        ("--reply", list(options.replies), "node", {*every_node, START}),
+        ("--debug", [options.debug] if options.debug else [], "node or tool", every_node | tools),
+    ):
+        for name in (name for name in given if name not in known):
+            near = get_close_matches(name, sorted(known), n=1)
+            cure = f"Did you mean {near[0]}?" if near else f"It has {names(sorted(known), 20) or 'none'}."
+            raise GraphError(f"{flag} {name} names no {kind} of this graph. {cure}")
 
 
 def _cautions(
-    line: list[Checkpoint], candidate: GraphFacts, baseline: GraphFacts | None, options: ReplayOptions
+    line: list[Checkpoint],
+    changes: Changes,
+    live: LiveCode,
+    options: ReplayOptions,
+    has_context: bool,
+    store: Sequence[StoreItem],
 ) -> list[str]:
     cautions = []
-    wanted = [a.key for code in candidate.code for a in code.accesses if a.scope == "context"]
-    if wanted and options.context is None:
+    running = [unit for unit in changes.new.units if unit.id in live.why]
+    if not has_context and (readers := [u.name for u in running if u.reads_context]):
+        cautions.append(f"`context` is never stored, and {names(readers)} may read it. Pass it with --context.")
+    if not options.store and (users := [u.name for u in running if {"store", "get_store"} & set(u.words)]):
+        cautions.append(f"The store starts empty, and {names(users)} may use it. Fill it with --store.")
+    began = line[0].created_at
+    if newer := [item for item in store if began and item.updated_at and item.updated_at > began]:
         cautions.append(
-            f"The code reads {names(wanted)} from `context`, which is never stored. Pass it with --context."
+            f"{count(len(newer), 'store item')} changed after this thread's first step, such as `{newer[0].key}`. "
+            "The replay gets today's values."
         )
-    if any(access.scope == "store" for code in candidate.code for access in code.accesses):
-        cautions.append("The code uses the store, which is not checkpointed and starts empty.")
     if options.input and line[0].source != "input":
         cautions.append("No input is stored at the start, so --input is put straight into its state.")
     if any(after.source == "loop" and (after.step or 0) > (before.step or 0) + 1 for before, after in pairwise(line)):
         cautions.append("Later runs were saved only on exit, so their inputs are not stored and cannot be replayed.")
     if any(c.source == "update" and not c.writers for c in line[1:]):
         cautions.append("An `update_state` left no writes, so it is replayed as the plain values that it changed.")
-    if baseline and baseline.file == candidate.file and options.baseline == options.graph and not options.input:
+    if changes.is_same_code and not options.input:
         cautions.append("The baseline and the candidate are the same code.")
     return cautions

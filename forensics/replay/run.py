@@ -1,28 +1,117 @@
-"""Runs a job in a child process, and reads its result as another history."""
+"""One replay of one version of the code: another history, and what the probes observed."""
 
-import threading
-from pathlib import Path
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
 
-from forensics import checks
-from forensics.config.contract import Contract
-from forensics.config.settings import Settings
-from forensics.core.model import History
+from forensics.core.model import Checkpoint, History, Task
+from forensics.core.values import shorten
+from forensics.diagnosis.callers import entrypoint_input
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.graph_view import GraphView
-from forensics.diagnosis.trial import Call, Divergence, Prompt, Run, TurnResult
 from forensics.history import build_history
-from forensics.replay.options import ReplayOptions
-from forensics.runner import GraphRef, run_job
+from forensics.runner.child.protocol import Call, Divergence, Job, Manifest, Prompt, Report, TaskRun, TurnResult
 from forensics.runner.facts import GraphFacts
-from forensics.scan.findings import Observe
 from forensics.sources.rows import CheckpointRow, ValueRow, WriteRow
 
-# These point at the checkpoint that tasks ran from, so at the start they are news. Others only repeat the recording.
-_ABOUT_TASKS = ("parallel-write", "schema-drift", "unserializable", "node-error", "missing-key")
+
+def mark(scalar: Any) -> int:
+    """The child reports values that were never stored only by these checksums."""
+    return zlib.crc32(ascii(scalar).encode())
+
+
+def brief(error: str | None) -> str:
+    return shorten(" ".join((error or "").split()), 200)
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One graph's replay. Its history begins with the recorded checkpoints that it started from."""
+
+    graph: str
+    manifest: Manifest = field(repr=False)
+    history: History = field(repr=False)
+    start_id: str
+    seeded: frozenset[str] = field(repr=False)
+    calls: tuple[Call, ...] = field(repr=False)
+    prompts: tuple[Prompt, ...] = field(repr=False)
+    stops: tuple[Divergence, ...]
+    turns: tuple[TurnResult, ...]
+    unbuilt: tuple[str, ...]  # stored classes that the run got as plain data
+    task_runs: tuple[TaskRun, ...] = field(repr=False)  # how each task ran
+    lines: frozenset[tuple[str, int]] = field(default=frozenset(), repr=False)  # the changed lines that ran
+    observed: tuple[Occurrence, ...] = field(default=(), repr=False)  # what the checks find in the new checkpoints
+    facts: GraphFacts | None = field(default=None, repr=False)
+
+    @cached_property
+    def new(self) -> list[Checkpoint]:
+        return [checkpoint for checkpoint in self.history.checkpoints if checkpoint.id not in self.seeded]
+
+    def tasks(self) -> Iterator[tuple[Checkpoint, Task]]:
+        """The tasks that this run executed."""
+        for checkpoint in self.history.checkpoints:
+            if checkpoint.id == self.start_id or checkpoint.id not in self.seeded:
+                yield from ((checkpoint, task) for task in checkpoint.tasks)
+
+    def calls_of(self, name: str | None, turn: int | None = None) -> list[Call]:
+        return [c for c in self.calls if c.is_part_of(name) and turn in (None, c.turn)]
+
+    def state_of(self, call: Call) -> dict[str, Any]:
+        """What was really stored for a call to read. A schema's default is not."""
+        if call.task_id not in self._by_id:
+            return {}
+        checkpoint, task = self._by_id[call.task_id]
+        sent = task.payload if isinstance(task.payload, dict) and call.kind == "node" else {}
+        own = {write.key: write.value for write in task.writes} if call.kind == "router" else {}
+        return {**checkpoint.values, **(entrypoint_input(checkpoint) or {}), **sent, **own}
+
+    @cached_property
+    def _by_id(self) -> dict[str, tuple[Checkpoint, Task]]:
+        return {task.id: (checkpoint, task) for checkpoint, task in self.tasks()}
+
+    def saved_after(self, name: str | None, turn: int | None = None) -> list[Checkpoint]:
+        """The checkpoints that hold the effect of a node or tool."""
+        tasks = {call.task_id for call in self.calls_of(name, turn)}
+        return [
+            checkpoint
+            for checkpoint in self.new
+            if any(
+                task.id in tasks or (task.name == name and turn in (None, checkpoint.turn))
+                for task in checkpoint.writers
+            )
+        ]
+
+    def replies_in(self, task: TaskRun) -> list[str]:
+        """What kind of reply each of its model calls got."""
+        return self._replies.get(task.task_id, [])
+
+    @cached_property
+    def _replies(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for prompt in self.prompts:
+            found.setdefault(prompt.task_id, []).append(prompt.reply)
+        return found
+
+    def shows(self, check: str, key: str | None = None) -> Occurrence | None:
+        return next((found for found in self.observed if found.check == check and key in (None, found.key)), None)
+
+    def stop(self, kind: str) -> Divergence | None:
+        return next((stop for stop in self.stops if stop.kind == kind), None)
+
+    def found(self, key: str) -> bool:
+        """Whether any code read the key and got a value."""
+        return any(key in call.found for call in self.calls)
+
+    def has(self, name: str) -> bool:
+        return any(unit.name == name for unit in self.manifest.units) or any(call.name == name for call in self.calls)
+
+    @property
+    def ran_to_the_end(self) -> bool:
+        """Whether it got as far as the recording did."""
+        return all(stop.kind in ("end", "store") for stop in self.stops)
 
 
 class _Rows(msgspec.Struct):
@@ -31,85 +120,43 @@ class _Rows(msgspec.Struct):
     writes: list[WriteRow]
 
 
-class _Result(msgspec.Struct):
-    rows: _Rows
-    calls: tuple[Call, ...]
-    prompts: tuple[Prompt, ...]
-    stops: tuple[Divergence, ...]
-    turns: tuple[TurnResult, ...]
-    unbuilt: tuple[str, ...]
-
-
-def run_graph(
-    ref: GraphRef,
-    facts: GraphFacts,
-    job: dict[str, Any],
-    options: ReplayOptions,
-    *,
-    protect: str | Path | None,
-    settings: Settings,
-    contract: Contract | None,
-    cancel: threading.Event | None,
-) -> Run:
-    def attempt(job: dict[str, Any]) -> dict[str, Any]:
-        network, keys = options.allow_network, options.live_model or options.allow_network
-        return run_job(
-            ref, job, protect=protect, allow_network=network, keep_keys=keys, timeout=options.timeout, cancel=cancel
-        )
-
-    answer = attempt(job)
-    if "retry_with_async" in answer:  # neither invoke nor ainvoke suits every graph, and middleware hides which
-        answer = attempt({**job, "use_async": answer["retry_with_async"]})
-    result = msgspec.convert(answer, _Result)
-    history = build_history(job["thread_id"], [*result.rows.values, *result.rows.checkpoints, *result.rows.writes])
+def read_run(label: str, manifest: Manifest, job: Job, report: Report) -> Run:
+    rows = msgspec.convert(report.rows, _Rows)
+    history = build_history(job["thread_id"], [*rows.values, *rows.checkpoints, *rows.writes])
     seeded = [row["header"]["id"] for row in job["seed"]]
     offset = job["turns"][0]["turn"] - history.checkpoint(seeded[-1]).turn
     for checkpoint in history.checkpoints:
         checkpoint.turn += offset
-    calls = tuple(_with_real_drops(call, history, GraphView(facts)) for call in result.calls)
-    observed = _observed(history, seeded, settings, contract)
+    tasks = {task.id: task for checkpoint in history.checkpoints for task in checkpoint.tasks}
     return Run(
-        ref.label,
-        facts,
-        history,
-        seeded[-1],
-        frozenset(seeded),
-        calls,
-        result.prompts,
-        result.stops,
-        result.turns,
-        result.unbuilt,
-        observed,
+        graph=label,
+        manifest=manifest,
+        history=history,
+        start_id=seeded[-1],
+        seeded=frozenset(seeded),
+        calls=tuple(_with_real_drops(call, tasks.get(call.task_id), manifest) for call in report.calls),
+        prompts=tuple(report.prompts),
+        stops=tuple(report.stops),
+        turns=tuple(report.turns),
+        unbuilt=tuple(report.unbuilt),
+        task_runs=tuple(report.tasks),
+        lines=frozenset(report.lines),
     )
 
 
-def _with_real_drops(call: Call, history: History, graph: GraphView) -> Call:
+def _with_real_drops(call: Call, task: Task | None, manifest: Manifest) -> Call:
     """LangGraph filters a returned update without a word."""
-    parent = graph.parent_of(call.path)
-    undeclared_above = [key for key in call.handed_up if parent and key not in parent.keys]
-    return replace(call, dropped=tuple(dict.fromkeys([*_not_stored(call, history, graph), *undeclared_above])))
-
-
-def _not_stored(call: Call, history: History, graph: GraphView) -> list[str]:
-    tasks = (task for checkpoint in history.checkpoints for task in checkpoint.tasks)
-    task = next((task for task in tasks if task.id == call.task_id and task.finished), None) if call.dropped else None
-    if task is None or task.wrote("__root__") or task.wrote("__end__"):  # the whole value is saved, whatever its keys
-        return []
-    schema = graph.schema(call.path)
-    # Other kinds of channel take a value without storing a write.
-    unstored = {key.name for key in schema.keys.values() if key.channel not in ("plain", "reducer")} if schema else ()
-    return [key for key in call.dropped if not (task.wrote(key) or key in unstored or key.startswith("__"))]
-
-
-def _observed(
-    history: History, seeded: list[str], settings: Settings, contract: Contract | None
-) -> tuple[Occurrence, ...]:
-    profile = Observe.under(settings, contract)(history)
-    found = checks.judge([profile], settings, None, contract).found.get(history.thread_id, [])
-    return tuple(
-        occurrence
-        for occurrence in found
-        if occurrence.place is None
-        or occurrence.place.checkpoint_id not in seeded
-        or (occurrence.place.checkpoint_id == seeded[-1] and occurrence.check in _ABOUT_TASKS)
-    )
+    if not (call.dropped or call.handed_up):
+        return call
+    keys = manifest.keys.get(call.path)
+    above = manifest.keys.get(call.path.rpartition("|")[0]) if call.path else None
+    # Where the state is one value, the whole of it is saved, whatever its keys.
+    is_filtered = task is not None and not (task.wrote("__root__") or task.wrote("__end__")) and keys != {}
+    is_known = is_filtered and task is not None and (task.finished or keys is not None)
+    dropped = [
+        key
+        for key in (call.dropped if is_known and task else ())
+        if not (task and task.wrote(key)) and key not in (keys or ()) and not key.startswith("__")
+    ]
+    dropped += [key for key in call.handed_up if above and key not in above]
+    return replace(call, dropped=tuple(dict.fromkeys(dropped)))

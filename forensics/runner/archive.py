@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from forensics.core.errors import GraphError
-from forensics.runner.ref import Target, locate, names_path
+from forensics.runner.ref import Target, locate, names_path, split_spec, unquote
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,7 @@ def unpack(ref: str, where: str, attr: str | None, scratch: Path) -> tuple[Archi
     """Unpack the repository that holds `where` as of `ref`, and find the graph in that copy."""
     here = Path.cwd().resolve()
     path = (here / Path(where).expanduser()).resolve() if names_path(where) else None
-    near = next(folder for folder in (path, *path.parents) if folder.is_dir()) if path else here
-    top = _git(near, "rev-parse", "--show-toplevel", problem=f"{near} is not in a git repository, so it has no {ref}")
-    tree = Path(top).resolve()
+    tree = _repository(where, ref)
     unknown = f"The git repository at {tree} has no commit, branch or tag {ref!r}"
     if ref.startswith("-"):
         raise GraphError(f"{unknown}.")
@@ -51,6 +49,21 @@ def unpack(ref: str, where: str, attr: str | None, scratch: Path) -> tuple[Archi
     archive = Archive(ref, commit, tree, root)
     _lend_env_files(archive, target)
     return archive, target
+
+
+def files_changed_since(ref: str, spec: str) -> dict[str, str]:
+    """The tracked files that differ from `ref`: each full path, and its name in the repository."""
+    tree = _repository(split_spec(spec)[0], unquote(ref))
+    listed = _git(tree, "diff", "--name-only", "-z", unquote(ref), "--", problem=f"git cannot compare with {ref}")
+    return {str(tree / name): name for name in listed.split("\0") if name}
+
+
+def _repository(where: str, ref: str) -> Path:
+    here = Path.cwd().resolve()
+    path = (here / Path(where).expanduser()).resolve() if names_path(where) else None
+    near = next(folder for folder in (path, *path.parents) if folder.is_dir()) if path else here
+    top = _git(near, "rev-parse", "--show-toplevel", problem=f"{near} is not in a git repository, so it has no {ref}")
+    return Path(top).resolve()
 
 
 def _git(folder: Path, *arguments: str, problem: str) -> str:

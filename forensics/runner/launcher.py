@@ -1,8 +1,9 @@
-"""Start the child process, give it a job, and turn whatever happens into a result or a clear error."""
+"""Starts the child process, talks to it, and turns whatever happens into a result or a clear error."""
 
 import contextlib
 import json
 import os
+import queue
 import re
 import shutil
 import signal
@@ -11,67 +12,153 @@ import sys
 import tempfile
 import threading
 import time
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-import msgspec
+from dotenv import dotenv_values
 
-from forensics.core.errors import CancelledError, GraphError, GraphTimeoutError
+from forensics.core.errors import CancelledError, ConfigError, GraphError, GraphTimeoutError
 from forensics.runner.archive import Archive, unpack
-from forensics.runner.facts import GraphFacts
-from forensics.runner.ref import GraphRef, locate, split_spec, unquote
+from forensics.runner.child import protocol
+from forensics.runner.ref import GraphRef, Target, locate, split_spec, unquote
 
 CHILD = Path(__file__).resolve().parent / "child"
 
 
-def describe(
-    ref: GraphRef, *, protect: str | Path | None = None, timeout: float = 120, cancel: threading.Event | None = None
-) -> GraphFacts:
-    """Import the graph and read its schemas and code. No step of it is run."""
-    result = run_job(ref, {"kind": "describe"}, protect=protect, timeout=timeout, cancel=cancel)
-    return msgspec.convert(result, GraphFacts)
+@dataclass(frozen=True)
+class Permissions:
+    protect: str | Path | None = None  # a SQLite file that the user's code must not be able to open
+    allow_network: bool = False
+    keep_keys: bool = False  # the model providers' API keys
+    terminal: bool = False  # it may use our input and output, for a debugger
 
 
-def run_job(
-    ref: GraphRef,
-    job: dict[str, Any],
-    *,
-    protect: str | Path | None,
-    allow_network: bool = False,
-    keep_keys: bool = False,
-    timeout: float,
-    cancel: threading.Event | None = None,
-) -> dict[str, Any]:
-    """Run one job against the graph in a fresh process, and return its result with `file` and `packages` added.
+class ChildProcess:
+    """It starts with the first request, and again with the next one after it has died."""
 
-    `job["kind"]` is "describe" or "replay". A graph factory that takes a config gets `job["config"]`.
-    `protect` is the path of a SQLite file that the user's code must not be able to open.
-    """
-    python = _interpreter(ref.python)
-    where, attr = split_spec(ref.spec)
-    with tempfile.TemporaryDirectory(prefix="forensics-", ignore_cleanup_errors=True) as name:
-        scratch = Path(name).resolve()
-        archive = None
+    def __init__(self, ref: GraphRef, permissions: Permissions, timeout: float, cancel: threading.Event | None) -> None:
+        self._ref, self._permissions, self._timeout, self._cancel = ref, permissions, timeout, cancel
+        self._child: subprocess.Popen[bytes] | None = None
+        self._cleanup = contextlib.ExitStack()
+        self._archive: Archive | None = None
+
+    def close(self) -> None:
+        self._child = None
+        self._cleanup.close()
+
+    def ask(self, request: protocol.Request) -> Any:
+        try:
+            if self._child is None:
+                self._launch()
+            reply = self._exchange(request)
+        except BaseException:
+            self.close()
+            raise
+        if "error" in reply:
+            error = GraphError(reply["error"])
+            if "traceback" in reply:
+                error.add_note(reply["traceback"])
+            raise error
+        if self._archive and "file" in reply["result"]:
+            reply["result"]["file"] = reply["result"]["file"].replace(os.sep, "/") + f" ({self._archive.commit})"
+        return reply["result"]
+
+    def _launch(self) -> None:
+        ref, allowed, cleanup = self._ref, self._permissions, self._cleanup
+        self._python, self._has_started = _interpreter(ref.python), False
+        where, attr = split_spec(ref.spec)
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="forensics-", ignore_cleanup_errors=True))
+        scratch = Path(folder).resolve()
         if ref.git_ref:
-            archive, target = unpack(unquote(ref.git_ref), where, attr, scratch)
+            self._archive, target = unpack(unquote(ref.git_ref), where, attr, scratch)
         else:
             target = locate(where, attr, Path.cwd())
-        result, log = scratch / "result.json", scratch / "output.txt"
-        request = {
-            "job": job,
-            "target": asdict(target),
-            "archive": archive and {"tree": str(archive.tree), "root": str(archive.root), "ref": archive.ref},
-            "protect": protect and str(Path(protect).expanduser().resolve()),
-            "allow_network": allow_network,
-            "keep_keys": keep_keys,
+        terminal = _lend_terminal(cleanup) if allowed.terminal else None
+        self._log = scratch / "output.txt"
+        with self._log.open("wb") as output:
+            self._child = _start(self._python, target.folder, output, terminal or [])
+        cleanup.callback(_end, self._child)
+        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        cleanup.callback(self._requests.put, b"")
+        # From threads, so that a child that never reads or writes cannot hold us past the deadline.
+        threading.Thread(target=_send, args=(self._child.stdin, self._requests), daemon=True).start()
+        threading.Thread(target=_receive, args=(self._child.stdout, self._replies), daemon=True).start()
+        archive = self._archive
+        start: protocol.Start = {
+            "target": _for_child(target),
+            "archive": {"tree": str(archive.tree), "root": str(archive.root), "ref": archive.ref} if archive else None,
+            "scratch": str(scratch),
+            "protect": str(Path(allowed.protect).expanduser().resolve()) if allowed.protect else None,
+            "allow_network": allowed.allow_network,
+            "keep_keys": allowed.keep_keys,
+            "terminal": terminal,
         }
-        with log.open("wb") as output:
-            child = _start(python, target.folder, result, output)
-            code = _wait(child, json.dumps(request).encode(), ref, timeout, cancel)
-        if not result.exists():
-            raise GraphError(_shorten(_explain_death(ref, python, code, log), archive))
-        return _read(result, archive)
+        self._exchange(start)
+        self._has_started = True
+
+    def _exchange(self, message: protocol.Start | protocol.Request) -> dict[str, Any]:
+        self._requests.put(json.dumps(message, default=repr).encode() + b"\n")
+        deadline, label, line = time.monotonic() + self._timeout, self._ref.label, None
+        while line is None:
+            if self._cancel and self._cancel.is_set():
+                raise CancelledError(f"The run of {label} was cancelled.")
+            if time.monotonic() > deadline and not self._permissions.terminal:
+                raise GraphTimeoutError(
+                    f"{label} did not finish in {self._timeout:g} s and was stopped. "
+                    "Look for code that waits or loops, on import or in a node."
+                )
+            with contextlib.suppress(queue.Empty):
+                line = self._replies.get(timeout=0.05)
+        if not line:
+            assert self._child
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._child.wait(2)
+            said = _explain_death(self._ref, self._python, self._child.poll() or 0, self._log, self._has_started)
+            raise GraphError(self._with_short_paths(said, str))
+        return json.loads(self._with_short_paths(line.decode(), lambda text: json.dumps(text)[1:-1]))
+
+    def _with_short_paths(self, text: str, spell: Any) -> str:
+        archive = self._archive
+        return text.replace(spell(f"{archive.root}{os.sep}"), spell(f"{archive.ref}:")) if archive else text
+
+
+def _for_child(target: Target) -> protocol.Target:
+    from_file = dotenv_values(target.env_file, encoding="utf-8-sig") if target.env_file else {}
+    return {
+        "folder": target.folder,
+        "attr": target.attr,
+        "file": target.file,
+        "module": target.module,
+        "roots": list(target.roots),
+        "env": {name: value for name, value in {**from_file, **(target.env or {})}.items() if value is not None},
+        "served": target.served,
+    }
+
+
+def _lend_terminal(cleanup: contextlib.ExitStack) -> list[int]:
+    if sys.platform == "win32":
+        raise ConfigError("--debug does not work on Windows. Use it under WSL.")
+    copies = [os.dup(0), os.dup(1)]
+    for copy in copies:
+        cleanup.callback(os.close, copy)
+    return copies
+
+
+def _send(pipe: IO[bytes], requests: "queue.SimpleQueue[bytes]") -> None:
+    with contextlib.suppress(OSError), pipe:  # a child that died is reported by the reader
+        while request := requests.get():
+            pipe.write(request)
+            pipe.flush()
+
+
+def _receive(pipe: IO[bytes], replies: "queue.SimpleQueue[bytes]") -> None:
+    with pipe:
+        for line in pipe:
+            if line.startswith(protocol.MARK):  # an interpreter may print something of its own as it starts
+                replies.put(line.removeprefix(protocol.MARK))
+    replies.put(b"")
 
 
 def _interpreter(given: str | None) -> str:
@@ -87,50 +174,26 @@ def _interpreter(given: str | None) -> str:
     raise GraphError(f"There is no Python interpreter at {given}. Give --python the one that runs the agent.")
 
 
-def _start(python: str, folder: str, result: Path, output: IO[bytes]) -> subprocess.Popen[bytes]:
-    env = {**os.environ, "PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1"}
+def _start(python: str, folder: str, output: IO[bytes], shared: list[int]) -> subprocess.Popen[bytes]:
+    # With one hash seed, a set is in the same order in the old code and the new.
+    env = {"PYTHONHASHSEED": "0", **os.environ, "PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1"}
     if env.get("PYTHONPATH"):  # the child may work in another folder
         env["PYTHONPATH"] = os.pathsep.join(str(Path(p).absolute()) for p in env["PYTHONPATH"].split(os.pathsep))
     try:
         return subprocess.Popen(
-            [python, str(CHILD / "start.py"), str(result)],
+            [python, str(CHILD / "start.py")],
             stdin=subprocess.PIPE,
-            stdout=output,
+            stdout=subprocess.PIPE,
             stderr=output,
             cwd=folder,
             env=env,
             start_new_session=True,
+            pass_fds=shared,
         )
     except OSError as error:
         raise GraphError(
             f"{python} cannot be run ({error.strerror}). Give --python the interpreter that runs the agent."
         ) from None
-
-
-def _wait(
-    child: subprocess.Popen[bytes], request: bytes, ref: GraphRef, timeout: float, cancel: threading.Event | None
-) -> int:
-    def send() -> None:
-        assert child.stdin
-        with contextlib.suppress(OSError), child.stdin:  # a child that died early is reported below
-            child.stdin.write(request)
-
-    deadline = time.monotonic() + timeout
-    try:
-        # From a thread, so that a child that never reads cannot block us past the deadline.
-        threading.Thread(target=send, daemon=True).start()
-        while True:
-            if cancel and cancel.is_set():
-                raise CancelledError(f"The run of {ref.label} was cancelled.")
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                return child.wait(0.05)
-            if time.monotonic() > deadline:
-                raise GraphTimeoutError(
-                    f"{ref.label} did not finish in {timeout:g} s and was stopped. "
-                    "Look for code that waits or loops, on import or in a node."
-                )
-    finally:
-        _end(child)
 
 
 def _end(child: subprocess.Popen[bytes]) -> None:
@@ -144,32 +207,13 @@ def _end(child: subprocess.Popen[bytes]) -> None:
     child.wait()
 
 
-def _read(result: Path, archive: Archive | None) -> dict[str, Any]:
-    text = result.read_text(encoding="utf-8")
-    if archive:
-        text = text.replace(json.dumps(f"{archive.root}{os.sep}")[1:-1], json.dumps(f"{archive.ref}:")[1:-1])
-    reply = json.loads(text)
-    if "error" in reply:
-        error = GraphError(reply["error"])
-        if "traceback" in reply:
-            error.add_note(reply["traceback"])
-        raise error
-    if archive:
-        reply["result"]["file"] = reply["result"]["file"].replace(os.sep, "/") + f" ({archive.commit})"
-    return reply["result"]
-
-
-def _shorten(text: str, archive: Archive | None) -> str:
-    return text.replace(f"{archive.root}{os.sep}", f"{archive.ref}:") if archive else text
-
-
-def _explain_death(ref: GraphRef, python: str, code: int, log: Path) -> str:
+def _explain_death(ref: GraphRef, python: str, code: int, log: Path, has_started: bool) -> str:
     with log.open("rb") as output:
         output.seek(max(0, log.stat().st_size - 50_000))
         text = output.read().decode(errors="replace")
     last = text.strip().rpartition("\n")[2].strip()[:300]
     said = f" Its last output was: {last}" if last else ""
-    if not log.with_name("result.started").exists():
+    if not has_started:
         return f"{python} did not start as Python 3.10 or newer. Give --python the agent's interpreter.{said}"
     how = f"{signal.strsignal(-code) or f'signal {-code}'}" if code < 0 else f"exit code {code}"
     # The fault handler lists the frames of a native crash, innermost first.

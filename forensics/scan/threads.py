@@ -63,6 +63,14 @@ def with_peers(source: Source, chosen: Sequence[str], must_exist: Sequence[str] 
     return list({*chosen, *known[:_PEERS]})
 
 
+def recent_configs(source: Source) -> list[dict[str, Any]]:
+    """The stored metadata of the latest threads, unmasked, for a graph's factory. Each set of keys comes once."""
+    threads = _latest_first(list_threads(source, ThreadFilter()))
+    return list({frozenset(thread.metadata): thread.metadata for thread in threads[::-1] if thread.metadata}.values())[
+        :5
+    ]
+
+
 @dataclass(frozen=True)
 class Coverage:
     """How many threads a source has, and when the oldest and the newest were last updated."""

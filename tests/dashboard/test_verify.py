@@ -11,9 +11,9 @@ from forensics_ui.loaders.jobs import Jobs, Question
 
 from forensics import Investigation
 from forensics.core.errors import CancelledError
-from forensics.replay import ReplayResult
 from forensics.replay.plan import BatchPlan
 from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
+from forensics.verify import ReplayResult
 from tests.dashboard.stored import CLASHING_AGENT
 
 pytestmark = pytest.mark.slow

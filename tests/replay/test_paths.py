@@ -27,7 +27,8 @@ def test_two_answers_to_one_task_are_fed_in_order(record):
 
 def test_an_answer_that_was_not_stored_is_not_made_up(record):
     investigation = record("asking_old", ASK, Command(resume="one"), Command(resume="two", update={"log": ["extra"]}))
-    result = investigation.replay("t", pair("asking"))
+    assert confirmed_log(investigation, "asking") == ["extra", "one", "two", "north"]
+    result = investigation.replay("t", pair("asking", live_nodes=["ask"]))
     assert (result.verdict, "no recorded answer" in result.reason) == ("inconclusive", True), result.reason
 
 
@@ -61,22 +62,22 @@ def test_each_send_gets_its_own_reply(record):
 
 def test_a_recorded_handoff_still_hands_off(record):
     investigation = record("handing_off_old", ASK)
-    assert investigation.plan("t", pair("handing_off")).recorded_tools == ("transfer",)
+    assert investigation.plan("t", pair("handing_off")).live_tools == {
+        "transfer": "it hands off, so its result is not stored"
+    }
     assert confirmed_log(investigation, "handing_off") == ["handed over", "north"]
 
 
-def test_a_reply_that_was_never_stored_asks_for_the_live_model(record):
-    investigation = record("routed_old", ASK)
-    result = investigation.replay("t", pair("routed"))
-    assert (result.verdict, "--live-model" in result.reason) == ("inconclusive", True), result.reason
-    assert confirmed_log(investigation, "routed", live_model=True) == ["About which way?", "north"]
-
-
-def test_a_run_that_depends_on_the_store_is_inconclusive(record):
+def test_a_node_that_needs_the_store_is_served_and_runs_once_the_store_is_filled(record, tmp_path):
     store = InMemoryStore()
     store.put(("users",), "me", {"name": "Ada"})
-    result = record("remembering_old", ASK, store=store).replay("t", pair("remembering"))
-    assert (result.verdict, "store" in result.reason) == ("inconclusive", True), result.reason
+    investigation = record("remembering_old", ASK, store=store)
+    assert confirmed_log(investigation, "remembering") == ["Ada", "north"]
+    result = investigation.replay("t", pair("remembering", live_nodes=["recall"]))
+    assert (result.verdict, "Fill it with --store" in result.reason) == ("inconclusive", True), result.reason
+    (tmp_path / "items.json").write_text('[{"namespace": ["users"], "key": "me", "value": {"name": "Ada"}}]')
+    filled = {"live_nodes": ["recall"], "store": str(tmp_path / "items.json")}
+    assert confirmed_log(investigation, "remembering", **filled) == ["Ada", "north"]
 
 
 def test_middleware_that_is_only_async_and_a_tool_that_copies_its_state(tmp_path):
@@ -90,11 +91,14 @@ def test_middleware_that_is_only_async_and_a_tool_that_copies_its_state(tmp_path
     assert result.verdict == "confirmed", result.reason
 
 
-def test_a_key_that_is_read_after_an_unrecorded_reply_asks_for_the_live_model(record):
+def test_a_key_that_is_read_after_a_lost_reply_is_judged_and_no_made_up_reply_is_saved(record):
     investigation = record("answering_first_old", ASK)
     result = investigation.replay("t", pair("answering_first"))
-    assert (result.verdict, "--live-model" in result.reason) == ("inconclusive", True), result.reason
-    assert confirmed_log(investigation, "answering_first", live_model=True) == ["north"]
+    assert result.verdict == "confirmed", result.reason
+    assert [message["type"] for message in result.candidate.history.latest.values["messages"]] == ["human"]
+    assert confirmed_log(investigation, "answering_first", live_model_in=["chat"]) == ["north"]
+    given = investigation.replay("t", pair("answering_first", replies={"chat": "Given"}))
+    assert given.candidate.history.latest.values["messages"][-1]["content"] == "Given"
 
 
 def test_the_graph_tells_a_breakpoint_from_a_run_that_died(record):
@@ -117,7 +121,7 @@ def test_a_key_that_the_caller_of_an_entrypoint_forgot(tmp_path):
     assert [(f.cause, f.key, f.threads) for f in investigation.check().findings] == [("invocation", "rate", ("t",))]
     assert investigation.replay("t", options).verdict == "still-failing"
     result = investigation.replay("t", replace(options, input={"rate": 9}))
-    assert (result.verdict, [call.dropped for call in result.candidate.calls]) == ("passes", [()]), result.reason
+    assert (result.verdict, [call.dropped for call in result.candidate.calls]) == ("passes", [(), ()]), result.reason
 
 
 def test_an_encrypted_source(record, monkeypatch):
@@ -172,7 +176,7 @@ def test_a_healthy_thread_has_nothing_to_confirm():
     result = Investigation(SAMPLE_DATABASE).replay("ticket-1028", ReplayOptions(graph=FIXED))
     assert result.verdict == "inconclusive"
     assert "no finding" in result.reason
-    assert "no new error" in result.reason
+    assert "It comes out the same" in result.reason
 
 
 def test_a_whole_finding_is_verified_beside_healthy_threads():

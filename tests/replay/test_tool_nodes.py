@@ -57,7 +57,7 @@ def test_an_async_call_is_judged_only_once_it_has_ended(tmp_path):
 
 @pytest.mark.parametrize("name", ["by_hand", "printed"])
 def test_a_node_that_builds_tool_messages_itself_is_given_the_recorded_values(record, name):
-    result = record(f"{name}_old", ASK).replay("t", pair(name))
+    result = record(f"{name}_old", ASK).replay("t", pair(name, live_nodes=["tools"]))
     assert result.verdict == "confirmed", result.reason
     assert [(call.name, call.live) for call in result.candidate.calls if call.kind == "tool"] == [
         ("stock", False),
@@ -71,11 +71,12 @@ def test_a_node_that_builds_tool_messages_itself_is_given_the_recorded_values(re
 
 
 @pytest.mark.parametrize("name", ["reworded", "picked"])
-def test_a_tool_value_that_cannot_be_recovered_from_its_message_proves_nothing(record, name):
+def test_a_tool_value_that_cannot_be_recovered_from_its_message_is_not_made_up(record, name):
     investigation = record(f"{name}_old", ASK)
-    result = investigation.replay("t", pair(name))
-    assert (result.verdict, "only the message" in result.reason) == ("inconclusive", True), result.reason
-    assert confirmed_log(investigation, name, live_tools=("*",)) == ["north"]
+    assert confirmed_log(investigation, name) == ["north"]
+    result = investigation.replay("t", pair(name, live_nodes=["tools"]))
+    assert (result.verdict, result.reason.startswith("In the baseline")) == ("inconclusive", True), result.reason
+    assert confirmed_log(investigation, name, live_nodes=["tools"], live_tools=("*",)) == ["north"]
 
 
 def test_the_plan_does_not_promise_a_recorded_result_for_a_plain_function(record):

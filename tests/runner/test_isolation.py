@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from forensics.runner import GraphRef, describe, run_job
+from forensics.runner import Agent, GraphRef, describe
+from forensics.runner.launcher import Permissions
 from tests.stacks import python_for
 
 
@@ -81,9 +82,9 @@ def test_nothing_leaves_the_process(write, listener, monkeypatch):
     write(
         "agent.py",
         """
-        import asyncio, contextlib, json, os, pathlib, socket, subprocess, sys
+        import asyncio, contextlib, json, multiprocessing, os, pathlib, socket, subprocess, sys
         import psycopg, psycopg_pool
-        from _forensics_child import guards
+        from _forensics_child.isolation import refusals
         from langchain_anthropic import ChatAnthropic
         from langchain_openai import ChatOpenAI
         from langgraph.checkpoint.postgres import PostgresSaver
@@ -91,7 +92,7 @@ def test_nothing_leaves_the_process(write, listener, monkeypatch):
         from langgraph.store.postgres import PostgresStore
         {builder}
         refused = []
-        guards.on_blocked.append(refused.append)
+        refusals.on_blocked.append(refused.append)
         port = int(os.environ["PORT"])
         url, postgres = f"http://127.0.0.1:{port}", f"postgresql://127.0.0.1:{port}/app?connect_timeout=2"
         os.environ.update(LANGSMITH_TRACING_V2="true", LANGSMITH_ENDPOINT=url, LANGSMITH_API_KEY="x")
@@ -108,12 +109,12 @@ def test_nothing_leaves_the_process(write, listener, monkeypatch):
             graph = builder.compile(saver, store=store)
         graph.invoke({"n": 0}, {"configurable": {"thread_id": "1"}})
         ChatAnthropic(model="any", base_url=url)
-        guards.refuse_processes()
         for attempt in (
             lambda: socket.socket().connect(("127.0.0.1", port)),
             lambda: ChatOpenAI(base_url=url, max_retries=0, timeout=2).invoke("hi"),
             lambda: psycopg.connect(postgres).execute("select 1"),
             lambda: subprocess.run([sys.executable, "-c", ""]),
+            lambda: multiprocessing.get_context("spawn").Process(target=print).start(),
         ):
             with contextlib.suppress(Exception):
                 attempt()
@@ -123,7 +124,8 @@ def test_nothing_leaves_the_process(write, listener, monkeypatch):
     describe(GraphRef("agent.py:graph"))
     key, python, refused = report()
     connection = f"a connection to 127.0.0.1:{listener.getsockname()[1]}"
-    assert refused == [connection, connection, "a connection to Postgres", f"starting {python}"]
+    model, worker = "a call to a model outside any node", "starting a multiprocessing worker"
+    assert refused == [connection, model, "a connection to Postgres", f"starting {python}", worker]
     assert key != "the-users-own"
     assert not was_reached(listener)
 
@@ -139,7 +141,8 @@ def test_the_network_and_keys_can_be_allowed(write, listener, monkeypatch):
         pathlib.Path("report.json").write_text(json.dumps(os.environ["OPENAI_API_KEY"]))
         """,
     )
-    run_job(GraphRef("agent.py"), {"kind": "describe"}, protect=None, allow_network=True, keep_keys=True, timeout=120)
+    with Agent(GraphRef("agent.py"), Permissions(allow_network=True, keep_keys=True)) as agent:
+        agent.facts({})
     assert was_reached(listener)
     assert report() == "the-users-own"
 
@@ -149,7 +152,7 @@ def test_strict_decoding_rebuilds_the_users_classes_and_no_others(write):
         "agent.py",
         """
         import dataclasses, json, pathlib, pstats
-        from _forensics_child import savers
+        from _forensics_child.loading import savers
         from langgraph.checkpoint.memory import InMemorySaver
         from pydantic import BaseModel
         {builder}

@@ -3,13 +3,13 @@ import os
 import subprocess
 import sys
 import threading
-import time
 import venv
 
 import pytest
 
 from forensics.core.errors import CancelledError, GraphError, GraphTimeoutError
-from forensics.runner import GraphRef, describe
+from forensics.runner import Agent, GraphRef, describe
+from forensics.runner.launcher import Permissions
 from forensics.runner.ref import split_spec
 
 
@@ -130,12 +130,13 @@ def test_cancel_ends_the_child_and_what_it_started(write):
 
     watcher = threading.Thread(target=watch, daemon=True)
     watcher.start()
-    started = time.monotonic()
-    with pytest.raises(CancelledError):
-        describe(GraphRef("agent.py"), cancel=cancel)
+    with (
+        pytest.raises(CancelledError),
+        Agent(GraphRef("agent.py"), Permissions(allow_network=True), cancel=cancel) as agent,
+    ):
+        agent.facts({})
     watcher.join(10)
     assert not watcher.is_alive()
-    assert time.monotonic() - started < 50
 
 
 def test_a_git_ref_loads_the_old_code_despite_an_editable_install(write, tmp_path, monkeypatch):

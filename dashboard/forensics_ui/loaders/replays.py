@@ -9,9 +9,9 @@ import streamlit as st
 from forensics.core.errors import ConfigError
 from forensics.core.wording import names
 from forensics.diagnosis.finding import Finding
-from forensics.replay import ReplayResult
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import BatchPlan, Plan
+from forensics.verify import ReplayResult
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.check_inputs import CheckInputs
@@ -50,7 +50,7 @@ class Replay:
         if request != self.request:
             return "The last verdict is for the options as they were before. Run again for the new ones."
         runs = [run for result in self.job.value or () for run in (result.baseline, result.candidate) if run]
-        files = {run.facts.file for run in runs} | {code.file for run in runs for code in run.facts.code}
+        files = {file for run in runs for file in run.manifest.files}
         if edited := sorted(Path(file).name for file in files if _edited_since(Path(file), self.started_at)):
             return f"The last verdict is for the code as it was before an edit to {names(edited)}. Run again."
         return None

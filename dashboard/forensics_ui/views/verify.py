@@ -8,8 +8,8 @@ from forensics.core.errors import ConfigError, GraphError, NotFoundError, Source
 from forensics.core.values import shorten
 from forensics.core.wording import count
 from forensics.diagnosis.finding import Finding
-from forensics.replay import ReplayResult
 from forensics.scan.findings import CheckResult
+from forensics.verify import ReplayResult
 from forensics_ui import links
 from forensics_ui.loaders import replays, scans
 from forensics_ui.loaders.catalogue import catalogue

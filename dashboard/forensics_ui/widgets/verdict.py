@@ -8,10 +8,10 @@ from forensics.analysis.presence import dropped_on_entry
 from forensics.core.model import Checkpoint, History
 from forensics.core.values import shorten
 from forensics.core.wording import count
-from forensics.diagnosis.trial import Run
-from forensics.replay import ReplayResult
 from forensics.replay.observations import observations, tracebacks
-from forensics.replay.stops import describe_stop
+from forensics.replay.run import Run
+from forensics.verdict.stops import describe_stop
+from forensics.verify import ReplayResult
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
 from forensics_ui.markup import (

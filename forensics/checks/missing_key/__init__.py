@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from forensics.checks.missing_key import in_code, silent
 from forensics.checks.missing_key.causes import NAME
 from forensics.checks.missing_key.failed import diagnose
-from forensics.checks.missing_key.fixed import is_gone
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
@@ -51,5 +50,4 @@ CHECK = Check(
     "state_schema=DeskState)",
     judge=judge,
     repair=lambda fault: Proceed(fault.reader) if fault.cause == "unset" else Deliver(fault.key),
-    gone=is_gone,
 )

@@ -1,19 +1,24 @@
-"""One job from start to end: read it, put up the guards, load the graph, do the work, write the result."""
+"""The child's life: put up the guards, import the user's module, and answer requests until the parent goes."""
 
+import dataclasses
 import faulthandler
 import importlib
 import importlib.metadata
 import json
 import os
+import shutil
+import signal
 import sys
 import threading
 import time
 import traceback
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from functools import cache
+from typing import IO, Any
 
 from . import isolation
 from .loading import environment, project
+from .protocol import MARK, Start
 from .refusal import Refusal
 
 PACKAGES = (
@@ -28,46 +33,47 @@ PACKAGES = (
 )
 
 
-def main(result: Path) -> None:
-    result.with_suffix(".started").touch()
+def main() -> None:
+    # The user's code may print, and read its input, so the pipes move out of its way.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
     faulthandler.enable(all_threads=False)
-    threading.Thread(target=_leave_with_parent, args=(os.getppid(),), daemon=True).start()
+    start: Start = json.loads(requests.readline())
+    _reply(replies, lambda: "started")
+    threading.Thread(target=_leave_with_parent, args=(os.getppid(), start["scratch"]), daemon=True).start()
+    session = cache(lambda: _open(start))
+    for line in requests:
+        _reply(replies, lambda line=line: session().answer(json.loads(line)))  # type: ignore[misc]
+    _leave(start["scratch"])
+
+
+def _reply(replies: IO[bytes], work: Callable[[], Any]) -> None:
     try:
-        text = json.dumps({"result": _work(json.loads(sys.stdin.buffer.read()))}, default=repr)
+        text = json.dumps({"result": work()}, default=_encode)
     except Refusal as refusal:
         text = json.dumps({"error": str(refusal)})
     except BaseException as error:
         text = json.dumps({"error": f"The run stopped: {project.explain(error)}", "traceback": traceback.format_exc()})
-    draft = result.with_suffix(".draft")
-    draft.write_text(text, encoding="utf-8")
-    draft.replace(result)
-    # The user's threads, pools and exit handlers must neither keep us waiting nor run.
-    os._exit(0)
+    replies.write(b"\n" + MARK + text.encode() + b"\n")
+    replies.flush()
 
 
-def _work(request: dict[str, Any]) -> dict[str, Any]:
-    job, target = request["job"], request["target"]
+def _encode(value: Any) -> Any:
+    return vars(value) if dataclasses.is_dataclass(value) else repr(value)
+
+
+def _open(start: Start) -> Any:
     project.keep_free_of_bytecode()
-    environment.prepare(target, keep_keys=request["keep_keys"])
-    isolation.install(protect=request["protect"], allow_network=request["allow_network"])
+    environment.prepare(start["target"]["env"], keep_keys=start["keep_keys"])
+    isolation.install(protect=start["protect"], allow_network=start["allow_network"], is_own=project.is_own)
     _require_langgraph()
-
-    from .loading import loader, savers
-
-    name = project.enter(target, request["archive"])
-    if job["kind"] not in ("describe", "replay"):
-        raise Refusal(f"There is no job of kind {job['kind']!r}.")
     try:
-        worker = importlib.import_module(".lint" if job["kind"] == "describe" else ".execute", __package__)
+        from .session import Session
     except ImportError as error:
         release = _packages().get("langgraph")
         raise Refusal(f"langgraph {release} is not supported ({error}). Use langgraph 0.6 to 1.3.") from None
-    session = worker.prepare({**job, "served": target["served"]})
-    savers.install(session.saver, session.store)
-    graph, file = loader.load(name, target, config=job.get("config"), saver=session.saver, store=session.store)
-    savers.allow_project_types(session.saver, job.get("classes", []))
-    isolation.refuse_processes()
-    return {**session.run(graph), "file": file, "packages": _packages()}
+    return Session(start, _packages)
 
 
 def _require_langgraph() -> None:
@@ -79,6 +85,7 @@ def _require_langgraph() -> None:
         raise Refusal(f"{sys.executable} {problem}. Give --python the interpreter that runs the agent.") from None
 
 
+@cache
 def _packages() -> dict[str, str]:
     versions = {"python": sys.version.split()[0]}
     for name in PACKAGES:
@@ -89,9 +96,17 @@ def _packages() -> dict[str, str]:
     return versions
 
 
-def _leave_with_parent(parent: int) -> None:
+def _leave_with_parent(parent: int, scratch: str) -> None:
     """We have our own process group, so nothing else would end us if the parent were killed."""
     sleep = time.sleep  # the user's code may replace it
     while os.getppid() == parent:
-        sleep(1)
-    os._exit(1)
+        sleep(0.2)
+    _leave(scratch)
+
+
+def _leave(scratch: str) -> None:
+    """The user's threads, pools and exit handlers must neither keep us waiting nor run."""
+    shutil.rmtree(scratch, ignore_errors=True)
+    if sys.platform != "win32" and os.getpgid(0) == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)

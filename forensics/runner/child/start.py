@@ -16,4 +16,4 @@ if __name__ == "__main__":
     assert spec.loader
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
-    importlib.import_module(spec.name + ".main").main(Path(sys.argv[1]))
+    importlib.import_module(spec.name + ".main").main()

@@ -3,40 +3,44 @@
 It only observes. The parent process derives the verdict.
 """
 
-import asyncio
 from typing import Any
 
-from . import models, nodes, tools
-from .driver import Driver, needs_async
-from .log import Log
+from ..isolation.refusals import on_blocked
+from ..protocol import Job, Report
+from ..schema.manifest import Units
+from . import models, probes, tasks, tools
+from .debugger import Debugger
+from .driver import Driver
+from .log import Log, active
+from .recording import Recording
+from .running import Replay
 from .scratch import ScratchSaver, ScratchStore
+from .tracing import Tracer
 
 
-class Session:
-    def __init__(self, job: dict[str, Any]) -> None:
-        self._job = job
-        self._log = Log(job["recorded_error"])
-        self.saver = ScratchSaver(self._log, whole=job["whole_checkpoints"])
-        self.store = ScratchStore(self._log)
-        # Before the import, so that a module that calls a model or tool as it loads reaches neither.
-        models.install(self._log, job)
-        tools.install(self._log, job, self.saver)
-
-    def run(self, graph: Any) -> dict[str, Any]:
-        job, log = self._job, self._log
-        nodes.install(log)
-        graph = graph.copy({"checkpointer": self.saver, "store": self.store, "cache": None})
-        use_async = needs_async(graph) if job["use_async"] is None else job["use_async"]
-        self.saver.seed(job)
-        driver = Driver(graph, self.saver, log, job)
-        if use_async:
-            asyncio.run(driver.run_async())
-        else:
-            driver.run()
-        if driver.wrong_style and job["use_async"] is None:
-            return {"retry_with_async": not use_async}
-        return {**log.report(self.store.misses()), "rows": self.saver.rows(graph)}
+def install() -> None:
+    tasks.install()
+    models.install()
+    tools.install()
+    on_blocked.append(lambda what: active[0].log.halt("blocked", what) if active else None)
 
 
-def prepare(job: dict[str, Any]) -> Session:
-    return Session(job)
+def replay(
+    graph: Any, units: Units, job: Job, saver: ScratchSaver, store: ScratchStore, terminal: list[int] | None
+) -> Report:
+    log = Log()
+    saver.begin(log, job)
+    store.begin(log, job["store"])
+    debugger = Debugger(job["debug"], terminal) if job["debug"] and terminal else None
+    tracer = Tracer(job["watch_error"], job["watch_lines"]) if debugger is None else Tracer(None, [])
+    graph = graph.copy({"checkpointer": saver, "store": store, "cache": None})
+    active[:] = [Replay(job, log, Recording(job, saver), units, saver, debugger)]
+    try:
+        with tracer.running():
+            Driver(graph, saver, log, job).run()
+    finally:
+        active.clear()
+        probes.forget()
+    stops = [*log.stops, *store.misses()]
+    rows, unbuilt, lines = saver.rows(graph), sorted(saver.unbuilt), sorted(tracer.lines)
+    return Report(rows, log.tasks, log.finished_calls(), log.prompts, stops, log.turns, unbuilt, lines)

@@ -1,113 +1,93 @@
-"""Serves recorded replies in place of every chat model, or lets the real ones through."""
+"""Answers every chat model's call inside a live task, and reports what was asked."""
 
-import contextlib
-import threading
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.messages import AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
 from .. import isolation
-from .log import Log, open_calls, place_of, require
+from ..isolation.refusals import refuse
+from ..protocol import Prompt
+from ..schema.fingerprint import fingerprint
+from . import replies
+from .log import Frame, active, frames, require
+from .plain import plain
+from .running import Replay
+from .script import Script, Step, run, run_async
 
-_in_model: ContextVar[bool] = ContextVar("in_model", default=False)
-
-
-class _Replies:
-    def __init__(self, log: Log, job: dict[str, Any]) -> None:
-        self._log = log
-        self._unused: list[dict[str, Any]] = list(job["replies"])
-        self._nodes = set(job["nodes"])
-        self._lock = threading.Lock()
-        self.live = job["live_model"]
-        self.live_calls = 0
-
-    def note(self, messages: list[Any], metadata: dict[str, Any]) -> None:
-        called = {call["id"] for message in messages for call in getattr(message, "tool_calls", ())}
-        answered = {message.tool_call_id for message in messages if message.type == "tool"}
-        prompt = {
-            "node": place_of(metadata)[1],
-            "turn": self._log.turn,
-            "human_messages": sum(message.type == "human" for message in messages),
-            "broken_pairs": len(called ^ answered),
-            "served": not self.live,
-        }
-        if self._log.turn:
-            self._log.prompts.append(prompt)
-
-    def serve(self, messages: list[Any], metadata: dict[str, Any], options: dict[str, Any]) -> ChatResult:
-        path, node, _ = place_of(metadata)
-        route = list(metadata.get("langgraph_path") or ())
-        index = route[1] if len(route) > 1 and route[0] == "__pregel_push" else None
-        last = messages[-1].content if messages else None
-        with self._lock:
-            turn = [reply for reply in self._unused if reply["turn"] == self._log.turn]
-            # Never one queue for all: parallel nodes would take each other's replies.
-            own = [reply for reply in turn if (reply["path"], reply["node"]) == (path, node)]
-            own = own or [reply for reply in turn if reply["node"] not in self._nodes]  # since renamed
-            own = [reply for reply in own if reply["send_index"] == index] or own
-            reply = next((reply for reply in own if reply["after"] == last), own[0] if own else None)
-            if reply is None:
-                self._log.leave("end" if not turn and self._log.at_recorded_end() else "model", node or "a model")
-            if not _fits(reply["message"], options):
-                self._log.leave("model", node, "the recorded reply is not of the shape that this call asks for")
-            self._unused.remove(reply)
-        fields = {name: value for name, value in reply["message"].items() if name != "type" and value is not None}
-        return ChatResult(generations=[ChatGeneration(message=AIMessage(**fields))])
-
-    @contextlib.contextmanager
-    def calling(self) -> Iterator[None]:
-        token = _in_model.set(True)
-        with self._lock:
-            self.live_calls += 1
-        try:
-            yield
-        finally:
-            _in_model.reset(token)
-            with self._lock:
-                self.live_calls -= 1
-
-    def may_connect(self) -> bool:
-        # Async clients look names up on a thread that has no context at all.
-        return _in_model.get() or (self.live_calls > 0 and not open_calls.get())
+_in_live_model: ContextVar[bool] = ContextVar("in_live_model", default=False)
+_live_calls: list[None] = []
+_NOT_ASKED = ("ls_structured_output_format", "structured_output_format", "stream", "prompt_cache_key")
 
 
-def _fits(message: dict[str, Any], options: dict[str, Any]) -> bool:
-    """A call that forces a tool must not be handed a chat reply that belongs to a later call."""
-    choice = options.get("tool_choice")
-    forced = choice.get("name") or choice.get("function", {}).get("name") if isinstance(choice, dict) else None
-    if forced:
-        return any(call.get("name") == forced for call in message.get("tool_calls") or ())
-    wants_json = options.get("response_format") and not message.get("tool_calls")
-    return not (wants_json and isinstance(message["content"], str) and not message["content"].lstrip().startswith("{"))
-
-
-def install(log: Log, job: dict[str, Any]) -> None:
+def install() -> None:
     require(BaseChatModel, "_generate_with_cache", "_agenerate_with_cache", "_should_stream")
-    replies = _Replies(log, job)
     kind: Any = BaseChatModel
     generate, agenerate = kind._generate_with_cache, kind._agenerate_with_cache
 
-    def probed(self: Any, messages: list[Any], stop: Any = None, run_manager: Any = None, **options: Any) -> Any:
-        metadata = getattr(run_manager, "metadata", None) or {}
-        replies.note(messages, metadata)
-        if not replies.live:
-            return replies.serve(messages, metadata, options)
-        with replies.calling():
-            return generate(self, messages, stop=stop, run_manager=run_manager, **options)
+    def script(model: Any, messages: list[Any], stop: Any = None, run_manager: Any = None, **options: Any) -> Script:
+        real = Step(generate, agenerate, (model, messages), {"stop": stop, "run_manager": run_manager, **options})
+        return _call(model, messages, options, run_manager, real)
 
-    async def aprobed(self: Any, messages: list[Any], stop: Any = None, run_manager: Any = None, **options: Any) -> Any:
-        metadata = getattr(run_manager, "metadata", None) or {}
-        replies.note(messages, metadata)
-        if not replies.live:
-            return replies.serve(messages, metadata, options)
-        with replies.calling():
-            return await agenerate(self, messages, stop=stop, run_manager=run_manager, **options)
+    async def awaited(*args: Any, **options: Any) -> Any:
+        return await run_async(script(*args, **options))
 
-    kind._generate_with_cache, kind._agenerate_with_cache = probed, aprobed
+    kind._generate_with_cache = lambda *args, **options: run(script(*args, **options))
+    kind._agenerate_with_cache = awaited
     kind._should_stream = lambda self, *args, **options: False  # `stream` then falls back on the above
-    if replies.live:
-        isolation.exemptions.append(replies.may_connect)
+    # Async clients may connect from a thread that has no context at all.
+    isolation.exemptions.append(lambda: _in_live_model.get() or (bool(_live_calls) and not frames.get()))
+
+
+def _call(model: Any, messages: list[Any], options: dict[str, Any], manager: Any, real: Step) -> Script:
+    frame = active[0].log.here() if active else None
+    if frame is None:
+        refuse("a call to a model outside any node")
+    replay: Replay = active[0]
+    prompt = _note(replay, frame, model, messages, options)
+    policy = replay.policy
+    may_go_live = "*" in policy["live_model"] or frame.task.run.node in policy["live_model"]
+    reply = replies.from_user(replay, frame, options)
+    if reply is None and (policy["prefer_recorded"] or not may_go_live):
+        reply = replies.from_recording(replay, frame, options, prompt, may_guess=not may_go_live)
+    else:
+        prompt.reply = "given"
+    if reply is None and may_go_live:
+        prompt.reply, prompt.served = "given", False
+        token = _in_live_model.set(True)
+        _live_calls.append(None)
+        try:
+            return (yield real)
+        finally:
+            _live_calls.pop()
+            _in_live_model.reset(token)
+    if reply is None:
+        twin = frame.task.twin
+        is_past = replay.log.at_recorded_end() and not (twin and twin["finished"])
+        replay.log.halt("end" if is_past else "model", frame.task.run.node)
+    if prompt.reply == "inferred":
+        frame.shaky = "a model whose reply was not stored"
+    if manager is not None:  # for code that listens to the tokens, as `astream_events` does
+        chunk = ChatGenerationChunk(message=AIMessageChunk(content=reply.content, id=reply.id))
+        yield Step(manager.on_llm_new_token, manager.on_llm_new_token, (chunk.text,), {"chunk": chunk})
+    return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def _note(replay: Replay, frame: Frame, model: Any, messages: list[Any], options: dict[str, Any]) -> Prompt:
+    called = {call["id"] for message in messages for call in getattr(message, "tool_calls", ())}
+    answered = {message.tool_call_id for message in messages if message.type == "tool"}
+    asked = {name: replies.schema_or_value(value) for name, value in options.items() if name not in _NOT_ASKED}
+    name = getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__
+    prompt = Prompt(
+        node=frame.task.run.node,
+        turn=replay.log.turn,
+        human_messages=sum(message.type == "human" for message in messages),
+        broken_pairs=len(called ^ answered),
+        served=True,
+        task_id=frame.task.run.task_id,
+        request={"model": f"{name} ({fingerprint(model)[:8]})", "messages": plain(messages), **plain(asked)},
+    )
+    replay.log.prompts.append(prompt)
+    return prompt

@@ -1,7 +1,6 @@
 """Watches what the user's code reads from state, context and config, and what it changes in place."""
 
 import copy
-import dataclasses
 import re
 import sys
 import zlib
@@ -10,14 +9,17 @@ from typing import Any
 
 from langgraph.types import Command
 
-from .log import Call, open_calls
+from ..protocol import Call
+from .log import Frame, Log, frames
+from .plain import as_items, fields_of
+from .recording import ABSENT
 
 _LIBRARIES = ("langgraph", "langchain", "pydantic", "copy", "dataclasses", "typing", __name__.partition(".")[0])
 # A dataclass gets these in the name of its module, and LangChain calls repr on every tool's arguments.
 _GENERATED = ("__repr__", "__eq__", "__hash__")
 _WHOLE_OBJECT = ("model_dump", "model_copy", "model_dump_json", "dict", "__dict__")
 _VOLATILE = re.compile(r"[0-9a-f]{8}|\d\d:\d\d:\d\d|\d\.\d{7}", re.IGNORECASE)  # ids, times and random numbers
-_MOST_MARKS = 50
+_MOST_MARKS = 1000
 _watched: dict[int, tuple[Any, str]] = {}
 _hooked: set[type] = set()
 
@@ -31,30 +33,32 @@ def _by_user(depth: int = 2) -> bool:
 
 
 class Watched(dict[Any, Any]):
-    """A copy of a dict that reports each key that the user's code asks for."""
+    """A copy of a dict that reports each key that is asked for."""
 
-    def __init__(self, source: Any = (), scope: str = "state", call: Call | None = None) -> None:
+    def __init__(self, source: Any = (), scope: str = "state", frame: Frame | None = None) -> None:
         super().__init__(dict.items(source) if isinstance(source, dict) else source)
-        self._scope, self._call = scope, call
+        self._scope, self._frame = scope, frame
         self._copying = 0
 
-    def _reader(self) -> Call | None:
-        return self._call or next(reversed(open_calls.get()), None)
+    def _reader(self) -> Frame | None:
+        return self._frame or next(reversed(frames.get()), None)
 
     def _note(self, key: Any) -> None:
-        call = self._reader()
+        frame = self._reader()
         if self._copying:
             self._copying -= 1
-        elif call and isinstance(key, str):
+        elif frame and isinstance(key, str):
             found = dict.get(self, key) is not None
+            if self._scope == "state":
+                frame.touched.add(key)
             if _by_user(3):
-                call.note_read(self._scope, key, found)
+                frame.note_read(self._scope, key, found)
             elif found and key != "messages" and self._scope == "state":
-                call.copied = True  # a prompt template or a subgraph is reading it for them
+                frame.call.copied = True  # a prompt template or a subgraph is reading it for them
 
     def _note_copy(self) -> None:
-        if self._scope == "state" and (call := self._reader()):
-            call.copied = True
+        if self._scope == "state" and (frame := self._reader()):
+            frame.call.copied = frame.read_all = True
 
     def __getitem__(self, key: Any) -> Any:
         self._note(key)
@@ -90,20 +94,21 @@ class Watched(dict[Any, Any]):
         self._note_copy()
         return super().items()
 
+    def values(self) -> Any:
+        self._note_copy()
+        return super().values()
+
+    def __repr__(self) -> str:
+        if _by_user():
+            self._note_copy()
+        return super().__repr__()
+
     def copy(self) -> "Watched":
-        return Watched(self, self._scope, self._call)
+        return Watched(self, self._scope, self._frame)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         self._note_copy()
         return dict, (list(dict.items(self)),)
-
-
-def fields_of(value: Any) -> dict[str, Any] | None:
-    if isinstance(value, dict):
-        return dict(dict.items(value))
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    return dict(vars(value)) if hasattr(type(value), "model_fields") else None
 
 
 def watch_object(value: Any, scope: str) -> None:
@@ -118,31 +123,44 @@ def watch_object(value: Any, scope: str) -> None:
     original = kind.__getattribute__
 
     def getattribute(self: Any, name: str) -> Any:
-        calls = open_calls.get()
-        if id(self) not in _watched or not calls or (name.startswith("_") and name != "__dict__") or not _by_user():
+        running = frames.get()
+        if id(self) not in _watched or not running or (name.startswith("_") and name != "__dict__") or not _by_user():
             return original(self, name)
-        calls[-1].copied |= name in _WHOLE_OBJECT
+        running[-1].call.copied |= name in _WHOLE_OBJECT
         found = None
         try:
             found = original(self, name)
             return found
         finally:
             if not callable(found) and name != "__dict__":
-                calls[-1].note_read(_watched[id(self)][1], name, found is not None)
+                running[-1].note_read(_watched[id(self)][1], name, found is not None)
 
     kind.__getattribute__ = getattribute
 
 
-class StateProbe:
-    """The state as one call receives it."""
+def watch_state(state: Any, frame: Frame, overrides: dict[str, Any], *, is_watched: bool = True) -> Any:
+    """The state as one call is to receive it."""
+    if overrides and fields_of(state) is not None:
+        state = dict(dict.items(state)) if isinstance(state, dict) else copy.copy(state)
+        held = state if isinstance(state, dict) else vars(state)
+        for key, value in overrides.items():
+            held.pop(key, None) if value is ABSENT else held.update({key: value})
+    if not is_watched:
+        frame.read_all = True
+        return state
+    frame.probes.append(probe := _StateProbe(state, frame))
+    return probe.state
 
-    def __init__(self, state: Any, call: Call) -> None:
-        self._original, self._call = state, call
+
+class _StateProbe:
+    def __init__(self, state: Any, frame: Frame) -> None:
+        self._original, self._call = state, frame.call
         fields = fields_of(state)
-        self.state = Watched(state, "state", call) if type(state) in (dict, Watched) else state
+        self.state = Watched(state, "state", frame) if type(state) in (dict, Watched) else state
+        frame.read_all |= self.state is state and not isinstance(state, list)
         self._before = {key: _snapshot(value) for key, value in (fields or {}).items()}
         if fields is not None:
-            call.state_keys = [str(key) for key, value in fields.items() if value is not None]
+            frame.call.state_keys = tuple(str(key) for key, value in fields.items() if value is not None)
             watch_object(state, "state")
 
     def finish(self) -> None:
@@ -152,8 +170,8 @@ class StateProbe:
             key for key, value in after.items() if key not in self._before or not _same(self._before[key], value)
         ]
         lost = [key for key in changed if key not in self._call.returned]
-        self._call.lost += map(str, lost)
-        self._call.marks |= {str(key): _marks(_snapshot(after[key]))[-_MOST_MARKS:] for key in lost}
+        self._call.lost += tuple(map(str, lost))
+        self._call.marks |= {str(key): tuple(_marks(_snapshot(after[key]))[-_MOST_MARKS:]) for key in lost}
         if self.state is not self._original:  # whoever shares the real dict must see the change, as they would have
             dict.update(self._original, {key: after[key] for key in changed})
 
@@ -172,7 +190,7 @@ def _snapshot(value: Any) -> Any:
 
 
 def _marks(value: Any) -> list[int]:
-    """A checksum of each scalar that the next run should produce again, as `trial.mark` makes them."""
+    """A checksum of each scalar that the next run should produce again, as `replay.run.mark` makes them."""
     if isinstance(value, (dict, list)):
         return [mark for item in (value.values() if isinstance(value, dict) else value) for mark in _marks(item)]
     if type(value) not in (str, int, float, bool) or _VOLATILE.search(str(value)[:2000]):
@@ -187,11 +205,6 @@ def _same(snapshot: Any, value: Any) -> bool:
         return True
 
 
-def as_items(result: Any) -> list[Any] | tuple[Any, ...]:
-    """A node or tool returns one update or several."""
-    return result if isinstance(result, (list, tuple)) else [result]
-
-
 def note_result(call: Call, result: Any) -> Any:
     """Note the keys that a node or tool returned. The result comes back free of our watchers."""
     if isinstance(result, Watched):
@@ -201,7 +214,7 @@ def note_result(call: Call, result: Any) -> Any:
         if call.kind == "tool" and not is_command:
             continue  # it becomes a message, whatever its keys
         update = item.update if is_command else item
-        keys = [str(key) for key in fields_of(update) or ()]
+        keys = tuple(str(key) for key in fields_of(update) or ())
         call.returned += keys
         if isinstance(update, dict):
             if is_command and item.graph:
@@ -209,18 +222,32 @@ def note_result(call: Call, result: Any) -> Any:
             else:
                 call.dropped += keys
             call.marks |= {
-                str(k): _marks(_snapshot(v))[-_MOST_MARKS:] for k, v in dict.items(update) if k != "messages"
+                str(k): tuple(_marks(_snapshot(v))[-_MOST_MARKS:]) for k, v in dict.items(update) if k != "messages"
             }
     return result
 
 
-def watch_config(config: Any, call: Call) -> Any:
+def note_refused_tools(log: Log, frame: Frame, result: Any) -> None:
+    """A tool node can turn a failed injection into a message, without the tool ever being called."""
+    answered = frame.task.notes.get("answered", ())
+    for update in as_items(result) if frame.task.unit and frame.task.unit.runs_tools else ():
+        for message in as_items(dict.get(update, "messages") if isinstance(update, dict) else update):
+            if getattr(message, "status", None) == "error" and message.tool_call_id not in answered:
+                log.begin("tool", message.name, frame.task.run).error = str(message.content)[:2000]
+
+
+def watch_config(config: Any, frame: Frame) -> Any:
     if not isinstance(config, dict) or not isinstance(config.get("configurable"), dict):
         return config
-    return {**config, "configurable": Watched(config["configurable"], "config", call)}
+    return {**config, "configurable": Watched(config["configurable"], "config", frame)}
 
 
-def note_context(call: Call, context: Any) -> None:
+def note_context(call: Call, config: Any) -> None:
+    context = getattr(dict.get(config.get("configurable", {}), "__pregel_runtime"), "context", None)
     if context is not None:
         call.context_type = "dict" if isinstance(context, dict) else type(context).__name__
         watch_object(context, "context")
+
+
+def forget() -> None:
+    _watched.clear()

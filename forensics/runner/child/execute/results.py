@@ -3,79 +3,100 @@
 import ast
 import contextlib
 import json
-from typing import Any, NoReturn
+from dataclasses import dataclass
+from typing import Any
 
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 from langgraph.types import Command
 
-from .log import Call, Log, open_calls
-from .scratch import ScratchSaver
-
-_NOT_RUN = "(not run in this replay)"
-
-
-class Results:
-    def __init__(self, log: Log, job: dict[str, Any], saver: ScratchSaver) -> None:
-        self._log, self._saver = log, saver
-        self._results: list[dict[str, Any]] = job["results"]
-        self._failed_together: list[list[Any]] = job["failed_together"]
-
-    def serve(self, call: Call, tool: Any, given: Any, call_id: str | None) -> Any:
-        """`call_id` is None when a hand-written node passes only the arguments, and builds the message itself."""
-        caller = next(reversed(open_calls.get()), None)
-        with self._log.running(call):
-            result = self._find(call, given, call_id)
-            if result and call_id is not None:
-                result["used"] = True
-                return self._rebuild(result, call_id)
-            if result and caller and caller.kind == "node":
-                result["used"], content = True, result["message"]["content"]
-                self._log.guessed.setdefault(caller, []).append((call.name, content))
-                return _raw_value(content, tool)
-            if [call.turn, call.node, call.name] in self._failed_together:
-                # Raising would cancel the calls beside it, and one of those is the suspect. The node is stopped
-                # when it returns, so this text is never saved.
-                self._log.stop("end", call.name)
-                return _NOT_RUN if call_id is None else ToolMessage(_NOT_RUN, name=call.name, tool_call_id=call_id)
-            return self._leave(call, call_id)
-
-    def _find(self, call: Call, given: Any, call_id: str | None) -> dict[str, Any] | None:
-        if not isinstance(given, dict):
-            return None
-        # A live model makes up new ids, so the same arguments are enough.
-        named = (result for result in self._results if result["name"] == call.name)
-        same = [r for r in named if all(given.get(name) == value for name, value in r["args"].items())]
-        if call_id is None:  # any code may call a tool, and only the node that answered the model gets this result
-            same = [r for r in same if (r["turn"], r["node"]) == (call.turn, call.node)]
-        return min(same, key=lambda r: (r["turn"] != call.turn, r["call_id"] != call_id, "used" in r), default=None)
-
-    def _leave(self, call: Call, call_id: str | None) -> NoReturn:
-        if any((result["name"], result["call_id"]) == (call.name, call_id) for result in self._results):
-            self._log.leave("tool", call.name, "its arguments differ from the recorded ones")
-        self._log.leave("end" if call_id and self._log.at_recorded_end() else "tool", call.name)
-
-    def _rebuild(self, result: dict[str, Any], call_id: str) -> Any:
-        fields = {name: value for name, value in result["message"].items() if name != "type" and value is not None}
-        if result["call_id"] != call_id or result.get("served"):
-            fields.pop("id", None)
-        result["served"] = True
-        message = ToolMessage(**{**fields, "tool_call_id": call_id})
-        update = {key: self._saver.decode(blob) for key, blob in result["writes"]}
-        if result["to_parent"]:
-            return Command(graph=Command.PARENT, update=update, goto=result["goto"])
-        if not update and not result["goto"]:
-            return message
-        return Command(update={**update, result["messages_key"]: [message]}, goto=result["goto"])
+from ..protocol import RecordedTask
+from .plain import plain
+from .running import Replay, Task
 
 
-def function_of(tool: Any) -> Any:
-    """The user's code behind a tool, whose annotations say what it takes and returns."""
-    return getattr(tool, "func", None) or getattr(tool, "coroutine", None) or tool._run
+@dataclass(frozen=True)
+class Result:
+    task: RecordedTask
+    call: dict[str, Any]
+    key: str
+    message: Any
+    names: list[str]  # the tools of all the calls that the task answered
+    position: int
 
 
-def _raw_value(content: Any, tool: Any) -> Any:
+def find(replay: Replay, task: Task, name: str, given: Any, call_id: str | None) -> Result | None:
+    """The result of a call with the same arguments. A live model makes up new ids, so the id only breaks a tie."""
+    source = replay.source_of(task)
+    place = replay.log.turn, source["path"] if source else task.run.path, source["node"] if source else task.old["node"]
+    # Any code may call a tool, and without a call id only the node that answered the model gets its result.
+    others = replay.recording.by_place.get(place, []) if call_id else []
+    for recorded in filter(None, (source, *others)):
+        if recorded is source or any(call.get("name") == name for call in recorded["calls"]):
+            same = [one for one in _results(replay, recorded) if one.call.get("name") == name and _fits(one, given)]
+            if same:
+                used = replay.used_results
+                return min(same, key=lambda one: (one.call.get("id") != call_id, one.call.get("id") in used))
+    return None
+
+
+def _fits(result: Result, given: Any) -> bool:
+    arguments = result.call.get("args") or {}
+    if not isinstance(given, dict):
+        return [plain(given)] == list(arguments.values())
+    return all(plain(given.get(name)) == plain(value) for name, value in arguments.items())
+
+
+def _results(replay: Replay, recorded: RecordedTask) -> list[Result]:
+    messages = replay.recording.new_messages(recorded)
+    # A node may run the whole loop of model and tools by itself.
+    own = [call for _, message in messages if isinstance(message, AIMessage) for call in message.tool_calls]
+    calls: dict[Any, Any] = {call.get("id"): call for call in (*own, *recorded["calls"])}
+    answers = [(key, m) for key, m in messages if isinstance(m, ToolMessage) and m.tool_call_id in calls]
+    names = [str(calls[message.tool_call_id].get("name")) for _, message in answers]
+    return [Result(recorded, calls[m.tool_call_id], key, m, names, n) for n, (key, m) in enumerate(answers)]
+
+
+def as_reply(replay: Replay, task: Task, result: Result, call_id: str) -> Any:
+    """What the tool gave a ToolNode: its message, or a Command with the update and the `goto` that came with it."""
+    message = result.message
+    if message.tool_call_id != call_id or call_id in replay.used_results:
+        message.id = None
+    replay.used_results.add(message.tool_call_id)
+    message.tool_call_id = call_id
+    if not (task.unit and task.unit.runs_tools and task.twin):
+        return message
+    writes = [(key, value) for key, value in replay.recording.writes(result.task, task.given) if key != result.key]
+    update = dict(_share(replay, task, result, writes))
+    hands_off = "goto" in _words(replay, task, result.names[result.position])
+    goto = [name for name in result.task["goto"] if name not in task.old["edges"]] if hands_off else []
+    if not update and not goto:
+        return message
+    return Command(update={**update, result.key: [message]}, goto=goto)
+
+
+def _share(replay: Replay, task: Task, result: Result, writes: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """One task can run several tools, and its writes do not say which made which. The code does, and so does order."""
+    if len(result.names) == 1:
+        return writes
+    shared = []
+    for key in dict(writes):
+        authors = [n for n, name in enumerate(result.names) if {key, "Command"} <= set(_words(replay, task, name))]
+        authors = authors or [len(result.names) - 1]
+        if result.position in authors:
+            shared += [write for write in writes if write[0] == key][authors.index(result.position) :][:1]
+    return shared
+
+
+def _words(replay: Replay, task: Task, tool: str) -> tuple[str, ...]:
+    inside = (replay.units.all[unit] for unit in (task.unit.inside if task.unit else ()))
+    return next((unit.words for unit in inside if unit.kind == "tool" and unit.name == tool), ())
+
+
+def as_raw_value(replay: Replay, result: Result, function: Any) -> Any:
     """What the tool most likely returned. Only the message that the node made of it was stored."""
-    returns_text = getattr(function_of(tool), "__annotations__", {}).get("return") in (str, "str")
+    replay.used_results.add(result.call.get("id"))
+    content = result.message.content
+    returns_text = getattr(function, "__annotations__", {}).get("return") in (str, "str")
     for parse in (json.loads, ast.literal_eval):  # to undo json.dumps or str; neither runs anything
         with contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
             value = parse(content)

@@ -8,23 +8,25 @@ from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, get_checkpoint_metadata
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.store.base import GetOp, PutOp, SearchOp
+from langgraph.store.base import GetOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
+from ..protocol import Divergence, Job
 from ..refusal import Refusal
-from .log import Log, open_calls
+from .log import Frame, Log, Stopped
 
 START = "__start__"
 
 
 class ScratchSaver(InMemorySaver):
-    def __init__(self, log: Log, *, whole: bool) -> None:
-        """`whole` saves every channel at every step, as SQLite does, so that changes made in place last as they did."""
+    def __init__(self) -> None:
         super().__init__()
-        self._log, self._whole = log, whole
+        self._log, self._whole = Log(), False
         self._thread: str | None = None
         self._checkpoints: list[list[Any]] = []
         self._writes: dict[tuple[Any, ...], list[Any]] = {}
+        self.unbuilt: set[str] = set()  # stored classes that strict mode handed over as plain data
+        self._counts = {"steps": 0, "interrupts": 0}  # in a dict, which the copies that LangGraph makes will share
         with contextlib.suppress(ImportError):  # releases without it have no strict mode either
             from langgraph.checkpoint.serde.event_hooks import register_serde_event_listener
 
@@ -32,11 +34,15 @@ class ScratchSaver(InMemorySaver):
 
     def _note_unbuilt(self, event: Any) -> None:
         if event["kind"] == "msgpack_blocked":
-            self._log.unbuilt.add(f"{event['module']}.{event['name']}")
+            self.unbuilt.add(f"{event['module']}.{event['name']}")
 
     @property
     def steps(self) -> int:
-        return sum(not namespace for namespace, *_ in self._checkpoints)
+        return self._counts["steps"]
+
+    @property
+    def interrupts(self) -> int:
+        return self._counts["interrupts"]
 
     def decode(self, blob: list[str]) -> Any:
         try:
@@ -51,11 +57,14 @@ class ScratchSaver(InMemorySaver):
         try:
             kind, data = self.serde.dumps_typed(value)
         except Exception as error:
-            self._log.stop(
+            self._log.note_stop(
                 "save", next((key for key, part in parts if not self._encodes(part)), "the state"), str(error)
             )
             raise
         return [kind, base64.b64encode(data).decode()]
+
+    def encode_if_possible(self, value: Any, absent: Any) -> list[str] | None:
+        return self._encode(value, ()) if value is not absent and self._encodes(value) else None
 
     def _encodes(self, value: Any) -> bool:
         try:
@@ -64,10 +73,14 @@ class ScratchSaver(InMemorySaver):
             return False
         return True
 
-    def seed(self, job: dict[str, Any]) -> None:
+    def begin(self, log: Log, job: Job) -> None:
         """Store the start and the ancestors that it needs. Without its own writes, the start's tasks run again."""
-        self._thread = job["thread_id"]
-        self.delete_thread(job["thread_id"])
+        self._log, self._thread = log, job["thread_id"]
+        # SQLite saves every channel at every step, so changes that were made in place last there.
+        self._whole = job["whole_checkpoints"]
+        self._checkpoints, self._writes = [], {}
+        for held in (self.storage, self.writes, self.blobs, self.unbuilt):
+            held.clear()
         for row in job["seed"]:
             values = {channel: self.decode(blob) for channel, blob in row["values"].items()}
             checkpoint = {**row["header"], "channel_values": values}
@@ -75,6 +88,8 @@ class ScratchSaver(InMemorySaver):
                 checkpoint["pending_sends"] = [self.decode(blob) for blob in row["sends"]]
             if row is job["seed"][-1] and job["input"]:
                 self._supply(checkpoint, job["input"])
+            if row is job["seed"][-1]:
+                self._edit(checkpoint, job["edits"])
             place = {"thread_id": self._thread, "checkpoint_ns": "", "checkpoint_id": row["parent_id"]}
             saved = self.put({"configurable": place}, checkpoint, row["metadata"], checkpoint["channel_versions"])
             for task in row["tasks"]:
@@ -82,7 +97,7 @@ class ScratchSaver(InMemorySaver):
                 self.put_writes(saved, writes, task["id"], task["path"])
 
     def _supply(self, checkpoint: dict[str, Any], supplied: dict[str, Any]) -> None:
-        values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
+        values = checkpoint["channel_values"]
         if START in values:
             sent = values[START]
             sent = sent if isinstance(sent, dict) else {k: v for k, v in vars(sent).items() if v is not None}
@@ -90,11 +105,25 @@ class ScratchSaver(InMemorySaver):
             values[START] = {k: v for k, v in {**sent, **supplied}.items() if v is not None or k not in supplied}
             return
         for key, value in supplied.items():  # no input was stored, so the values go into the state itself
-            values[key] = value
-            versions[key] = self.get_next_version(versions.get(key), None)
-            for send in values.get("__pregel_tasks") or ():  # 1.0 freezes a copy of the state into each tool call
-                if isinstance(send.arg, dict) and isinstance(send.arg.get("state"), dict):
-                    send.arg["state"][key] = value
+            self._set(checkpoint, key, value)
+
+    def _edit(self, checkpoint: dict[str, Any], edits: list[Any]) -> None:
+        for (key, *path), value in edits:
+            if path:
+                whole = holder = checkpoint["channel_values"][key]
+                for part in path[:-1]:
+                    holder = holder[part] if isinstance(holder, (dict, list)) else getattr(holder, part)
+                (holder if isinstance(holder, (dict, list)) else vars(holder))[path[-1]] = value
+                value = whole
+            self._set(checkpoint, key, value)
+
+    def _set(self, checkpoint: dict[str, Any], key: str, value: Any) -> None:
+        values, versions = checkpoint["channel_values"], checkpoint["channel_versions"]
+        values[key] = value
+        versions[key] = self.get_next_version(versions.get(key), None)
+        for send in values.get("__pregel_tasks") or ():  # 1.0 freezes a copy of the state into each tool call
+            if isinstance(send.arg, dict) and isinstance(send.arg.get("state"), dict):
+                send.arg["state"][key] = value
 
     def put(self, config: Any, checkpoint: Any, metadata: Any, new_versions: Any) -> Any:
         place = config["configurable"]
@@ -110,11 +139,15 @@ class ScratchSaver(InMemorySaver):
                 base64.b64encode(described).decode(),
             ]
             self._checkpoints.append(row)
+            self._counts["steps"] += not row[0]
         kept = {name: v for name, v in checkpoint["channel_versions"].items() if name in checkpoint["channel_values"]}
         return super().put(config, checkpoint, metadata, {**new_versions, **(kept if self._whole else {})})
 
     def put_writes(self, config: Any, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = "") -> None:
         place = config["configurable"]
+        if any(channel == "__error__" and isinstance(value, Stopped) for channel, value in writes):
+            return  # our stop is no error of the agent's
+        self._counts["interrupts"] += any(channel == "__interrupt__" for channel, _ in writes)
         blobs = [self._encode(value, [(channel, value)]) for channel, value in writes]
         if place["thread_id"] == self._thread:
             for position, (channel, _) in enumerate(writes):
@@ -145,13 +178,18 @@ class ScratchSaver(InMemorySaver):
 
 
 class ScratchStore(InMemoryStore):
-    """Starts empty, because a store is not checkpointed, and notes each look-up that found nothing."""
+    """A store is not checkpointed, so it holds only what the user gives it. It notes look-ups that find nothing."""
 
-    def __init__(self, log: Log) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._log = log
-        self._misses: dict[tuple[str, ...], dict[str, Any]] = {}
-        self._filled: set[tuple[str, ...]] = set()
+        self._log = Log()
+        self._misses: list[tuple[tuple[str, ...], Frame]] = []
+
+    def begin(self, log: Log, items: list[dict[str, Any]]) -> None:
+        self._data.clear()
+        self._log, self._misses = log, []
+        for item in items:
+            self.put(tuple(item["namespace"]), item["key"], item["value"])
 
     def batch(self, ops: Iterable[Any]) -> list[Any]:
         operations = list(ops)
@@ -162,18 +200,20 @@ class ScratchStore(InMemoryStore):
         return self._note(operations, await super().abatch(operations))
 
     def _note(self, operations: list[Any], results: list[Any]) -> list[Any]:
-        calls = open_calls.get()
+        frame = self._log.here()
         for operation, result in zip(operations, results, strict=True):
-            if isinstance(operation, PutOp):
-                self._filled.add(operation.namespace)
-            elif isinstance(operation, (GetOp, SearchOp)) and not result and calls:
-                self._log.missed_store.add(calls[-1])
-                miss = {"kind": "store", "turn": self._log.turn, "subject": calls[-1].name}
-                self._misses.setdefault(tuple(operation[0]), miss)
+            if frame and isinstance(operation, (GetOp, SearchOp)):
+                frame.shaky = "the store"  # what it finds need not be what production found
+                if not result:
+                    self._misses.append((tuple(operation[0]), frame))
         return results
 
-    def misses(self) -> list[dict[str, Any]]:
-        """A namespace that the run goes on to fill is its own, and was empty for a new thread too."""
-        return [
-            miss for prefix, miss in self._misses.items() if not any(n[: len(prefix)] == prefix for n in self._filled)
-        ]
+    def misses(self) -> list[Divergence]:
+        """Those of code whose output was kept. A namespace that the run went on to fill was new in production too."""
+        filled = [namespace for namespace, items in self._data.items() if items]
+        found = (
+            Divergence("store", frame.call.turn, frame.call.name)
+            for prefix, frame in self._misses
+            if not frame.is_served and not any(namespace[: len(prefix)] == prefix for namespace in filled)
+        )
+        return list(dict.fromkeys(found))

@@ -8,6 +8,7 @@ import sqlite3
 import sqlite3.dbapi2
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -26,28 +27,20 @@ _MAY_SPAWN = {"platform", "ctypes.util", "uuid"}
 exemptions: list[Callable[[], bool]] = []
 """While any of these is true, connections are let through: a live model needs them, and tools still must not."""
 
-_offline = False
-_no_processes = False
 
-
-def install(*, protect: str | None, allow_network: bool) -> None:
-    global _offline
+def install(*, protect: str | None, allow_network: bool, is_own: Callable[[str], bool]) -> None:
+    """`is_own` tells the user's files from a library's."""
     if protect:
         _protect(Path(protect))
     if not allow_network:
-        _offline = True
-        sys.addaudithook(_watch_network)
+        sys.addaudithook(partial(_watch_network, is_own))
         postgres.unplug()
         after_import("uvloop", _use_plain_loop)
+        after_import("asyncio.base_events", _refuse_lookups_in_place)
+        after_import("multiprocessing.process", _refuse_workers)
 
 
-def refuse_processes() -> None:
-    """Called once the graph is loaded, since libraries start small programs as they are imported."""
-    global _no_processes
-    _no_processes = _offline
-
-
-def _watch_network(event: str, args: tuple[Any, ...]) -> None:
+def _watch_network(is_own: Callable[[str], bool], event: str, args: tuple[Any, ...]) -> None:
     if (event in _SENDS or event in _LOOKUPS) and any(applies() for applies in exemptions):
         return
     if event in _SENDS:
@@ -57,7 +50,7 @@ def _watch_network(event: str, args: tuple[Any, ...]) -> None:
     elif event in _LOOKUPS:
         if args[0] is not None:
             refuse(f"a connection to {_address(args)}")
-    elif _no_processes and event in _SPAWNS and not _called_from(_MAY_SPAWN):
+    elif event in _SPAWNS and not _may_spawn(is_own):
         command = args[0] if args and isinstance(args[0], (str, bytes, os.PathLike)) else "another process"
         # The program alone: its arguments may hold a credential.
         program = os.fsdecode(command).strip().partition(" ")[0] if event == "os.system" else os.fsdecode(command)
@@ -69,11 +62,31 @@ def _address(address: Any) -> str:
     return ":".join(os.fsdecode(p) if isinstance(p, bytes) else str(p) for p in parts if p is not None)
 
 
-def _called_from(modules: set[str]) -> bool:
+def _may_spawn(is_own: Callable[[str], bool]) -> bool:
+    """Libraries start small programs as they are imported. The user's own code may start none."""
     frame: Any = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__") not in modules:
+    while frame and not is_own(frame.f_code.co_filename):
+        is_import = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
+        if is_import or frame.f_globals.get("__name__") in _MAY_SPAWN:
+            return True
         frame = frame.f_back
-    return frame is not None
+    return False
+
+
+def _refuse_workers(process: Any) -> None:
+    """A spawned worker starts with no audit event, and would have none of these guards."""
+    process.BaseProcess.start = lambda self: refuse("starting a multiprocessing worker")
+
+
+def _refuse_lookups_in_place(events: Any) -> None:
+    """asyncio looks names up on another thread, where we could not tell which task had asked."""
+    look_up = events.BaseEventLoop.getaddrinfo
+
+    async def getaddrinfo(self: Any, host: Any, port: Any, **options: Any) -> Any:
+        sys.audit("socket.getaddrinfo", host, port, 0, 0, 0)
+        return await look_up(self, host, port, **options)
+
+    events.BaseEventLoop.getaddrinfo = getaddrinfo
 
 
 def _use_plain_loop(uvloop: Any) -> None:

@@ -1,8 +1,6 @@
 """The environment that the user's code sees: their own, without tracing and without real model keys."""
 
 import os
-import re
-from pathlib import Path
 from typing import Any
 
 from ..hooks import after_import
@@ -20,15 +18,10 @@ FIXED = {
     "OTEL_SDK_DISABLED": "true",
     "LANGGRAPH_STRICT_MSGPACK": "true",
 }
-_ASSIGNMENT = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?([\w.]+)[ \t]*=[ \t]*(?:"((?:\\.|[^"\\])*)"|'([^']*)'|(.*))""", re.MULTILINE
-)
 
 
-def prepare(target: dict[str, Any], *, keep_keys: bool) -> None:
-    if target["env_file"] and Path(target["env_file"]).is_file():
-        _load_env_file(Path(target["env_file"]))
-    os.environ.update(target["env"] or {})
+def prepare(variables: dict[str, str], *, keep_keys: bool) -> None:
+    os.environ.update(variables)
     os.environ.update(FIXED)
     for name in ("LANGCHAIN_TRACING", "LANGCHAIN_HANDLER"):  # langchain-core raises when it sees these
         os.environ.pop(name, None)
@@ -39,12 +32,6 @@ def prepare(target: dict[str, Any], *, keep_keys: bool) -> None:
     # Many modules switch tracing back on as they are imported, so the variables are not enough.
     after_import("langsmith.utils", _never_trace)
     after_import("langsmith.client", _never_upload)
-
-
-def _load_env_file(path: Path) -> None:
-    for name, double, single, bare in _ASSIGNMENT.findall(path.read_text(encoding="utf-8-sig", errors="replace")):
-        text = double.replace("\\n", "\n").replace('\\"', '"') or re.sub(r"\s+#.*", "", bare).strip()
-        os.environ[name] = single or re.sub(r"\$\{(\w+)\}", lambda match: os.environ.get(match[1], ""), text)
 
 
 def _never_trace(module: Any) -> None:

@@ -7,42 +7,77 @@ import importlib.util
 import inspect
 import sys
 import threading
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 
+from ..protocol import Target
 from ..refusal import Refusal
 from . import project
 
 _open: list[Any] = []  # context managers stay entered, and referenced, until the process ends
 
 
-def load(name: str, target: dict[str, Any], *, config: Any, saver: Any, store: Any) -> tuple[Any, str]:
-    """The compiled graph, and the file that was really imported."""
-    shown = Path(target["file"]).name if target["file"] else name
-    try:
-        module = _import(name, target["file"])
-    except BaseException as error:
-        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
-            raise Refusal(
-                f"There is no module {name!r} in {target['folder']} or in the environment of {sys.executable}. "
-                "Run from the project's folder, name the file, or pass --python."
-            ) from None
-        raise Refusal(f"{shown} could not be imported: {project.explain(error)}") from None
-    project.adopt(module)
-    attr = target["attr"] or _only_graph(module, shown)
-    offers = {"config": {"configurable": {}, **(config or {})}, "checkpointer": saver, "store": store}
-    try:
-        graph = _build(_attribute(module, attr, shown), f"{shown}:{attr}", offers)
-    except Refusal as refusal:
-        raise Refusal(f"{refusal} {_suggest(module, shown, attr)}") from None
-    except BaseException as error:
-        raise Refusal(f"{shown}:{attr} could not be built: {project.explain(error)}") from None
-    return graph, project.adopt(module)  # again, since a factory may import more
+class Loader:
+    """Imports the module once. A factory is called again for each config, as LangGraph's server does."""
+
+    def __init__(self, name: str, target: Target, *, saver: Any, store: Any) -> None:
+        self._shown = Path(target["file"]).name if target["file"] else name
+        self._saver, self._store = saver, store
+        try:
+            self._module = _import(name, target["file"])
+        except BaseException as error:
+            if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+                raise Refusal(
+                    f"There is no module {name!r} in {target['folder']} or in the environment of {sys.executable}. "
+                    "Run from the project's folder, name the file, or pass --python."
+                ) from None
+            raise Refusal(f"{self._shown} could not be imported: {project.explain(error)}") from None
+        self.file = project.adopt(self._module)
+        self._attr = target["attr"] or _only_graph(self._module, self._shown)
+        self.takes_config = False
+
+    def build(self, config: dict[str, Any], context: Any) -> Any:
+        """The compiled graph."""
+        module, shown, attr = self._module, self._shown, self._attr
+
+        def offer(role: str) -> Any:
+            self.takes_config |= role in ("config", "runtime")
+            if role == "config":
+                return {"configurable": dict(config), "metadata": dict(config)}
+            return _runtime(self._store, context) if role == "runtime" else getattr(self, f"_{role}")
+
+        try:
+            graph = _build(_attribute(module, attr, shown), f"{shown}:{attr}", offer)
+        except Refusal as refusal:
+            raise Refusal(f"{refusal} {_suggest(module, shown, attr)}") from None
+        except BaseException as error:
+            cure = " It is given the thread's stored metadata as its config." if self.takes_config else ""
+            raise Refusal(f"{shown}:{attr} could not be built: {project.explain(error)}{cure}") from None
+        project.adopt(module)  # again, since a factory may import more
+        return graph
+
+
+def _runtime(store: Any, context: Any) -> Any:
+    """What the server gives a factory for a run. Its own classes are private, and absent from older releases."""
+    given = _Context(context) if isinstance(context, dict) else context
+    runtime = SimpleNamespace(access_context="threads.create_run", user=None, store=store, context=given)
+    runtime.execution_runtime = runtime
+    return runtime
+
+
+class _Context(dict[str, Any]):
+    """The class of the context is not known until the graph is built, so this serves as a dict and as an object."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"The context has no {name!r}. Add it to --context")
+        return self[name]
 
 
 def _import(name: str, file: str | None) -> ModuleType:
@@ -74,7 +109,7 @@ def _attribute(module: ModuleType, attr: str, shown: str) -> Any:
     return value
 
 
-def _build(value: Any, shown: str, offers: dict[str, Any]) -> Any:
+def _build(value: Any, shown: str, offer: Callable[[str], Any]) -> Any:
     for depth in range(6):  # a factory may return a context manager that yields a builder
         if isinstance(value, Pregel):
             return value
@@ -97,32 +132,42 @@ def _build(value: Any, shown: str, offers: dict[str, Any]) -> Any:
             _open.append(value)
             value = value.__enter__()
         elif depth == 0 and callable(value) and not hasattr(value, "invoke"):
-            value = _call(value, shown, offers)
+            value = _call(value, shown, offer)
         else:
             break
     kind = "None" if value is None else f"a {type(value).__name__}"
     raise Refusal(f"{shown} {'gave' if depth else 'is'} {kind}, not a LangGraph graph.")
 
 
-def _call(factory: Any, shown: str, offers: dict[str, Any]) -> Any:
+def _call(factory: Any, shown: str, offer: Callable[[str], Any]) -> Any:
     args, kwargs = [], {}
-    for parameter in inspect.signature(factory).parameters.values():
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            continue
-        is_config = "RunnableConfig" in str(parameter.annotation)
-        name = "config" if is_config else {"saver": "checkpointer"}.get(parameter.name, parameter.name)
-        if parameter.default is not parameter.empty and not (is_config and parameter.default is None):
-            continue
-        if name not in offers:
+    every = inspect.signature(factory).parameters.values()
+    parameters = [one for one in every if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    for parameter in parameters:
+        role = _role(parameter, is_alone=len(parameters) == 1)
+        if role is None and parameter.default is parameter.empty:
             raise Refusal(
                 f"{shown} needs the argument {parameter.name!r}, and a factory can only be given "
-                "config, checkpointer and store. Add a function that calls it, and name that."
+                "config, runtime, checkpointer and store. Add a function that calls it, and name that."
             )
-        if parameter.kind is parameter.POSITIONAL_ONLY:
-            args.append(offers[name])
-        else:
-            kwargs[parameter.name] = offers[name]
+        if role and parameter.kind is parameter.POSITIONAL_ONLY:
+            args.append(offer(role))
+        elif role:
+            kwargs[parameter.name] = offer(role)
     return factory(*args, **kwargs)
+
+
+def _role(parameter: inspect.Parameter, *, is_alone: bool) -> str | None:
+    hint, is_required = str(parameter.annotation), parameter.default is parameter.empty
+    if "Runtime" in hint or parameter.name == "runtime":
+        return "runtime"
+    if "RunnableConfig" in hint or parameter.name in ("config", "cfg"):
+        return "config"
+    if parameter.name in ("checkpointer", "saver", "store"):
+        return ("store" if parameter.name == "store" else "saver") if is_required else None
+    # The server gives its config to a lone argument, whatever that is called.
+    is_untyped = parameter.annotation is parameter.empty or "dict" in hint.lower()
+    return "config" if is_alone and is_required and is_untyped else None
 
 
 @cache

@@ -13,11 +13,13 @@ from types import ModuleType
 from typing import Any
 
 from ..isolation.refusals import Blocked
+from ..protocol import Target
 from ..refusal import Refusal
 
 _OURS = Path(__file__).resolve().parents[1]
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
 _MARKERS = ("pyproject.toml", "setup.py", "langgraph.json", "requirements.txt", ".git")
+_MOST_BYTES = 20_000_000
 _installed: list[Path] = []  # the agent's own package, when it lives among the libraries
 _archive: "_Archive | None" = None
 
@@ -27,6 +29,8 @@ def is_own(file: str | None) -> bool:
     """Whether a source file is the user's."""
     if not file or file.startswith("<"):
         return False
+    if not _installed and (f"{os.sep}site-packages{os.sep}" in file or file.startswith(f"{_STANDARD}{os.sep}")):
+        return False  # most files are a library's, and resolving each would take longer than the replay
     path = Path(file).resolve()
     return any(path.is_relative_to(own) for own in _installed) or not _is_library(path)
 
@@ -45,6 +49,16 @@ def file_of(module: object) -> str | None:
 def modules() -> list[ModuleType]:
     """The user's modules that have been imported."""
     return [module for module in list(sys.modules.values()) if is_own(file_of(module))]
+
+
+@cache
+def data_files(module: str, name: str) -> list[Path]:
+    """The files that a module may mean by this name: beside it, in the working folder, or just below either."""
+    if not module or Path(name).is_absolute() or ".." in name:
+        return []
+    folders = (Path(module).parent, Path.cwd())
+    found = (sorted(folder.glob(f"{below}{name}")) for below in ("", "*/", "*/*/") for folder in folders)
+    return [file for file in next(filter(None, found), []) if file.is_file() and file.stat().st_size < _MOST_BYTES]
 
 
 def lies_unused(module: str) -> bool:
@@ -67,14 +81,14 @@ def keep_free_of_bytecode() -> None:
     loader.set_data = set_data
 
 
-def enter(target: dict[str, Any], archive: dict[str, str] | None) -> str:
+def enter(target: Target, archive: dict[str, str] | None) -> str:
     """Put the project on sys.path, and return the name under which to import the target."""
     global _archive
     folder = Path(target["folder"])
     first = [folder, *map(Path, target["roots"])]
     first += [root / "src" for root in first]
     last: list[Path] = []
-    name = target["module"]
+    name = target["module"] or ""
     if target["file"]:
         file = Path(target["file"])
         root = _import_root(file, folder)

@@ -29,7 +29,8 @@ _DATABASE_MODULES = (
     "langgraph.store.postgres.aio",
 )
 _SECRET_TYPES = {(m, n) for m in ("pydantic.types", "pydantic.v1.types") for n in ("SecretStr", "SecretBytes")}
-_graphs: list[Any] = []
+_allowed: set[tuple[str, ...]] = set()
+_graphs: list[Any] = []  # built since the last look at their schemas
 _stand_ins: set[str] = set()
 
 
@@ -56,8 +57,11 @@ def allow_project_types(saver: Any, stored: list[str]) -> None:
     if not hasattr(saver, "with_allowlist"):
         return
     allowed = {entry for graph in _graphs for entry in getattr(graph, "_serde_allowlist", None) or ()}
+    _graphs.clear()
     allowed |= _SECRET_TYPES | twins | {(kind.__module__, kind.__name__) for kind in classes}
-    saver.serde = saver.with_allowlist(allowed).serde
+    if not allowed <= _allowed:
+        _allowed.update(allowed)
+        saver.serde = saver.with_allowlist(_allowed).serde
 
 
 def _stand_in_for(stored: str, classes: list[type]) -> tuple[str, str] | None:

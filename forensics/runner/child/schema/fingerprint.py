@@ -9,43 +9,87 @@ import functools
 import hashlib
 import inspect
 import json
+import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..loading.project import file_of, is_own
+from ..loading.project import data_files, file_of, is_own
 from . import injection
 from .source import MISSING, Function, cells, definition, is_a, is_own_class, is_own_function, module_for, peek, tree
 
 Namespace = dict[str, Any]
+_DATA_FILE = re.compile(r"[\w./ -]+\.(?:txt|md|j2|jinja2?|ya?ml|json|toml|csv|prompt|tmpl)")
+_FILE_READS = {"open", "read", "read_text", "load", "safe_load", "from_file"}
+_FILE_WRITES = {"write", "write_text", "writelines", "writerow", "dump"}
+# These differ from one build or machine to the next, and change no behaviour.
+_INCIDENTAL = re.compile(
+    r"id|_serialized|metadata|callbacks|tags|profile|cache|.*(?:client|_key|_url|_base|_dir|proxy|cwd)"
+)
 
 
 def fingerprint(*subjects: Any) -> str:
-    collector = _Collector()
-    for subject in subjects:
-        collector.value("", subject)
-    collector.finish()
-    return hashlib.sha256("\n".join(sorted(collector.parts)).encode(errors="replace")).hexdigest()[:16]
+    return Collector(*subjects).fingerprint
 
 
-class _Collector:
-    def __init__(self) -> None:
+def checksum(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def dump(node: ast.AST) -> str:
+    """A function that is only renamed is the same function."""
+    text = ast.dump(node)
+    return text.replace(f"name={node.name!r}", "", 1) if isinstance(node, ast.FunctionDef) else text
+
+
+def runs_apart(value: Any) -> bool:
+    """Tools, subgraphs and `@task`s are served or run on their own, whatever code calls them."""
+    return is_a(value, "BaseTool", "Pregel", "_TaskFunction")
+
+
+class Collector:
+    """Gathers all that the subjects' behaviour may depend on.
+
+    With `apart`, the tools, subgraphs and `@task`s that they use go into `reached`, and their code is left out.
+    """
+
+    def __init__(self, *subjects: Any, apart: bool = False, code: Iterable[tuple[ast.AST, Namespace]] = ()) -> None:
         self.parts: set[str] = set()
+        self.reached: list[Any] = []
+        self.code: list[tuple[ast.AST, Namespace]] = []  # the user's definitions and statements
+        self.files: set[str] = set()
+        self._apart, self._subjects = apart, subjects
         self._seen: dict[int, Any] = {}  # holds each object, so that its id is not used again
         self._names: set[tuple[int, str]] = set()
         self._attributes: set[str] = set()
-        self._methods: list[tuple[ast.FunctionDef | ast.AsyncFunctionDef, Namespace]] = []
+        self._file_names: set[tuple[str, str]] = set()
+        self._methods: list[tuple[str, ast.AST, Namespace]] = []
         self._instances: list[tuple[str, str, Any]] = []
         self._queue: list[tuple[ast.AST, Namespace, frozenset[str]]] = []
+        for subject in subjects:
+            self.value("", subject)
+        for node, namespace in code:
+            self._code(node, namespace)
+        self._finish()
+        self._read_named_files()
+        self.fingerprint = checksum("\n".join(sorted(self.parts)))
 
-    def finish(self) -> None:
+    def _read_named_files(self) -> None:
+        """A prompt kept in a file is part of the code that names it. A file that the code writes is its output."""
+        if self._attributes.isdisjoint(_FILE_WRITES):
+            for module, name in self._file_names:
+                for file in data_files(module, name):
+                    self.files.add(str(file))
+                    self.parts.add(f"{name} holds {hashlib.sha256(file.read_bytes()).hexdigest()}")
+
+    def _finish(self) -> None:
         """Methods and fields count only if something names them, so that a change next door changes nothing."""
         while True:
             while self._queue:
                 self._scan(*self._queue.pop())
-            for method, namespace in list(self._methods):
-                if method.name in self._attributes or method.name.startswith("__"):
+            for name, method, namespace in list(self._methods):
+                if name in self._attributes or name.startswith("__"):
                     self._code(method, namespace)
             wanted = [entry for entry in self._instances if entry[1] in self._attributes]
             self._instances = [entry for entry in self._instances if entry[1] not in self._attributes]
@@ -66,13 +110,17 @@ class _Collector:
         elif isinstance(value, (list, tuple, dict, set, frozenset)):
             items = sorted(value, key=repr) if isinstance(value, (set, frozenset)) else value
             for key, item in items.items() if isinstance(items, dict) else enumerate(items):
-                if depth < 6:
+                if depth < 8:
                     self.value(f"{label}[{key if isinstance(key, (str, int)) else ''}]", item, depth + 1)
         elif self._is_new(value):
             self._object(label, value)
 
     def _object(self, label: str, value: Any) -> None:
-        if isinstance(value, functools.partial):
+        if self._apart and runs_apart(value) and not any(value is subject for subject in self._subjects):
+            self.reached.append(value)
+            if is_a(value, "BaseTool"):
+                self.parts.add(f"tool {value.name}")
+        elif isinstance(value, functools.partial):
             self.value(label, [value.func, value.args, value.keywords])
         elif isinstance(value, types.MethodType):
             self.value(label, [value.__func__, value.__self__])
@@ -85,13 +133,17 @@ class _Collector:
             self.value(label, [*injection.functions(value), value.args_schema])
         elif is_a(value, "Pregel"):
             self.value(label, {name: node.bound for name, node in value.nodes.items()})
-        elif is_a(value, "ToolNode", "_ToolNode"):
-            self.value(label, dict(value.tools_by_name))
-        elif is_a(value, "Runnable"):
-            inner = (peek(value, name) for name in ("func", "afunc", "bound", "first", "middle", "last", "steps__"))
-            self.value(label, [part for part in inner if part is not MISSING])
+        elif _is_tool_node(value):
+            options = ("_wrap_tool_call", "_awrap_tool_call", "_handle_tool_errors", "handle_tool_errors")
+            self.value(label, [dict(value.tools_by_name), *(peek(value, name) for name in options)])
+        elif is_a(value, "RunnableCallable", "RunnableLambda"):
+            self.value(label, [peek(value, "func"), peek(value, "afunc")])
         elif peek(value, "__wrapped__") is not MISSING:
             self.value(label, peek(value, "__wrapped__"))
+        elif is_a(value, "Serializable", "Runnable", "AgentMiddleware", "ToolStrategy", "ProviderStrategy"):
+            settings = getattr(value, "__dict__", {}).items()
+            self.parts.add(f"{label} is {type(value).__name__}")
+            self.value(label, {name: held for name, held in settings if not _INCIDENTAL.fullmatch(name)})
         if is_own_class(type(value)):
             self._class(type(value))
             self._instances += [(label, name, held) for name, held in getattr(value, "__dict__", {}).items()]
@@ -105,8 +157,13 @@ class _Collector:
                 self.parts.add(function.__code__.co_code.hex())
             for name, value in closed.items():
                 self.value(f"{label}:{name}", value)
-        else:  # a library's wrapper: only what it wraps matters
-            self.value(label, [value for value in closed.values() if is_own_function(value)])
+            for number, value in enumerate([*(function.__defaults__ or ()), function.__kwdefaults__]):
+                self.value(f"{label}:default {number}", value)
+        else:
+            # `create_agent` keeps its prompt, model and middleware here. State classes count as schemas, not as code.
+            self.parts.add(f"{label} runs {function.__code__.co_name}")
+            held = {name: value for name, value in closed.items() if not _is_state_class(value)}
+            self.value(label, {name: v.tools_by_name if _is_tool_node(v) else v for name, v in held.items()})
         if hasattr(function, "__wrapped__"):
             self.value(label, function.__wrapped__)
 
@@ -121,21 +178,27 @@ class _Collector:
         if not self._is_new(node):
             return
         if not isinstance(node, ast.ClassDef):
-            self.parts.add(ast.dump(node))
+            self.parts.add(dump(node))
+            self.code.append((node, namespace))
             self._queue.append((node, namespace, hidden))
             return
         self.parts.add(f"class {node.name}")
         kind = namespace.get(node.name)
         # A library calls the methods of its subclasses by names that we never see.
-        is_called_back = any(b is not object and not is_own_class(b) for b in getattr(kind, "__mro__", ()))
+        bases = {base.__name__ for base in getattr(kind, "__mro__", ()) if not is_own_class(base)} - {"object"}
+        is_middleware = "AgentMiddleware" in bases  # each of its hooks is found as a method, by the node that runs it
         for part in (*node.bases, *node.decorator_list, *node.body):
-            if isinstance(part, (ast.FunctionDef, ast.AsyncFunctionDef)) and not is_called_back:
-                self._methods.append((part, namespace))
+            if isinstance(part, (ast.FunctionDef, ast.AsyncFunctionDef)) and (is_middleware or not bases):
+                self._methods.append((part.name, part, namespace))
+            elif is_middleware and not isinstance(part, (ast.Assign, ast.AnnAssign)):
+                continue
+            elif is_middleware:
+                self._methods.append((re.split(r"\W", ast.unparse(part))[0], part, namespace))
             else:
                 self._code(part, namespace)
 
     def _scan(self, node: ast.AST, namespace: Namespace, hidden: frozenset[str]) -> None:
-        parts = list(_running_parts(node))
+        parts = list(running_parts(node))
         if isinstance(node, Function):
             local = {part.id for part in parts if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load)}
             local |= {part.arg for part in parts if isinstance(part, ast.arg)}
@@ -149,6 +212,8 @@ class _Collector:
             elif isinstance(part, ast.Attribute):
                 self._attributes.add(part.attr)
                 self._member(_module(part.value, namespace), part.attr)
+            elif isinstance(part, ast.Constant) and isinstance(part.value, str) and _DATA_FILE.fullmatch(part.value):
+                self._file_names.add((namespace.get("__file__", ""), part.value))
 
     def _member(self, module: Any, name: str) -> None:
         if is_own(file_of(module)):
@@ -158,6 +223,14 @@ class _Collector:
         if name not in namespace or name.startswith("__") or (id(namespace), name) in self._names:
             return
         self._names.add((id(namespace), name))
+        value = namespace[name]
+        if self._apart and runs_apart(value):
+            self.value("", value)
+            return
+        if self._apart and isinstance(value, (list, tuple, dict)):
+            self.value(
+                "", [item for item in (value.values() if isinstance(value, dict) else value) if runs_apart(item)]
+            )
         settings = _settings(namespace.get("__file__", ""))
         for node in settings.get(name) or settings.get("*", []):
             if isinstance(node, ast.ImportFrom):
@@ -169,6 +242,21 @@ class _Collector:
                     self.parts.add(f"{name} is {original}")
             elif not isinstance(node, ast.Import):
                 self._code(node, namespace)
+                if isinstance(value, (str, dict, list)) and not _FILE_READS.isdisjoint(called_names(node)):
+                    self.value(name, value)  # it comes from a file whose name may be computed
+
+
+def called_names(node: ast.AST) -> set[str]:
+    calls = (part.func for part in ast.walk(node) if isinstance(part, ast.Call))
+    return {getattr(function, "attr", None) or getattr(function, "id", "") for function in calls}
+
+
+def _is_tool_node(value: Any) -> bool:
+    return is_a(value, "ToolNode", "_ToolNode")
+
+
+def _is_state_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, dict)
 
 
 def _module(node: ast.expr, namespace: Namespace) -> Any:
@@ -178,14 +266,14 @@ def _module(node: ast.expr, namespace: Namespace) -> Any:
     return namespace.get(node.id) if isinstance(node, ast.Name) else None
 
 
-def _running_parts(node: ast.AST) -> Iterator[ast.AST]:
+def running_parts(node: ast.AST) -> Iterator[ast.AST]:
     """Every node but annotations. A new state key must not mark each tool that names the state class as changed."""
     yield node
     for field, value in ast.iter_fields(node):
         if field not in ("annotation", "returns"):
             for child in value if isinstance(value, list) else [value]:
                 if isinstance(child, ast.AST):
-                    yield from _running_parts(child)
+                    yield from running_parts(child)
 
 
 @functools.cache
@@ -214,6 +302,10 @@ def _index(node: ast.AST, statement: ast.stmt, found: dict[str, list[ast.stmt]])
                 found.setdefault(root.id, []).append(statement)
         for child in ast.iter_child_nodes(node):
             _index(child, statement, found)
+
+
+def shown_to_models(tool: Any) -> str:
+    return checksum(f"{tool.description} {_schema(tool)}")
 
 
 def _schema(tool: Any) -> str:

@@ -1,7 +1,9 @@
-"""Says where a run left the recording, and which flag would take it further."""
+"""Says where a run left the recording, and the narrowest flag that would take it further."""
 
 from forensics.core.wording import names
-from forensics.diagnosis.trial import Divergence, Outcome, Run
+from forensics.replay.run import Run
+from forensics.runner.child.protocol import Divergence
+from forensics.verdict.outcome import Outcome
 
 
 def describe_stop(stop: Divergence) -> str:
@@ -12,7 +14,7 @@ def describe_stop(stop: Divergence) -> str:
         "tool": f"turn {stop.turn} has no recorded result for this call to `{stop.subject}`{detail}",
         "blocked": f"the replay blocked {stop.subject} in turn {stop.turn}",
         "limit": f"turn {stop.turn} reached the limit of {stop.subject}",
-        "unanswered": f"`{stop.subject}` asked a question that has no recorded answer",
+        "unanswered": f"`{stop.subject}` asked a question that has no recorded answer{detail}",
         "node": f"the graph has no node `{stop.subject}`, which was due",
         "save": f"`{stop.subject}` could not be saved{detail}",
         "store": f"`{stop.subject}` found nothing in the store, which starts empty",
@@ -30,29 +32,33 @@ def how_it_ended(run: Run) -> str:
 
 
 def advice(run: Run, outcome: Outcome) -> str:
-    """Where the run stopped, and the flag that would take it further."""
+    """Where the run stopped, and what would take it further."""
     if " --" in outcome.reason:  # it names its own cure
         return ""
+    if outcome.expectable:
+        return " State the right final value with --expect KEY=JSON to settle it."
     stop = next(iter(run.stops), None)
-    if stop is None:
-        return " State the right final value with --expect KEY=JSON to settle it." if outcome.expectable else ""
-    flag = "--expect KEY=JSON" if outcome.expectable else _flag_for(stop, run)
-    cure = f" Try {flag}." if flag else ""
-    return f" The run stopped because {describe_stop(stop)}.{cure}"
+    return f" The run stopped because {describe_stop(stop)}. {cure_for(stop, run)}".rstrip() if stop else ""
 
 
-def _flag_for(stop: Divergence, run: Run) -> str | None:
+def reply_cure(node: str) -> str:
+    return (
+        f"Give the reply with --reply {node}=JSON, or use --live-model-in {node}, which calls the model and is billed."
+    )
+
+
+def cure_for(stop: Divergence, run: Run) -> str:
     tools = {call.name for call in run.calls if call.kind == "tool"}
     if stop.kind == "tool" or (stop.kind == "end" and stop.subject in tools):
         unrun = {other.subject for other in run.stops if other.turn == stop.turn and other.subject in tools}
         if len(unrun) > 1:  # the first to be stopped is no likelier to matter, and may be the one that sends mail
-            return f"--live-tool with whichever of {names(sorted(unrun))} you suspect, which really runs it"
-        return f"--live-tool {stop.subject}, which really runs it"
+            return f"Try --live-tool with whichever of {names(sorted(unrun))} you suspect, which really runs it."
+        return f"Try --live-tool {stop.subject}, which really runs it, side effects included."
+    if stop.kind in ("end", "model"):
+        return reply_cure(stop.subject)
     return {
-        "end": "--live-model",
-        "model": "--live-model",
-        "blocked": "--allow-network",
-        "limit": "--max-steps",
-        "node": "--checkpoint with that turn's input",
-        "store": "--expect KEY=JSON",
-    }.get(stop.kind)
+        "blocked": "Point that code at a test service, and use --allow-network, which repeats its side effects.",
+        "limit": "Try --max-steps.",
+        "node": "Try --checkpoint with that turn's input.",
+        "store": "Fill it with --store.",
+    }.get(stop.kind, "")

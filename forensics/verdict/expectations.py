@@ -2,35 +2,31 @@
 
 from typing import Any
 
-from forensics.core.values import TYPE, preview, to_json
-from forensics.diagnosis.trial import Outcome, Run, gone, present, unknown
-from forensics.replay.terms import Terms
+from forensics.core.values import TYPE, to_json
+from forensics.replay.run import Run
+from forensics.verdict.comparison import Comparison
+from forensics.verdict.forms import ABSENT
+from forensics.verdict.outcome import Outcome, gone, present, unknown
 
-_ABSENT = object()
 
-
-def judge_expectations(terms: Terms, run: Run) -> Outcome | None:
+def judge_expectations(c: Comparison, run: Run) -> Outcome | None:
     """None if there are none."""
-    expect = terms.options.expect
+    expect = c.options.expect
     if not expect:
         return None
-
-    def quoted(value: Any) -> str:
-        return preview(terms.masker.value(value) if terms.masker else value, 80)
-
     if not run.ran_to_the_end and not any(stop.kind in ("limit", "save", "node") for stop in run.stops):
         return unknown("the run stopped early, so its final state cannot be compared with what was expected")
     for path, wanted in expect.items():
-        actual = _look_up(run.history.latest.values, path)
-        if actual is _ABSENT or not _matches(to_json(actual), wanted):
-            shown = "absent" if actual is _ABSENT else quoted(actual)
-            if run.stop("end") and not run.shows("loop"):
+        actual = look_up(run.history.latest.values, path)
+        if actual is ABSENT or not _matches(to_json(actual), wanted):
+            shown = "absent" if actual is ABSENT else c.quoted(actual)
+            if run.stop("end") and not (c.fault and run.shows(c.fault.check)):
                 return unknown(f"`{path}` was {shown} when the recording ended, and the run was not over")
-            return present(f"`{path}` ends as {shown}, not {quoted(wanted)}")
-    return gone(" and ".join(f"`{path}` ends as {quoted(value)}" for path, value in expect.items()))
+            return present(f"`{path}` ends as {shown}, not {c.quoted(wanted)}")
+    return gone(" and ".join(f"`{path}` ends as {c.quoted(value)}" for path, value in expect.items()))
 
 
-def _look_up(values: dict[str, Any], path: str) -> Any:
+def look_up(values: dict[str, Any], path: str) -> Any:
     value: Any = values
     parts = [path] if path in values else path.replace("[", ".").replace("]", "").split(".")
     for part in parts:
@@ -39,7 +35,7 @@ def _look_up(values: dict[str, Any], path: str) -> Any:
         elif isinstance(value, dict) and part in value:
             value = value[part]
         else:
-            return _ABSENT
+            return ABSENT
     return value
 
 

@@ -1,0 +1,37 @@
+"""Chooses the fault that a packet is to carry."""
+
+from contextlib import closing
+
+from forensics.core.errors import NotFoundError
+from forensics.diagnosis.finding import Finding
+from forensics.diagnosis.profile import Profile
+from forensics.history import load_history
+from forensics.incident.packet import Packet, make_packet
+from forensics.replay.fault import choose_fault, occurrence_of
+from forensics.replay.options import ReplayOptions
+from forensics.replay.replayer import Replayer
+from forensics.scan import Scan
+from forensics.scan.findings import Observe
+from forensics.sources.rows import Source
+
+
+def export_packet(
+    source: Source,
+    thread_id: str,
+    finding: Finding | None,
+    options: ReplayOptions | None,
+    peers: Scan[Profile],
+    observe: Observe,
+    *,
+    shapes_only: bool,
+) -> Packet:
+    options = options or ReplayOptions(graph="")
+    history = load_history(source, thread_id)
+    profiles = list({**peers.results, history.thread_id: observe(history)}.values())
+    with closing(Replayer(source, options, None)) as replayer:
+        old, new = replayer.facts(history) if options.graph else (None, None)
+    fault = choose_fault(history.thread_id, profiles, observe.settings, None, old, new, options)
+    if options.key and not (fault or finding):
+        raise NotFoundError(f"Thread {thread_id} has no finding on `{options.key}`. Leave --key out, or add --graph.")
+    fault = occurrence_of(finding, history.thread_id) or fault
+    return make_packet(source, history, fault, old or new, options.context, shapes_only, options.checkpoint)

@@ -1,0 +1,101 @@
+"""Plans and runs recorded threads of one source, on the old code and the new."""
+
+import threading
+from functools import cached_property
+from typing import Any
+
+from forensics.core.model import History
+from forensics.core.store import StoreItem
+from forensics.core.values import to_json
+from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.repair import Repair
+from forensics.history import load_rows
+from forensics.replay.job import config_of, context_of, make_job
+from forensics.replay.options import ReplayOptions
+from forensics.replay.plan import Plan, make_plan
+from forensics.replay.rows import Rows
+from forensics.replay.sides import Runs, Sides
+from forensics.replay.start import choose_start
+from forensics.runner.archive import files_changed_since
+from forensics.runner.child.protocol import Job
+from forensics.runner.facts import GraphFacts
+from forensics.sources.rows import Row, Source
+
+
+class Replayer:
+    def __init__(self, source: Source, options: ReplayOptions, cancel: threading.Event | None) -> None:
+        self._source, self._options = source, options
+        self.sides = Sides(options, source.path, cancel)
+        self._run_contexts: tuple[str, dict[str, dict[str, Any]]] | None = None
+
+    def close(self) -> None:
+        self.sides.close()
+
+    @cached_property
+    def _store(self) -> list[StoreItem]:
+        from forensics.sources.long_term import read_items
+
+        return read_items(self._options.store) if self._options.store else []
+
+    @cached_property
+    def changed_files(self) -> dict[str, str]:
+        """The files that git says differ from the baseline: each full path, and the name to show."""
+        ref = self._options.baseline_ref
+        return files_changed_since(ref, self._options.graph) if ref else {}
+
+    def _stored_contexts(self, history: History) -> dict[str, dict[str, Any]]:
+        if self._run_contexts is None or self._run_contexts[0] != history.thread_id:
+            self._run_contexts = history.thread_id, self._source.run_contexts(history.thread_id)
+        return self._run_contexts[1]
+
+    def context(self, history: History) -> Any:
+        return context_of(history.thread_id, history.latest, self._options, self._stored_contexts(history))
+
+    def facts(self, history: History) -> tuple[GraphFacts | None, GraphFacts]:
+        return self.sides.facts(config_of(history.latest, self._options), self.context(history))
+
+    def plan(
+        self,
+        history: History,
+        fault: Occurrence | None,
+        repair: Repair | None,
+        *,
+        is_healthy: bool = False,
+        checkpoint: str | None = None,
+        trusts_baseline: bool = False,
+    ) -> Plan:
+        options = self._options
+        start, why, warnings = choose_start(history, fault, checkpoint or options.checkpoint)
+        context = context_of(history.thread_id, start, options, self._stored_contexts(history))
+        changes = self.sides.changes(config_of(start, options), context)
+        return make_plan(
+            history,
+            (start, why, warnings),
+            fault,
+            repair,
+            changes,
+            options,
+            has_context=context is not None,
+            store=self._store,
+            is_healthy=is_healthy,
+            trusts_baseline=trusts_baseline,
+        )
+
+    def job(self, plan: Plan, rows: list[Row] | None = None, *, rerun_failures: bool = True) -> Job:
+        history = plan._history
+        stored = Rows(history, load_rows(self._source, history.thread_id, lambda row: True) if rows is None else rows)
+        policy = plan._live.for_candidate(rerun_failures=rerun_failures)
+        job = make_job(history, plan._line, stored, policy, self._options, self._stored_contexts(history))
+        job["store"] = [
+            {"namespace": one.namespace, "key": one.key, "value": to_json(one.value)} for one in self._store
+        ]
+        return job
+
+    def run(self, plan: Plan, *, supplied: dict[str, Any], watch_error: str | None) -> Runs:
+        only_new = {
+            "input": supplied,
+            "watch_error": watch_error,
+            "watch_lines": plan._changes.lines,
+            "debug": self._options.debug,
+        }
+        return self.sides.run(self.job(plan), plan._changes, only_new)

@@ -1,0 +1,84 @@
+"""One version of the user's agent, and the three things that can be asked of it."""
+
+import json
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+import msgspec
+
+from forensics.core.errors import GraphError
+from forensics.runner.child.protocol import Job, Manifest, Report, Request
+from forensics.runner.facts import GraphFacts
+from forensics.runner.launcher import ChildProcess, Permissions
+from forensics.runner.ref import GraphRef
+
+T = TypeVar("T")
+
+
+class Agent:
+    """It is imported once, in a child process that lives until `close`, and again after a crash or a timeout.
+
+    `config` and `context` go to a graph's factory, if it takes them.
+    """
+
+    def __init__(
+        self, ref: GraphRef, permissions: Permissions, *, timeout: float = 120, cancel: threading.Event | None = None
+    ) -> None:
+        self.ref = ref
+        self._process = ChildProcess(ref, permissions, timeout, cancel)
+        self._takes_config = True
+        self._latest: dict[str, tuple[str, Any]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._process.close()
+
+    def facts(self, config: dict[str, Any], context: Any = None) -> GraphFacts:
+        """What the static reader finds. No step is run."""
+        return self._describe("facts", GraphFacts, config, context)
+
+    def manifest(self, config: dict[str, Any], context: Any = None) -> Manifest:
+        manifest = self._describe("manifest", Manifest, config, context)
+        self._takes_config = manifest.takes_config
+        return manifest
+
+    def replay(self, job: Job) -> Report:
+        first = job["turns"][0]
+        request: Request = {"kind": "replay", "config": first["config"], "context": first["context"], "job": job}
+        return msgspec.convert(self._process.ask(request), Report)
+
+    def _describe(self, kind: Literal["facts", "manifest"], shape: type[T], config: dict[str, Any], context: Any) -> T:
+        given = json.dumps([config, context], sort_keys=True, default=repr)
+        if kind not in self._latest or (self._takes_config and self._latest[kind][0] != given):
+            answer = self._process.ask({"kind": kind, "config": config, "context": context, "job": None})
+            self._latest[kind] = given, msgspec.convert(answer, shape)
+        return self._latest[kind][1]
+
+
+def describe(
+    ref: GraphRef,
+    *,
+    protect: str | Path | None = None,
+    timeout: float = 120,
+    cancel: threading.Event | None = None,
+    configs: Callable[[], list[dict[str, Any]]] = list,
+) -> GraphFacts:
+    """Import the graph and read its schemas and code. A factory that fails with no config is tried with `configs`."""
+    with Agent(ref, Permissions(protect), timeout=timeout, cancel=cancel) as agent:
+        try:
+            return agent.facts({})
+        except GraphError as error:
+            failure = error
+        for config in configs() if "as its config" in str(failure) else ():
+            try:
+                return agent.facts(config)
+            except GraphError as error:
+                failure = error
+        raise failure

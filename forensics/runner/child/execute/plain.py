@@ -1,0 +1,68 @@
+"""Live objects as plain data, to compare with the recording and to report."""
+
+import dataclasses
+import enum
+import hashlib
+import re
+from collections import deque
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_MOST_DEPTH = 100
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    if isinstance(value, dict):
+        return dict(dict.items(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    return dict(vars(value)) if hasattr(type(value), "model_fields") else None
+
+
+def as_items(result: Any) -> list[Any] | tuple[Any, ...]:
+    """A node or tool returns one update or several, and a write holds one message or several."""
+    return result if isinstance(result, (list, tuple)) else [result]
+
+
+def plain(value: Any, depth: int = 0) -> Any:
+    """Without the ids of messages, which each run gives out anew, or the modules that classes are in."""
+    if value is None or type(value) in (str, int, bool):
+        return value
+    if isinstance(value, float):
+        return float(value) if value - value == 0 else repr(value)
+    if isinstance(value, BaseMessage):
+        return _message(value, depth)
+    if isinstance(value, enum.Enum):
+        return plain(value.value, depth + 1)
+    if depth > _MOST_DEPTH:
+        return "..."
+    if isinstance(value, (list, tuple, deque)):
+        return [plain(item, depth + 1) for item in value]
+    if isinstance(value, (set, frozenset)):
+        return sorted((plain(item, depth + 1) for item in value), key=repr)
+    if isinstance(value, (bytes, bytearray)):
+        return f"{len(value)} bytes {hashlib.sha256(value).hexdigest()[:16]}"
+    fields = fields_of(value)
+    if fields is None:
+        return _ADDRESS.sub("", repr(value))
+    return {str(key): plain(item, depth + 1) for key, item in fields.items()}
+
+
+def _message(message: Any, depth: int) -> dict[str, Any]:
+    shown = {"type": message.type.replace("AIMessageChunk", "ai"), "content": plain(message.content, depth + 1)}
+    if calls := getattr(message, "tool_calls", None):
+        shown["tool_calls"] = [{"name": call["name"], "args": plain(call["args"], depth + 1)} for call in calls]
+    if message.type == "tool" and (message.artifact is not None or message.status == "error"):
+        shown |= {"artifact": plain(message.artifact, depth + 1), "status": message.status}
+    if message.type in ("human", "system", "tool") and message.additional_kwargs:
+        shown["additional_kwargs"] = plain(message.additional_kwargs, depth + 1)
+    return shown
+
+
+def leaves(value: Any) -> list[Any]:
+    """The scalars in plain data."""
+    if isinstance(value, (dict, list)):
+        return [leaf for item in (value.values() if isinstance(value, dict) else value) for leaf in leaves(item)]
+    return [value]

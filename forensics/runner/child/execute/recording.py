@@ -1,0 +1,149 @@
+"""The recorded tasks: which one a running task stands for, how their inputs differ, and what it wrote."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from ..protocol import PAYLOAD, Job, RecordedTask
+from .plain import as_items, plain
+from .scratch import ScratchSaver
+
+ABSENT = object()
+_MOST_SKIPPED = 8  # a node's runs pair up in order, so an equal one is never far ahead
+
+
+class Input:
+    """What a running task was given."""
+
+    def __init__(self, channels: Any, visible: Iterable[str], payload: Any = ABSENT) -> None:
+        self.channels, self.visible, self.payload = channels, set(visible), payload
+        self._plain: dict[str, Any] = {}
+
+    def value(self, key: str) -> Any:
+        if key == PAYLOAD:
+            return self.payload
+        channel = self.channels.get(key) if key in self.visible else None
+        return channel.get() if channel is not None and channel.is_available() else ABSENT
+
+    def plain(self, key: str) -> Any:
+        if key not in self._plain:
+            value = self.value(key)
+            self._plain[key] = value if value is ABSENT else plain(_without_state(value) if key == PAYLOAD else value)
+        return self._plain[key]
+
+    def is_unwritten(self, key: str) -> bool:
+        """A key with a reducer is absent from the checkpoint until it is written, yet a node gets its empty value."""
+        channel = self.channels.get(key)
+        return (hasattr(channel, "operator") or hasattr(channel, "reducer")) and not self.plain(key)
+
+
+def _without_state(payload: Any) -> Any:
+    """langgraph 1.0 freezes a copy of the state into each tool call. It is compared key by key instead."""
+    return payload["tool_call"] if isinstance(payload, dict) and "tool_call" in payload else payload
+
+
+class Recording:
+    def __init__(self, job: Job, saver: ScratchSaver) -> None:
+        self._job, self._saver = job, saver
+        self._plain: dict[Any, Any] = {}
+        self._decoded: dict[int, Any] = {}
+        self.by_place: dict[tuple[int, str, str], list[RecordedTask]] = {}
+        for task in job["tasks"]:
+            node = "" if task["position"] is not None else task["node"]
+            self.by_place.setdefault((task["turn"], task["path"], node), []).append(task)
+        self._unused = {place: list(tasks) for place, tasks in self.by_place.items()}
+        self.hosts = {task["outer"] for task in job["tasks"]}
+        # The rows hold no whole value of a delta channel, so it counts as equal until something else is written to it.
+        self.departed = set(job["policy"]["changed_reducers"]) | {str(path[0]) for path, _ in job["edits"]}
+
+    def decode(self, number: int) -> Any:
+        """A new object each time, since the user's code may change it."""
+        return self._saver.decode(self._job["blobs"][number])
+
+    def _shared(self, number: int) -> Any:
+        if number not in self._decoded:
+            self._decoded[number] = self.decode(number)
+        return self._decoded[number]
+
+    def state(self, twin: RecordedTask, key: str) -> Any:
+        number = self._job["states"][twin["state"]].get(key)
+        return ABSENT if number is None else self._shared(number)
+
+    def take(
+        self, place: tuple[int, str, str], outer: str | None, differences: Callable[[RecordedTask], list[str]]
+    ) -> tuple[RecordedTask | None, list[str]]:
+        """The first unused task of this place whose input is equal, or else the nearest, and the keys that differ."""
+        unused = self._unused.get(place, [])
+        peers: Iterable[RecordedTask] = (task for task in unused if outer is None or task["outer"] == outer)
+        if unused and unused[0]["payload"] is None and unused[0]["position"] is None:
+            peers = islice(peers, _MOST_SKIPPED)
+        best: tuple[RecordedTask | None, list[str]] = None, []
+        for peer in peers:
+            differs = differences(peer)
+            if best[0] is None or not differs or (PAYLOAD in best[1] and PAYLOAD not in differs):
+                best = peer, differs
+            if PAYLOAD not in differs and (not differs or peer["payload"] or peer["position"]):
+                break
+        if best[0]:
+            del unused[next(n for n, task in enumerate(unused) if task is best[0])]
+        return best
+
+    def differing(self, twin: RecordedTask, given: Input, keys: Iterable[str], was_visible: Any) -> list[str]:
+        state = self._job["states"][twin["state"]]
+        found = []
+        for key in keys:
+            if key == PAYLOAD:
+                is_equal = self._payload(twin) == given.plain(key)
+            elif key not in state or key not in was_visible:
+                is_equal = given.value(key) is ABSENT or given.is_unwritten(key)
+            elif (number := state[key]) is None:
+                is_equal = key not in self.departed
+            else:
+                if number not in self._plain:
+                    self._plain[number] = plain(self.decode(number))
+                is_equal = self._plain[number] == given.plain(key)
+            if not is_equal:
+                found.append(key)
+        return found
+
+    def _payload(self, twin: RecordedTask) -> Any:
+        if twin["payload"] is None:
+            return ABSENT
+        number, index = twin["payload"]
+        if (number, index) not in self._plain:
+            send = self._shared(number) if index is None else self._shared(number)[index]
+            self._plain[number, index] = plain(_without_state(getattr(send, "arg", send)))
+        return self._plain[number, index]
+
+    def writes(self, twin: RecordedTask, given: Input | None = None) -> list[tuple[str, Any]]:
+        """With `given`, the messages that they replace or remove get the ids that those have in this run."""
+        writes = [(key, self.decode(number)) for key, number in twin["writes"]]
+        for key, value in writes if given else ():
+            written = [item for item in as_items(value) if isinstance(item, BaseMessage) and item.id]
+            if written and given and isinstance(now := given.value(key), list):
+                self._renumber(twin, key, written, now)
+        return writes
+
+    def _renumber(self, twin: RecordedTask, key: str, written: list[Any], now: list[Any]) -> None:
+        """Older releases store a message before it has an id, and so it gets another in each run."""
+        live_ids = {getattr(message, "id", None) for message in now}
+        if all(message.id in live_ids or (message.type != "remove" and len(written) == 1) for message in written):
+            return
+        then = self.state(twin, key)
+        if isinstance(then, list) and len(then) == len(now):
+            new_ids = {getattr(old, "id", None): getattr(new, "id", None) for old, new in zip(then, now, strict=True)}
+            for message in written:
+                message.id = new_ids.get(message.id, message.id)
+
+    def new_messages(self, twin: RecordedTask) -> list[tuple[str, Any]]:
+        """The messages that it wrote and was not given, with their keys."""
+        found = []
+        for key, value in self.writes(twin):
+            items = as_items(value.value if type(value).__name__ == "Overwrite" else value)
+            messages = [item for item in items if isinstance(item, BaseMessage)]
+            held = self.state(twin, key) if len(messages) > 1 else None
+            known = {(m.id, str(m.content)) for m in held if isinstance(m, BaseMessage)} if type(held) is list else ()
+            found += [(key, message) for message in messages if (message.id, str(message.content)) not in known]
+        return found

@@ -1,0 +1,160 @@
+"""Lists a graph's nodes, tools and `@task`s with their fingerprints, so that old code and new can be compared."""
+
+import dataclasses
+import inspect
+from dataclasses import replace
+from typing import Any
+
+from ..protocol import StateKey, Unit
+from . import reads
+from .fingerprint import Collector, checksum, fingerprint, shown_to_models
+from .source import is_a, is_own_function
+from .syntax import facts_of, reply_handling
+
+START = "__start__"
+GOTO = "branch:to:"
+
+
+def routers_of(node: Any) -> list[Any]:
+    """The writers that hold a conditional edge."""
+    return [writer for writer in node.flat_writers if not is_a(writer, "ChannelWrite")]
+
+
+def branch_of(router: Any) -> Any:
+    return router.func.__self__
+
+
+def edges_of(node: Any) -> tuple[str, ...]:
+    entries = (entry for writer in node.flat_writers for entry in getattr(writer, "writes", ()))
+    channels = (getattr(entry, "channel", "") for entry in entries)
+    return tuple(sorted(channel.removeprefix(GOTO) for channel in channels if channel.startswith(GOTO)))
+
+
+def channels_of(node: Any) -> tuple[str, ...]:
+    return (node.channels,) if isinstance(node.channels, str) else tuple(node.channels)
+
+
+class Units:
+    def __init__(self, graph: Any) -> None:
+        self.all: dict[str, Unit] = {}
+        self.keys: dict[str, dict[str, StateKey]] = {}
+        self.router_reads: dict[str, tuple[str, ...] | None] = {}
+        # Each entry holds its object too, so that no other gets the same id.
+        self._found: dict[tuple[str, int], tuple[Any, list[str]]] = {}
+        self._anywhere: dict[int, str] = {}
+        self._graph(graph, "", ())
+
+    def of(self, thing: Any, path: str) -> Unit | None:
+        """For a node, a tool or a `@task`'s function. None for one that was made while the graph ran."""
+        here = self._found.get((path, id(thing)))
+        return self.all.get(here[1][0] if here and here[1] else self._anywhere.get(id(thing), ""))
+
+    def _graph(self, graph: Any, path: str, above: tuple[Any, ...]) -> list[str]:
+        builder = getattr(graph, "builder", None)
+        keys = _state_keys(builder) if builder else {}
+        self.keys.setdefault(path, {}).update(keys)
+        found = []
+        for name, node in graph.nodes.items():
+            if (path, id(node)) not in self._found:
+                self._node(graph, name, node, path, (*above, graph), keys)
+            found += self._found[path, id(node)][1]
+        return found
+
+    def _node(
+        self, graph: Any, name: str, node: Any, path: str, above: tuple[Any, ...], keys: dict[str, StateKey]
+    ) -> None:
+        branches = [branch_of(router) for router in routers_of(node)]
+        body = Collector([node.bound], apart=True)
+        routers = Collector([[branch.path, branch.ends] for branch in branches], apart=True)
+        channels = channels_of(node)
+        wanted = reads.of_runnable(node.bound)
+        unit = Unit(
+            id="",
+            kind="node",
+            path=path,
+            name=name,
+            body=body.fingerprint,
+            reply_handling=checksum(reply_handling(body) + (reply_handling(routers) if branches else "")),
+            offers=tuple(one.name for one in body.reached if is_a(one, "BaseTool")),
+            routers=routers.fingerprint if branches else "",
+            edges=edges_of(node),
+            triggers=tuple(sorted(f"{one} {type(graph.channels.get(one)).__name__}" for one in node.triggers if keys)),
+            channels=channels,
+            reads=wanted.among(channels),
+            needs=tuple(sorted(wanted.needs - wanted.tested)),
+            runs_tools=hasattr(node.bound, "tools_by_name"),
+            **facts_of(body, routers),
+        )
+        if name == START and keys:  # it has no code, and stands for the schema
+            taken = sorted(graph.builder.schemas[graph.builder.input_schema])
+            unit = replace(unit, body=checksum(repr([taken, sorted(keys.items()), sorted(graph.output_channels)])))
+        unit = self._add(unit, node, path, [*body.reached, *routers.reached], above)
+        each = [reads.of_runnable(branch.path).among(keys) for branch in branches]
+        self.router_reads[unit.id] = None if None in each else tuple(key for one in each for key in one or ())
+
+    def _function(self, thing: Any, path: str, node: str, above: tuple[Any, ...]) -> list[str]:
+        is_tool = is_a(thing, "BaseTool")
+        subject = thing if is_tool else thing.func
+        if (path, id(subject)) not in self._found:
+            code = Collector(subject, apart=True)
+            wanted = reads.of_tool(thing) if is_tool else reads.Reads()
+            unit = Unit(
+                id="",
+                kind="tool" if is_tool else "call",
+                path=path,
+                name=thing.name if is_tool else getattr(subject, "__name__", "task"),
+                body=code.fingerprint,
+                reply_handling=reply_handling(code),
+                shown=shown_to_models(thing) if is_tool else "",
+                reads=wanted.among(self.keys[path]),
+                needs=tuple(sorted(wanted.needs - wanted.tested)),
+                **facts_of(code),
+            )
+            self._add(unit, subject, path, code.reached, (*above, thing), node)
+        return self._found[path, id(subject)][1]
+
+    def _add(
+        self, unit: Unit, thing: Any, path: str, reached: list[Any], above: tuple[Any, ...], node: str | None = None
+    ) -> Unit:
+        """`node` is the one in whose task a tool runs."""
+        stem = f"{unit.kind} {path}|{unit.name}"
+        unit_id = next(name for n in range(len(self.all) + 1) if (name := f"{stem} {n}") not in self.all)
+        ids = [unit_id]
+        self.all[unit_id], self._found[path, id(thing)] = unit, (thing, ids)
+        self._anywhere.setdefault(id(thing), unit_id)
+        # A model node only shows its tools to the model.
+        only_shows = unit.kind == "node" and not unit.runs_tools and not unit.statements
+        for one in reached:
+            if any(one is outer for outer in above):
+                continue
+            if is_a(one, "Pregel"):
+                ids += self._graph(one, "|".join(filter(None, [path, node or unit.name])), above)
+            elif not (only_shows and is_a(one, "BaseTool") and unit.name in ("model", "agent")):
+                ids += self._function(one, path, node or unit.name, above)
+        self.all[unit_id] = replace(unit, id=unit_id, inside=tuple(dict.fromkeys(ids[1:])))
+        return self.all[unit_id]
+
+
+def _state_keys(builder: Any) -> dict[str, StateKey]:
+    classes = [schema for schema in builder.schemas if isinstance(schema, type) and not issubclass(schema, dict)]
+    members = (member for schema in classes for member in vars(schema).values())
+    functions = [getattr(member, "__func__", None) or getattr(member, "fget", member) for member in members]
+    methods = fingerprint([function for function in functions if is_own_function(function)])
+    keys = {}
+    for name, channel in builder.channels.items():
+        kind = type(channel).__name__
+        reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+        built_in = getattr(reducer, "__name__", "") if inspect.isbuiltin(reducer) else ""
+        keys[name] = StateKey(
+            reducer="" if kind == "LastValue" else checksum(kind + built_in + fingerprint(reducer)),
+            default=checksum(methods + fingerprint([_default(schema, name) for schema in classes])),
+            stored=kind != "UntrackedValue",
+        )
+    return keys
+
+
+def _default(schema: Any, name: str) -> Any:
+    field = getattr(schema, "model_fields", {}).get(name)
+    if field is None and dataclasses.is_dataclass(schema):
+        field = next((one for one in dataclasses.fields(schema) if one.name == name), None)
+    return field and [field.default, field.default_factory]

@@ -1,0 +1,12 @@
+"""What the fork server in `warm` imports once, for all the children."""
+
+import gc
+
+import langchain.agents.middleware  # noqa: F401
+import langchain_openai  # noqa: F401
+import langgraph.func  # noqa: F401
+import openai.resources  # noqa: F401
+
+import tests.warm  # noqa: F401
+
+gc.freeze()  # a collection in a child would otherwise copy every page
