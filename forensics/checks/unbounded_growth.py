@@ -57,7 +57,7 @@ def _growing_since(ends: list[Checkpoint], key: str) -> tuple[int, int]:
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
-    ends = turn_ends(thread.history)
+    ends = turn_ends(thread.history) if len(thread.history.main_line) >= thread.settings.growth_turns else []
     if len(ends) < thread.settings.growth_turns:
         return
     for key in ends[-1].values:

@@ -14,6 +14,7 @@ from forensics.privacy.names import MASK_START, Secret, is_secret_name
 from forensics.privacy.secret_patterns import find_secrets
 
 _FEW_STARTS = 50
+_ANYWHERE = re.compile(r"(?s).")
 _LEAST_NUMBER_ALONE = 1000  # smaller ones are steps and counts, and are masked only under their name
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
@@ -47,7 +48,7 @@ class Masker:
             self._lengths.setdefault(text[:SHORTEST_IN_TEXT], set()).add(len(text))
         # An alternation slows down with its size, and a thread can hold thousands of signed URLs.
         few = len(self._lengths) <= _FEW_STARTS
-        self._start = re.compile("|".join(map(re.escape, self._lengths)) if few else r"(?s).")
+        self._start = re.compile("|".join(map(re.escape, self._lengths))) if self._lengths and few else _ANYWHERE
         self._last_list: dict[int, tuple[list[Any], list[Any]]] = {}
         self._done: dict[int, tuple[Any, Any]] = {}
 

@@ -1,8 +1,10 @@
 """What one worker does with one batch of threads."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import msgspec
@@ -14,6 +16,8 @@ from forensics.history import build_history, read_again_if_changed
 from forensics.sources.rows import Row, Source
 
 T_co = TypeVar("T_co", covariant=True)
+
+_GROUP_BYTES = 2**20  # of rows that are read ahead
 
 
 class Job(Protocol[T_co]):
@@ -47,11 +51,11 @@ class _RowHash:
     """Stamps a thread by its content, while its rows pass through."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
-        self._rows = rows
+        self._rows = iter(rows)
         self._hash = xxhash.xxh3_128()
 
     def __iter__(self) -> Iterator[Row]:
-        update, encode = self._hash.update, msgspec.msgpack.Encoder().encode
+        update, encode = self._hash.update, msgspec.msgpack.encode
         for row in self._rows:
             if len(row.data) > 2**20:  # encoding would copy it
                 update(row.data)
@@ -61,6 +65,7 @@ class _RowHash:
             yield row
 
     def thread_revision(self) -> str:
+        """Reads whatever rows are left."""
         for _ in self:
             pass
         return self._hash.hexdigest()
@@ -78,29 +83,77 @@ def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dic
         for thread, thread_revision in current.items()
         if thread_revision == known[thread]
     }
-    for thread, rows in source.read([thread for thread in known if thread not in done]):
-        row_hash, history = _RowHash(rows), None  # the last thread's is freed before this one's is built
-        try:
-            history = build_history(
-                thread,
-                row_hash if thread_revisions is None else rows,
-                complete=source.keeps_history,
-                lacks=source.lacks,
-                abridge=abridge,
-            )
-            if history.checkpoints:  # else it was deleted since we listed it
-                done[thread] = Done(
-                    row_hash.thread_revision() if thread_revisions is None else thread_revisions.get(thread, ""),
-                    _encode(job(history)),
+    threads = source.read([thread for thread in known if thread not in done])
+    hashes: dict[str, _RowHash] = {}
+    if thread_revisions is None:
+        threads = ((thread, hashes.setdefault(thread, _RowHash(rows))) for thread, rows in threads)
+    # Small threads go through each stage together. The stage's code then stays in the CPU's cache, which saves a
+    # quarter of their time.
+    for group in _read_ahead(threads, done):
+        histories = []
+        for thread, rows in group:
+            try:
+                histories.append(
+                    build_history(thread, rows, complete=source.keeps_history, lacks=source.lacks, abridge=abridge)
                 )
-        except SourceError as error:
-            done[thread] = Done("", None, str(error))
-        except Exception as error:
-            if os.environ.get("FORENSICS_DEBUG"):
-                raise
-            # One thread of a shape that we did not foresee must not hide the others. Its text may quote state.
-            done[thread] = Done("", None, f"Analysing it raised {type(error).__name__}, which is a fault of ours.")
+            except Exception as error:
+                done[thread] = _failed(error)
+                with suppress(SourceError):
+                    deque(rows, maxlen=0)  # ends its transaction
+        while histories:
+            thread = histories[-1].thread_id
+            thread_revision = hashes.pop(thread).thread_revision() if thread in hashes else current.get(thread, "")
+            done |= _result(job, histories.pop(), thread_revision)
     return done
+
+
+def _read_ahead(
+    threads: Iterable[tuple[str, Iterable[Row]]], done: dict[str, Done]
+) -> Iterator[list[tuple[str, Iterable[Row]]]]:
+    """Groups of threads. Only the last of each has rows still to stream. One that cannot be read goes into `done`."""
+    group: list[tuple[str, Iterable[Row]]] = []
+    room = _GROUP_BYTES
+    for thread, rows in threads:
+        try:
+            rows, size = _begun(iter(rows), room)
+        except Exception as error:
+            done[thread] = _failed(error)
+            continue
+        group.append((thread, rows))
+        room -= size
+        if room < 0:
+            yield group
+            group, room = [], _GROUP_BYTES
+    yield group
+
+
+def _begun(rows: Iterator[Row], most: int) -> tuple[Iterable[Row], int]:
+    """The same rows, with about `most` bytes of them already read, and how many bytes that is."""
+    first, size = [], 0
+    for row in rows:
+        first.append(row)
+        size += len(row.data) + 100
+        if size > most:
+            break
+    return chain(iter(first), rows), size  # a list's iterator lets go of the list at its end
+
+
+def _result(job: Job[Any], history: History, thread_revision: str) -> dict[str, Done]:
+    if not history.checkpoints:
+        return {}  # it was deleted since we listed it
+    try:
+        return {history.thread_id: Done(thread_revision, _encode(job(history)))}
+    except Exception as error:
+        return {history.thread_id: _failed(error)}
+
+
+def _failed(error: Exception) -> Done:
+    if isinstance(error, SourceError):
+        return Done("", None, str(error))
+    if os.environ.get("FORENSICS_DEBUG"):
+        raise error
+    # One thread of a shape that we did not foresee must not hide the others. Its text may quote state.
+    return Done("", None, f"Analysing it raised {type(error).__name__}, which is a fault of ours.")
 
 
 def _encode(result: Any) -> bytes:
