@@ -53,7 +53,7 @@ class Decoder:
         self._room: float = KEPT_WHOLE if abridge else math.inf
         self.unreadable: dict[int, Unreadable] = {}  # each value that could not be decoded, by id
         self._known: dict[str, dict[bytes, Any]] = {"msgpack": {}, "json": {}}
-        self._last_list: dict[str, tuple[int, bytes, list[Any]]] = {}  # its items' length and digest, and itself
+        self._last_list: dict[str | None, tuple[int, bytes, list[Any]]] = {}  # its items' length and digest, and itself
         self._sizes: dict[int, int] = {}
         self._measured: list[Any] = []  # kept alive, because `_sizes` knows them by id
 
@@ -113,13 +113,15 @@ class Decoder:
         return self._kept(_shallow(_json(str(data, "utf-8", "surrogatepass")), "json", data), len(data))
 
     def _from_msgpack(self, data: memoryview, slot: str | None, depth: int) -> Any:
-        header = _ARRAY_HEADER.get(data[0], 0)
-        if header < 2 or not _holds_numbers(data, header):
-            if header and depth == 0:
-                return self._list(data, header, slot)
-            if len(data) >= _LARGE and depth < _SHARED_LEVELS:
-                if (value := self._from_parts(data, slot, depth)) is not _MISSING:
-                    return value
+        if header := _ARRAY_HEADER.get(data[0]):
+            if depth == 0 or (len(data) >= _LARGE and depth < _SHARED_LEVELS):
+                return self._list(data, header, slot, depth)
+        elif len(data) >= _LARGE and depth < _SHARED_LEVELS:
+            if (value := self._from_parts(data, slot, depth)) is not _MISSING:
+                return value
+        return self._at_once(data, depth)
+
+    def _at_once(self, data: memoryview, depth: int) -> Any:
         if depth == 0:  # a part was proven with its container
             _skip(data)
         try:
@@ -132,16 +134,19 @@ class Decoder:
             return value
         return value if len(data) <= MAX_DEPTH else self._kept(_shallow(value, "msgpack", data), len(data))
 
-    def _list(self, data: memoryview, header: int, slot: str | None) -> list[Any]:
+    def _list(self, data: memoryview, header: int, slot: str | None, depth: int) -> list[Any]:
         """If the list is the slot's last one plus more items, decode only those."""
-        if slot is None:
-            return self._each("msgpack", _items(data), 1)
         body, (length, known, items) = data[header:], self._last_list.get(slot, _NO_LIST)
-        if items and (added := _count(data, header) - len(items)) > 0 and digest(body[:length]) == known:
-            value = items + self._each("msgpack", _items(b"\xdd" + added.to_bytes(4) + body[length:]), 1)
+        count = data[0] & 0x0F if header == 1 else int.from_bytes(data[1:header])
+        if 0 < len(items) < count and digest(body[:length]) == known:
+            tail = b"\xdd" + (count - len(items)).to_bytes(4) + body[length:]
+            value = items + self._each("msgpack", _items(tail), depth + 1)
+        elif count >= 256 and len(body) <= count * (64 if count > 100_000 else 9):
+            value = self._at_once(data, depth)  # such as an embedding: sharing its items would cost more than they do
         else:
-            value = self._each("msgpack", _items(data), 1)
-        self._last_list[slot] = len(body), digest(body), value
+            value = self._each("msgpack", _items(data), depth + 1)
+        if slot:
+            self._last_list[slot] = len(body), digest(body), value
         return value
 
     def _from_parts(self, data: memoryview, slot: str | None, depth: int) -> Any:
@@ -157,7 +162,7 @@ class Decoder:
         if header := _EXTENSION_HEADER.get(data[0]):
             _skip(payload := data[header:])
             if slot and (inner := _ARRAY_HEADER.get(payload[0])):  # such as a delta channel's snapshot
-                return from_extension(data[header - 1], self._list(payload, inner, slot))
+                return from_extension(data[header - 1], self._list(payload, inner, slot, depth))
             decoded = self.value("msgpack", payload, None, depth + 1)
             return decoded if type(decoded) is Unreadable else from_extension(data[header - 1], decoded)
         return _MISSING
@@ -176,16 +181,6 @@ class Decoder:
             self._sizes[id(value)] = size
             self._measured.append(value)
         return size
-
-
-def _count(data: memoryview, header: int) -> int:
-    return data[0] & 0x0F if header == 1 else int.from_bytes(data[1:header])
-
-
-def _holds_numbers(data: memoryview, header: int) -> bool:
-    """Whether the list is like an embedding, with many items that are too small to be worth sharing."""
-    count = _count(data, header)
-    return count >= 256 and len(data) - header <= 9 * count
 
 
 def _shallow(value: Any, kind: str, data: memoryview) -> Any:
