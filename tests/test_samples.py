@@ -2,6 +2,8 @@
 
 import importlib
 import json
+import select
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -16,7 +18,7 @@ from langgraph.checkpoint.base.id import UUID
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from forensics import Investigation
+from forensics import Investigation, ReplayOptions
 from forensics.guard import MissingRuntimeState
 
 SAMPLES = Path(__file__).parents[1] / "sample_checkpoints"
@@ -208,3 +210,16 @@ def test_recording_the_library_again_gives_the_committed_history(tmp_path):
     out = tmp_path / "again.sqlite"
     subprocess.run([sys.executable, LOANS.with_name("loans_record.py"), out], check=True, capture_output=True)
     assert outline(out) == outline(LOANS)
+
+
+@pytest.mark.slow
+def test_the_library_s_fix_is_confirmed_with_no_key_and_no_network(monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+    old, new = (f"{LOANS.with_name(name)}:graph" for name in ("loans_broken.py", "loans_fixed.py"))
+    library = Investigation(LOANS)
+    with socket.create_server(("127.0.0.1", 0)) as model:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{model.getsockname()[1]}/v1")
+        results = library.verify(library.check().findings[0], ReplayOptions(graph=new, baseline=old))
+        assert not select.select([model], [], [], 0)[0], "the replay called the model"
+    assert [result.verdict for result in results] == ["confirmed"] * 2 + ["passes"] * 3
+    assert results[0].candidate.history.latest.values["messages"][-1]["content"].startswith("Dracula will be waiting")
