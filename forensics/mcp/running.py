@@ -10,9 +10,9 @@ from forensics.config.contract import Contract
 from forensics.diagnosis.finding import Finding
 from forensics.investigation import Investigation
 from forensics.mcp.answers import page
+from forensics.output.replay import verify_json
 from forensics.replay.options import ReplayOptions
 from forensics.scan.findings import CheckResult
-from forensics.verify import ReplayResult
 
 Values = dict[str, Any] | None
 
@@ -26,7 +26,7 @@ class RunningTools:
         check: Callable[[], CheckResult],
     ) -> None:
         self._investigation, self._contract, self._check = investigation, contract, check
-        self._options = replace(options, live_model=False, allow_network=False)
+        self._options = replace(options, live_model=False, live_model_in=(), allow_network=False)
 
     def verify(
         self,
@@ -39,14 +39,10 @@ class RunningTools:
         finding = self._find(finding_id)
         options = replace(self._options, expect=expect or {}, input=input or {})
         results = self._investigation.verify(finding, options, limit=limit, contract=self._contract)
-        fixed = not any(result.fails_verify for result in results)
-        return page("results", results, 0, _result, fixed=fixed, not_replayed=max(0, len(finding.threads) - limit))
+        found = verify_json(results)
+        return page("results", found.pop("results"), 0, **found, not_replayed=max(0, len(finding.threads) - limit))
 
     def _find(self, finding_id: str) -> Finding:
         """The id may come from an alert, which is made without the graph, or from `findings`."""
         plain = self._investigation.check(contract=self._contract)
         return (plain if any(f.id == finding_id for f in plain.findings) else self._check()).finding(finding_id)
-
-
-def _result(result: ReplayResult) -> dict[str, Any]:
-    return {name: getattr(result, name) for name in ("thread_id", "was_healthy", "verdict", "reason")}

@@ -34,8 +34,9 @@ def build_server(
 
     def check() -> CheckResult:
         # The old code wrote the threads, so it explains them best, and gives ids that no edit changes.
-        if options and options.baseline:
-            return investigation.check(graph=options.baseline, python=options.python, contract=contract)
+        if options and (options.baseline or options.baseline_ref):
+            old, ref = options.baseline or options.graph, options.baseline_ref
+            return investigation.check(graph=old, graph_ref=ref, python=options.python, contract=contract)
         return investigation.check(contract=contract)
 
     instructions = _INSTRUCTIONS + (_TO_RUN if options else _CANNOT_RUN)
