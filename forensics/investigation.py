@@ -13,6 +13,7 @@ from datetime import date
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
+from forensics.analysis.commit import RECORDED, recorded_commit
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.core.errors import ConfigError
@@ -165,8 +166,8 @@ class Investigation:
 
         if graph_ref and not graph:
             raise ConfigError("--graph-ref needs --graph, to name the code to take from that ref.")
-        facts = self._describe(graph, python, graph_ref) if graph else None
         threads = [threads] if isinstance(threads, str) else threads
+        facts = self._describe(graph, python, self._git_ref(graph_ref, next(iter(threads), None))) if graph else None
         start, only = parse_time(since), list(threads) or None
         if start:
             only = [t.thread_id for t in self.threads(since=start) if only is None or t.thread_id in only]
@@ -216,7 +217,7 @@ class Investigation:
         cancel: threading.Event | None = None,
     ) -> Plan:
         """What `replay` would do. The graphs are imported, and none of their steps run."""
-        with self._verifier(options, contract, cancel) as verifier:
+        with self._verifier(options, contract, cancel, thread_id, finding) as verifier:
             return verifier.plan(thread_id, finding)
 
     def replay(
@@ -233,7 +234,7 @@ class Investigation:
 
         `on_plan` is called before any step runs.
         """
-        with self._verifier(options, contract, cancel) as verifier:
+        with self._verifier(options, contract, cancel, thread_id, finding) as verifier:
             return verifier.replay(thread_id, finding, on_plan)
 
     def plan_verify(
@@ -247,7 +248,7 @@ class Investigation:
         cancel: threading.Event | None = None,
     ) -> BatchPlan:
         """What `verify` would do. The graphs are imported, and none of their steps run."""
-        with self._verifier(options, contract, cancel) as verifier:
+        with self._verifier(options, contract, cancel, None, finding) as verifier:
             return verifier.plan_many(finding, healthy, limit)
 
     def verify(
@@ -266,7 +267,7 @@ class Investigation:
 
         `on_plan` is called before any step runs.
         """
-        with self._verifier(options, contract, cancel) as verifier:
+        with self._verifier(options, contract, cancel, None, finding) as verifier:
             return verifier.verify(finding, healthy, limit, progress, on_plan)
 
     def packet(
@@ -312,11 +313,31 @@ class Investigation:
         fields = {key: size for key, size in sizes.items() if key and not is_internal(key)}
         return {**fields, "": sum(sizes.values()) - sum(fields.values())}
 
-    def _verifier(self, options: ReplayOptions, contract: Contract | None, cancel: threading.Event | None) -> Verifier:
+    def _verifier(
+        self,
+        options: ReplayOptions,
+        contract: Contract | None,
+        cancel: threading.Event | None,
+        thread_id: str | None,
+        finding: Finding | None,
+    ) -> Verifier:
         from forensics.verify import Verifier
 
+        options = replace(options, baseline_ref=self._git_ref(options.baseline_ref, thread_id, finding))
         observe, profiles = self._observer(contract), partial(self._profiles, contract=contract, progress=None)
         return Verifier(self._source, options, self.settings, contract, self._reveal, cancel, observe, profiles)
+
+    def _git_ref(self, ref: str | None, thread_id: str | None = None, finding: Finding | None = None) -> str | None:
+        """`recorded` is the commit in the metadata of the thread, else of the finding's latest, else of the latest."""
+        if ref != RECORDED:
+            return ref
+        faults = [o for o in (finding.occurrences if finding else ()) if o.place and thread_id in (None, o.thread_id)]
+        thread_id = thread_id or (faults[0].thread_id if faults else next((t.thread_id for t in self.threads()), None))
+        if thread_id is None:
+            raise ConfigError(f"{self.label} has no threads, so it names no commit. Give a git ref.")
+        began = faults[0].place if faults else None
+        history = load_history(self._source, thread_id)
+        return recorded_commit(history, self.settings.release_keys, began and began.checkpoint_id)
 
     def _observer(self, contract: Contract | None) -> Observe:
         from forensics.scan.findings import Observe
