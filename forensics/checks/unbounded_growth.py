@@ -26,11 +26,10 @@ def turn_ends(history: History) -> list[Checkpoint]:
     return ends + line[-1:]
 
 
-def _extent(checkpoint: Checkpoint, key: str, known: dict[int, int] | None = None) -> int:
+def _extent(checkpoint: Checkpoint, key: str, known: dict[int, int]) -> int:
     """Items where there are any, because the bytes of a capped list still wander."""
     value: Any = checkpoint.values.get(key)
     if isinstance(value, dict):
-        known = {} if known is None else known
         for item in (item for item in value.values() if id(item) not in known):  # a dict's versions share most items
             known[id(item)] = sum(1 for _ in leaves(item))
         return sum(map(known.__getitem__, map(id, value.values())))
