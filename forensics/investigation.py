@@ -92,8 +92,12 @@ class Investigation:
         key: str | None = None,
         text: str | None = None,
         progress: Progress | None = None,
+        on_notice: Callable[[str], None] | None = None,
     ) -> list[ThreadSummary]:
-        """Threads, latest first. `contains` matches the id. `key` and `text` read whole histories, so take longer."""
+        """Threads, latest first. `contains` matches the id. `key` and `text` read whole histories, so take longer.
+
+        `on_notice` is told of threads that those two could not search.
+        """
         return find_threads(
             self._source,
             ThreadFilter(contains, parse_time(since), parse_until(until), dict(metadata or {})),
@@ -103,6 +107,7 @@ class Investigation:
             reveal=self._reveal,
             observer=lambda: self._observer(None),
             scan=lambda job, thread_ids: self._scan(job, thread_ids, progress),
+            on_notice=on_notice,
         )
 
     def coverage(self) -> Coverage:
@@ -131,11 +136,11 @@ class Investigation:
 
     def diff(self, thread_id: str, *, from_id: str | None = None, to_id: str | None = None) -> Diff:
         """By default, the latest checkpoint against its parent."""
-        from forensics.analysis.diff import diff_checkpoints
+        from forensics.analysis.diff import diff_in
 
         history = self.history(thread_id)
         after = history.checkpoint(to_id) if to_id else history.latest
-        return diff_checkpoints(history.checkpoint(from_id) if from_id else after.parent, after)
+        return diff_in(history, history.checkpoint(from_id) if from_id else after.parent, after)
 
     def growth(self, thread_id: str, *, tokenizer: str | None = None) -> Growth:
         """Sizes are those of the stored values, before any masking."""
@@ -186,11 +191,13 @@ class Investigation:
         activity = self._scan(ReadActivity(self.settings.user_keys), None, progress)
         return Timeline(checked, activity, lambda thread: load_history(self._source, thread), self._observer(None))
 
-    def keys(self, *, progress: Progress | None = None) -> list[KeySummary]:
-        """For each key: who supplies it, and which threads lack it."""
-        from forensics.scan.keys import summarise_keys
+    def keys(
+        self, *, progress: Progress | None = None, on_notice: Callable[[str], None] | None = None
+    ) -> list[KeySummary]:
+        """For each key: who supplies it, and which threads lack it. `on_notice` is told what could not be read."""
+        from forensics.scan.keys import summarise_checked
 
-        return summarise_keys(self.check(progress=progress)._population)
+        return summarise_checked(self.check(progress=progress), on_notice)
 
     def suggest_contract(self, *, progress: Progress | None = None) -> Contract:
         """A starting contract, from what is usual among the threads."""
@@ -303,7 +310,7 @@ class Investigation:
 
         only = [thread.thread_id for thread in self.threads(since=since, until=until)] if since or until else None
         scanned = self._scan(Measure(self.settings), only, progress)
-        return build_review(self.label, scanned, self.settings, contract, parse_time(since))
+        return build_review(self.label, scanned, self.settings, contract, parse_time(since), self.coverage)
 
     def disk_usage(self) -> dict[str, int] | None:
         """Stored bytes by field, with "" for bookkeeping, added up inside a Postgres server. None for a file."""

@@ -8,8 +8,9 @@ from os.path import commonprefix
 from typing import Any, Literal
 
 from forensics.analysis.blame import Author, Blame, identity_of, route_between
-from forensics.core.model import Checkpoint
+from forensics.core.model import Checkpoint, History
 from forensics.core.values import TYPE, Message, Path, Typed, Unreadable, compact
+from forensics.core.wording import count
 
 Kind = Literal["added", "removed", "changed", "moved"]
 _MOST_TO_ALIGN = 3000  # items or words; aligning more takes quadratic time
@@ -49,6 +50,16 @@ class TextEdit:
     removed: str
     added: str
     trail: str
+
+
+def diff_in(history: History, before: Checkpoint | None, after: Checkpoint) -> Diff:
+    """As `diff_checkpoints`, with a word on what the thread's unreadable values may hide."""
+    found = diff_checkpoints(before, after)
+    if not history.unreadable_values:
+        return found
+    values = count(history.unreadable_values, "stored value")
+    lost = f"{values} in this thread cannot be read, and a change in one does not show."
+    return Diff(found.before, found.after, found.changes, " ".join(filter(None, [found.notice, lost])))
 
 
 def diff_checkpoints(before: Checkpoint | None, after: Checkpoint) -> Diff:

@@ -36,7 +36,12 @@ from forensics.output.records import record
 def threads(investigation: Investigation, form: str, metadata: tuple[str, ...], **filters: Any) -> None:
     """List threads with their status, latest first."""
     with progress_line("Read") as progress:
-        found = investigation.threads(metadata=pairs(metadata, "--metadata"), progress=progress, **filters)
+        found = investigation.threads(
+            metadata=pairs(metadata, "--metadata"),
+            progress=progress,
+            on_notice=lambda said: warn(f"Note: {said}"),
+            **filters,
+        )
     if unreadable := [thread for thread in found if thread.problem]:
         warn(
             f"Note: the latest checkpoint of {count(len(unreadable), 'thread')} is unreadable ({unreadable[0].problem})"

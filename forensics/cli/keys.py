@@ -4,7 +4,7 @@ import click
 
 from forensics.analysis.presence import key_history, keys_along, presence
 from forensics.cli.options import format_option, on_source, reveal_option, scan_options
-from forensics.cli.output import print_json, progress_line, say, table
+from forensics.cli.output import print_json, progress_line, say, table, warn
 from forensics.core.errors import NotFoundError
 from forensics.core.model import History
 from forensics.core.values import preview
@@ -30,7 +30,7 @@ def keys(investigation: Investigation, thread: str | None, key: str | None, besi
     """Show where keys are present: across all threads, or along one."""
     if thread is None:
         with progress_line("Read") as progress:
-            every = investigation.keys(progress=progress)
+            every = investigation.keys(progress=progress, on_notice=lambda said: warn(f"Note: {said}"))
         found = [summary for summary in every if key in (None, summary.key)]
         if key and not found:
             raise _unknown_key(investigation.label, key, [summary.key for summary in every])
@@ -40,6 +40,7 @@ def keys(investigation: Investigation, thread: str | None, key: str | None, besi
             _print_summaries(found)
         return
     histories = [investigation.history(thread_id) for thread_id in filter(None, (thread, beside))]
+    warn(*(f"Note: {notice}" for one in histories for notice in one.notices))
     shown = [key] if key else list(dict.fromkeys(name for one in histories for name in keys_along(one.main_line)))
     if form == "json":
         print_json(keys_json(histories, shown))

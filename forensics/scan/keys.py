@@ -1,12 +1,15 @@
 """Keys across threads: who supplies each, where it is absent, and the contract that this suggests."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from forensics.config.contract import TYPES, Contract, KeyRule
+from forensics.core.wording import count
 from forensics.diagnosis.graph_view import GraphView
 from forensics.diagnosis.population import Peers, Population
 from forensics.runner.facts import GraphFacts
+from forensics.scan.findings import CheckResult
 
 _REQUIRED_SHARE = 0.9
 
@@ -27,6 +30,14 @@ class KeySummary:
     dropped: int  # threads whose caller supplied it in vain
     writers: tuple[str, ...]
     types: tuple[str, ...]
+
+
+def summarise_checked(checked: CheckResult, on_notice: Callable[[str], None] | None) -> list[KeySummary]:
+    population = checked._population
+    damaged = sum(bool(profile.unreadable or profile.unreadable_values) for profile in population.profiles.values())
+    if on_notice and (unread := damaged + len(checked.skipped)):
+        on_notice(f"{count(unread, 'thread')} could not be read whole. `forensics check` says why.")
+    return summarise_keys(population)
 
 
 def summarise_keys(population: Population) -> list[KeySummary]:

@@ -1,10 +1,16 @@
 """Finds the threads whose messages hold a piece of text."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from forensics.core.model import History
 from forensics.core.values import as_list, as_message, compact, is_conversation, message_text, tool_calls
 from forensics.privacy.masker import Masker
+
+
+class Search(NamedTuple):
+    found: bool
+    read_all: bool
 
 
 @dataclass(frozen=True)
@@ -12,9 +18,13 @@ class Mentions:
     text: str
     reveal: bool
     name = None  # what people search for is not kept
-    result_type = bool
+    result_type = Search
 
-    def __call__(self, history: History) -> bool:
+    def __call__(self, history: History) -> Search:
+        unread = history.unreadable_values or any(checkpoint.problem for checkpoint in history.checkpoints)
+        return Search(self._is_in(history), not unread)
+
+    def _is_in(self, history: History) -> bool:
         wanted = self.text.casefold()
         lists = [
             value for _, _, key, _, value in history.stored_values() if key == "messages" or is_conversation(value)

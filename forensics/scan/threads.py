@@ -11,7 +11,7 @@ from forensics.config.convert import refuse_unknown
 from forensics.core.errors import ForensicsError
 from forensics.core.model import Status, ThreadSummary
 from forensics.core.times import NEVER, show_time
-from forensics.core.wording import count
+from forensics.core.wording import count, names
 from forensics.history import list_threads, load_history, unknown_thread
 from forensics.privacy.masker import Masker, may_quote_a_secret
 from forensics.scan import Job, Scan
@@ -30,6 +30,7 @@ def find_threads(
     reveal: bool,
     observer: Callable[[], Job[Any]],
     scan: Callable[[Job[Any], list[str]], Scan[Any]],
+    on_notice: Callable[[str], None] | None,
 ) -> list[ThreadSummary]:
     """Latest first. `key` and `text` need a `scan`, and `key` the job that `observer` makes."""
     if status is not None:
@@ -41,15 +42,23 @@ def find_threads(
         found = _masked(source, found)
     if thread_filter != ThreadFilter():
         found = [thread for thread in found if _within(thread, thread_filter)]
+    unsure: set[str] = set()  # left out, although what could not be read may have matched
     if key:
-        profiles = scan(observer(), _ids(found)).results
-        holders = {t for t, p in profiles.items() if key in p.keys or any(drop.key == key for drop in p.dropped)}
+        scanned = scan(observer(), _ids(found))
+        holders = {t for t, p in scanned.results.items() if key in p.keys or any(d.key == key for d in p.dropped)}
+        unsure |= {*scanned.skipped, *(t for t, p in scanned.results.items() if p.unreadable)} - holders
         found = [thread for thread in found if thread.thread_id in holders]
     if text:
         from forensics.scan.search import Mentions
 
-        hits = scan(Mentions(text, reveal), _ids(found)).results
-        found = [thread for thread in found if hits.get(thread.thread_id)]
+        scanned = scan(Mentions(text, reveal), _ids(found))
+        hits = {thread for thread, search in scanned.results.items() if search.found}
+        unsure |= {*scanned.skipped, *(t for t, search in scanned.results.items() if not search.read_all)} - hits
+        found = [thread for thread in found if thread.thread_id in hits]
+    if unsure and on_notice:
+        on_notice(
+            f"{count(len(unsure), 'thread')} could not be read whole, and may match too: {names(sorted(unsure))}."
+        )
     return _latest_first(found)
 
 

@@ -64,6 +64,7 @@ class _Thread:
             bookkeeping=history.disk.get("", 0),
             checkpoints=len(history.checkpoints),
             unreadable=sum(checkpoint.problem is not None for checkpoint in history.checkpoints),
+            unreadable_values=history.unreadable_values,
             in_subgraphs=len(self.inner),
             in_forks=len(self.forked),
             turns=max(len(self.ends), 1),

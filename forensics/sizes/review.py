@@ -1,7 +1,7 @@
 """The state-size review: what each field costs across a source, and what would cost less."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from datetime import datetime
 from statistics import fmean
@@ -82,7 +82,12 @@ class Review:
 
 
 def build_review(
-    label: str, scanned: Scan[ThreadSizes], settings: Settings, contract: Contract | None, since: datetime | None = None
+    label: str,
+    scanned: Scan[ThreadSizes],
+    settings: Settings,
+    contract: Contract | None,
+    since: datetime | None = None,
+    coverage: Callable[[], object] = str,
 ) -> Review:
     scanned = replace(scanned, results=dict(scanned.results))  # each is read many times, so decode it once
     threads = list(scanned.results.values())
@@ -114,7 +119,7 @@ def build_review(
     layouts = Counter(thread.layout for thread in threads if thread.layout)
     tested = [(name, unit, limit) for name, rule in rules.items() if bound[name] for unit, limit in budgets(rule)]
     breaches = (_breach(name, unit, limit, bound[name], counter.exact) for name, unit, limit in tested)
-    notices = list(_notices(scanned, checkpoints, counter.exact))
+    notices = list(_notices(scanned, checkpoints, counter.exact, coverage))
     if contract and not rules:
         notices.append("The contract sets no max_tokens or max_bytes, so no budget was tested.")
     untested = (name for name in rules if not bound[name])
@@ -168,10 +173,12 @@ def _breach(name: str, unit: Unit, budget: int, held: Held, exact: bool) -> Brea
     return Breach(name, unit, budget, peak, tuple(over), summary)
 
 
-def _notices(scanned: Scan[ThreadSizes], checkpoints: int, exact: bool) -> Iterator[str]:
+def _notices(
+    scanned: Scan[ThreadSizes], checkpoints: int, exact: bool, coverage: Callable[[], object]
+) -> Iterator[str]:
     threads = scanned.results.values()
     if not threads:
-        yield "There are no threads to review."
+        yield f"There are no threads to review. {coverage()}".strip()
     if scanned.skipped:
         why = next(iter(scanned.skipped.values()))
         yield f"No figure includes {count(len(scanned.skipped), 'thread')} that could not be read. {why}"
@@ -180,7 +187,7 @@ def _notices(scanned: Scan[ThreadSizes], checkpoints: int, exact: bool) -> Itera
             f"{unreadable:,} of {count(checkpoints, 'checkpoint')} could not be decoded. "
             "Their bytes count as bookkeeping, and tokens come from the others."
         )
-    if opaque := sum(any(sizes.unreadable for sizes in thread.fields.values()) for thread in threads):
+    if opaque := sum(thread.unreadable_values > 0 for thread in threads):
         yield f"Unreadable values in {count(opaque, 'thread')} count in bytes, and not in tokens or token budgets."
     if inner := sum(thread.in_subgraphs for thread in threads):
         yield f"Subgraphs hold {count(inner, 'checkpoint')}. Their fields count by name with the top-level graph's."

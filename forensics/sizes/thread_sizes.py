@@ -64,6 +64,7 @@ class ThreadSizes(Struct, array_like=True, gc=False):
     bookkeeping: int
     checkpoints: int
     unreadable: int
+    unreadable_values: int
     in_subgraphs: int
     in_forks: int
     turns: int
