@@ -104,3 +104,6 @@ def test_an_agent_goes_from_check_to_a_confirmed_fix(tmp_path, monkeypatch):
     assert outline(".", failed) == through_the_api
     (finding,) = forensics("check", ".")["findings"]
     assert finding["id"] == told["id"]
+    (tmp_path / "agent.py").write_text(AGENT.replace("teir", "tier"))
+    answer = forensics("verify", ".", finding["id"], "--graph", "langgraph.json", "--baseline-ref", "HEAD")
+    assert answer["verdict"] == "confirmed", answer

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from forensics import ForensicsError, Investigation, Settings
+from forensics import ForensicsError, Investigation, ReplayOptions, Settings
 from forensics.sources import mongodb as store
 from forensics.sources import open_source
 from tests.databases import AES_KEY
@@ -177,3 +177,6 @@ def test_a_fault_that_the_real_saver_recorded_is_confirmed_fixed(mongodb, mongod
     investigation = Investigation(url)
     latest = investigation.history("t").latest
     assert (latest.step, latest.metadata) == (1, {"user": "u-17"})
+    options = ReplayOptions(graph="fixed.py:builder", baseline="agent.py:builder", expect={"due": 25})
+    result = investigation.replay("t", options)
+    assert result.verdict == "confirmed", result.reason
