@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable
+from typing import Any
 
 from forensics.core.errors import SourceError
 from forensics.core.model import Checkpoint, History, Task
@@ -63,7 +64,9 @@ class Rows:
         values, sends = self.values(checkpoint)
         row = self._row(checkpoint)
         envelope = slice_checkpoint(row.type, row.data)[1]
-        names = ("v", "ts", "channel_versions", "versions_seen", "updated_channels")
+        header = {name: getattr(envelope, name) for name in ("v", "ts", "updated_channels")}
+        header["channel_versions"] = _as_text(envelope.channel_versions)
+        header["versions_seen"] = {node: _as_text(seen) for node, seen in envelope.versions_seen.items()}
         tasks: list[SeedTask] = [
             {
                 "id": task_id,
@@ -77,7 +80,7 @@ class Rows:
         metadata = json.loads(row.metadata or b"{}")
         return {
             "parent_id": None if is_first else checkpoint.parent_id,
-            "header": {**{name: getattr(envelope, name) for name in names}, "id": checkpoint.id},
+            "header": {**header, "id": checkpoint.id},
             "metadata": {key: value for key, value in metadata.items() if key not in (*checkpoint.metadata, "writes")},
             "values": {channel: blob(stored) for channel, stored in values.items()},
             "sends": list(map(blob, sends)),
@@ -88,3 +91,8 @@ class Rows:
         if checkpoint.id not in self._checkpoints:
             raise SourceError(f"Thread {self._thread} changed while it was being read. Run the command again.")
         return self._checkpoints[checkpoint.id]
+
+
+def _as_text(versions: dict[str, Any]) -> dict[str, Any]:
+    """MongoDBSaver counts in numbers. The replay's saver goes on in text, and LangGraph compares the two."""
+    return {key: f"{version:032}.0" if type(version) is int else version for key, version in versions.items()}

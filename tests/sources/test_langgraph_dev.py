@@ -66,6 +66,12 @@ def forensics(*arguments):
     return json.loads(CliRunner().invoke(commands, [*arguments, "--format=json"], catch_exceptions=False).stdout)
 
 
+def verdicts(place, finding):
+    code = "--graph=langgraph.json", "--baseline-ref=HEAD"
+    answer = forensics("verify", place, finding["id"], *code, f"--store={place}")
+    return {one["thread_id"]: one["verdict"] for one in answer["results"]}
+
+
 def outline(place, thread):
     checkpoints = Investigation(place).history(thread).checkpoints
     return [
@@ -96,6 +102,8 @@ def test_an_agent_goes_from_check_to_a_confirmed_fix(tmp_path, monkeypatch):
         assert list(open_source(url).run_contexts(failed).values()) == [{"user_id": "u-17"}] * 2
         assert live.revision() == live.revision()
         through_the_api = outline(url, failed)
+        (tmp_path / "agent.py").write_text(AGENT.replace("teir", "tier"))
+        assert verdicts(url, told) == {failed: "confirmed", healthy: "passes"}
         assert contents() == before
         with pytest.raises(ForensicsError, match="saves them when it stops"):
             Investigation(".")
@@ -104,6 +112,4 @@ def test_an_agent_goes_from_check_to_a_confirmed_fix(tmp_path, monkeypatch):
     assert outline(".", failed) == through_the_api
     (finding,) = forensics("check", ".")["findings"]
     assert finding["id"] == told["id"]
-    (tmp_path / "agent.py").write_text(AGENT.replace("teir", "tier"))
-    answer = forensics("verify", ".", finding["id"], "--graph", "langgraph.json", "--baseline-ref", "HEAD")
-    assert answer["verdict"] == "confirmed", answer
+    assert verdicts(".", finding) == {failed: "confirmed", healthy: "passes"}

@@ -105,7 +105,8 @@ def _protect(source: Path) -> None:
             return False
         try:
             path = Path(_without_uri(os.fsdecode(name)))
-            return os.path.realpath(path) in names or path.samefile(source)
+            real = os.path.realpath(path)  # `langgraph dev`'s source is a folder of files
+            return real in names or Path(real).parent == source or path.samefile(source)
         except (OSError, ValueError):
             return False
 
