@@ -3,6 +3,7 @@ import logging
 import operator
 import sqlite3
 import uuid
+from decimal import Decimal
 from typing import Annotated
 
 from langchain.agents.middleware import after_model, wrap_tool_call
@@ -261,6 +262,32 @@ def the_effect_is_guarded_by_the_service():
         return {"status": interrupt("Approve?")}
 
     return wire(Request, "start>review", review).compile(), resumed({"amount": 5}, lambda: len(charged), 1)
+
+
+@healthy("broken-interrupt/repeated-effect")
+def sums_and_a_cache_come_before_the_question():
+    zero, paid = Decimal(0), []
+
+    class Cache(dict):
+        put = dict.__setitem__
+
+    cache = Cache()
+
+    def review(request):
+        total, lines = zero, 0
+
+        def count():
+            nonlocal lines
+            lines += 1
+
+        count()
+        total += request["amount"]
+        cache.put("total", total)
+        answer = interrupt(f"Approve {lines} line for {total}?")
+        paid.append(total)
+        return {"status": answer}
+
+    return wire(Request, "start>review", review).compile(), resumed({"amount": 5}, lambda: len(paid), 1)
 
 
 @healthy("broken-interrupt/repeated-effect")

@@ -15,12 +15,14 @@ Effects = dict[tuple[str, Place], bool]  # each call, and whether every path tha
 MODEL_CALL = ""
 
 _ACTS = re.compile(
-    r"(?:post|patch|send|sendmail|publish|charge|refund|pay|transfer|enqueue|notify|upload|produce|book|delay"
+    r"(?!post_?(?:process|init)|patch_config)(?:post|patch|send|sendmail|publish|charge|refund|pay|transfer|enqueue|notify|upload|produce|book|delay"
     r"|apply_async|[lr]push|incr|xadd)(?:_\w+|[A-Z]\w*)?|insert_\w+|create|create_(?:issue|ticket|order|comment"
     r"|event|invoice|payment|record|user|pull|booking)\w*"
 )
 _PROGRAMS = {"os.system", "subprocess.run", "subprocess.call", "subprocess.check_call", "subprocess.Popen"}
-_ASKS_A_MODEL = re.compile(r"(?:completions|responses|messages)\.(?:create|parse)$|(?:llm|model).*\.a?invoke$", re.I)
+_ASKS_A_MODEL = re.compile(
+    r"(?:completions|responses|messages|embeddings)\.(?:create|parse)$|(?:llm|model).*\.a?invoke$", re.I
+)
 _ADDS_ROWS = re.compile(r"\s*(?:insert\s+into(?!.*on\s+(?:conflict|duplicate))|update\s.*=\s*\w+\s*[-+])", re.I | re.S)
 _MUTABLE = (list, dict, set, deque)
 

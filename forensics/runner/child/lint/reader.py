@@ -38,7 +38,7 @@ MAX_CALLS = 1500
 # A helper that is not given the state can still build the update or call get_config(), but seldom deep down.
 MAX_IDLE_DEPTH = 5
 _INVOKES = {"invoke", "ainvoke", "stream", "astream", "astream_events", "batch", "abatch", "run", "arun"}
-_ACCUMULATES = {"append", "appendleft", "extend", "insert", "pop", "popleft", "put", "put_nowait"}
+_ACCUMULATES = {"append", "appendleft", "extend", "insert", "pop", "popleft"}
 
 
 class Reader(Library):
@@ -55,8 +55,8 @@ class Reader(Library):
         owners, arguments = options(self.evaluate(node.func.value)), self.arguments(node)
         name = node.func.attr
         adds_to_store = name in ("put", "aput") and "uuid" in ast.unparse(node)
-        is_store = any(isinstance(owner, Holder) for owner in owners)
-        if adds_to_store or (name in _ACCUMULATES and not is_store and self.outlives_the_run(node.func.value)):
+        queues = name.startswith("put") and any(isinstance(o, Known) and is_a(o.value, "Queue") for o in owners)
+        if adds_to_store or queues or (name in _ACCUMULATES and self.outlives_the_run(node.func.value)):
             self.seen.conduct.effect(label, place)
         runs_code = any(isinstance(o, Known) and is_a(o.value, "BaseTool", "Pregel", "ToolNode") for o in owners)
         if name in (*_INVOKES, "create") and not runs_code:

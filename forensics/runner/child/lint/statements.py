@@ -9,7 +9,7 @@ from typing import Any
 from ..schema.source import MISSING, module_for, peek
 from .conduct import Effects, is_shared, joined, root_name
 from .expressions import Expressions, known
-from .values import UNKNOWN, Bag, Items, Keys, Known, Value, either, element, options, proof, strings
+from .values import UNKNOWN, Bag, Frame, Items, Keys, Known, Value, either, element, options, proof, strings
 
 # At the end of a branch: the variables, the keys proved present, and the outside effects so far.
 Outcome = tuple[dict[str, Value], Keys, Effects]
@@ -80,9 +80,14 @@ class Statements(Expressions, ABC):
         """Whether the expression is, or is inside, an object that was made when the module was imported."""
         name = root_name(node)
         root = self.lookup(name.id) if name else None
-        if not isinstance(root, Known) or isinstance(root.value, types.ModuleType):
+        if name is None or not isinstance(root, Known) or isinstance(root.value, types.ModuleType):
             return False
-        return not (name is node and name.id in self.frame.names and isinstance(root.value, (int, float, str, tuple)))
+        if name is not node or is_shared(root):
+            return True
+        frame: Frame | None = self.frame  # a local that starts from a constant is only bound anew
+        while frame and name.id not in frame.names:
+            frame = frame.outer
+        return frame is None
 
     def remove(self, owner: Value, key: Value, mode: str, place: tuple[str, int]) -> Value:
         value = self.item(owner, key, mode, place)
