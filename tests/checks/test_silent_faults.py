@@ -8,7 +8,7 @@ import pytest
 
 from forensics import Investigation, Settings
 from forensics.checks import CHECKS
-from forensics.runner.child.lint import Session
+from forensics.runner.child.lint import describe
 from forensics.runner.facts import GraphFacts
 from forensics.scan import scan
 from forensics.scan.findings import Observe, conclude
@@ -28,7 +28,7 @@ def each(agents):
 
 def facts_of(graph):
     """Read here, which saves a process for each agent."""
-    described = {**Session(served=False).run(graph), "file": "", "packages": {}}
+    described = {**describe(graph), "has_checkpointer": False, "file": "", "packages": {}}
     return msgspec.json.decode(json.dumps(described), type=GraphFacts)
 
 
