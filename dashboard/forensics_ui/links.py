@@ -26,6 +26,7 @@ QUESTIONS = {
     "threads": "Which thread am I looking for?",
     "thread": "What happened in this thread, and why?",
     "fields": "What does the state cost, and what would cost less?",
+    "store": "What does the agent remember between threads?",
     "verify": "Is the fault gone with my change?",
     "rollout": "Did the fix reach production?",
 }

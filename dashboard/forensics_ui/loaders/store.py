@@ -1,5 +1,7 @@
 """The long-term store of a source, or one that the reader named."""
 
+from dataclasses import dataclass, field
+
 import streamlit as st
 
 from forensics.investigation import Investigation
@@ -7,6 +9,13 @@ from forensics.scan.long_term import StorePage, browse_store
 from forensics_ui.loaders.snapshot import Snapshot
 
 PAGE = 25
+
+
+@dataclass(frozen=True)
+class Elsewhere:
+    """A store that is kept apart from the checkpoints."""
+
+    location: str = field(repr=False)
 
 
 def store_page(source: Snapshot, elsewhere: str | None, namespace: str, contains: str, offset: int) -> StorePage:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
+from forensics.core.errors import NotFoundError
 from forensics.core.store import StoreItem
 from forensics.core.times import show_time
 from forensics.core.values import shorten
@@ -12,8 +13,9 @@ from forensics.scan.long_term import StorePage
 from forensics.sources.rows import NoStoreError
 from forensics_ui import links
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.loaders.store import PAGE, store_page
+from forensics_ui.loaders.kept import kept
+from forensics_ui.loaders.snapshot import snapshot
+from forensics_ui.loaders.store import PAGE, Elsewhere, store_page
 from forensics_ui.markup import Child, el, empty_state, heading, link, muted, pill, table
 from forensics_ui.widgets.paging import Pager
 from forensics_ui.widgets.surface import show
@@ -22,21 +24,23 @@ from forensics_ui.widgets.values import Budget, value_view
 _MOST_NAMESPACES = 24
 
 
-def chosen_store(source: Snapshot) -> str | None:
-    """Where the reader says that the store is. It may hold a password, so the box is emptied and no link has it."""
-    chosen = st.session_state.setdefault("stores", {})
+def chosen_store() -> str | None:
+    """Where the reader says that the store is. It may hold a password, so the box is emptied and links get a token."""
 
     def take() -> None:
-        chosen[source.name] = st.session_state["store_box"].strip() or None
-        st.session_state["store_box"] = ""
+        typed, st.session_state["store_box"] = st.session_state["store_box"].strip(), ""
+        links.follow(links.here(store=kept().keep(Elsewhere(typed)) if typed else None))
 
     if catalogue().start.shared:
         return None
     hint = "A path or URL, if it is kept apart"
     st.text_input("Open another store", key="store_box", placeholder=hint, autocomplete="off", on_change=take)
-    if chosen.get(source.name):
-        st.button("Back to this source", on_click=chosen.pop, args=(source.name, None))
-    return chosen.get(source.name)
+    if not (token := links.param("store")):
+        return None
+    st.button("Use this source's", on_click=links.follow, args=(links.here(store=None),))
+    if found := kept().find(token, Elsewhere):
+        return found.location
+    raise NotFoundError("This link is for a store that this server does not have. Name it in Open another store.")
 
 
 def namespace_link(labels: tuple[str, ...], text: str) -> Child:
@@ -72,11 +76,11 @@ def item_row(item: StoreItem) -> list[Child]:
 
 def draw() -> None:
     source = snapshot()
-    show("store-heading", heading("Long-term store", "What the agent remembers between threads, as it is now."))
+    show("store-heading", heading("Long-term store", "As it is now. A store keeps no history."))
     with st.container(horizontal=True, vertical_alignment="bottom"):
         namespace = st.text_input("Namespace", placeholder="users.u-17", **links.bound("namespace", "")).strip()
         text = st.text_input("Search", placeholder="Text in a key or value", type="search", **links.bound("q", ""))
-        elsewhere = chosen_store(source)
+        elsewhere = chosen_store()
     try:
         page = store_page(source, elsewhere, namespace, text.strip(), 0)
     except NoStoreError:
@@ -88,7 +92,9 @@ def draw() -> None:
         return
     if not page.total:
         nothing = (
-            ("No item matches", link(links.to("store"), "Show all")) if namespace or text else ("The store is empty",)
+            ("No item matches", link(links.here(namespace=None, q=None), "Show all"))
+            if namespace or text
+            else ("The store is empty",)
         )
         show("store", empty_state(*nothing))
         return
