@@ -16,6 +16,7 @@ from forensics.diagnosis.repair import Proceed
 NAME = "history-lost"
 _SUMMARY = re.compile(r"summar|compact|condens|compress|recap", re.IGNORECASE)
 _RESET = re.compile(r"clear|reset|forget|wipe", re.IGNORECASE)
+_MOST_HEADINGS = 3
 _TAGGED = re.compile(r"<summary>(.*)</summary>", re.DOTALL)
 _HEADING = re.compile(
     r"\s*(?:#+[^\n]*|[^\n:]{0,120}(?:summar|recap|so far|earlier|previous)[^\n:]{0,80}(?::|\n(?=\s*\S)))", re.IGNORECASE
@@ -79,9 +80,14 @@ def _summaries(task: Task, old: list[Any], new: list[Any]) -> list[str]:
 
 def _failure(text: str) -> str | None:
     """What the summary says, if it is empty or only reports a failure."""
-    tagged, heading = _TAGGED.search(text), _HEADING.match(text)
-    body = tagged[1] if tagged else text[heading.end() :] if heading else text
-    return next((part.strip() for part in (text, body) if _FALLBACK.match(part[:500])), None)
+    text = tagged[1] if (tagged := _TAGGED.search(text)) else text
+    for _ in range(_MOST_HEADINGS):  # a model may give the heading that it was shown, and nothing more
+        if _FALLBACK.match(text[:500]):
+            return text.strip()
+        if not (heading := _HEADING.match(text)):
+            break
+        text = text[heading.end() :]
+    return None
 
 
 def _summary_lost(thread: ThreadContext, at: Checkpoint, task: Task, key: str, what: str, said: str) -> Occurrence:

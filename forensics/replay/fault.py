@@ -16,7 +16,7 @@ from forensics.diagnosis.symptoms import error_type
 from forensics.replay.options import ReplayOptions
 from forensics.replay.run import Run
 from forensics.runner.facts import GraphFacts
-from forensics.scan.findings import Observe
+from forensics.scan.findings import Observe, is_ignored
 
 _VAGUE_CAUSES = ("unknown", "unset", "invocation")  # a write that was lost unseen looks like any of these
 
@@ -59,12 +59,8 @@ def observed_in(
     thread_id, profile = run.history.thread_id, Observe.under(settings, contract)(run.history)
     found = checks.judge([profile], settings, None, contract).found.get(thread_id, [])
     check = checks.in_use(settings)[fault.shown_as or fault.check] if fault else None
-    if (
-        fault
-        and check
-        and "graph" in (*check.needs, check.cause_needs.get(fault.cause or ""))
-        and fault.check != MISSING_KEY
-    ):
+    # A check that reads the code for one cause may need it for some forms of its other causes too.
+    if fault and check and "graph" in (*check.needs, *check.cause_needs.values()) and fault.check != MISSING_KEY:
         with_code = checks.judge([profile], settings, run.facts, contract).found
         found = [*found, *(one for t in (thread_id, None) for one in with_code.get(t, ()) if one.check == fault.check)]
 
@@ -74,12 +70,8 @@ def observed_in(
             return True
         return one.place.checkpoint_id == run.start_id and bool(one.failed or one.stops_run or one.from_checkpoint)
 
-    kept = (one for one in found if one.check == (fault and fault.check) or not _is_ignored(settings, one, thread_id))
+    kept = (one for one in found if one.check == (fault and fault.check) or not is_ignored(one, settings, thread_id))
     return tuple(filter(is_news, kept))
-
-
-def _is_ignored(settings: Settings, found: Occurrence, thread_id: str) -> bool:
-    return settings.ignores(found.check, found.key, found.node, thread_id)
 
 
 def root_finding(thread_id: str, population: Population, options: ReplayOptions) -> Occurrence | None:
@@ -88,7 +80,7 @@ def root_finding(thread_id: str, population: Population, options: ReplayOptions)
         fault for fault in population.found.get(None, ()) if options.key or (fault.writer or fault.reader) in ran
     ]
     found = [*population.found.get(thread_id, ()), *in_code]
-    found = [one for one in found if not _is_ignored(population.settings, one, thread_id)]
+    found = [one for one in found if not is_ignored(one, population.settings, thread_id)]
     if options.key:
         found = [fault for fault in found if options.key == fault.key or options.key in fault.related]
     return min(

@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 from typing_extensions import TypedDict
 
-from forensics import ForensicsError, Investigation, Settings
+from forensics import ForensicsError, Investigation, ReplayOptions, Settings
 from forensics.checks import own
 from forensics.cli import commands
 from forensics.diagnosis.repair import Proceed
@@ -159,3 +159,45 @@ def test_worker_processes_run_it_too(team, tmp_path):
     settings = Settings(checks=(str(tmp_path / "team_checks.py"),), loop_repeats=5)  # nothing is indexed for these
     (finding,) = Investigation(tmp_path / "runs.db", settings=settings, workers=2).check().findings
     assert finding.threads == ("greedy",)
+
+
+AGENT = """
+from langgraph.graph import START, StateGraph
+from typing_extensions import TypedDict
+
+class Order(TypedDict, total=False):
+    total: int
+    asked: int
+    refund: int
+
+def pay_back(order):
+    return {"refund": REFUND}
+
+builder = StateGraph(Order).add_node(pay_back).add_node("thank", lambda order: {})
+graph = builder.add_edge(START, "pay_back").add_edge("pay_back", "thank").compile()
+"""
+CAPPED = 'min(order["asked"], order["total"])'
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("warm")
+@pytest.mark.parametrize(
+    ("refund", "rule", "verdicts"),
+    [
+        (CAPPED, REFUNDS, {"confirmed"}),
+        ('order["asked"] - (order["asked"] > 40)', REFUNDS, {"still-failing"}),
+        (
+            CAPPED,
+            REFUNDS.replace("        if refund and", "        assert refund != 30\n        if refund and"),
+            {"still-failing", "inconclusive"},
+        ),
+    ],
+    ids=["right fix", "wrong fix", "the check raises on the new run"],
+)
+def test_a_replay_is_judged_by_the_teams_check(refund, rule, verdicts, team, tmp_path):
+    (finding,) = team(rule).findings
+    for name, code in (("old", 'order["asked"]'), ("new", refund)):
+        (tmp_path / f"{name}.py").write_text(AGENT.replace("REFUND", code))
+    options = ReplayOptions(graph=f"{tmp_path}/new.py:graph", baseline=f"{tmp_path}/old.py:graph")
+    result, *_ = Investigation(tmp_path / "runs.db", settings=tmp_path / "forensics.toml").verify(finding, options)
+    assert (result.thread_id, result.verdict in verdicts) == ("greedy", True), result.reason

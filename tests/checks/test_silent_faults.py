@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 import pytest
 
-from forensics import Investigation, Settings
+from forensics import Investigation, ReplayOptions, Settings
 from forensics.checks import CHECKS
 from forensics.runner.child.lint import describe
 from forensics.runner.facts import GraphFacts
@@ -14,7 +14,7 @@ from forensics.scan import scan
 from forensics.scan.findings import Observe, conclude
 from forensics.scan.inventory import take_inventory
 from forensics.sources import open_source
-from tests.checks.silent import conversations, interrupts, routes, values  # noqa: F401
+from tests.checks.silent import conversations, interrupts, routes, values
 from tests.checks.silent.kit import AGENTS, record
 from tests.incidents.kit import all_cases
 
@@ -71,15 +71,33 @@ def test_every_check_has_faults_and_healthy_look_alikes():
     assert CHECKS.keys() - covered == {"contract", "stalled"}  # test_contract.py and test_results.py have theirs
 
 
-def reads_in_a_child():
-    return values.a_deque_loses_its_bound()[0]
+def __getattr__(name):
+    """Lets a child process load an agent's graph, as `tests.checks.test_silent_faults:NAME`."""
+    for agent in AGENTS:
+        if agent.name == name:
+            return agent.build()[0]
+    raise AttributeError(name)
 
 
 @pytest.mark.slow
-def test_the_child_process_gives_the_same_answer(tmp_path):
-    record(values.a_deque_loses_its_bound, tmp_path / "runs.db")
-    (finding,) = Investigation(tmp_path / "runs.db").check(graph=f"{__name__}:reads_in_a_child").findings
-    assert (finding.title, finding.key, finding.threads) == ("invalid-value/type", "recent", ("bad",))
+@pytest.mark.usefixtures("warm")
+@pytest.mark.parametrize(
+    "build",
+    [
+        values.a_deque_loses_its_bound,
+        values.a_counter_reducer_overwrites_after_a_reload,
+        values.text_where_a_list_is_declared,
+        interrupts.a_decorator_hides_the_error_text,
+        conversations.the_summary_model_returns_nothing,
+        routes.goto_end_does_not_stop_the_edge,
+    ],
+)
+def test_a_replay_of_unchanged_code_still_finds_the_fault(build, tmp_path):
+    record(build, tmp_path / "runs.db")
+    result = Investigation(tmp_path / "runs.db").replay("bad", ReplayOptions(graph=f"{__name__}:{build.__name__}"))
+    # The summary is in the next request to the model, whose recorded reply is then stale.
+    is_stale = result.verdict == "inconclusive" and "an empty summary, but `model` got an old reply" in result.reason
+    assert result.verdict == "still-failing" or is_stale, result.reason
 
 
 def test_the_inventory_lists_faults_that_need_no_thread():
