@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from forensics.analysis.commit import RECORDED, recorded_commit
 from forensics.config.contract import Contract
@@ -33,6 +34,9 @@ if TYPE_CHECKING:
     from forensics.analysis.growth import Growth
     from forensics.diagnosis.finding import Finding
     from forensics.diagnosis.profile import Profile
+    from forensics.impact.choose import Choice
+    from forensics.impact.result import Impact
+    from forensics.impact.what_if import WhatIf
     from forensics.incident.packet import Packet
     from forensics.replay.options import ReplayOptions
     from forensics.replay.plan import BatchPlan, Plan
@@ -277,6 +281,43 @@ class Investigation:
         with self._verifier(options, contract, cancel, None, finding) as verifier:
             return verifier.verify(finding, healthy, limit, progress, on_plan)
 
+    def impact(
+        self,
+        options: ReplayOptions,
+        *,
+        sample: int | None = 200,
+        seed: int = 0,
+        progress: Progress | None = None,
+        cancel: threading.Event | None = None,
+        **filters: Any,
+    ) -> Impact:
+        """Replay recorded threads on the baseline and the candidate. `filters` are those of `threads`.
+
+        It takes every paused thread, and a `sample` of the rest, or all of them for None. If it is interrupted or
+        cancelled, it returns what is known so far.
+        """
+        from forensics.impact.run import Where, measure_impact
+
+        options = replace(options, baseline_ref=self._git_ref(options.baseline_ref))
+        chosen, where = self._choose(sample, seed, filters), Where(self._workers, self._scheduler)
+        return measure_impact(self._source, options, self.settings, chosen, self._reveal, where, progress, cancel)
+
+    def save_threads(
+        self, folder: str | os.PathLike[str], *, sample: int | None = 200, seed: int = 0, **filters: Any
+    ) -> list[Path]:
+        """Save the threads that `impact` would choose as packets, always masked. The folder opens as a source."""
+        from forensics.incident.export import save_packets
+
+        return save_packets(self._source, self._choose(sample, seed, filters).threads, Path(folder))
+
+    def what_if(
+        self, thread_id: str, edits: dict[str, Any], options: ReplayOptions, *, cancel: threading.Event | None = None
+    ) -> WhatIf:
+        """Give paths such as `cart.total` new values at `options.checkpoint`, on a scratch copy, and run on."""
+        from forensics.impact.what_if import what_if
+
+        return what_if(self._source, thread_id, edits, options, reveal=self._reveal, cancel=cancel)
+
     def packet(
         self,
         thread_id: str,
@@ -319,6 +360,12 @@ class Investigation:
             return None
         fields = {key: size for key, size in sizes.items() if key and not is_internal(key)}
         return {**fields, "": sum(sizes.values()) - sum(fields.values())}
+
+    def _choose(self, sample: int | None, seed: int, filters: dict[str, Any]) -> Choice:
+        from forensics.impact.choose import PathTaken, choose
+
+        paths = partial(self._scan, PathTaken(), progress=None)
+        return choose(self.threads(**filters), sample, seed, paths, self.coverage)
 
     def _verifier(
         self,

@@ -32,7 +32,7 @@ from forensics.sources.rows import Source
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.decide import Verdict, decide
 from forensics.verdict.differences import Difference
-from forensics.verdict.evidence import not_tested
+from forensics.verdict.untested import not_tested
 
 
 @dataclass(frozen=True)

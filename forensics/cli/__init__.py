@@ -28,6 +28,7 @@ _MODULES = {
     "store": ("store",),
     "diagnose": ("check", "explain", "inventory", "contract"),
     "replay": ("replay", "verify"),
+    "impact": ("impact", "what-if"),
     "rollout": ("trend", "rollout"),
     "watch": ("watch",),
     "mcp": ("mcp",),
@@ -42,7 +43,7 @@ class _Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         module = next((module for module, names in _MODULES.items() if cmd_name in names), None)
-        return getattr(import_module(f"forensics.cli.{module}"), cmd_name) if module else None
+        return getattr(import_module(f"forensics.cli.{module}"), cmd_name.replace("-", "_")) if module else None
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _errors_printed():  # --help prints from here

@@ -8,7 +8,7 @@ from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, text_edits
 from forensics.analysis.growth import Point
 from forensics.analysis.presence import dropped_on_entry
-from forensics.cli.options import STEP_OR_ID, format_option, on_source, pairs, reveal_option, scan_options
+from forensics.cli.options import STEP_OR_ID, format_option, on_source, pairs, reveal_option, scan_options, stack
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say, table, warn
 from forensics.config.settings import TOKENIZERS
 from forensics.core.model import Checkpoint, Status, ThreadSummary
@@ -20,16 +20,20 @@ from forensics.investigation import Investigation
 from forensics.output.browse import diff_json, history_json, threads_json
 from forensics.output.records import record
 
+thread_filters = stack(
+    click.option("--status", type=click.Choice(get_args(Status)), help="Only threads in this state."),
+    click.option("--since", metavar="TIME", help=f"Only threads updated since: {FORMS}."),
+    click.option("--until", metavar="TIME", help="Only threads last updated by then. A date includes that day."),
+    click.option("--id", "contains", metavar="TEXT", default="", help="Only threads whose id contains this."),
+    click.option("--metadata", metavar="KEY=VALUE", multiple=True, help="Only threads with this metadata."),
+    click.option("--key", help="Only threads that held, or were sent, this state key."),
+    click.option("--text", help="Only threads whose messages contain this."),
+)
+
 
 @click.command(epilog="Example: forensics threads runs.db --status failed --since 6h")
 @on_source
-@click.option("--status", type=click.Choice(get_args(Status)), help="Only threads in this state.")
-@click.option("--since", metavar="TIME", help=f"Only threads updated since: {FORMS}.")
-@click.option("--until", metavar="TIME", help="Only threads last updated by then. A date includes that day.")
-@click.option("--id", "contains", metavar="TEXT", default="", help="Only threads whose id contains this.")
-@click.option("--metadata", metavar="KEY=VALUE", multiple=True, help="Only threads with this metadata.")
-@click.option("--key", help="Only threads that held, or were sent, this state key.")
-@click.option("--text", help="Only threads whose messages contain this.")
+@thread_filters
 @reveal_option
 @scan_options
 @format_option()

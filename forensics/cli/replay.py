@@ -35,19 +35,16 @@ from forensics.verify import ReplayResult, untested_in_all
 _MOST_LINES, _MOST_DIFFERENCES = 30, 12
 
 plan_option = click.option("--plan", "only_plan", is_flag=True, help="Print what would run, and run no step.")
-replay_options = stack(
-    python_option,
+baseline_options = stack(
     click.option("--baseline", metavar="G", help="The old code, which must reproduce the fault."),
     click.option("--baseline-ref", metavar="GITREF", help="Take the old code from git: --graph as it was at this ref."),
-    click.option("--key", help="Judge this key, not the thread's root finding."),
-    click.option("--expect", metavar="KEY=JSON", multiple=True, help="A value that the final state must have."),
-    click.option("--input", metavar="JSON", help="Merged into the candidate's first input: a caller's fix."),
+)
+run_options = stack(
+    python_option,
     click.option("--context", metavar="JSON", help="The runtime context for both runs. It is never stored."),
     click.option("--config", metavar="JSON", help="Overrides stored `configurable` values; null removes one."),
     click.option("--contexts", metavar="FILE", help="A JSON file with the context of each thread, by thread id."),
     click.option("--store", metavar="SOURCE_OR_FILE", help="Fill the long-term store from here. It starts empty."),
-    click.option("--accept", metavar="PATH", multiple=True, help="A difference that is meant, as the output names it."),
-    click.option("--strict", is_flag=True, help="Accept no new value that was not stated with --expect or --accept."),
     click.option("--serve", metavar="NODE", multiple=True, help="Give this node its recorded writes, even if changed."),
     click.option("--live-node", "live_nodes", metavar="NODE", multiple=True, help="Really run this node."),
     click.option("--live-tool", "live_tools", metavar="NAME", multiple=True, help="Really run this tool; '*' for all."),
@@ -60,7 +57,17 @@ replay_options = stack(
     click.option("--allow-network", is_flag=True, help="Let the agent's code connect out and start programs."),
     click.option("--max-steps", type=click.IntRange(1), help="For each turn. [default: its recorded steps plus 25]"),
     click.option("--timeout", type=click.FloatRange(1), default=120, show_default=True, help="Seconds for each run."),
-    click.option("--debug", metavar="NODE", help="Open your debugger in this node or tool of the new code."),
+)
+debug_option = click.option("--debug", metavar="NODE", help="Open your debugger in this node or tool of the new code.")
+replay_options = stack(
+    baseline_options,
+    click.option("--key", help="Judge this key, not the thread's root finding."),
+    click.option("--expect", metavar="KEY=JSON", multiple=True, help="A value that the final state must have."),
+    click.option("--input", metavar="JSON", help="Merged into the candidate's first input: a caller's fix."),
+    click.option("--accept", metavar="PATH", multiple=True, help="A difference that is meant, as the output names it."),
+    click.option("--strict", is_flag=True, help="Accept no new value that was not stated with --expect or --accept."),
+    run_options,
+    debug_option,
 )
 
 

@@ -65,9 +65,12 @@ class Settings:
         "Metadata keys that name a release or a git commit, tried in order",
     )
     watch_quiet_hours: Positive = _setting(24, "Hours without a fault after which `watch` reports it as back")
-    # Left out of the repr, so that muting a finding does not make the index stale.
+    # Left out of the repr, so that muting a finding or accepting a difference does not make the index stale.
     mute: tuple[Mute, ...] = field(
         default=(), repr=False, metadata={"meaning": "`[[mute]]` tables with `finding`, `reason` and `until`"}
+    )
+    accept: tuple[str, ...] = field(
+        default=(), repr=False, metadata={"meaning": "Paths of differences that `impact` admits, as `--accept` does"}
     )
     ignore: tuple[Ignore, ...] = _setting((), "`[[ignore]]` tables with `check`, `key`, `node`, `thread` and `reason`")
 

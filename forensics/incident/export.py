@@ -1,17 +1,21 @@
-"""Chooses the fault that a packet is to carry."""
+"""Makes packets of a source's threads: one with its fault, or many for a folder."""
 
 from contextlib import closing
+from itertools import count
+from pathlib import Path
 
-from forensics.core.errors import NotFoundError
+from forensics.core.errors import ConfigError, NotFoundError
 from forensics.diagnosis.finding import Finding
 from forensics.diagnosis.profile import Profile
 from forensics.history import load_history
+from forensics.incident.exported_test import identifier
 from forensics.incident.packet import Packet, make_packet
 from forensics.replay.fault import choose_fault, occurrence_of
 from forensics.replay.options import ReplayOptions
 from forensics.replay.replayer import Replayer
 from forensics.scan import Scan
 from forensics.scan.findings import Observe
+from forensics.sources.packet_folder import SUFFIX
 from forensics.sources.rows import Source
 
 
@@ -35,3 +39,18 @@ def export_packet(
         raise NotFoundError(f"Thread {thread_id} has no finding on `{options.key}`. Leave --key out, or add --graph.")
     fault = occurrence_of(finding, history.thread_id) or fault
     return make_packet(source, history, fault, old or new, options.context, shapes_only, options.checkpoint)
+
+
+def save_packets(source: Source, thread_ids: list[str], folder: Path) -> list[Path]:
+    """Each thread whole, in a packet of its own."""
+    if folder.exists() and any(folder.iterdir()):
+        raise ConfigError(f"{folder} is not empty. Name a new folder, or delete this one to renew its threads.")
+    folder.mkdir(parents=True, exist_ok=True)
+    files: dict[Path, None] = {}
+    for thread_id in thread_ids:
+        packet = make_packet(source, load_history(source, thread_id), None, None, None, False)
+        stem = identifier(thread_id).replace("_", "-")
+        names = (folder / f"{stem}{f'-{number}' * bool(number)}{SUFFIX}" for number in count())
+        files[file := next(name for name in names if name not in files)] = None
+        file.write_text(packet.to_json(), encoding="utf-8")
+    return list(files)

@@ -1,5 +1,6 @@
 """What differs between the old code and the new, from their fingerprints alone."""
 
+from collections.abc import Set
 from functools import cached_property
 
 from forensics.core.model import START
@@ -58,7 +59,7 @@ class Changes:
         every = (one for statements in self.statements.values() for one in statements)
         return sorted({(one.file, line) for one in every for line in range(one.line, one.last_line + 1)})
 
-    def unrun(self, unit: str, ran: set[tuple[str, int]]) -> list[Statement]:
+    def unrun(self, unit: str, ran: Set[tuple[str, int]]) -> list[Statement]:
         """Its new statements that did not run."""
         statements = self.statements.get(unit, ())
         return [s for s in statements if ran.isdisjoint((s.file, line) for line in range(s.line, s.last_line + 1))]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import pairwise
 
-from forensics.core.errors import GraphError
+from forensics.core.errors import ConfigError, GraphError
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History
 from forensics.core.store import StoreItem
 from forensics.core.wording import count, names
@@ -210,7 +210,7 @@ def check_graph(line: list[Checkpoint], changes: Changes, options: ReplayOptions
         for name in (name for name in given if name not in known):
             near = get_close_matches(name, sorted(known), n=1)
             cure = f"Did you mean {near[0]}?" if near else f"It has {names(sorted(known), 20) or 'none'}."
-            raise GraphError(f"{flag} {name} names no {kind} of this graph. {cure}")
+            raise ConfigError(f"{flag} {name} names no {kind} of this graph. {cure}")
 
 
 def _cautions(

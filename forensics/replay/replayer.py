@@ -23,9 +23,11 @@ from forensics.sources.rows import Row, Source
 
 
 class Replayer:
-    def __init__(self, source: Source, options: ReplayOptions, cancel: threading.Event | None) -> None:
+    def __init__(
+        self, source: Source, options: ReplayOptions, cancel: threading.Event | None, *, against_itself: bool = False
+    ) -> None:
         self._source, self._options = source, options
-        self.sides = Sides(options, source.path, cancel)
+        self.sides = Sides(options, source.path, cancel, against_itself=against_itself)
         self._run_contexts: tuple[str, dict[str, dict[str, Any]]] | None = None
 
     def close(self) -> None:

@@ -95,6 +95,12 @@ class Run:
             found.setdefault(prompt.task_id, []).append(prompt.reply)
         return found
 
+    @cached_property
+    def live_names(self) -> set[str]:
+        """The nodes and tools whose code, or whose routers, really ran."""
+        routed = {task.node for task in self.task_runs if task.router == "live"}
+        return {call.name for call in self.calls if call.live} | routed
+
     def shows(self, check: str, key: str | None = None) -> Occurrence | None:
         return next((found for found in self.observed if found.check == check and key in (None, found.key)), None)
 

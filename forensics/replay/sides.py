@@ -5,8 +5,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
+from forensics.core.errors import GraphError
 from forensics.core.model import START
 from forensics.core.values import scalars
 from forensics.replay.changes import Changes
@@ -20,6 +21,7 @@ from forensics.runner.facts import GraphFacts
 from forensics.runner.launcher import Permissions
 
 T = TypeVar("T")
+_NOTHING = Report({}, [], [], [], [], [], [], [])
 
 
 @dataclass(frozen=True)
@@ -32,28 +34,32 @@ class Runs:
 
 
 class Sides:
-    def __init__(self, options: ReplayOptions, protect: Path | None, cancel: threading.Event | None) -> None:
+    def __init__(
+        self,
+        options: ReplayOptions,
+        protect: Path | None,
+        cancel: threading.Event | None,
+        *,
+        against_itself: bool = False,
+    ) -> None:
         self._options = options
         keys = options.calls_a_model or options.allow_network
         old, timeout = baseline_ref(options), options.timeout
         debugged = Permissions(protect, options.allow_network, keys, terminal=options.debug is not None)
         self.new = Agent(candidate_ref(options), debugged, timeout=timeout, cancel=cancel)
         self.old = Agent(old, replace(debugged, terminal=False), timeout=timeout, cancel=cancel) if old else None
-        self._changes: Changes | None = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
+        if against_itself:
+            self.old = self.new
+        self.known: Changes | None = None
 
     def close(self) -> None:
         for agent in filter(None, (self.old, self.new)):
             agent.close()
 
     def _both(self, work: Callable[[Agent], T]) -> tuple[T | None, T]:
-        if self.old is None:
-            return None, work(self.new)
+        if self.old is None or self.old is self.new:
+            result = work(self.new)
+            return result if self.old else None, result
         pool = ThreadPoolExecutor(1)
         try:
             old = pool.submit(work, self.old)
@@ -67,11 +73,11 @@ class Sides:
         return self._both(lambda agent: agent.facts(config, context))
 
     def changes(self, config: dict[str, Any], context: Any) -> Changes:
-        known = self._changes
+        known = self.known
         if known is None or known.new.takes_config or (known.old and known.old.takes_config):
             old, new = self._both(lambda agent: agent.manifest(config, context))
             if known is None or (old, new) != (known.old, known.new):
-                self._changes = known = Changes(old, new)
+                self.known = known = Changes(old, new)
         return known
 
     def run(
@@ -81,6 +87,7 @@ class Sides:
         only_new: dict[str, Any],
         *,
         is_enough: Callable[[Run], bool] = lambda after: False,
+        crosses: bool = True,
     ) -> Runs:
         """The new code runs first, since it decides what runs live. `only_new` holds the fields that it alone gets.
 
@@ -98,14 +105,26 @@ class Sides:
         if self._options.allow_network or self._options.debug:  # a further run would repeat real side effects
             return Runs(after, before)
         if not job["policy"]["texts"] and not self._options.calls_a_model and (texts := _texts(before)):
-            return self.run(_with(job, texts=texts), changes, only_new)
+            return self.run(_with(job, texts=texts), changes, only_new, crosses=crosses)
         tasks = [task for task in after.task_runs if task.how == "live" and task.node != START]
-        if not any(task.inputs and (task.changed or task.unit in changes.rewired) for task in tasks):
+        if not crosses or not any(task.inputs and (task.changed or task.unit in changes.rewired) for task in tasks):
             return Runs(after, before)
         inputs = {task.label: task.inputs for task in tasks if task.inputs}
         crossed_job = _with(old_job, inputs=inputs, compared_tasks=list(inputs), live_model=[])
         crossed_job["classes"] = sorted({*job["classes"], *class_names(after.history)})
         return Runs(after, before, self._run_old(crossed_job, changes))
+
+    def old_code_gets_through(self, job: Job, changes: Changes) -> bool:
+        """For a thread on which a process hung or died: whether that was the new code's doing."""
+        assert self.old
+        policy = for_baseline(job["policy"], _NOTHING, changes)
+        policy["tried"] += [changes.was[unit].id for unit in changes.changed if unit in changes.was]
+        policy["routed_tasks"] = [task["id"] for task in job["tasks"]] if changes.rewired else []
+        try:
+            self.old.replay(_with(job, **policy))
+        except GraphError:
+            return False
+        return not changes.is_same_code
 
     def _run_old(self, job: Job, changes: Changes) -> Run:
         assert self.old and changes.old
@@ -114,8 +133,7 @@ class Sides:
     def _signatures(self, job: Job, changes: Changes) -> dict[str, str]:
         """The rows of a `@task` hold neither its name nor its arguments, so the old code is asked what they were."""
         assert self.old
-        nothing = Report({}, [], [], [], [], [], [], [])
-        policy: Policy = for_baseline(job["policy"], nothing, changes)
+        policy: Policy = for_baseline(job["policy"], _NOTHING, changes)
         callers = [task["id"] for task in job["tasks"] if task["position"] is None]
         quiet = dict.fromkeys(("tried", "named", "tools", "asked_nodes", "asked_tools", "live_model"), ())
         report = self.old.replay(_with(job, **{**policy, **quiet, "tried_tasks": callers, "rerun_failures": False}))

@@ -35,17 +35,16 @@ def run(
     size = max(_FIRST_BATCH, min(_BATCH, len(threads) // 16))
     batches = iter(lambda: dict(islice(items, size)), {})
     if scheduler:
-        with _cluster(source, scheduler) as (cluster, reachable):
-            yield from _share_out(cluster, reachable, job, list(batches), take_part=False)
+        with cluster(source, scheduler) as (remote, reachable):
+            yield from _share_out(remote, reachable, job, list(batches), take_part=False)
         return
     start = time.thread_time()
     first = work(source, job, dict(islice(items, _FIRST_BATCH)))
     seconds_left = (time.thread_time() - start) * (len(threads) / _FIRST_BATCH - 1)
     yield first
     if workers is None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         is_long = len(threads) >= _FEWEST_FOR_PROCESSES or seconds_left > _SECONDS_FOR_PROCESSES
-        workers = min(cores, _MOST_PROCESSES) if is_long else 1
+        workers = cores() if is_long else 1
     if workers == 1 or len(threads) <= _FIRST_BATCH:
         yield from (work(source, job, batch) for batch in batches)
         return
@@ -53,8 +52,13 @@ def run(
     take_part = threading.current_thread() is threading.main_thread()
     if not take_part:
         yield work(source, job, next(batches))  # enough for first findings, before processes take the cores
-    with _processes(workers - take_part) as pool:
+    with processes(workers - take_part) as pool:
         yield from _share_out(pool, source, job, list(batches), take_part=take_part)
+
+
+def cores() -> int:
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(usable, _MOST_PROCESSES)
 
 
 def _share_out(
@@ -85,7 +89,7 @@ def _share_out(
 
 
 @contextmanager
-def _processes(count: int) -> Iterator[Executor]:
+def processes(count: int) -> Iterator[Executor]:
     from multiprocessing import Pipe
 
     from loky import ProcessPoolExecutor
@@ -107,7 +111,7 @@ def _start(lifeline: Any) -> None:
 
 
 @contextmanager
-def _cluster(source: Source, scheduler: str) -> Iterator[tuple[Executor, Source]]:
+def cluster(source: Source, scheduler: str) -> Iterator[tuple[Executor, Source]]:
     address = getattr(source, "address", None)
     if address is None:
         raise ConfigError("--scheduler needs a Postgres source, which every worker can reach. Leave it out for a file.")

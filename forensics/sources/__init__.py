@@ -10,6 +10,7 @@ from urllib.parse import unquote, urlsplit
 from forensics.core.errors import SourceError
 from forensics.sources.dev_files import DevSource, dev_folder
 from forensics.sources.packet import PacketSource, looks_like_json
+from forensics.sources.packet_folder import PacketFolderSource, packets_in
 from forensics.sources.postgres_url import PostgresAddress, is_postgres, parse_address
 from forensics.sources.rows import Source
 from forensics.sources.schemes import driver, store_for
@@ -56,6 +57,8 @@ def postgres_address(text: str) -> PostgresAddress:
 def _open_path(path: Path) -> Source:
     if dev := dev_folder(path):
         return _open_project(path, dev)
+    if path.is_dir() and packets_in(path) and not databases_in(path):
+        return PacketFolderSource(path)
     if path.is_dir():
         path = _only_database(path)
     return PacketSource(path) if looks_like_json(path) else SqliteSource(path)

@@ -62,6 +62,12 @@ class Pair:
         return self.either.run.node
 
     @property
+    def actor(self) -> str:
+        """The tool, where the task ran just one. Otherwise the node."""
+        tools = {call.name for call in self.either.calls if call.kind == "tool"}
+        return tools.pop() if len(tools) == 1 and self.either.task.kind == "send" else self.node
+
+    @property
     def turn(self) -> int:
         return self.either.run.turn
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from forensics.core.model import Checkpoint, History, written
+from forensics.core.model import START, Checkpoint, History, written
 from forensics.core.values import preview
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.repair import Repair
@@ -63,6 +63,13 @@ class Comparison:
     def pairs(self) -> list[Pair]:
         crossed = self.steps(self.crossed) if self.crossed else {}
         return align(self.recorded_steps, self.steps(self.before), self.steps(self.after), crossed)
+
+    @property
+    def ran_changed_code(self) -> bool:
+        return any(
+            (task.changed and task.node != START) or (task.router == "live" and task.unit in self.changes.rewired)
+            for task in self.after.task_runs
+        )
 
     @property
     def turn(self) -> int | None:

@@ -66,11 +66,11 @@ class Found:
     def path(self) -> str:
         if self.kind in ("write", "state"):
             return self.key
-        return f"{'node' if self.kind == 'task' else self.kind}:{self.pair.node if self.pair else 'graph'}"
+        return f"{'node' if self.kind == 'task' else self.kind}:{self.pair.actor if self.pair else 'graph'}"
 
     def parts(self) -> list[Difference]:
         """As they are shown: down to the fields and items that differ."""
-        node = self.pair.node if self.pair and self.kind != "state" else None
+        node = self.pair.actor if self.pair and self.kind != "state" else None
         narrowed = list(narrow(self.path, self.before, self.after, into_dicts=self.kind in ("write", "state")))
         return [Difference(path, node, old, new, self.reason, self.kind, self.turn) for path, old, new in narrowed]
 

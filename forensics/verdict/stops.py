@@ -43,7 +43,7 @@ def advice(run: Run, outcome: Outcome) -> str:
 
 def reply_cure(node: str) -> str:
     return (
-        f"Give the reply with --reply {node}=JSON, or use --live-model-in {node}, which calls the model and is billed."
+        f"Give the reply with --reply {node}=JSON, or use --live-model-in {node}, which calls the model and is billed"
     )
 
 
@@ -55,7 +55,7 @@ def cure_for(stop: Divergence, run: Run) -> str:
             return f"Try --live-tool with whichever of {names(sorted(unrun))} you suspect, which really runs it."
         return f"Try --live-tool {stop.subject}, which really runs it, side effects included."
     if stop.kind in ("end", "model"):
-        return reply_cure(stop.subject)
+        return f"{reply_cure(stop.subject)}."
     return {
         "blocked": "Point that code at a test service, and use --allow-network, which repeats its side effects.",
         "limit": "Try --max-steps.",

@@ -200,6 +200,7 @@ class Unit:
     needs: tuple[str, ...] = ()  # the keys that it reads with no default
     inside: tuple[str, ...] = ()  # ids of the tools, `@task`s and subgraph nodes that it can run
     words: tuple[str, ...] = ()  # the names and short texts in its code
+    stores: tuple[str, ...] = ()  # the keys that it puts in a dict, or assigns to
     literals: tuple[str, ...] = ()
     lookups: tuple[str, ...] = ()
     statements: tuple[Statement, ...] = ()

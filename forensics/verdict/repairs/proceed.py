@@ -111,7 +111,7 @@ def _fallbacks(c: Comparison, run: Run, step: Step) -> list[bool]:
     for unit in (unit for unit in changes.new.units if unit.name in names_run and unit.id in changes.was):
         was = changes.was[unit.id]
         known = {fallback for one in was.statements for fallback in one.fallbacks}
-        unrun = changes.unrun(unit.id, set(run.lines))
+        unrun = changes.unrun(unit.id, run.lines)
         for statement in (one for one in changes.statements.get(unit.id, ()) if one not in unrun):
             found += [
                 blank for lookup, blank in statement.fallbacks if lookup in was.lookups and (lookup, blank) not in known

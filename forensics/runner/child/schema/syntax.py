@@ -28,6 +28,7 @@ def facts_of(*collectors: Collector) -> dict[str, Any]:
     functions = [(node, namespace) for node, namespace in code if isinstance(node, Function)]
     return {
         "words": tuple(sorted(words)),
+        "stores": tuple(sorted({key for part in parts for key in _stored_keys(part)})),
         "literals": tuple(sorted({repr(value)[:_LONGEST_WORD] for value in constants})),
         "lookups": tuple(sorted({lookup for part in parts if (lookup := _lookup(part))})),
         "statements": tuple(one for node, space in functions for one in _statements(node, space.get("__file__", ""))),
@@ -36,6 +37,16 @@ def facts_of(*collectors: Collector) -> dict[str, Any]:
         "reads_context": any(map(_reads_context, parts)),
         "volatile": any(_VOLATILE.fullmatch(name) for node, _ in code for name in _sources(node)),
     }
+
+
+def _stored_keys(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.keyword):
+        return [node.arg] if node.arg else []
+    is_assigned = isinstance(getattr(node, "ctx", None), ast.Store)
+    if is_assigned and isinstance(node, ast.Attribute):
+        return [node.attr]
+    keys = node.keys if isinstance(node, ast.Dict) else [getattr(node, "slice", None)] if is_assigned else []
+    return [key.value for key in keys if isinstance(key, ast.Constant) and isinstance(key.value, str)]
 
 
 def _reads_context(node: ast.AST) -> bool:

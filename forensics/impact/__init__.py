@@ -1,0 +1,1 @@
+"""What a change of code, or of state, would do to recorded threads."""
