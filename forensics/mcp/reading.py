@@ -18,6 +18,7 @@ from forensics.scan.findings import CheckResult
 
 Offset = Annotated[int, Field(ge=0, description="The `next_offset` of the last answer.")]
 Step = Annotated[str | int | None, Field(description="A step number or a checkpoint id.")]
+Since = Annotated[str | None, Field(description="A time in UTC, or an age such as 6h.")]
 _PIECE = 240  # characters of a long text in one item; escaped, they take up to twelve times as many
 
 
@@ -34,7 +35,7 @@ class ReadingTools:
     def threads(
         self,
         status: Status | None = None,
-        since: Annotated[str | None, Field(description="A time in UTC, or an age such as 6h.")] = None,
+        since: Since = None,
         id_contains: str = "",
         text: Annotated[str | None, Field(description="Only threads whose messages contain this.")] = None,
         offset: Offset = 0,

@@ -10,6 +10,8 @@ from forensics.config.contract import Contract
 from forensics.diagnosis.finding import Finding
 from forensics.investigation import Investigation
 from forensics.mcp.answers import page
+from forensics.mcp.reading import Offset, Since
+from forensics.output.impact import impact_json
 from forensics.output.replay import verify_json
 from forensics.replay.options import ReplayOptions
 from forensics.scan.findings import CheckResult
@@ -41,6 +43,21 @@ class RunningTools:
         results = self._investigation.verify(finding, options, limit=limit, contract=self._contract)
         found = verify_json(results)
         return page("results", found.pop("results"), 0, **found, not_replayed=max(0, len(finding.threads) - limit))
+
+    def impact(
+        self,
+        sample: Annotated[int, Field(ge=1, le=200, description="Threads to replay, besides the paused ones.")] = 30,
+        since: Since = None,
+        offset: Offset = 0,
+    ) -> str:
+        """What else does the code now on disk change? Replays recorded threads offline, grouped by first difference."""
+        found = self._investigation.impact(self._options, sample=sample, since=since)
+        whole = impact_json(found)
+        groups = [
+            {**group, "threads": len(group["threads"]), "examples": group["threads"][:5]} for group in whole["groups"]
+        ]
+        about = {name: whole[name] for name in ("ok", "counts", "is_partial", "not_reached", "notices")}
+        return page("groups", groups, offset, **about)
 
     def _find(self, finding_id: str) -> Finding:
         """The id may come from an alert, which is made without the graph, or from `findings`."""

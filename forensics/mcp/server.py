@@ -46,7 +46,7 @@ def build_server(
     reads_only = len(tools)
     if options:
         run = RunningTools(investigation, options, contract, check)
-        tools += [run.verify]
+        tools += [run.verify, run.impact] if options.baseline or options.baseline_ref else [run.verify]
     for number, tool in enumerate(tools):
         hints = ToolAnnotations(read_only_hint=number < reads_only, open_world_hint=False)
         server.add_tool(_with_plain_errors(tool), annotations=hints, structured_output=False)

@@ -48,7 +48,8 @@ def tools_of(options):
 
 def test_tools_that_run_code_exist_only_with_a_graph_and_take_no_switch():
     assert tools_of(None).keys() == READING
-    tools = tools_of(ReplayOptions(graph="agent.py:graph"))
+    tools = tools_of(ReplayOptions(graph="agent.py:graph", baseline_ref="HEAD"))
+    assert tools["impact"].input_schema["properties"].keys() == {"sample", "since", "offset"}
     assert {name for name, tool in tools.items() if tool.annotations.read_only_hint} == READING
     assert tools["verify"].input_schema["properties"].keys() == {"finding_id", "limit", "expect", "input"}
 
@@ -122,8 +123,12 @@ def test_an_assistant_edits_the_code_and_hears_that_it_is_fixed(tmp_path):
         unfixed = await ask("verify", finding_id=finding["id"], limit=1)
         declared = "    customer_name: str\n    customer_tier: NotRequired[str]\n"
         agent.write_text(agent.read_text("utf-8").replace("    customer_name: str\n", declared), "utf-8")
-        return unfixed, await ask("verify", finding_id=finding["id"], limit=1)
+        fixed = await ask("verify", finding_id=finding["id"], limit=1)
+        agent.write_text(agent.read_text("utf-8").replace("its status is", "it is"), "utf-8")
+        return unfixed, fixed, await ask("impact", sample=6, since="2026-03-12")
 
-    unfixed, fixed = with_client(server, use)
+    unfixed, fixed, impact = with_client(server, use)
     assert (unfixed["fixed"], unfixed["results"][0]["verdict"]) == (False, "still-failing")
     assert (fixed["fixed"], fixed["results"][0]["verdict"], fixed["not_replayed"]) == (True, "confirmed", 2)
+    assert not impact["ok"]
+    assert any(group["outcome"] == "changed" and "lookup_order" in json.dumps(group) for group in impact["groups"])
