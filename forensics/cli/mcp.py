@@ -15,7 +15,7 @@ from forensics.replay.options import ReplayOptions
 @on_source
 @graph_option()
 @click.option("--baseline", metavar="G", help="The old code, named as --graph is.")
-@click.option("--baseline-ref", metavar="GITREF", help="Take the old code from git: --graph as it was at this ref.")
+@click.option("--baseline-ref", metavar="GITREF", help="The old code from git: --graph at this ref, or `recorded`.")
 @python_option
 @click.option("--context", metavar="JSON", help="The runtime context for replays, which no checkpoint stores.")
 @contract_option

@@ -37,7 +37,7 @@ _MOST_LINES, _MOST_DIFFERENCES = 30, 12
 plan_option = click.option("--plan", "only_plan", is_flag=True, help="Print what would run, and run no step.")
 baseline_options = stack(
     click.option("--baseline", metavar="G", help="The old code, which must reproduce the fault."),
-    click.option("--baseline-ref", metavar="GITREF", help="Take the old code from git: --graph as it was at this ref."),
+    click.option("--baseline-ref", metavar="GITREF", help="The old code from git: --graph at this ref, or `recorded`."),
 )
 run_options = stack(
     python_option,
