@@ -391,7 +391,7 @@ class Investigation:
             raise ConfigError(f"{self.label} has no threads, so it names no commit. Give a git ref.")
         began = faults[0].place if faults else None
         history = load_history(self._source, thread_id)
-        return recorded_commit(history, self.settings.release_keys, began and began.checkpoint_id)
+        return recorded_commit(history, self.settings.release_keys, began.checkpoint_id if began else None)
 
     def _observer(self, contract: Contract | None) -> Observe:
         from forensics.scan.findings import Observe

@@ -24,7 +24,7 @@ def prose(text: str, names: Iterable[str | None] = ()) -> str:
     known = sorted({re.escape(_line(name)) for name in names if name and "`" in name}, key=len, reverse=True)
     parts = re.split(f"`({'|'.join(known) or '(?!)'})`|{_NAME}", _line(text))
     return "".join(
-        code(part) if n % 3 else re.sub(r"([\\`*_\[\]<>!|~&@#:$]|(?<=www)\.)", r"\\\1", part)
+        code(part) if n % 3 else re.sub(r"([\\`*_\[\]<>!|~&@#$]|:(?!\d\d)|(?<=www)\.)", r"\\\1", part)
         for n, part in enumerate(parts)
         if part
     )
