@@ -84,7 +84,7 @@ def read_options(given: dict[str, Any]) -> ReplayOptions:
     for reply in options.get("replies", ()):
         ((node, text),) = pairs((reply,), "--reply").items()
         replies.setdefault(node, []).append(json_or_text(text, f"--reply {node}"))
-    return ReplayOptions(**{**options, "replies": replies})
+    return ReplayOptions(**{"graph": "", **options, "replies": replies})  # `packet` needs no graph
 
 
 def json_or_text(text: str, flag: str) -> Any:
