@@ -17,6 +17,7 @@ st.html("""<style>
 .stAppHeader button { pointer-events: auto }
 [data-testid=stSidebarHeader] { height: 2.2rem; margin-bottom: -1.6rem }
 [data-testid^=stBaseButton-primary]:enabled { color: light-dark(white, #12151c) !important }
+.stExpander summary, .stExpander summary * { color: inherit !important; opacity: 1 !important }
 [data-testid=stCaptionContainer] { opacity: .78 }
 </style>""")
 

@@ -15,10 +15,11 @@ PAGES = {
     "findings": ("Findings", ":material/crisis_alert:"),
     "threads": ("Threads", ":material/list:"),
     "thread": ("Thread", ":material/timeline:"),
+    "verify": ("Verify fix", ":material/verified:"),
+    "impact": ("Impact", ":material/compare_arrows:"),
+    "rollout": ("Rollout", ":material/rocket_launch:"),
     "fields": ("Fields", ":material/data_usage:"),
     "store": ("Store", ":material/inventory_2:"),
-    "verify": ("Verify fix", ":material/verified:"),
-    "rollout": ("Rollout", ":material/rocket_launch:"),
 }
 
 QUESTIONS = {
@@ -28,9 +29,10 @@ QUESTIONS = {
     "fields": "What does the state cost, and what would cost less?",
     "store": "What does the agent remember between threads?",
     "verify": "Is the fault gone with my change?",
+    "impact": "What else does my change do?",
     "rollout": "Did the fix reach production?",
 }
-_CARRIED = ("checks", "require")  # what a source is checked against, which holds on every page
+_CARRIED = ("checks", "require", "code")  # what a source is checked against and replayed on, which holds on every page
 
 
 def script(page: str) -> Path:
@@ -84,6 +86,14 @@ def follow(link: str) -> None:
         st.query_params.from_dict(params)
     else:
         st.session_state["leaving_for"] = link
+
+
+def note(name: str, value: str | None) -> None:
+    """Put a parameter in the address, or take it out, while the page is being drawn."""
+    if value is None:
+        st.query_params.pop(name, None)
+    elif param(name) != value:
+        st.query_params[name] = value
 
 
 def arrive(page: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 from forensics.core.values import shorten
+from forensics_ui.controls import with_controls
 
 Element: TypeAlias = dict[str, Any]
 Child: TypeAlias = "Element | str | Iterable[Child] | None"
@@ -40,12 +41,12 @@ def flatten(children: Iterable[Child]) -> list[Element | str]:
 
 def prose(sentence: str) -> list[Child]:
     """One of the library's sentences, which put the user's own names in backticks."""
-    parts = re.split(r"`([^`\n]+)`", sentence)
+    parts = re.split(r"`([^`\n]+)`", with_controls(sentence))
     return [el("code", part) if position % 2 else part for position, part in enumerate(parts)]
 
 
 _TONES = {
-    "red": ("error", "failed", "still-failing", "removed", "dropped on entry", "vanished", "undecodable"),
+    "red": ("error", "failed", "still-failing", "removed", "dropped on entry", "vanished", "undecodable", "broke"),
     "orange": ("warning", "waiting", "unfinished", "not-reproduced", "inconclusive", "emptied", "set to None"),
     "green": ("confirmed", "passes", "added", "set", "healthy"),
     "blue": ("note", "changed", "moved"),

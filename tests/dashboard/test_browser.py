@@ -262,6 +262,8 @@ def test_all_text_meets_wcag_aa(plain_server, page, theme):
         ("thread?thread=ticket-1035&tab=State&", ".change"),
         ("thread?thread=ticket-1042&tab=Messages&", ".bubble"),
         ("fields?", ".figure"),
+        ("impact?", ".notice"),
+        ("rollout?", "tbody"),
     ]:
         page.goto(f"{plain_server}{view}source=samples")
         expect(page.locator(last_drawn).first).to_be_visible()

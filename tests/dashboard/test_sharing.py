@@ -27,6 +27,9 @@ def test_shared_mode_is_on_when_asked_for_or_configured_beyond_loopback(start, d
     assert dashboard.widget("selectbox", "Source").options == ["draft.db"]
     assert "Replay is off" in dashboard.go("verify?thread=draft").text()
     assert "Run" not in labels(dashboard)
+    for link in ("impact?", "thread?thread=draft&tab=State&edit=1"):
+        assert "Replay is off" in dashboard.go(link).text()
+        assert "Run" not in labels(dashboard)
     for source in ("samples", SAMPLE_DATABASE):
         assert "not open here" in dashboard.go(f"threads?source={source}").text()
 

@@ -86,14 +86,14 @@ def test_the_plan_names_the_fault_when_no_finding_does(start):
 
 def test_a_callers_fix_is_given_as_input_and_an_old_verdict_is_marked(start):
     dashboard = start().go("verify?thread=ticket-1038")
-    dashboard.widget("text_input", "Add to the candidate").set_value('{"tenant_id": "brightline-home"}')
+    dashboard.widget("text_input", "Input").set_value('{"tenant_id": "brightline-home"}')
     assert "first input is changed at tenant_id" in dashboard.settle().text("plan")
-    text = run(dashboard).text("verdict")
-    assert text.startswith("confirmed")
+    assert run(dashboard).text("verdict").startswith("confirmed")
+    text = dashboard.text("runs")
     assert "did not find tenant_id" in text
     assert "Traceback (most recent call last)" in text
     assert "tenant_id" not in str(dashboard.app.query_params)
-    dashboard.widget("text_input", "Add to the candidate").set_value("")
+    dashboard.widget("text_input", "Input").set_value("")
     assert "options as they were before" in dashboard.settle().text()
     assert [part["tag"] for part in dashboard.trees("verdict")] == ["div", "details"]  # the notice, and the fold
 
@@ -112,9 +112,9 @@ def test_the_input_box_is_in_view_only_when_the_fix_is_the_callers(start, tmp_pa
 
     dashboard = start(shutil.copy(SAMPLE_DATABASE, tmp_path / "desk.db")).go("verify?thread=ticket-1038")
     assert "give tenant_id here" in dashboard.text()
-    assert "Add to the candidate" not in folded_boxes()
+    assert "Input" not in folded_boxes()
     dashboard.go("verify?thread=ticket-1042")
-    assert "Add to the candidate" in folded_boxes()
+    assert "Input" in folded_boxes()
 
 
 def test_a_fix_is_confirmed_against_a_git_ref_until_the_code_is_edited_again(start, tmp_path):
@@ -131,8 +131,8 @@ def test_a_fix_is_confirmed_against_a_git_ref_until_the_code_is_edited_again(sta
     agent.write_text(CLASHING_AGENT.replace("flags: list", "flags: Annotated[list, operator.add]"))
 
     dashboard = start(tmp_path / "runs.db", f"--graph={agent}:graph", "--baseline-ref=HEAD").go("verify?thread=loan")
-    text = run(dashboard).text("verdict")
-    assert text.startswith("confirmed")
+    assert run(dashboard).text("verdict").startswith("confirmed")
+    text = dashboard.text("runs")
     assert "Baseline agent.py:graph at HEAD failed InvalidUpdateError" in text
     assert text.count("flags pending write") == 4  # the two that clashed, as recorded and in the baseline
     assert text.index("decision added") < text.rindex("amount added")  # what the fix changed comes first
@@ -151,7 +151,7 @@ def test_a_link_to_a_finding_alone_opens_its_latest_thread(start, tmp_path):
 def test_bad_json_is_reported_without_repeating_it(start):
     dashboard = start().go("verify?thread=ticket-1042")
     dashboard.widget("text_input", "Context").set_value("{token: hunter2}")
-    assert "The context is not valid JSON" in dashboard.settle().text()
+    assert "The context box is not valid JSON" in dashboard.settle().text()
     assert "hunter2" not in dashboard.text()
 
 
@@ -169,7 +169,7 @@ def test_a_run_is_refused_if_edited_code_would_run_more_tools_than_the_plan_said
 
     write_agent("broken")
     dashboard = start(SAMPLE_DATABASE)
-    dashboard.app.session_state["replay-graph-samples"] = f"{tmp_path / 'agent.py'}:graph"
+    dashboard.app.session_state["box-graph-samples"] = f"{tmp_path / 'agent.py'}:graph"
     assert "its code changed" not in dashboard.go(f"verify?thread=ticket-1042&scope={scope}").text("plan")
     write_agent("fixed")
     assert "Read the new plan first" in run(dashboard).text()

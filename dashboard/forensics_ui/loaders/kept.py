@@ -10,11 +10,11 @@ from typing import TypeVar
 import streamlit as st
 
 T = TypeVar("T")
-_MOST = 200
 
 
 class Kept:
-    def __init__(self) -> None:
+    def __init__(self, most: int = 200) -> None:
+        self._most = most
         self._values: dict[str, object] = {}
         self._lock = threading.Lock()
 
@@ -23,7 +23,7 @@ class Kept:
             token = next((token for token, known in self._values.items() if known == value), secrets.token_hex(6))
             self._values.pop(token, None)
             self._values[token] = value  # at the end, so that the oldest go first
-            for old in list(self._values)[:-_MOST]:
+            for old in list(self._values)[: -self._most]:
                 del self._values[old]
             return token
 

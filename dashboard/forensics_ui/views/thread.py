@@ -101,7 +101,7 @@ def panels(source: Snapshot, history: History, checkpoint: Checkpoint, key: str 
         if tab == "Changes":
             changes_tab(history, checkpoint)
         elif tab == "State":
-            state_tab(history, checkpoint)
+            state_tab(source, history, checkpoint)
         elif tab == "Messages":
             messages_tab(history, checkpoint)
         elif tab == "Growth":

@@ -11,20 +11,22 @@ from forensics.diagnosis.finding import Finding
 from forensics.scan.findings import CheckResult
 from forensics.verify import ReplayResult
 from forensics_ui import links
-from forensics_ui.loaders import replays, scans
+from forensics_ui.loaders import replays, runs, scans
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.check_inputs import check_inputs
 from forensics_ui.loaders.replays import AnyPlan, Replay, Request
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
-from forensics_ui.markup import Child, el, empty_state, folded, heading, link, notice, pill, prose, table
+from forensics_ui.markup import Child, el, empty_state, heading, link, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import errors_shown, problem
 from forensics_ui.widgets.plan import plan_view
 from forensics_ui.widgets.progress import BRIEF_WAIT, answer_or_bar, watch
-from forensics_ui.widgets.replay_form import replay_form
+from forensics_ui.widgets.replay_form import replay_form, thread_boxes
+from forensics_ui.widgets.run_button import run_button, unless_outdated
+from forensics_ui.widgets.run_form import Boxes, accept_more, is_asked_again
 from forensics_ui.widgets.share import share_menu
 from forensics_ui.widgets.surface import show
-from forensics_ui.widgets.verdict import batch_view, result_view
+from forensics_ui.widgets.verdict import batch_view, result_view, runs_view
 
 _SCOPES = {"thread": "This thread", "all": "Every thread with this finding"}
 _USUAL_THREADS = 20  # each takes seconds to run
@@ -87,54 +89,62 @@ def verdicts(request: Request, results: list[ReplayResult]) -> Child:
     back = link(links.here(result=None), "← All verdicts")
     for result in results:
         if result.thread_id == wanted:
-            return [back, result_view(result)]
+            return [back, result_view(result), runs_view(result)]
     return [back, problem(NotFoundError(f"The last run did not replay thread {wanted!r}."))]
 
 
-def outcome(replay: Replay, outdated: str | None) -> None:
+def outcome(replay: Replay, outdated: str | None, boxes: Boxes) -> None:
     results = replay.job.result()
     if results is None:
         return
     is_table = replay.request.whole_finding and not links.param("result")
-    shown = verdicts(replay.request, results)
-    if outdated:  # a green banner under other code would be read as a verdict on that code
-        shown = [notice(outdated, "orange"), folded("The earlier verdict", el(".stack", shown))]
-    show("verdicts" if is_table else "verdict", shown)
-    if outdated or not is_table:
+    show("verdicts" if is_table else "verdict", unless_outdated(verdicts(replay.request, results), outdated, "verdict"))
+    if outdated:
         return
-    download_table(
-        "verdicts",
-        ["thread_id", "was_healthy", "verdict", "reason"],
-        lambda: ([one.thread_id, one.was_healthy, one.verdict, one.reason] for one in results),
-    )
+    needs_a_word = (None, "unvouched") if replay.request.options.strict else (None,)
+    accept_more(boxes, [one.path for result in results for one in result.differences if one.reason in needs_a_word])
+    if is_table:
+        download_table(
+            "verdicts",
+            ["thread_id", "was_healthy", "verdict", "reason"],
+            lambda: ([one.thread_id, one.was_healthy, one.verdict, one.reason] for one in results),
+        )
+    elif not replay.request.whole_finding:
+        show("runs", runs_view(results[0]))
 
 
 def plan_and_run(source: Snapshot, request: Request) -> None:
+    boxes = thread_boxes(source, request.thread_id)
     controls = st.container(horizontal=True, vertical_alignment="center")
     button = controls.container(width="content")
     with controls:
         request = scope_controls(source, request)
-    replay, planning = replays.last(source, request), replays.plan(source, request)
+    replay, planning = runs.last(source, request.subject), replays.plan(source, request)
+    if is_asked_again(boxes) and (read := st.session_state.get("plan_shown")):
+        replays.start(source, request, read)  # accepting a difference changes nothing in what runs
+        st.rerun()
     running = replay is not None and replay.job.running
-    outdated = replay.why_outdated(request) if replay else None
+    outdated = replays.why_outdated(replay, request) if replay else None
+    has_verdict = replay is not None and replay.job.value is not None and not outdated
     plan: AnyPlan | None = None
     with st.container(), errors_shown("plan"):
-        plan = answer_or_bar(planning, "Importing the code to make a plan. No step runs yet", wait=0.1)
-        if plan:
-            has_verdict = replay is not None and replay.job.value is not None and not outdated
+        doing = "Importing the code to make a plan. No step runs yet"
+        if plan := answer_or_bar(planning, doing, wait=0.1, stoppable=not running):
+            st.session_state["plan_shown"] = plan
             show("plan", plan_view(request, plan, is_folded=has_verdict))
+    with button:
+        if planning.error and not running:
+            st.button("Plan again", icon=":material/refresh:", on_click=replays.plan_again, args=(planning,))
+        elif run_button(replay, disabled=plan is None) and plan:
+            replays.start(source, request, plan)
+            st.rerun()
     if replay and running:
-        button.button("Cancel", icon=":material/stop:", on_click=replay.job.cancel.set)
-        watch(replay.job, "Replaying", waiting=True)
-    elif planning.error:
-        button.button("Plan again", icon=":material/refresh:", on_click=replays.plan_again, args=(planning,))
-    elif button.button("Run", icon=":material/play_arrow:", type="primary", disabled=plan is None) and plan:
-        replays.start(source, request, plan)
-        st.rerun()
-    if replay and not running:
-        controls.caption(f"Last run at {replay.started_at:%H:%M:%S} UTC", width="content")
+        with controls:
+            watch(replay.job, "Replaying", waiting=True)
+    elif replay:
+        controls.caption(f"Last run at {replay.at:%H:%M:%S} UTC", width="content")
         with errors_shown("replay"):
-            outcome(replay, outdated)
+            outcome(replay, outdated, boxes)
 
 
 def finding_to_judge(result: CheckResult, thread_id: str) -> Finding | None:

@@ -32,7 +32,7 @@ def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, leading
         head = _head(key, key, "dropped on entry", muted("by the graph"))
         parts.append(el(".change", head, el(".side.red", el("", value_view(value, Budget(3000))))))
     if len(diff.changes) > most:
-        parts.append(muted(f"The newest {most} of {len(diff.changes):,} changes. The download has them all."))
+        parts.append(muted(f"The newest {most} of {len(diff.changes):,} changes."))
     shown = _fair_share(diff.changes, most, leading)
     in_one_step = diff.before is diff.after.parent
     for change in shown:
@@ -82,15 +82,18 @@ def _change(change: Change, budget: Budget, *, in_one_step: bool) -> Element:
         [" ", inferred_mark()] if change.inferred else None,
     )
     old, new = change.before, change.after
-    body: list[Child]
     if change.kind == "moved":
-        body = [el(".plain", f"From position {old} to {new}.")]
-    elif isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > _LONG_TEXT:
-        body = _edits(old, new)
-    else:
-        sides = {"added": [("green", new)], "removed": [("red", old)], "changed": [("red", old), ("green", new)]}
-        body = [el(f".side.{tone}", el("", value_view(value, budget))) for tone, value in sides[change.kind]]
-    return el(".change", head, body)
+        return el(".change", head, el(".plain", f"From position {old} to {new}."))
+    sides = {"added": {"green": new}, "removed": {"red": old}, "changed": {"red": old, "green": new}}
+    return el(".change", head, old_and_new(sides[change.kind], budget))
+
+
+def old_and_new(sides: dict[str, Any], budget: Budget) -> list[Child]:
+    """The old value under `red` and the new under `green`, if there is one. Two long texts show as their edits."""
+    old, new = sides.get("red"), sides.get("green")
+    if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > _LONG_TEXT:
+        return _edits(old, new)
+    return [el(f".side.{tone}", el("", value_view(value, budget))) for tone, value in sides.items()]
 
 
 def _edits(old: str, new: str) -> list[Child]:

@@ -12,6 +12,8 @@ def plan_view(request: Request, plan: AnyPlan, *, is_folded: bool) -> Child:
     sentences = plan.sentences()
     if request.options.input:
         sentences.insert(1, f"The candidate's first input is changed at {names(request.options.input)}.")
+    if request.options.accept:
+        sentences.insert(1, f"Differences at {names(request.options.accept, 20)} are accepted as meant.")
     if isinstance(plan, Plan) and (fault := _fault(request, plan)):
         sentences.insert(0, fault)
     body = [bullets(map(mask, sentences))]

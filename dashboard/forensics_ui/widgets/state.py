@@ -9,10 +9,13 @@ from forensics.core.values import shorten
 from forensics.core.wording import count, size
 from forensics.output.records import record
 from forensics_ui import links
+from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.lines import line_through, step_name, was_left_behind
+from forensics_ui.loaders.snapshot import Snapshot
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, printable
 from forensics_ui.widgets.changes import changes_view, events_view, inferred_mark, pending_writes_view
 from forensics_ui.widgets.downloads import download_json
+from forensics_ui.widgets.errors import errors_shown
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.timeline import step_link, step_name_view, step_title
 from forensics_ui.widgets.values import Budget, field_name, value_view
@@ -75,11 +78,21 @@ def _compare_with(history: History, chosen: Checkpoint | None) -> None:
     )
 
 
-def state_tab(history: History, checkpoint: Checkpoint) -> None:
+def state_tab(source: Snapshot, history: History, checkpoint: Checkpoint) -> None:
     known = list(dict.fromkeys([*checkpoint.values, *keys_along(line_through(history, checkpoint))]))
     known.sort(key=lambda key: key == "messages")
     only = links.param("key")
+    may_edit = catalogue().start.may_replay
+    with st.container():
+        if links.param("edit"):
+            from forensics_ui.widgets.what_if import what_if_panel  # replay takes a while to import
+
+            with st.container(border=True), errors_shown("edit"):
+                what_if_panel(source, history, checkpoint)
     with st.container(horizontal=True, vertical_alignment="center"):
+        if may_edit and not links.param("edit"):
+            opened = links.here(edit="1", checkpoint=checkpoint.id)
+            st.button("Edit and re-run", icon=":material/edit:", size="small", on_click=links.follow, args=(opened,))
         download_json("Whole state", (history.thread_id, "state", checkpoint.step), lambda: checkpoint.values)
         if only and only in checkpoint.values:
             download_json("This value", (history.thread_id, only, checkpoint.step), lambda: checkpoint.values[only])
@@ -124,10 +137,15 @@ def _whereabouts(history: History, checkpoint: Checkpoint, key: str) -> Child:
 
 
 def _key(checkpoint: Checkpoint, key: str, budget: Budget) -> Child:
+    edit = None
+    if catalogue().start.may_replay and not checkpoint.problem:
+        edit = el("a.small", "Edit", href=links.here(edit="1", key=key, checkpoint=checkpoint.id))
     if key not in checkpoint.values:
         state = presence(checkpoint, key)
         why = "The checkpoint cannot be read." if state == "undecodable" else "Not in this checkpoint."
-        return el(".change", el(".row", field_name(key), pill(state), el("span.muted.small", why)))
+        return el(
+            ".change", el(".row", field_name(key), pill(state), el("span.muted.small", why), el("span.end", edit))
+        )
     value = checkpoint.values[key]
     items = f"{count(len(value), 'item')}, " if isinstance(value, list) else ""
     head = el(
@@ -135,6 +153,7 @@ def _key(checkpoint: Checkpoint, key: str, budget: Budget) -> Child:
         el("strong", field_name(key)),
         inferred_mark() if key in checkpoint.inferred else None,
         el("span.end.muted.small", items + size(checkpoint.sizes.get(key, 0))),
+        edit,
         el("a.small", "Open", href=links.here(key=key), title=f"See more of {shorten(key, 60)}, or download it"),
     )
     return el(".change", head, el(".plain", value_view(value, budget)))

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from forensics.analysis.diff import diff_checkpoints
 from forensics.analysis.presence import dropped_on_entry
-from forensics.core.model import Checkpoint, History
+from forensics.core.model import START, Checkpoint, History
 from forensics.core.values import shorten
 from forensics.core.wording import count
-from forensics.replay.observations import observations, tracebacks
+from forensics.replay.observations import how_tasks_ran, observations, tracebacks
 from forensics.replay.run import Run
 from forensics.verdict.stops import describe_stop
-from forensics.verify import ReplayResult
+from forensics.verify import ReplayResult, untested_in_all
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
 from forensics_ui.markup import (
@@ -30,15 +30,23 @@ from forensics_ui.markup import (
     tone_of,
 )
 from forensics_ui.widgets.changes import changes_view, events_view, pending_writes_view
+from forensics_ui.widgets.differences import judged_differences, not_tested_view
+from forensics_ui.widgets.values import node_name
 
 _MEANINGS = {
-    "confirmed": "The baseline reproduces the fault, and the candidate does not.",
+    "confirmed": "The baseline reproduces the fault, the candidate does not, and nothing is unexplained.",
     "passes": "The candidate does not show the fault. Add a baseline to prove that the old code does.",
     "still-failing": "The fault is still there, hidden behind a default, or replaced by a new one.",
     "not-reproduced": "The baseline does not show the fault, so this run proves nothing.",
-    "inconclusive": "The run ended before there was evidence either way.",
+    "inconclusive": "The run does not show whether the fix is right.",
 }
-_MOST_PROBES, _CHANGES_OPEN = 8, 3
+_HOW = {
+    "live": "ran",
+    "served": "recorded writes",
+    "assumed": "recorded writes, since it reached outside",
+    "stale": "recorded writes, though its input differs",
+}
+_MOST_PROBES, _MOST_TASKS, _CHANGES_OPEN = 8, 100, 3
 
 
 class _Side(NamedTuple):
@@ -55,8 +63,19 @@ def result_view(result: ReplayResult) -> Child:
         el(".row", el("span.verdict", result.verdict), meaning),
         el("p", prose(result.reason)),
         el("p", el("strong", "Cause: "), prose(result.cause)) if result.cause else None,
+        _next_steps() if result.ok and not result.was_healthy else None,
         role="status",
     )
+    return [banner, judged_differences(result.differences), not_tested_view(result.not_tested)]
+
+
+def _next_steps() -> Element:
+    impact = link(links.to("impact"), "see what else the change does")
+    rollout = link(links.to("rollout", finding=links.param("finding")), "check the rollout")
+    return el("p.small", "Next, ", impact, ". After the deploy, ", rollout, ".")
+
+
+def runs_view(result: ReplayResult) -> Child:
     sides: list[_Side] = []
     if result.recorded and result.plan:
         sides.append(_side("Recorded", result.thread_id, result.recorded, result.plan.start_id, None))
@@ -64,26 +83,18 @@ def result_view(result: ReplayResult) -> Child:
         if run:
             sides.append(_side(title, run.graph, run.history, run.start_id, run))
     if not sides:
-        return banner
+        return None
     fault = result.plan.fault if result.plan else None
-    leading = _keys_that_differ(sides)
+    leading = [one.path.partition(".")[0] for one in result.differences if one.kind in ("write", "state")]
+    leading = [key for key in leading if key != "messages"]  # it is long, and its differences are shown above
     if fault and fault.key:
         leading.insert(0, fault.key)
     # A row for each part, so that like stands beside like.
     return [
-        banner,
         el(".columns", map(_ending, sides)),
         el(".columns", (_changes(side, leading) for side in sides)),
         el(".columns", map(_probes, sides)),
     ]
-
-
-def _keys_that_differ(sides: list[_Side]) -> list[str]:
-    """Between the last run and the one before it. Messages get new ids in every run, so they always would."""
-    if len(sides) < 2:
-        return []
-    old, new = (side.line[-1].values for side in sides[-2:])
-    return [key for key in {**old, **new} if key != "messages" and old.get(key) != new.get(key)]
 
 
 def batch_view(results: list[ReplayResult], affected_in_all: int) -> Child:
@@ -96,12 +107,14 @@ def batch_view(results: list[ReplayResult], affected_in_all: int) -> Child:
         ]
         for result in results
     )
-    return [_batch_banner(results, affected_in_all), table(["Thread", "Was", "Verdict", "Why"], rows)]
+    listed = table(["Thread", "Was", "Verdict", "Why"], rows)
+    return [_batch_banner(results, affected_in_all), listed, not_tested_view(untested_in_all(results))]
 
 
 def _batch_banner(results: list[ReplayResult], affected_in_all: int) -> Element:
     affected = Counter(result.verdict for result in results if not result.was_healthy)
     healthy = Counter(result.verdict for result in results if result.was_healthy)
+    objections = sum(result.was_healthy and result.fails_verify for result in results)
     if affected["still-failing"] or healthy["still-failing"]:
         tone = "red"
     else:
@@ -117,12 +130,15 @@ def _batch_banner(results: list[ReplayResult], affected_in_all: int) -> Element:
         said.append(f"{healthy['still-failing']} of {count(healthy.total(), 'healthy thread')} broke.")
     else:
         said.append("No healthy thread was replayed.")
-    if unclear := healthy.total() - healthy["still-failing"] - healthy["passes"]:
+    if otherwise := max(objections - healthy["still-failing"], 0):
+        said.append(f"{count(otherwise, 'healthy thread')} came out otherwise.")
+    if unclear := healthy.total() - healthy["still-failing"] - healthy["passes"] - otherwise:
         said.append(f"{count(unclear, 'healthy thread')} gave no evidence either way.")
     if left_out := affected_in_all - affected.total():
         said.append(f"{count(left_out, 'more affected thread')} went untried.")
     said.append("Click a row to see its runs.")
-    return el(f".banner.{tone}", el("span.verdict", title), el("p", " ".join(said)), role="status")
+    onward = _next_steps() if tone == "green" else None
+    return el(f".banner.{tone}", el("span.verdict", title), el("p", " ".join(said)), onward, role="status")
 
 
 def _side(title: str, name: str, history: History, start_id: str, run: Run | None) -> _Side:
@@ -177,4 +193,15 @@ def _probes(side: _Side) -> Element:
         bullets(first) if first else muted(nothing),
         folded(f"{len(rest)} more", bullets(rest)) if rest else None,
         (folded("Traceback", el("pre", trace)) for trace in traces[:3]),
+        folded(prose(how_tasks_ran(run)), _tasks(run)),
     )
+
+
+def _tasks(run: Run) -> Child:
+    rows = [
+        [node_name(task.node), str(task.turn), _HOW[task.how] + (", changed code" if task.changed else "")]
+        for task in run.task_runs
+        if task.node != START
+    ]
+    more = muted(f"And {count(len(rows) - _MOST_TASKS, 'more task')}.") if rows[_MOST_TASKS:] else None
+    return [table(["Node", "Turn", "How"], rows[:_MOST_TASKS], numeric=(1,)), more]

@@ -1,0 +1,48 @@
+"""The library's advice names the command's flags. A page names the control that does the same."""
+
+import re
+
+CONTROLS = {
+    "--accept": "Accept",
+    "--allow-network": "Allow network",
+    "--baseline": "Baseline",
+    "--config": "Config",
+    "--context": "Context",
+    "--contexts": "Context by thread",
+    "--contract": "Contract file",
+    "--expect": "Expect",
+    "--graph": "Add your graph",
+    "--input": "Input",
+    "--key": "Judge this key",
+    "--live-model": "Call the real model",
+    "--live-model-in": "Real model only in",
+    "--live-node": "Live nodes",
+    "--live-tool": "Live tools",
+    "--max-steps": "Steps a turn",
+    "--python": "The agent's Python",
+    "--recorded-tool": "Recorded tools",
+    "--reply": "Model replies",
+    "--serve": "Recorded nodes",
+    "--store": "Store",
+    "--strict": "Strict",
+    "--timeout": "Seconds a run",
+}
+_ACCEPTED = r"--accept (?:'([^']*)'|(\S*[^\s.,]))"
+# What stands in quotes or backticks is the user's own text, and is matched only to be left alone.
+_PARTS = re.compile(
+    rf"(?P<accept>{_ACCEPTED}(?: {_ACCEPTED})*)"
+    r"|`(?P<quoted>--[a-z-]+)`|`[^`]*`|\"(?:[^\"\\]|\\.)*\"|\('[^']*'\)"
+    r"|(?<![\w-])(?P<flag>--[a-z-]+)(?: (?:[\w.]+=JSON|G|NAME|NODE|FILE|PATH)\b)?"
+)
+
+
+def with_controls(sentence: str) -> str:
+    return _PARTS.sub(_control, sentence) if "--" in sentence else sentence
+
+
+def _control(found: re.Match[str]) -> str:
+    if found["accept"]:
+        paths = ", ".join(f"`{quoted or bare}`" for quoted, bare in re.findall(_ACCEPTED, found["accept"]))
+        return f"{paths} to “Accept”"
+    name = CONTROLS.get(found["quoted"] or found["flag"])
+    return f"“{name}”" if name else found[0]
