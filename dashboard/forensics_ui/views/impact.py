@@ -65,7 +65,8 @@ def outcome(last: runs.Started[Any, Impact], request: object, boxes: Boxes) -> N
     show("impact", unless_outdated(impact_view(impact), outdated, "result"))
     if outdated:
         return
-    accept_more(boxes, [group.path for group in impact.groups if group.path and not group.accepted])
+    failing = (thread for thread in impact.threads if impact.fails(thread))
+    accept_more(boxes, [one.path for thread in failing for one in thread.differences if one.reason != "stated"])
     with st.container(horizontal=True):
         download("Pull-request comment", "impact.md", lambda: impact_markdown(impact))
         download("JUnit", "impact.xml", lambda: impact_junit(impact))
