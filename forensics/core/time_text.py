@@ -85,7 +85,7 @@ def _calendar(typed: str, now: datetime) -> tuple[datetime, datetime]:
     if re.search(r"(?<![\d:./-])\d\d?[-/.]\d\d?(?![\d:])", text):
         other = read(datetime(2000, 1, 1), dayfirst=True)
         if other.month != first.month and not re.match(r"\d{4}", text):
-            raise ConfigError(f"{typed!r} could be {first:%d %B} or {other:%d %B}. Write the date as 2026-03-09.")
+            raise ConfigError(f"{typed!r} could be {first:%d %B} or {other:%d %B}. Write the month as a word.")
     if first.hour == last.hour:
         last = first
     if read(datetime(2004, 1, 1)).year != first.year:  # as in a log line: the latest such day

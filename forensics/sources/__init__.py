@@ -130,7 +130,7 @@ def _missing(text: str) -> SourceError:
     if text == ":memory:":
         return SourceError("An in-memory database lives only inside your agent's process. Give its saver a file.")
     if re.search(r":.*@|password\s*=", text):
-        return SourceError("That is neither a file nor a Postgres URL. A URL starts with postgresql://.")
+        return SourceError("That is neither a file nor a URL. Start a URL with postgresql://, mongodb:// or redis://.")
     try:
         nearby = ", ".join(path.name for path in databases_in(Path(text).parent)[:10])
     except (OSError, ValueError):

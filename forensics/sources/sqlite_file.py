@@ -193,4 +193,4 @@ def _what_else(path: Path, header: bytes) -> str:
         return "It is compressed: unpack it first."
     if header.startswith(b"PGDMP") or b"PostgreSQL" in header:
         return "It is a Postgres dump: restore it, and pass that server's URL."
-    return "Pass the file that your checkpointer writes, a Postgres URL, or an incident packet."
+    return "Pass the file that your checkpointer writes, a database URL, or an incident packet."
