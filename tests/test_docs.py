@@ -5,6 +5,8 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
 
 import pytest
@@ -15,7 +17,7 @@ from forensics.cli import commands
 from forensics.ui.bundled import SAMPLES
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -34,22 +36,45 @@ def clone(tmp_path, monkeypatch, warm):
     monkeypatch.chdir(tmp_path)
 
 
-def command_lines(page):
-    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
-    return [line for line in lines if line.startswith("forensics ") and not line.startswith("forensics ui")]
+def examples(page):
+    """The commands of each `sh` block. A `text` block right after it quotes the last one's output."""
+    pattern = r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?"
+    for block, quoted in re.findall(pattern, page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE):
+        lines = block.replace("\\\n", " ").splitlines()
+        if lines := [line for line in lines if line.startswith("forensics ") and not line.startswith("forensics ui")]:
+            is_slow = "--graph" in block and page != ROOT / "README.md"
+            name = f"{page.relative_to(ROOT)}-{lines[0].split()[1]}"
+            yield pytest.param(lines, quoted, id=name, marks=[pytest.mark.slow] * is_slow)
 
 
-@pytest.mark.parametrize("line", [line for page in PAGES for line in command_lines(page)])
-def test_a_command_runs(line, clone):
-    result = CliRunner().invoke(commands, shlex.split(line, comments=True)[1:], catch_exceptions=False)
-    assert result.exit_code == int("# exits 1" in line), result.output
-    assert result.stdout
+@pytest.mark.parametrize(("lines", "quoted"), [example for page in PAGES for example in examples(page)])
+def test_commands_run_and_print_what_the_page_quotes(lines, quoted, clone):
+    for line in lines:
+        result = CliRunner().invoke(commands, shlex.split(line, comments=True)[1:], catch_exceptions=False)
+        assert result.exit_code == int("# exits 1" in line), result.output
+        assert result.output
+    rest = " ".join(result.output.split())
+    for piece in filter(None, (" ".join(piece.split()) for piece in quoted.split("..."))):  # `...` leaves text out
+        assert piece in rest, result.output
+        rest = rest.partition(piece)[2]
 
 
-def test_the_runbook_quotes_real_output(clone):
-    page = ROOT / "docs/runbook.md"
-    result = CliRunner().invoke(commands, shlex.split(command_lines(page)[0], comments=True)[1:])
-    assert result.stdout.startswith(blocks(page, "text")[0])
+@pytest.mark.slow
+def test_a_check_and_a_store_are_each_added_as_one_file(clone, tmp_path):
+    shutil.copytree(ROOT / "forensics", tmp_path / "forensics")
+    for block in blocks(ROOT / "docs/architecture.md", "py"):
+        file = tmp_path / block.splitlines()[0].removeprefix("# ")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(block)
+
+    def run(*arguments):
+        return subprocess.run([sys.executable, "-m", *arguments], capture_output=True, text=True)
+
+    checked = run("forensics", "check", "toy://sample_checkpoints/support_desk.sqlite", "--format", "concise")
+    assert "note long-thread (" in checked.stdout, checked.stderr
+    assert "3b0c6183b5 error missing-key/schema (3 threads)" in checked.stdout
+    tested = run("pytest", "tests/sources/test_toy.py")
+    assert tested.returncode == 0, tested.stdout
 
 
 @with_blocks("python")
