@@ -52,7 +52,7 @@ def packet(
     """
     if with_test and not given["graph"]:
         raise ConfigError("--test needs --graph, to name the code that the test will run.")
-    options = read_options({**given, "graph": given["graph"] or ""})  # a packet needs no graph
+    options = read_options(given)
     made = investigation.packet(thread, shapes_only=shapes_only, options=options)
     files = {}
     path = output or Path(f"{identifier(thread).replace('_', '-')}.packet.json")
