@@ -37,7 +37,9 @@ _PARTS = re.compile(
 
 
 def with_controls(sentence: str) -> str:
-    return _PARTS.sub(_control, sentence) if "--" in sentence else sentence
+    if "--" not in sentence:
+        return sentence
+    return _PARTS.sub(_control, sentence.replace("Add the graph (`--graph`)", "Press `--graph`"))
 
 
 def _control(found: re.Match[str]) -> str:

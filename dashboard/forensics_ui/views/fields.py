@@ -51,7 +51,9 @@ def size_tab(source: Snapshot) -> Review | None:
         body = field_view(review, field)
     else:
         body = review_view(review)
-    show("review", breaches_view(review), body)
+    is_made_up = catalogue().holds_samples(source.name) and review.money.usd
+    made_up = el("p.muted.small", "The samples' model is scripted, so its prices are made up.") if is_made_up else None
+    show("review", breaches_view(review), made_up, body)
     review_downloads(review)
     return review
 

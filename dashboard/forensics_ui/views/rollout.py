@@ -21,7 +21,7 @@ def choices(result: CheckResult) -> Child:
     rows = [
         [
             link(links.to("rollout", finding=f.id), finding_title(f)),
-            f.key or f.node,
+            el("code", f.key or f.node) if f.key or f.node else None,
             pill(f.severity),
             f"{len(f.threads):,}",
         ]
@@ -44,7 +44,9 @@ def lead(finding: Finding) -> Child:
     seen = f"First seen {finding.first_seen:%Y-%m-%d %H:%M}, last seen {finding.last_seen:%Y-%m-%d %H:%M} UTC."
     return [
         heading(f"{finding_title(finding)}: {finding.key or finding.node or finding.id}", prose(finding.summary)),
-        el(".row.small", pill(finding.severity), el("span.muted", seen), ([way, " "] for way in ways)),
+        el(
+            ".row.small", pill(finding.severity), el("span.muted", seen), ([el("span.muted", "·"), way] for way in ways)
+        ),
     ]
 
 

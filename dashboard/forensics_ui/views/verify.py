@@ -75,7 +75,10 @@ def scope_controls(source: Snapshot, request: Request) -> Request:
     if step := links.param("step"):
         checkpoint = source.history(request.thread_id).checkpoint(step)
         # The label is Markdown, so it names the step by number alone.
-        if st.toggle(f"Start at step {int(checkpoint.root.step or 0)} instead, where you were"):
+        if st.toggle(
+            f"Start at step {int(checkpoint.root.step or 0)} instead, where you were",
+            key=f"{runs.BOX}from-{checkpoint.id!a}",
+        ):
             return replace(request, options=replace(request.options, checkpoint=checkpoint.id))
     return request
 
