@@ -1,5 +1,6 @@
 import json
 
+from forensics import Investigation
 from tests.sources.servers import dev_project, dev_thread
 
 KEY = "sk-proj-" + "a1B2c3D4" * 6
@@ -36,3 +37,16 @@ def test_a_projects_graphs_are_offered_and_not_loaded_unasked(start, tmp_path):
     assert not (tmp_path / "loaded").exists()
     page.widget("button", "Use `desk`").click().run()
     assert page.widget("text_input", "Candidate").value == f"{tmp_path / 'langgraph.json'}:desk"
+
+
+def test_every_reading_page_works_on_a_langgraph_dev_project(start, tmp_path):
+    project = dev_project(tmp_path)
+    threads = Investigation(project).threads()
+    dashboard = start(project)
+    assert f"{len(threads)} threads" in dashboard.text("heading")
+    longest = max(threads, key=lambda thread: thread.checkpoints).thread_id
+    link = dashboard.go("threads?").link(longest)
+    assert "Turn 1" in dashboard.go(link).text("timeline")
+    for tab in ("State", "Messages", "Growth", "Keys", "Path"):
+        assert "That did not work" not in dashboard.go(f"{link}&tab={tab}").text()
+    assert "Fields that cost most" in dashboard.go("fields?").text()
