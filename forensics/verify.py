@@ -32,7 +32,7 @@ from forensics.sources.rows import Source
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.decide import Verdict, decide
 from forensics.verdict.differences import Difference
-from forensics.verdict.untested import not_tested
+from forensics.verdict.untested import not_tested, with_stale_replies
 
 
 @dataclass(frozen=True)
@@ -206,7 +206,7 @@ class Verifier:
             plan=plan,
             recorded=masker.history(history) if masker else history,
             baseline=before and masking.to_show(before, masker),
-            candidate=masking.to_show(after, masker),
+            candidate=masking.to_show(with_stale_replies(comparison), masker),
             cause=text(refined.summary) if refined else None,
             was_healthy=was_healthy,
             differences=tuple(one.masked(comparison.mask) for one in decision.differences),

@@ -22,6 +22,15 @@ STACKS = {
         "langchain-openai==1.0.0",
     ),
     "0.6": ("langgraph==0.6.11", "langchain-core==0.3.86", "langgraph-checkpoint-sqlite", "langchain-openai<1"),
+    # Libraries that build whole agents. They bring many packages that the product does not need.
+    "builders": (
+        "langgraph==1.3.6",
+        "langgraph-checkpoint-sqlite",
+        "langchain-openai",
+        "langgraph-supervisor==0.0.31",
+        "langgraph-swarm==0.1.0",
+        "deepagents==0.7.32",
+    ),
     # `langgraph dev`. Its server is Elastic-licensed, so it is kept apart and only tests run it.
     "dev": ("langgraph-cli[inmem]==0.4.40", "langgraph-api==0.16.7", "langgraph==1.3.6"),
     # The MongoDB saver, which pins its driver.

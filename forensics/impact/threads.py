@@ -19,7 +19,7 @@ from forensics.runner.child.protocol import Job
 from forensics.sources.rows import Row, Source
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import find_differences
-from forensics.verdict.effect import Effect, effect_of
+from forensics.verdict.effect import Effect, effect_of, effect_of_schema
 from forensics.verdict.explain import is_accepted
 from forensics.verdict.resume import obstacle
 
@@ -72,6 +72,8 @@ class Worker:
         plan = self.replayer.plan(history, None, None, trusts_baseline=True)
         self.changes = plan._changes
         effect, runs = self._replay(plan, rows)
+        if effect.outcome == "same":
+            effect = effect_of_schema(plan._changes, history, self._options.accept)
         is_paused, can_resume = history.latest.status in PAUSED, None
         if is_paused:
             resumed = self._resume(history, rows)

@@ -8,7 +8,7 @@ from forensics.core.wording import count, names
 from forensics.replay.run import Run
 from forensics.verdict import evidence
 from forensics.verdict.comparison import Comparison
-from forensics.verdict.differences import Difference, Found
+from forensics.verdict.differences import Difference, Found, Reason
 from forensics.verdict.explain import explained
 from forensics.verdict.forms import ABSENT
 from forensics.verdict.outcome import Outcome, unknown
@@ -118,13 +118,17 @@ def _judge_healthy(c: Comparison, found: list[Found]) -> Decision:
 def _void_repairs_that_show(c: Comparison, found: list[Found]) -> None:
     """There was nothing to repair here, so a repair may change the way, and not where it ends."""
     old, new = c.turn_ends(c.before), c.turn_ends(c.after)
-    for one in (one for one in found if one.reason in ("unvouched", "repair")):
-        if one.kind in ("write", "state"):
-            ends = [c.held(end.get(one.turn), one.key) for end in (old, new)]
-            is_harmless = ends[0] == ends[1] or all(value is ABSENT or value in ([], {}, None) for value in ends)
-        else:
-            is_harmless = one.reason == "repair"
-        one.reason = one.reason if is_harmless else None
+    roots: set[Reason | None] = set()
+    for one in found:
+        is_value = one.kind in ("write", "state")
+        is_repairs_doing = one.reason == "follows" and is_value and roots and roots <= {"unvouched", "repair"}
+        if one.reason in ("unvouched", "repair") or is_repairs_doing:
+            ends = [c.held(end.get(one.turn), one.key) for end in (old, new)] if is_value else []
+            is_same_end = ends[:1] == ends[1:] or all(value is ABSENT or value in ([], {}, None) for value in ends)
+            if not is_same_end or (one.reason == "unvouched" and not is_value):
+                one.reason = None
+        if one.reason != "follows":
+            roots.add(one.reason)
 
 
 def _describe(c: Comparison, found: list[Found]) -> str:

@@ -3,10 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from forensics.core.model import History
+from forensics.replay.changes import Changes
 from forensics.verdict import evidence
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import Difference, Found
 from forensics.verdict.explain import explained, is_accepted
+from forensics.verdict.forms import ABSENT
 from forensics.verdict.stops import describe_stop
 from forensics.verdict.trouble import new_error
 
@@ -49,11 +52,27 @@ def effect_of(c: Comparison) -> Effect:
     return Effect("same")
 
 
+def effect_of_schema(changes: Changes, recorded: History, accept: tuple[str, ...]) -> Effect:
+    """A key with a reducer shows an empty value before it is first written, though nothing is stored for it."""
+    old, new = (manifest.keys.get("", {}) if manifest else {} for manifest in (changes.old, changes.new))
+    end, found = recorded.latest, []
+    for key in sorted(({*old} | {*new}) - end.values.keys()):
+        before, after = (next(iter(keys[key].start), ABSENT) if key in keys else ABSENT for keys in (old, new))
+        if before != after:
+            found.append(Difference(key, None, before, after, None, "state", end.turn))
+    found.sort(key=lambda one: is_accepted(one.path, accept))
+    return Effect("changed", "", tuple(found), is_accepted(found[0].path, accept)) if found else Effect("same")
+
+
 def _shows(c: Comparison, found: Found) -> bool:
     """Two writes can differ and lead to the same state."""
     old, new = (found.pair.before, found.pair.after) if found.pair else (None, None)
     if found.kind == "write" and old and new and old.saved and new.saved and not found.key.startswith("__"):
         return c.held(old.saved, found.key) != c.held(new.saved, found.key)
+    if found.kind == "write" and old and new and not (old.saved or new.saved):  # LangGraph may have refused the step
+        ended = [turn for run in (c.before, c.after) if run for turn in run.turns if turn.turn == found.turn]
+        has_failed = any(step.error for step in c.steps(c.after).values() if step.run.turn == found.turn)
+        return has_failed or not all(turn.error for turn in ended)
     return True
 
 

@@ -2,6 +2,7 @@
 
 from forensics.core.model import START
 from forensics.core.wording import names
+from forensics.diagnosis.repair import Deliver
 from forensics.diagnosis.symptoms import error_type
 from forensics.replay.run import Run, brief
 from forensics.runner.child.protocol import TurnResult
@@ -122,13 +123,23 @@ def unexercised(c: Comparison) -> Outcome | None:
         if is_guessed and any(map(changes.handles_replies_otherwise, own)):
             reason = f"the code that handles the model's reply in `{node}` changed, and that reply was never stored"
             return unknown(f"{reason}. {reply_cure(node)}")
+        is_open = c.before is None and step.is_part_of(c.nodes) and not isinstance(c.repair, Deliver)
+        if is_open and twin and any(prompt.guess for prompt in step.prompts) and c.writes(step) != c.writes(twin):
+            reason = f"`{node}` got a guessed reply, which may be why it writes otherwise"
+            return unknown(f"{reason}. Give the old code with --baseline. Or: {reply_cure(node)}")
         if step.run.how == "served" and step.run.unit in changes.changed and step.is_part_of(c.nodes):
             return unknown(f"`{node}` was served, so its changed code did not run. Leave out --serve {node}")
         was_stopped = step.run.stop and not c.inside(run, step) and any(k.cut_short and k.live for k in step.calls)
         if own and was_stopped and twin and (twin.task.finished or any(changes.unrun(u, run.lines) for u in own)):
             return unknown(f"`{node}` changed, and was stopped before it was done")
-    stopped = {stop.turn for stop in run.stops if stop.kind not in ("store", "end")}
-    skipped = [pair.node for pair in c.pairs if pair.after is None and pair.turn in stopped]
+    stopped = {stop.turn: stop.kind for stop in run.stops if stop.kind not in ("store", "end")}
+    # A question is a proper end of a turn, so code that has already run in full need not run again after it.
+    shown = {unit.name for unit in edited if unit.name in run.live_names and not changes.unrun(unit.id, run.lines)}
+    skipped = [
+        pair.node
+        for pair in c.pairs
+        if pair.after is None and pair.turn in stopped and (stopped[pair.turn] != "unanswered" or pair.node not in shown)
+    ]
     if missed := [node for node in skipped if any(unit.name == node != START for unit in edited)]:
         return unknown(f"the run never got to {names(missed)}, which changed")
     return None

@@ -76,6 +76,8 @@ class _Explainer:
         assert pair.after
         if found.kind == "write" and (reason := self._restored(found, pair)):
             return reason
+        if found.kind == "question" and found.before is ABSENT and _swallowed_a_question(pair.before):
+            return "restored"
         if found.kind == "request" and found.key == "options" and (tools := _described(c, found)):
             return "repair" if tools <= c.nodes else None
         if self._is_noise(found, pair):
@@ -242,6 +244,10 @@ def _described(c: Comparison, found: Found) -> set[str]:
         if differing - c.nodes or {**found.before, "tools": old.keys()} == {**found.after, "tools": new.keys()}
         else set()
     )
+
+
+def _swallowed_a_question(old: Step | None) -> bool:
+    return old is not None and old.task.finished and not old.run.stop and any(call.cut_short for call in old.calls)
 
 
 def _is_reply(value: Any) -> bool:

@@ -1,11 +1,13 @@
 """Says what a replay did not test."""
 
 from collections.abc import Set
+from dataclasses import replace
 from pathlib import Path
 
 from forensics.core.model import START
 from forensics.core.wording import names
 from forensics.replay.changes import Changes
+from forensics.replay.run import Run
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.evidence import stale_steps
 from forensics.verdict.stops import describe_stop
@@ -26,6 +28,13 @@ def unreached(changes: Changes, ran: set[str], lines: Set[tuple[str, int]], file
     if unused := [name for path, name in files.items() if path not in used]:
         said.append(f"No code that ran is known to use the change to {names(unused, 8)}.")
     return list(dict.fromkeys(said))
+
+
+def with_stale_replies(c: Comparison) -> Run:
+    """The new run, in which each reply that was recorded for another request says so."""
+    stale = {id(prompt) for step in stale_steps(c) for prompt in step.prompts if prompt.reply in ("recorded", "inferred")}
+    prompts = (replace(prompt, reply="stale") if id(prompt) in stale else prompt for prompt in c.after.prompts)
+    return replace(c.after, prompts=tuple(prompts))
 
 
 def not_tested(c: Comparison, changed_files: dict[str, str]) -> list[str]:

@@ -216,6 +216,7 @@ class StateKey:
     reducer: str  # a fingerprint, or "" for a key that keeps its last value
     default: str  # the fingerprint of its default and validators
     stored: bool = True
+    start: tuple[Any, ...] = ()  # the value that it shows before anything is written to it, if it shows one
 
 
 @dataclass(frozen=True)

@@ -149,6 +149,7 @@ def _state_keys(builder: Any) -> dict[str, StateKey]:
             reducer="" if kind == "LastValue" else checksum(kind + built_in + fingerprint(reducer)),
             default=checksum(methods + fingerprint([_default(schema, name) for schema in classes])),
             stored=kind != "UntrackedValue",
+            start=(channel.value,) if type(getattr(channel, "value", None)) in (list, dict, str, int, float) else (),
         )
     return keys
 
