@@ -72,4 +72,9 @@ class _Process:
 def warm_children():
     """A context manager. Where there is no fork server, children start in the usual way."""
     available = "forkserver" in multiprocessing.get_all_start_methods()
-    return mock.patch.object(launcher, "_start", _Process if available else launcher._start)
+    usual = launcher._start
+
+    def start(python, *rest):
+        return (_Process if available and python == sys.executable else usual)(python, *rest)
+
+    return mock.patch.object(launcher, "_start", start)

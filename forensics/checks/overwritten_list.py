@@ -6,7 +6,7 @@ from typing import Any
 
 from forensics.core.model import START, Checkpoint, History, Task
 from forensics.core.values import Message, as_message, compact, content_key
-from forensics.core.wording import actor, count
+from forensics.core.wording import actor, count, names
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, same_item
 from forensics.diagnosis.finding import Occurrence, Severity
@@ -26,6 +26,37 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
         if severity and severity != reported.get(key):
             reported[key] = severity
             yield _occurrence(thread, checkpoint, task, key, severity)
+    yield from {found.key: found for found in _lost_beside_another(thread) if found.key not in reported}.values()
+
+
+def _lost_beside_another(thread: ThreadContext) -> Iterator[Occurrence]:
+    """Several tasks each added to the list in one step, and its reducer kept only the last. The first comes last."""
+    for checkpoint in reversed(thread.history.current):
+        writes = [write for task in checkpoint.writers for write in task.writes if type(write.value) is list]
+        if len(writes) < 2 or checkpoint.parent is None:
+            continue
+        for key in {write.key for write in writes}:
+            lists, new = [write.value for write in writes if write.key == key], checkpoint.values.get(key)
+            if len(lists) < 2 or new not in lists or STOCK_KEYS.fullmatch(key):
+                continue
+            old = checkpoint.parent.values.get(key) or []
+            if not isinstance(old, list) or not all(len(one) > len(old) and one[: len(old)] == old for one in lists):
+                continue
+            kept = set(map(content_key, new))
+            if lost := [item for one in lists for item in one[len(old) :] if content_key(item) not in kept]:
+                who = sorted({tool_or_node(task) for task in checkpoint.writers if task.wrote(key)})
+                yield thread.occurrence(
+                    NAME,
+                    "warning" if old else "note",  # from an empty list, adding and replacing look alike
+                    checkpoint,
+                    f"{names(who)} wrote `{key}` {len(lists)} times in one step. Its reducer kept one list, and lost "
+                    f"{count(len(lost), 'item')}.{'' if old else _DOUBT}",
+                    key=key,
+                    cause="parallel",
+                    node=", ".join(who),
+                    fix=f"Declare `{key}` as `Annotated[list, operator.add]`, and return only the new items.",
+                    from_turn=1,
+                )
 
 
 def _replacements(history: History) -> Iterator[tuple[Checkpoint, Task, str, list[Any], list[Any]]]:
@@ -94,10 +125,11 @@ def _occurrence(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: 
 CHECK = Check(
     name=NAME,
     priority=70,
-    version=1,
+    version=2,
     needs=frozenset({"history", "writes"}),
     detects="A list with no reducer was replaced by one that has none of its items. It is a warning for a "
-    "conversation or a list that had been growing, and otherwise a note.",
+    "conversation or a list that had been growing, and otherwise a note. It also finds parallel additions of "
+    "which a reducer kept only the last.",
     hurts="Nothing fails. The agent forgets everything before that step.",
     fix="Give the list a reducer, and return only new items.",
     example="class State(TypedDict):\n    messages: Annotated[list, add_messages]",

@@ -8,7 +8,7 @@ from forensics.core.wording import count, names
 from forensics.replay.run import Run
 from forensics.verdict import evidence
 from forensics.verdict.comparison import Comparison
-from forensics.verdict.differences import Difference, Found, Reason
+from forensics.verdict.differences import Difference, Found, Reason, find_differences
 from forensics.verdict.explain import explained
 from forensics.verdict.forms import ABSENT
 from forensics.verdict.outcome import Outcome, unknown
@@ -29,6 +29,8 @@ class Decision:
 
 def decide(c: Comparison) -> Decision:
     found = explained(c)
+    if c.is_healthy and _was_written_by_the_fix(c):
+        return Decision("passes", "It comes out as recorded. The baseline does not, so newer code may have written it.")
     if c.is_healthy:
         decision = _broken(c, found) or _judge_healthy(c, found)
     elif c.fault is None and not c.options.expect:
@@ -96,8 +98,16 @@ def _broken(c: Comparison, found: list[Found]) -> Decision | None:
     return None
 
 
+def _was_written_by_the_fix(c: Comparison) -> bool:
+    if not (evidence.unfaithful(c) and not c.after.stops and not any(turn.error for turn in c.after.turns)):
+        return False
+    return not find_differences(replace(c, before=None, crossed=None)) and not evidence.stale_steps(c)
+
+
 def _judge_healthy(c: Comparison, found: list[Found]) -> Decision:
     """A thread that was healthy must come out as it did."""
+    if setup := evidence.missing_setup(c, c.after):
+        return _doubt("candidate", c.after, setup, is_objection=c.ran_changed_code)
     departure = evidence.unfaithful(c)
     _void_repairs_that_show(c, found)
     if unexplained := [one for one in found if one.reason is None]:
@@ -105,7 +115,7 @@ def _judge_healthy(c: Comparison, found: list[Found]) -> Decision:
         is_seen = any(one.kind != "request" for one in unexplained) and not departure
         reason = f"It comes out otherwise: {_describe(c, unexplained)} {_accept(unexplained)}"
         return Decision("still-failing" if is_seen else "inconclusive", reason, is_objection=True)
-    if doubt := evidence.missing_setup(c, c.after) or new_error(c, found) or new_finding(c) or evidence.unexercised(c):
+    if doubt := new_error(c, found) or new_finding(c) or evidence.unexercised(c):
         return _doubt("candidate", c.after, doubt, is_objection=c.ran_changed_code or bool(found))
     if c.before and departure:
         return _doubt("baseline", c.before, departure)

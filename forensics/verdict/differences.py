@@ -1,7 +1,9 @@
 """Every way in which the new run differs from the old one, in the order in which it came about."""
 
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from typing import Any, Literal
 
 from forensics.core.model import START, Checkpoint
@@ -35,7 +37,7 @@ class Difference:
 
     def sentence(self, limit: int = 80) -> str:
         node = f"`{self.node}`" if self.node else "the turn"
-        old, new = ("nothing" if value == ABSENT else preview(value, limit) for value in (self.before, self.after))
+        old, new = contrast(self.before, self.after, limit)
         is_gone = self.after == ABSENT
         return {
             "write": f"{node} writes {new} to `{self.path}`, where it wrote {old}",
@@ -73,6 +75,25 @@ class Found:
         node = self.pair.actor if self.pair and self.kind != "state" else None
         narrowed = list(narrow(self.path, self.before, self.after, into_dicts=self.kind in ("write", "state")))
         return [Difference(path, node, old, new, self.reason, self.kind, self.turn) for path, old, new in narrowed]
+
+
+def contrast(before: Any, after: Any, limit: int = 80) -> tuple[str, str]:
+    """Both on one line each. Where that would hide how they differ, only the part that differs."""
+    old, new = ("nothing" if value == ABSENT else preview(value, limit) for value in (before, after))
+    if old != new or before == after or type(before) is not type(after):
+        return old, new
+    if isinstance(before, str):
+        start = max(0, len(os.path.commonprefix([before, after])) - limit // 4)
+        return preview(f"…{before[start:][:limit]}", limit), preview(f"…{after[start:][:limit]}", limit)
+    if isinstance(before, list):
+        return contrast(
+            *next(pair for pair in zip_longest(before, after, fillvalue=ABSENT) if pair[0] != pair[1]), limit
+        )
+    if isinstance(before, dict):
+        key = next(key for key in {**before, **after} if before.get(key, ABSENT) != after.get(key, ABSENT))
+        old, new = contrast(before.get(key, ABSENT), after.get(key, ABSENT), limit)
+        return f"{key}={old}", f"{key}={new}"
+    return old, new
 
 
 def narrow(path: str, before: Any, after: Any, *, into_dicts: bool) -> Iterator[tuple[str, Any, Any]]:

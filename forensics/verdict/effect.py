@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from forensics.core.model import History
+from forensics.core.model import START, History
 from forensics.replay.changes import Changes
 from forensics.verdict import evidence
 from forensics.verdict.comparison import Comparison
@@ -27,6 +27,8 @@ class Effect:
 def effect_of(c: Comparison) -> Effect:
     found = explained(c)
     seen = [one for one in found if one.kind != "request" and one.reason != "noise" and _shows(c, one)]
+    if all(_is_handed_down(one) for one in seen):
+        seen = []
     roots = [one for one in seen if one.reason != "follows"]
     if not roots and not any(one.reason == "noise" for one in found):
         roots = seen
@@ -62,6 +64,12 @@ def effect_of_schema(changes: Changes, recorded: History, accept: tuple[str, ...
             found.append(Difference(key, None, before, after, None, "state", end.turn))
     found.sort(key=lambda one: is_accepted(one.path, accept))
     return Effect("changed", "", tuple(found), is_accepted(found[0].path, accept)) if found else Effect("same")
+
+
+def _is_handed_down(found: Found) -> bool:
+    """A subgraph takes one more key from the graph around it. That matters only if something comes of it."""
+    is_input = found.pair is not None and found.pair.node == START and bool(found.pair.either.run.path)
+    return is_input and found.reason == "restored"
 
 
 def _shows(c: Comparison, found: Found) -> bool:

@@ -8,7 +8,7 @@ from forensics.replay.run import Run, brief
 from forensics.runner.child.protocol import TurnResult
 from forensics.verdict.align import Step
 from forensics.verdict.comparison import Comparison
-from forensics.verdict.differences import narrow
+from forensics.verdict.differences import contrast, narrow
 from forensics.verdict.forms import ABSENT, same_but_for_ids
 from forensics.verdict.outcome import Outcome, unknown
 from forensics.verdict.stops import reply_cure
@@ -18,7 +18,9 @@ def unfaithful(c: Comparison) -> Outcome | None:
     """The first place where the old code does not do what the recording shows."""
     if c.before is None:
         return None
-    if failed := foreign_error(c, c.before):
+    failed = foreign_error(c, c.before)
+    # A later turn may have been run by code that was already fixed.
+    if failed and (c.turn is None or failed.turn <= c.turn):
         reason = f"the run raised {brief(failed.error)}, which the recording does not show"
         return missing_setup(c, c.before) or unknown(reason)
     stores_edges = any(step.task.goto for step in c.recorded_steps.values())  # old formats do not
@@ -30,7 +32,8 @@ def unfaithful(c: Comparison) -> Outcome | None:
         for key in {**then, **now}:
             if not same_but_for_ids(then.get(key, ABSENT), now.get(key, ABSENT)):
                 path, old, new = next(narrow(key, then.get(key, ABSENT), now.get(key, ABSENT), into_dicts=True))
-                reason = f"`{step.run.node}` gives {c.quoted(new)} for `{path}`, and the recording has {c.quoted(old)}"
+                old, new = contrast(c.mask(old), c.mask(new))
+                reason = f"`{step.run.node}` gives {new} for `{path}`, and the recording has {old}"
                 return unknown(f"{reason}. {_why_unfaithful(c.before, step)}")
     return None
 
@@ -44,7 +47,8 @@ def _must_match(c: Comparison, step: Step, twin: Step) -> bool:
     place = (c.fault.failed or c.fault.place) if c.fault else None
     new = c.steps(c.after).get(step.run.label)
     is_past = place is not None and twin.checkpoint is not None and twin.checkpoint.id > place.checkpoint_id
-    return not is_past or (new is not None and new.run.changed and new.run.node != START)
+    is_compared = new is not None and new.run.changed and new.run.node != START and c.writes(new) != c.writes(twin)
+    return not is_past or is_compared
 
 
 def _why_unfaithful(run: Run, step: Step) -> str:
@@ -138,7 +142,9 @@ def unexercised(c: Comparison) -> Outcome | None:
     skipped = [
         pair.node
         for pair in c.pairs
-        if pair.after is None and pair.turn in stopped and (stopped[pair.turn] != "unanswered" or pair.node not in shown)
+        if pair.after is None
+        and pair.turn in stopped
+        and (stopped[pair.turn] != "unanswered" or pair.node not in shown)
     ]
     if missed := [node for node in skipped if any(unit.name == node != START for unit in edited)]:
         return unknown(f"the run never got to {names(missed)}, which changed")

@@ -84,6 +84,8 @@ def _questions(c: Comparison, at: Checkpoint) -> list[Obstacle]:
         if old != new and not pair.after.is_cut_short:
             was = c.changes.was.get(pair.after.run.unit or "")
             is_moved = any(one in old or (was and repr(one) in was.literals) for one in new if one not in old[:1])
+            unit = c.changes.units.get(pair.after.run.unit or "")
+            is_moved |= unit is not None and repr(old[0]) in unit.literals  # it is still asked, only later
             is_lost = not new or (is_moved and new[0] != old[0]) or len(new) != len(old)
             sentence = "its answer would go to another question" if is_lost else "it now words its question otherwise"
             found.append(

@@ -32,7 +32,9 @@ def unreached(changes: Changes, ran: set[str], lines: Set[tuple[str, int]], file
 
 def with_stale_replies(c: Comparison) -> Run:
     """The new run, in which each reply that was recorded for another request says so."""
-    stale = {id(prompt) for step in stale_steps(c) for prompt in step.prompts if prompt.reply in ("recorded", "inferred")}
+    stale = {
+        id(prompt) for step in stale_steps(c) for prompt in step.prompts if prompt.reply in ("recorded", "inferred")
+    }
     prompts = (replace(prompt, reply="stale") if id(prompt) in stale else prompt for prompt in c.after.prompts)
     return replace(c.after, prompts=tuple(prompts))
 

@@ -85,10 +85,10 @@ def _caught(name: str | None, call: Call) -> Outcome | None:
 
 def _does_without(c: Comparison, run: Run, call: Call, step: Step) -> Outcome | None:
     """It no longer raises, and still lacks a key. That is right only where no real value was there to be had."""
-    old = {key for one in (c.before.calls_of(call.name, c.turn) if c.before else ()) for key in one.missed}
-    missed = (call.missed - call.found) & (old | c.keys)
+    old_calls = c.before.calls_of(call.name, c.turn) if c.before else []
+    missed = (call.missed - call.found) & {*c.keys, *(key for one in old_calls for key in one.missed)}
     if not missed:
-        return None
+        return _ignores_its_input(call, old_calls)
     if missed.isdisjoint(c.keys):
         return unknown(f"`{call.name}` no longer raises, but still runs without {names(missed)}", expectable=True)
     key = min(missed & c.keys)
@@ -101,6 +101,15 @@ def _does_without(c: Comparison, run: Run, call: Call, step: Step) -> Outcome | 
         return present(f"`{call.name}` did not get `{key}` and fell back to a default")
     if is_beside:  # the model orders its tool calls, so a tool must cope, and only its answer shows how well
         return unknown(f"`{call.name}` goes without the `{key}` that the call beside it wrote", expectable=True)
+    return None
+
+
+def _ignores_its_input(call: Call, old_calls: list[Call]) -> Outcome | None:
+    """The last value that it read before it raised is the likely cause, and one way round that is not to look."""
+    failed = next((one for one in old_calls if one.failed and one.name == call.name and one.reads), None)
+    last = failed.reads[-1] if failed else None
+    if last and last.found and last.key not in call.asked and not call.copied:
+        return unknown(f"`{call.name}` no longer raises, but it no longer reads `{last.key}`", expectable=True)
     return None
 
 

@@ -9,6 +9,7 @@ from ..isolation.refusals import on_blocked
 from ..protocol import Job, Report
 from ..schema.manifest import Units
 from . import models, probes, tasks, tools
+from .artifacts import Artifacts
 from .debugger import Debugger
 from .driver import Driver
 from .log import Log, active
@@ -34,7 +35,8 @@ def replay(
     debugger = Debugger(job["debug"], terminal) if job["debug"] and terminal else None
     tracer = Tracer(job["watch_error"], job["watch_lines"]) if debugger is None else Tracer(None, [])
     graph = graph.copy({"checkpointer": saver, "store": store, "cache": None})
-    active[:] = [Replay(job, log, Recording(job, saver), units, saver, debugger)]
+    recording = Recording(job, saver, Artifacts(units.all.values()))
+    active[:] = [Replay(job, log, recording, units, saver, debugger)]
     try:
         with tracer.running():
             Driver(graph, saver, log, job).run()

@@ -1,10 +1,13 @@
 """Answers every chat model's call inside a live task, and reports what was asked."""
 
+import json
+from collections.abc import AsyncIterator, Iterator
 from contextvars import ContextVar
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessageChunk
+from langchain_core.messages.tool import tool_call_chunk
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 
 from .. import isolation
@@ -36,7 +39,23 @@ def install() -> None:
 
     kind._generate_with_cache = lambda *args, **options: run(script(*args, **options))
     kind._agenerate_with_cache = awaited
-    kind._should_stream = lambda self, *args, **options: False  # `stream` then falls back on the above
+    # Only `stream` and `astream` stream, and they give the whole reply as one chunk.
+    stream, astream = kind.stream, kind.astream
+
+    def streaming(model: Any) -> Any:
+        def chunks(messages: list[Any], **options: Any) -> Iterator[ChatGenerationChunk]:
+            yield _as_chunk(run(script(model, messages, **options)).generations[0].message)
+
+        async def awaited_chunks(messages: list[Any], **options: Any) -> AsyncIterator[ChatGenerationChunk]:
+            yield _as_chunk((await awaited(model, messages, **options)).generations[0].message)
+
+        twin = model.model_copy()
+        vars(twin).update(_stream=chunks, _astream=awaited_chunks)
+        return twin
+
+    kind.stream = lambda self, *args, **options: stream(streaming(self), *args, **options)
+    kind.astream = lambda self, *args, **options: astream(streaming(self), *args, **options)
+    kind._should_stream = lambda self, *args, **options: "_stream" in vars(self)
     # Async clients may connect from a thread that has no context at all.
     isolation.exemptions.append(lambda: _in_live_model.get() or (bool(_live_calls) and not frames.get()))
 
@@ -70,9 +89,19 @@ def _call(model: Any, messages: list[Any], options: dict[str, Any], manager: Any
     if prompt.reply == "inferred":
         frame.shaky = "a model whose reply was not stored"
     if manager is not None:  # for code that listens to the tokens, as `astream_events` does
-        chunk = ChatGenerationChunk(message=AIMessageChunk(content=reply.content, id=reply.id))
+        chunk = _as_chunk(reply)
         yield Step(manager.on_llm_new_token, manager.on_llm_new_token, (chunk.text,), {"chunk": chunk})
     return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def _as_chunk(reply: Any) -> ChatGenerationChunk:
+    names = ("content", "id", "name", "additional_kwargs", "response_metadata", "usage_metadata")
+    calls = [
+        tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=index)
+        for index, call in enumerate(reply.tool_calls)
+    ]
+    fields = {name: getattr(reply, name) for name in names}
+    return ChatGenerationChunk(message=AIMessageChunk(**fields, tool_call_chunks=calls))
 
 
 def _note(replay: Replay, frame: Frame, model: Any, messages: list[Any], options: dict[str, Any]) -> Prompt:

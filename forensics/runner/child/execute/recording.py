@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 
 from ..protocol import PAYLOAD, Job, RecordedTask
+from .artifacts import Artifacts
 from .plain import as_items, plain
 from .scratch import ScratchSaver
 
@@ -45,8 +46,8 @@ def _without_state(payload: Any) -> Any:
 
 
 class Recording:
-    def __init__(self, job: Job, saver: ScratchSaver) -> None:
-        self._job, self._saver = job, saver
+    def __init__(self, job: Job, saver: ScratchSaver, artifacts: Artifacts) -> None:
+        self._job, self._saver, self._artifacts = job, saver, artifacts
         self._plain: dict[Any, Any] = {}
         self._decoded: dict[int, Any] = {}
         self.by_place: dict[tuple[int, str, str], list[RecordedTask]] = {}
@@ -120,6 +121,9 @@ class Recording:
     def writes(self, twin: RecordedTask, given: Input | None = None) -> list[tuple[str, Any]]:
         """With `given`, the messages that they replace or remove get the ids that those have in this run."""
         writes = [(key, self.decode(number)) for key, number in twin["writes"]]
+        for item in (item for _, value in writes for item in as_items(value)):
+            if isinstance(item, ToolMessage):
+                self._artifacts.restore(item)
         for key, value in writes if given else ():
             written = [item for item in as_items(value) if isinstance(item, BaseMessage) and item.id]
             if written and given and isinstance(now := given.value(key), list):

@@ -145,8 +145,8 @@ def _fill(schema: Any, root: dict[str, Any], name: str | None, pool: list[Any]) 
         seen = [*leaves(named), *leaves(pool)]
         return next((leaf for leaf in seen if any(leaf == c and type(leaf) is type(c) for c in choices)), choices[0])
     fitting = [value for value in named if _is_of_type(value, schema.get("type"))]
-    if fitting:
-        return fitting[0]
+    if fitting or None in named:
+        return fitting[0] if fitting else None
     if "properties" in schema or name is None:
         fields = schema.get("properties", {})
         wanted = [key for key in fields if key in schema.get("required", ()) or _named(pool, key)]

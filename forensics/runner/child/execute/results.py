@@ -32,15 +32,30 @@ def find(replay: Replay, task: Task, name: str, given: Any, call_id: str | None)
     others = replay.recording.by_place.get(place, []) if call_id else []
     for recorded in filter(None, (source, *others)):
         if recorded is source or any(call.get("name") == name for call in recorded["calls"]):
-            same = [one for one in _results(replay, recorded) if one.call.get("name") == name and _fits(one, given)]
+            answered = _results(replay, recorded)
+            same = [one for one in answered if one.call.get("name") == name and _fits(one.call, given)]
+            if not same and recorded is source and _was_edited_to(replay, name, given):
+                same = [one for one in answered if one.call.get("id") == call_id]
             if same:
                 used = replay.used_results
                 return min(same, key=lambda one: (one.call.get("id") != call_id, one.call.get("id") in used))
     return None
 
 
-def _fits(result: Result, given: Any) -> bool:
-    arguments = result.call.get("args") or {}
+def _was_edited_to(replay: Replay, name: str, given: Any) -> bool:
+    """When a person edits a call, the message may keep the model's arguments. Then only the answer has the real ones."""
+    answers = (answer for turn in replay.job["turns"] for answer in turn["answers"])
+    level = [plain(replay.saver.decode(blob)) for one in answers for blob in (*one["lists"], *one["last"])]
+    while level:
+        if any(type(one) is dict and one.get("name") == name and "args" in one and _fits(one, given) for one in level):
+            return True
+        inner = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, (dict, list)))
+        level = [item for items in inner for item in items]
+    return False
+
+
+def _fits(call: dict[str, Any], given: Any) -> bool:
+    arguments = call.get("args") or {}
     if not isinstance(given, dict):
         return [plain(given)] == list(arguments.values())
     return all(plain(given.get(name)) == plain(value) for name, value in arguments.items())

@@ -67,6 +67,7 @@ def _may_spawn(is_own: Callable[[str], bool]) -> bool:
     frame: Any = sys._getframe(1)
     while frame and not is_own(frame.f_code.co_filename):
         is_import = frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") != "__main__"
+        is_import &= not frame.f_code.co_filename.startswith("<")  # `exec`, or a line typed into the debugger
         if is_import or frame.f_globals.get("__name__") in _MAY_SPAWN:
             return True
         frame = frame.f_back
