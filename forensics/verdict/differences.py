@@ -1,6 +1,5 @@
 """Every way in which the new run differs from the old one, in the order in which it came about."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
@@ -83,7 +82,8 @@ def contrast(before: Any, after: Any, limit: int = 80) -> tuple[str, str]:
     if old != new or before == after or type(before) is not type(after):
         return old, new
     if isinstance(before, str):
-        start = max(0, len(os.path.commonprefix([before, after])) - limit // 4)
+        same = next(n for n, (a, b) in enumerate(zip_longest(before, after)) if a != b)
+        start = max(0, same - limit // 4)
         return preview(f"…{before[start:][:limit]}", limit), preview(f"…{after[start:][:limit]}", limit)
     if isinstance(before, list):
         return contrast(

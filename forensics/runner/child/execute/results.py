@@ -43,7 +43,7 @@ def find(replay: Replay, task: Task, name: str, given: Any, call_id: str | None)
 
 
 def _was_edited_to(replay: Replay, name: str, given: Any) -> bool:
-    """When a person edits a call, the message may keep the model's arguments. Then only the answer has the real ones."""
+    """When a person edits a call, the message may keep the model's arguments. Only the answer has the real ones."""
     answers = (answer for turn in replay.job["turns"] for answer in turn["answers"])
     level = [plain(replay.saver.decode(blob)) for one in answers for blob in (*one["lists"], *one["last"])]
     while level:
