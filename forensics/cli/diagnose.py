@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from forensics import runner
 from forensics.checks import in_use
 from forensics.cli.first_findings import FirstFindings
 from forensics.cli.options import (
@@ -28,7 +29,6 @@ from forensics.diagnosis.finding import CHECK_FAILED, SEVERITIES, Finding
 from forensics.investigation import Investigation
 from forensics.output.diagnose import check_json, explain_json, inventory_json
 from forensics.output.records import record
-from forensics.runner import GraphRef, describe
 from forensics.scan.findings import NEEDS_GRAPH
 from forensics.scan.inventory import DeclaredKey, Inventory, take_inventory
 from forensics.scan.keys import contract_from_graph
@@ -137,7 +137,7 @@ def inventory(source: str | None, graph: str, python: str | None, form: str, **g
         with progress_line("Read") as progress:
             found = open_investigation(source, given).inventory(graph, python=python, progress=progress)
     else:
-        found = take_inventory(describe(GraphRef(graph, python)), None)
+        found = take_inventory(runner.describe(runner.GraphRef(graph, python)), None)
     if form == "json":
         print_json(inventory_json(found))
     else:
@@ -208,7 +208,7 @@ def contract(source: str | None, graph: str | None, python: str | None, form: st
         with progress_line("Read") as progress:
             found = open_investigation(source, given).suggest_contract(progress=progress)
     else:
-        found = contract_from_graph(describe(GraphRef(str(graph), python)))
+        found = contract_from_graph(runner.describe(runner.GraphRef(str(graph), python)))
     if not found.keys:
         raise ConfigError("No state keys were found there, so there is nothing to write a contract about.")
     if form == "json":
