@@ -20,7 +20,8 @@ def unreached(changes: Changes, ran: set[str], lines: Set[tuple[str, int]], file
     active = [unit for unit in units if unit.name in ran]
     unrun: dict[str, set[int]] = {}
     for statement in (one for unit in active for one in changes.unrun(unit.id, lines)):
-        unrun.setdefault(Path(statement.file).name, set()).add(statement.line)
+        if Path(statement.file).parts[-2:] != ("forensics", "guard.py"):  # ours, installed from a checkout
+            unrun.setdefault(Path(statement.file).name, set()).add(statement.line)
     for file, numbers in unrun.items():
         listed = ", ".join(map(str, sorted(numbers)[:8])) + (" and more" if len(numbers) > 8 else "")
         said.append(f"New code never ran in {file}, line{'s' * (len(numbers) > 1)} {listed}.")
