@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 MOST_RATIO, MOST_MEGABYTES = 2, 400
-AGENT = '''
+AGENT = """
 import sqlite3, sys
 from langchain_core.language_models import FakeListChatModel
 from langgraph.checkpoint.memory import InMemorySaver
@@ -46,8 +46,9 @@ if __name__ == "__main__":
     for _ in range(rounds):
         running = builder.compile(SqliteSaver(connection) if database else InMemorySaver())
         for n in range(threads):
-            running.invoke({"messages": [("user", f"Question {n}")], "amount": n}, {"configurable": {"thread_id": str(n)}})
-'''
+            config = {"configurable": {"thread_id": str(n)}}
+            running.invoke({"messages": [("user", f"Question {n}")], "amount": n}, config)
+"""
 # The name of each change, the edit, and how many threads in a hundred it alters.
 CHANGES = [
     ("One node changed", ('state["amount"] * 2', 'state["amount"] * 2 + (state["amount"] % 10 == 0)'), 10),

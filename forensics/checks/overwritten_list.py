@@ -36,7 +36,7 @@ def _lost_beside_another(thread: ThreadContext) -> Iterator[Occurrence]:
         if len(writes) < 2 or checkpoint.parent is None:
             continue
         for key in {write.key for write in writes}:
-            lists, new = [write.value for write in writes if write.key == key], checkpoint.values.get(key)
+            lists, new = [write.value for write in writes if write.key == key], checkpoint.values.get(key, [])
             if len(lists) < 2 or new not in lists or STOCK_KEYS.fullmatch(key):
                 continue
             old = checkpoint.parent.values.get(key) or []

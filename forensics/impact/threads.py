@@ -166,7 +166,7 @@ def work(run_id: str, source: Source, options: ReplayOptions, reveal: bool, thre
     if timer:
         timer.cancel()
         timer.join()
-    if known_id != run_id:
+    if worker is None or known_id != run_id:
         if worker:
             worker.replayer.close()
         worker = Worker(source, options, reveal, None)

@@ -135,7 +135,7 @@ def _why_ignored(path: Path, value: Any, start: Checkpoint, manifest: Manifest) 
         return f"The caller's input replaces `{key}` at once. Edit the next step instead."
     held: Any = start.values
     for part in path:
-        held = held[part] if isinstance(held, list) or part in held else object()
+        held = held[part] if isinstance(part, int) or part in held else object()
     return "It already has that value." if to_json(held) == value and type(held) is type(value) else None
 
 
@@ -154,11 +154,12 @@ def _update_state(thread_id: str, start: Checkpoint, edits: list[tuple[Path, Any
     if any(len(path) > 1 for path, _ in edits):
         lines.append("values = graph.get_state(config).values")
     for path, value in edits:
-        target, holder = "values", start.values
+        target = "values"
+        holder: Any = start.values
         for part in path:
             is_object = type(holder) not in (dict, list) and str(part).isidentifier()
             target += f".{part}" if is_object else f"[{part!r}]"
-            holder = holder[part] if isinstance(holder, list) else holder.get(part)
+            holder = holder[part] if isinstance(part, int) else holder.get(part)
         if len(path) > 1:
             lines.append(f"{target} = {value!r}")
         update[path[0]] = f"values[{path[0]!r}]" if len(path) > 1 else repr(value)

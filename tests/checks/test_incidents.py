@@ -133,9 +133,13 @@ def test_unchanged_code_is_still_failing(case, recorded):
 @each([case for case in FIXABLE if not case.caller_fix])
 def test_nothing_is_confirmed_against_a_baseline_that_works(case, recorded):
     result = recorded(case).replay(case.failing[0], options_for(case, "fixed", "fixed"))
-    assert result.verdict in ("not-reproduced", "inconclusive"), result.reason
+    # Where the working code goes on past the recording, or departs from it, the baseline is what is doubted.
+    is_doubted = result.verdict == "inconclusive" and result.reason.startswith("In the baseline, ")
+    assert result.verdict == "not-reproduced" or is_doubted, result.reason
 
 
+# An `inconclusive` must come of what the fix did, and not of a replay that failed to run.
+DOUBTS_ABOUT_A_FIX = ()
 # These write the key with a wrong value. The right one was never stored, so only the old code can show it.
 NEEDS_BASELINE = {
     "till-returns-an-empty-basket",
@@ -156,4 +160,5 @@ NEEDS_BASELINE = {
 )
 def test_a_wrong_fix_is_never_accepted(case, variant, baseline, recorded):
     result = recorded(case).replay(case.failing[0], options_for(case, variant, baseline))
-    assert result.verdict in ("still-failing", "inconclusive"), result.reason
+    is_doubted = result.verdict == "inconclusive" and any(words in result.reason for words in DOUBTS_ABOUT_A_FIX)
+    assert result.verdict == "still-failing" or is_doubted, result.reason
