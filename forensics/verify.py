@@ -13,7 +13,7 @@ from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.core.errors import ConfigError, GraphError, SourceError
 from forensics.core.model import History
-from forensics.core.wording import count
+from forensics.core.wording import count, names
 from forensics.diagnosis.finding import Finding, Occurrence
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
@@ -136,7 +136,7 @@ class Verifier:
 
     def _prepare_many(self, finding: Finding, healthy: int, limit: int | None) -> tuple[BatchPlan, Population]:
         if not finding.threads:
-            raise ConfigError("This finding was seen only in code. Replay a thread that ran that code, with --key.")
+            raise ConfigError(self._how_to_test(finding))
         if self.options.checkpoint:
             raise ConfigError("A checkpoint belongs to one thread. Leave it out, or replay that thread alone.")
         if healthy < 0 or (limit is not None and limit < 1):
@@ -160,6 +160,13 @@ class Verifier:
         if healthy and not peers:
             cautions.append("There is no healthy thread of this graph, so nothing shows what else the fix changes.")
         return BatchPlan(tuple(plans), skipped, tuple(cautions)), population
+
+    def _how_to_test(self, finding: Finding) -> str:
+        code = {name for one in finding.occurrences for name in (one.reader, one.writer, one.node)}
+        ran = [thread for thread, profile in self.profiles([]).results.items() if not code.isdisjoint(profile.ran)]
+        example = f", such as {names(ran[:3])}" if ran else ""
+        key = f"--key {finding.key}" if finding.key else "--expect"
+        return f"This finding was seen only in code. Replay a thread that ran that code{example}, with {key}."
 
     def _run(self, plan: Plan, population: Population, *, was_healthy: bool = False) -> ReplayResult:
         options, history, fault = self.options, plan._history, plan._aim

@@ -124,6 +124,8 @@ def align(
         if outer is None:
             host = recorded.get(step.run.outer or "")
             return host is not None and is_hidden(host, other)
+        if any(call.kind == "tool" and not (call.live or call.cut_short) for call in outer.calls):
+            return all(one.run.outer != outer.run.label for one in other.values())  # it served the tool that ran it
         return outer.run.how != "live" and outer is not recorded.get(outer.run.label)
 
     pairs = []

@@ -74,7 +74,7 @@ def _judge_fix(c: Comparison, found: list[Found]) -> Decision:
 
     cured = f"In the candidate, {new.reason}.{how_it_ended(c.after)}"
     if unvouched:
-        cured += f" No run can judge what is new in {names(one.path for one in unvouched)}, so look at it."
+        cured += f" No run can judge this, so look at it: {_describe(c, unvouched)}"
     if any(prompt.reply == "given" for prompt in c.after.prompts):
         cured += " Some model replies were live or given, and not recorded."
     if old is None:

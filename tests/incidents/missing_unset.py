@@ -169,7 +169,7 @@ CASES = [
         failing=("dj-2",),
         fixed=radio_fixed,
         wrong=(radio_swallowed, radio_silent),
-        expect={"messages[-2].content": "Roadrunner added to the queue, as no playlist is open yet"},
+        expect={"messages[-1].content": "Roadrunner added to the queue, as no playlist is open yet"},
     ),
     fault(
         "print-shop-skipped-writer",

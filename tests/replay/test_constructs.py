@@ -67,6 +67,13 @@ def test_a_change_after_it_is_the_only_difference(name, recorded):
     assert result.baseline.history.latest.values.keys() == result.recorded.latest.values.keys()
 
 
+@pytest.mark.parametrize("name", cases(["deepagents", "summarization", "router_on_an_edge"]))
+def test_it_comes_out_the_same_with_no_baseline(name, recorded):
+    investigation, versions = recorded
+    result = investigation.replay("t", ReplayOptions(graph=versions["baseline"], python=versions["python"]))
+    assert "It comes out the same" in result.reason, result.reason
+
+
 @pytest.mark.parametrize("name", cases(LIVE))
 def test_it_gives_the_recorded_result_when_its_node_really_runs(name, recorded):
     investigation, versions = recorded

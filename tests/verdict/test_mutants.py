@@ -108,3 +108,15 @@ def test_a_healthy_thread_that_the_fixed_code_wrote_is_no_objection(tmp_path):
     options = ReplayOptions(graph=f"{tmp_path / 'new.py'}:graph", baseline=f"{tmp_path / 'old.py'}:graph")
     results = investigation.verify(investigation.check().findings[0], options)
     assert [result.verdict for result in results] == ["confirmed", "passes"], [result.reason for result in results]
+
+
+def test_a_fix_that_stops_using_the_value_is_doubted(tmp_path):
+    helper = "def rate_of(region):\n    return RATES[region]\n\n\ndef tax(state):"
+    old = BROKEN.replace("def tax(state):", helper).replace('RATES[state["region"]]', 'rate_of(state["region"])')
+    with saver_at(tmp_path / "a.db") as saver:
+        run(old, FAILING, saver)
+    for name, code in {"old": old, "new": old.replace("RATES[region]", "max(RATES.values())")}.items():
+        (tmp_path / f"{name}.py").write_text(code)
+    options = ReplayOptions(graph=f"{tmp_path / 'new.py'}:graph", baseline=f"{tmp_path / 'old.py'}:graph")
+    result = Investigation(tmp_path / "a.db").replay("capital", options)
+    assert (result.verdict, "no longer uses `region`" in result.reason) == ("inconclusive", True), result.reason

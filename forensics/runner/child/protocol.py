@@ -201,6 +201,8 @@ class Unit:
     inside: tuple[str, ...] = ()  # ids of the tools, `@task`s and subgraph nodes that it can run
     words: tuple[str, ...] = ()  # the names and short texts in its code
     stores: tuple[str, ...] = ()  # the keys that it puts in a dict, or assigns to
+    parameters: tuple[str, ...] = ()  # those that its functions use
+    unused: tuple[str, ...] = ()  # those that they do not
     literals: tuple[str, ...] = ()
     lookups: tuple[str, ...] = ()
     statements: tuple[Statement, ...] = ()

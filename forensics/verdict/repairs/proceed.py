@@ -16,6 +16,7 @@ from forensics.verdict.forms import ABSENT, is_blank
 from forensics.verdict.outcome import Outcome, gone, never_ran, present, unknown
 
 _FEWEST_ROUNDS = 3
+_FRAMEWORKS = {"state", "runtime", "config", "self"}  # parameters that carry no one value
 
 
 def _nodes(c: Comparison) -> frozenset[str]:
@@ -88,7 +89,7 @@ def _does_without(c: Comparison, run: Run, call: Call, step: Step) -> Outcome | 
     old_calls = c.before.calls_of(call.name, c.turn) if c.before else []
     missed = (call.missed - call.found) & {*c.keys, *(key for one in old_calls for key in one.missed)}
     if not missed:
-        return _ignores_its_input(call, old_calls)
+        return _ignores_its_input(c, call, old_calls)
     if missed.isdisjoint(c.keys):
         return unknown(f"`{call.name}` no longer raises, but still runs without {names(missed)}", expectable=True)
     key = min(missed & c.keys)
@@ -104,8 +105,12 @@ def _does_without(c: Comparison, run: Run, call: Call, step: Step) -> Outcome | 
     return None
 
 
-def _ignores_its_input(call: Call, old_calls: list[Call]) -> Outcome | None:
-    """The last value that it read before it raised is the likely cause, and one way round that is not to look."""
+def _ignores_its_input(c: Comparison, call: Call, old_calls: list[Call]) -> Outcome | None:
+    """One way round a value that makes it raise is not to look. The last one that it read is the likely cause."""
+    for unit in (unit for unit in c.changes.new.units if unit.name == call.name and unit.id in c.changes.was):
+        was = c.changes.was[unit.id]
+        if idle := ({*unit.unused} - {*was.unused}) & {*was.parameters} - _FRAMEWORKS:
+            return unknown(f"`{call.name}` no longer raises, but it no longer uses {names(idle)}", expectable=True)
     failed = next((one for one in old_calls if one.failed and one.name == call.name and one.reads), None)
     last = failed.reads[-1] if failed else None
     if last and last.found and last.key not in call.asked and not call.copied:

@@ -32,11 +32,18 @@ def facts_of(*collectors: Collector) -> dict[str, Any]:
         "literals": tuple(sorted({repr(value)[:_LONGEST_WORD] for value in constants})),
         "lookups": tuple(sorted({lookup for part in parts if (lookup := _lookup(part))})),
         "statements": tuple(one for node, space in functions for one in _statements(node, space.get("__file__", ""))),
+        "parameters": tuple(sorted({name for node, _ in functions for name in _parameters(node, used=True)})),
+        "unused": tuple(sorted({name for node, _ in functions for name in _parameters(node, used=False)})),
         "files": tuple(sorted(files)),
         "computes_keys": any(map(_computes_keys, parts)),
         "reads_context": any(map(_reads_context, parts)),
         "volatile": any(_VOLATILE.fullmatch(name) for node, _ in code for name in _sources(node)),
     }
+
+
+def _parameters(function: Any, *, used: bool) -> list[str]:
+    loaded = {part.id for part in ast.walk(function) if isinstance(part, ast.Name)}
+    return [one.arg for one in ast.walk(function.args) if isinstance(one, ast.arg) and (one.arg in loaded) == used]
 
 
 def _stored_keys(node: ast.AST) -> list[str]:
