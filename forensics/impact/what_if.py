@@ -119,7 +119,7 @@ def _path(text: str, start: Checkpoint) -> Path:
             holder = holder.get(part)
         else:
             raise NotFoundError(
-                f"Step {start.step} has no `{path_text((*path, part))}`. `forensics history --values` shows its state."
+                f"Step {start.step} has no `{path_text((*path, part))}`. Check the path against that step's state."
             )
     return path
 

@@ -43,7 +43,9 @@ def with_masked_errors(run: Run, masker: Masker) -> Run:
 
 def to_show(run: Run, masker: Masker | None) -> Run:
     """This comes after the verdict, which must see the real values. What only the verdict needed is left out."""
-    tasks = tuple(replace(task, inputs={}, questions=(), signature=None, stop=None) for task in run.task_runs)
+    tasks = tuple(
+        replace(task, inputs={}, questions=(), stored=(), signature=None, stop=None) for task in run.task_runs
+    )
     prompts = tuple(replace(prompt, request={}, guess=None) for prompt in run.prompts)
     return replace(
         run, task_runs=tasks, prompts=prompts, history=masker.history(run.history) if masker else run.history

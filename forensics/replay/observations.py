@@ -1,11 +1,14 @@
 """What the probes saw in a run, in words."""
 
+import re
 from collections import Counter
 
 from forensics.core.model import START
 from forensics.core.wording import count, names
 from forensics.replay.run import Run, brief
 from forensics.runner.child.protocol import Call
+
+_LIBRARYS = re.compile(r"_.*|remaining_steps|is_last_step")  # keys that agent libraries keep for themselves
 
 
 def how_tasks_ran(run: Run) -> str:
@@ -42,7 +45,8 @@ def _sentence(call: Call) -> str | None:
         "changed in place": list(call.lost),
         "returned the undeclared": list(call.dropped),
     }
-    parts += [f"{what} {names(keys)}" for what, keys in facts.items() if keys]
+    own = {what: [key for key in keys if not _LIBRARYS.fullmatch(key)] for what, keys in facts.items()}
+    parts += [f"{what} {names(keys)}" for what, keys in own.items() if keys]
     if call.failed:
         parts.append(f"raised {brief(call.error)}")
     return f"Turn {call.turn}, `{call.name}` {'; '.join(parts)}." if parts else None

@@ -94,7 +94,7 @@ def _what_runs(plans: Sequence[Plan]) -> list[str]:
     if uncalled:
         tools += f" The recording never calls {names(uncalled, 20)}, which would really run if called."
     if first._live.tries_all:
-        code = "Every node really runs. One that reaches outside gets its recorded writes instead."
+        code = "Each node is tried, and really runs. One that reaches outside gets its recorded writes instead."
     else:
         code = f"These nodes really run: {names(nodes, 20)}. " if nodes else ""
         code += "Any other node gets its recorded writes, and runs only if its input differs."

@@ -7,13 +7,14 @@ from typing import Any, Literal
 
 from forensics.core.model import START, Checkpoint
 from forensics.core.values import TYPE, Message, preview
+from forensics.core.wording import count
 from forensics.diagnosis.symptoms import error_type
 from forensics.replay.run import brief
 from forensics.verdict.align import Pair, Step
 from forensics.verdict.comparison import Comparison
-from forensics.verdict.forms import ABSENT
+from forensics.verdict.forms import ABSENT, steadied
 
-Kind = Literal["write", "state", "route", "send", "task", "request", "question", "error"]
+Kind = Literal["write", "state", "route", "send", "task", "request", "question", "store", "error"]
 Reason = Literal["restored", "follows", "repair", "noise", "stated", "unvouched"]
 _MOST_PARTS = 8  # of one dict, beyond which the whole is shown
 
@@ -37,16 +38,22 @@ class Difference:
     def sentence(self, limit: int = 80) -> str:
         node = f"`{self.node}`" if self.node else "the turn"
         old, new = contrast(self.before, self.after, limit)
-        is_gone = self.after == ABSENT
+        is_gone, is_new = self.after == ABSENT, self.before == ABSENT
+        if self.kind == "write" and self.node == START and is_new:
+            return f"the graph now takes `{self.path}` from its input: {new}"
+        if self.kind == "write" and is_gone:
+            return f"{node} no longer writes {old} to `{self.path}`"
+        raised = "" if is_new else f", where it raised {self.before}"
         return {
             "write": f"{node} writes {new} to `{self.path}`, where it wrote {old}",
-            "state": f"`{self.path}` holds {new}, where it held {old}",
+            "state": _dropped(self, limit) or f"`{self.path}` holds {new}, where it held {old}",
             "route": f"{node} goes to {new}, where it went to {old}",
             "send": f"{node} is sent {new}, where it was sent {old}",
             "task": f"{node} no longer runs" if is_gone else f"{node} now runs",
             "request": f"{node} asks the model {new}, where it asked {old}",
             "question": f"{node} asks {new}, where it asked {old}",
-            "error": f"{node} no longer raises {self.before}" if is_gone else f"{node} raises {self.after}",
+            "store": f"{node} puts {new} in the store, where it put {old}",
+            "error": f"{node} no longer raises {self.before}" if is_gone else f"{node} raises {self.after}{raised}",
         }[self.kind]
 
 
@@ -76,10 +83,23 @@ class Found:
         return [Difference(path, node, old, new, self.reason, self.kind, self.turn) for path, old, new in narrowed]
 
 
+def _dropped(one: Difference, limit: int) -> str | None:
+    """For a list that has only lost items."""
+    old, new = one.before, one.after
+    if not (one.kind == "state" and isinstance(old, list) and isinstance(new, list) and len(new) < len(old)):
+        return None
+    if not new or old[-len(new) :] != new:
+        return None
+    return f"`{one.path}` has lost {count(len(old) - len(new), 'older item')}, from {preview(old[0], limit)} on"
+
+
 def contrast(before: Any, after: Any, limit: int = 80) -> tuple[str, str]:
     """Both on one line each. Where that would hide how they differ, only the part that differs."""
     old, new = ("nothing" if value == ABSENT else preview(value, limit) for value in (before, after))
-    if old != new or before == after or type(before) is not type(after):
+    # A conversation is shown by its last message, which need not be the one that differs.
+    are_chats = all(isinstance(one, list) and one and isinstance(one[0], Message) for one in (before, after))
+    is_misleading = old == new or (are_chats and len(before) == len(after) > 1 and before[0] != after[0])
+    if not is_misleading or before == after or type(before) is not type(after):
         return old, new
     if isinstance(before, str):
         same = next(n for n, (a, b) in enumerate(zip_longest(before, after)) if a != b)
@@ -124,6 +144,10 @@ def part_of(request: dict[str, Any], part: str) -> Any:
         str(tool.get("function", tool).get("name")): tool for tool in request.get("tools", ()) if isinstance(tool, dict)
     }
     return {**{name: value for name, value in request.items() if name != "messages"}, "tools": tools}
+
+
+def stored_by(step: Step) -> Any:
+    return sorted(steadied(step.run.stored, has_clock=step.run.volatile), key=str) or ABSENT
 
 
 def find_differences(comparison: Comparison) -> list[Found]:
@@ -233,6 +257,8 @@ class _Finder:
                     then, now = (ABSENT if one is ABSENT else part_of(one, part) for one in asked)
                     if part == "messages" or ABSENT not in asked:
                         self._add("request", pair, then, now, inputs, part)
+        if not (new.is_cut_short or old.is_cut_short or new.error):
+            self._add("store", pair, stored_by(old), stored_by(new), inputs)
         if old.run.questions and new.run.questions and not new.is_cut_short:
             self._add("question", pair, list(old.run.questions), list(new.run.questions), inputs)
         elif is_whole:

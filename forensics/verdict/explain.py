@@ -13,7 +13,7 @@ from forensics.runner.child.protocol import Call
 from forensics.verdict import repairs
 from forensics.verdict.align import Pair, Step
 from forensics.verdict.comparison import Comparison
-from forensics.verdict.differences import Found, Reason, find_differences, part_of
+from forensics.verdict.differences import Found, Reason, find_differences, part_of, stored_by
 from forensics.verdict.forms import ABSENT, is_noise, same_but_for_ids
 
 
@@ -157,12 +157,14 @@ class _Explainer:
         if found.kind == "request":
             asked = [part_of(prompt.request, found.key) for prompt in step.prompts]
             return found.after if found.after in asked else ABSENT if asked else None
+        if found.kind == "store":
+            return stored_by(step)
         if found.kind == "question":
             return list(step.run.questions) or ABSENT
         return c.route(step) if found.kind == "route" else c.writes(step).get(found.key, ABSENT)
 
     def _is_noise(self, found: Found, pair: Pair) -> bool:
-        if not (pair.after and pair.recorded and self._c.before):
+        if not (pair.after and pair.recorded and self._c.before) or found.kind == "store":
             return False
         if found.kind in ("request", "question"):  # never stored, so what varies is not known
             return pair.after.run.volatile and same_but_for_ids(found.before, found.after)

@@ -10,6 +10,7 @@ ABSENT: Any = Typed({TYPE: "absent"})
 _VARYING = re.compile(
     r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?:0x)?(?=\d*[a-f])[0-9a-f]{8,}\b|\d\d:\d\d:\d\d[.\d]*"
 )
+_EARLIEST_TIMESTAMP = 1e9
 _WORD = re.compile(r"[\w.:+-]+|\s+|.", re.DOTALL)
 
 
@@ -98,6 +99,17 @@ def is_blank(value: Any) -> bool:
 def same_but_for_ids(first: Any, second: Any) -> bool:
     """Apart from random ids, addresses and times of day inside them."""
     return first == second or _VARYING.sub("", str(first)) == _VARYING.sub("", str(second))
+
+
+def steadied(value: Any, *, has_clock: bool) -> Any:
+    """For a value that is never recorded, so that no run shows which parts of it vary."""
+    if isinstance(value, dict):
+        return {_VARYING.sub("…", key): steadied(item, has_clock=has_clock) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [steadied(item, has_clock=has_clock) for item in value]
+    if has_clock and type(value) in (int, float) and value > _EARLIEST_TIMESTAMP:
+        return "…"
+    return _VARYING.sub("…", value) if isinstance(value, str) else value
 
 
 def is_noise(recorded: Any, before: Any, after: Any) -> bool:

@@ -53,7 +53,7 @@ def not_tested(c: Comparison, changed_files: dict[str, str]) -> list[str]:
             f"since it needs {reached[0].run.outside}."
         )
     if assumed := [step.run.node for step in steps if step.run.how == "assumed"]:
-        said.append(f"{names(assumed)} reached outside, and is assumed to be unchanged.")
+        said.append(f"{names(assumed)} reached outside, so the recorded output was assumed to hold.")
     for stop in (stop for stop in run.stops if stop.kind != "store"):
         said.append(f"Nothing ran past the point where {describe_stop(stop)}.")
     return list(dict.fromkeys(said))

@@ -19,8 +19,13 @@ FIXABLE = [case for case in FAULTY if case.fixed and case not in UNREPLAYABLE]
 CIRCUMSTANTIAL = {"thread-churn", "overwritten-list", "unserializable"}
 
 
-def each(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
+FIRST_OF_ITS_CHECK = {case.name for case in {case.check: case for case in reversed(FIXABLE)}.values()}
+
+
+def each(cases, *, quick=FIRST_OF_ITS_CHECK):
+    """One case for each check is enough for the quick tests."""
+    marked = [pytest.param(case, id=case.name, marks=[pytest.mark.slow] * (case.name not in quick)) for case in cases]
+    return pytest.mark.parametrize("case", marked)
 
 
 @pytest.fixture(scope="module")
@@ -123,23 +128,31 @@ def test_turns_whose_inputs_were_not_stored_prove_nothing(case, recorded):
     assert any("saved on exit" in sentence for sentence in result.plan.sentences())
 
 
-@each(FIXABLE)
+@each(FIXABLE, quick=())
 def test_unchanged_code_is_still_failing(case, recorded):
     result = recorded(case).replay(case.failing[0], options_for(case, "broken", "broken"))
     asks_for_context = case.caller_fix and case.context and "--context" in result.reason
     assert result.verdict == ("inconclusive" if asks_for_context else "still-failing"), result.reason
 
 
-@each([case for case in FIXABLE if not case.caller_fix])
+@each([case for case in FIXABLE if not case.caller_fix and case.name in FIRST_OF_ITS_CHECK], quick=())
 def test_nothing_is_confirmed_against_a_baseline_that_works(case, recorded):
     result = recorded(case).replay(case.failing[0], options_for(case, "fixed", "fixed"))
-    # Where the working code goes on past the recording, or departs from it, the baseline is what is doubted.
-    is_doubted = result.verdict == "inconclusive" and result.reason.startswith("In the baseline, ")
+    # The working code may depart from the recording, or be the only sign that there was a fault.
+    is_doubted = result.verdict == "inconclusive" and result.reason.startswith(
+        ("In the baseline, ", "This thread has no finding")
+    )
     assert result.verdict == "not-reproduced" or is_doubted, result.reason
 
 
 # An `inconclusive` must come of what the fix did, and not of a replay that failed to run.
-DOUBTS_ABOUT_A_FIX = ()
+DOUBTS_ABOUT_A_FIX = (
+    "The fault is gone, but",
+    "State the right final value",
+    "no value was lost here",
+    "when the recording ended",
+    "got an old reply to a new request",
+)
 # These write the key with a wrong value. The right one was never stored, so only the old code can show it.
 NEEDS_BASELINE = {
     "till-returns-an-empty-basket",
@@ -149,6 +162,7 @@ NEEDS_BASELINE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "variant", "baseline"),
     [

@@ -99,6 +99,18 @@ def test_a_changed_node_that_calls_out_stops_the_run_unless_it_is_served(replay)
     assert (served.verdict, served.not_tested) == ("confirmed", ("`quote` changed, and never ran.",)), served.reason
 
 
+def test_what_is_put_in_the_store_is_compared_apart_from_its_random_key(replay):
+    put = (
+        "    def quote(state):",
+        "    def quote(state, *, store):\n        store.put(('rates',), str(uuid4()), {'rate': rate})",
+    )
+    keeping = [put, ("import contextlib", "from uuid import uuid4\nimport contextlib")]
+    Path("old.py").write_text(DESK.replace(*keeping[0]).replace(*keeping[1]))
+    assert replay(*keeping, live_nodes=["quote"]).verdict == "confirmed"
+    result = replay(*keeping, ("{'rate': rate}", "{'rate': -rate}"))
+    assert (result.verdict, "--accept store:quote" in result.reason) == ("inconclusive", True), result.reason
+
+
 def test_each_thread_gets_its_own_context_and_a_given_reply(replay):
     named = 'return {"said": ', 'return {"rate": len(runtime.context.name), "said": '
     result = replay(named, contexts={"t": {"name": "Ada"}}, context={"name": "Bo"}, replies={"greet": "Hi."})

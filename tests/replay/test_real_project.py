@@ -74,7 +74,7 @@ def project(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("stack", ["current", "1.0", "0.6"])
+@pytest.mark.parametrize("stack", ["current", *(pytest.param(old, marks=pytest.mark.slow) for old in ("1.0", "0.6"))])
 def test_a_fix_is_confirmed_with_no_key_no_model_call_and_no_side_effect(stack, project):
     python = sys.executable if stack == "current" else python_for(stack)
     project.record(python)
@@ -85,6 +85,7 @@ def test_a_fix_is_confirmed_with_no_key_no_model_call_and_no_side_effect(stack, 
     assert 'region = state["region"]' in failed.traceback
 
 
+@pytest.mark.slow
 def test_an_anthropic_client_is_served_too(project, monkeypatch):
     project.record()
     monkeypatch.setenv("SHOP_PROVIDER", "anthropic")
@@ -92,6 +93,7 @@ def test_an_anthropic_client_is_served_too(project, monkeypatch):
     assert project.replay("langgraph.json").verdict == "passes"
 
 
+@pytest.mark.slow
 def test_a_release_that_lacks_what_replay_leans_on_is_refused(project, monkeypatch):
     project.record()
     Path("moved").mkdir()
@@ -103,6 +105,7 @@ def test_a_release_that_lacks_what_replay_leans_on_is_refused(project, monkeypat
         project.replay()
 
 
+@pytest.mark.slow
 def test_the_baseline_from_git_is_the_committed_code(project):
     project.record()
     Path("shop.py").write_text(BROKEN)
@@ -118,6 +121,7 @@ def test_the_baseline_from_git_is_the_committed_code(project):
     assert ("already takes" in then, "already takes" in now) == (False, True)
 
 
+@pytest.mark.slow
 def test_a_key_read_before_a_refused_connection_counts_and_a_live_model_opens_no_door_for_tools(project, monkeypatch):
     project.record()
     monkeypatch.setenv("OPENAI_API_KEY", "for-the-mock")

@@ -340,6 +340,7 @@ class TaskRun:
     outside: str = ""  # what kept it from running
     stop: Divergence | None = None
     questions: tuple[Any, ...] = ()
+    stored: tuple[Any, ...] = ()  # what it put in the long-term store
     signature: str | None = None
     inputs: dict[str, Blob | None] = field(default_factory=dict)
 

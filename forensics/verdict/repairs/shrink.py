@@ -124,6 +124,8 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
     new = found.pair.after if found.pair else None
     if found.kind == "state":
         return "repair" if found.key in c.keys else None
+    if found.kind == "store":  # a good place for what leaves the state
+        return "repair" if found.before is ABSENT else None
     if found.kind == "request":
         return "unvouched" if len(compact(found.after)) < len(compact(found.before)) else None
     if found.kind != "write" or new is None:

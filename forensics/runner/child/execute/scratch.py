@@ -8,12 +8,13 @@ from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, get_checkpoint_metadata
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.store.base import GetOp, SearchOp
+from langgraph.store.base import GetOp, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
 from ..protocol import Divergence, Job
 from ..refusal import Refusal
 from .log import Frame, Log, Stopped
+from .plain import plain
 
 START = "__start__"
 
@@ -206,6 +207,9 @@ class ScratchStore(InMemoryStore):
                 frame.shaky = "the store"  # what it finds need not be what production found
                 if not result:
                     self._misses.append((tuple(operation[0]), frame))
+            elif frame and isinstance(operation, PutOp):
+                place = "/".join([*operation.namespace, str(operation.key)])
+                frame.task.run.stored += ({place: plain(operation.value)},)
         return results
 
     def misses(self) -> list[Divergence]:
