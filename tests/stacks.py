@@ -37,10 +37,13 @@ STACKS = {
     "savers": ("langgraph==1.3.6", "langgraph-checkpoint-mongodb==0.5.1", "pycryptodome"),
 }
 BUILD_SECONDS = 600
+RELEASES = ("current", *(pytest.param(old, marks=pytest.mark.slow) for old in ("1.0", "0.6")))
 
 
 def python_for(stack: str) -> str:
-    """The interpreter of one of `STACKS`. Skips the calling test if it cannot be built."""
+    """The interpreter of one of `STACKS`, or this one. Skips the calling test if it cannot be built."""
+    if stack == "current":
+        return sys.executable
     home = FOLDER / stack
     python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     stamp, wanted = home / "built-from.txt", "\n".join(STACKS[stack])

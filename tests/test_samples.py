@@ -181,6 +181,7 @@ def test_ids_and_times_agree_and_span_several_days():
     assert len({time.date() for time in times}) == 5
 
 
+@pytest.mark.slow
 def test_recording_again_gives_the_committed_history(tmp_path):
     def outline(database):
         sql = "SELECT thread_id, type, checkpoint FROM checkpoints ORDER BY checkpoint_id"

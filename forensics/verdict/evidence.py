@@ -1,9 +1,13 @@
 """How far a run can be trusted: whether the old code matched the recording, and whether the new code really ran."""
 
+import re
+from typing import Any
+
 from forensics.core.model import START
 from forensics.core.wording import names
 from forensics.diagnosis.repair import Deliver
 from forensics.diagnosis.symptoms import error_type
+from forensics.privacy.names import MASK_START
 from forensics.replay.run import Run, brief
 from forensics.runner.child.protocol import TurnResult
 from forensics.verdict.align import Step
@@ -12,6 +16,8 @@ from forensics.verdict.differences import contrast, narrow
 from forensics.verdict.forms import ABSENT, same_but_for_ids
 from forensics.verdict.outcome import Outcome, unknown
 from forensics.verdict.stops import reply_cure
+
+_MASK = re.compile(rf"{re.escape(MASK_START)}[^\]]*\]")
 
 
 def unfaithful(c: Comparison) -> Outcome | None:
@@ -30,12 +36,25 @@ def unfaithful(c: Comparison) -> Outcome | None:
             continue
         then, now = ({**c.writes(one), "route": c.route(one) if stores_edges else []} for one in (twin, step))
         for key in {**then, **now}:
-            if not same_but_for_ids(then.get(key, ABSENT), now.get(key, ABSENT)):
+            if not _is_as_recorded(then.get(key, ABSENT), now.get(key, ABSENT)):
                 path, old, new = next(narrow(key, then.get(key, ABSENT), now.get(key, ABSENT), into_dicts=True))
                 old, new = contrast(c.mask(old), c.mask(new))
                 reason = f"`{step.run.node}` gives {new} for `{path}`, and the recording has {old}"
                 return unknown(f"{reason}. {_why_unfaithful(c.before, step)}")
     return None
+
+
+def _is_as_recorded(recorded: Any, made: Any) -> bool:
+    """A packet holds a mask where the code makes a secret."""
+    first, *rest = _MASK.split(str(recorded))
+    if not rest:
+        return same_but_for_ids(recorded, made)
+    text, place = str(made), 0
+    for part in (first, *rest):
+        if (found := text.find(part, place)) < 0:
+            return False
+        place = found + len(part)
+    return True
 
 
 def _must_match(c: Comparison, step: Step, twin: Step) -> bool:

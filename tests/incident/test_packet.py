@@ -73,6 +73,7 @@ REPLAYABLE = {case.check: case for case in all_cases() if case.fixed and case.vi
 REPLAYABLE = [case for case in REPLAYABLE.values() if not case.pickle_fallback]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", REPLAYABLE, ids=lambda case: case.name)
 def test_a_fix_is_confirmed_from_the_packet_alone(case, tmp_path, warm):
     record(case, tmp_path / "a.db")
@@ -81,6 +82,7 @@ def test_a_fix_is_confirmed_from_the_packet_alone(case, tmp_path, warm):
     assert result.verdict == "confirmed", result.reason
 
 
+@pytest.mark.slow
 def test_the_exported_test_fails_on_the_old_code_and_passes_on_the_fix(tmp_path, warm):
     arguments = [
         "ticket-1042",

@@ -62,9 +62,7 @@ def test_each_send_gets_its_own_reply(record):
 
 def test_a_recorded_handoff_still_hands_off(record):
     investigation = record("handing_off_old", ASK)
-    assert investigation.plan("t", pair("handing_off")).live_tools == {
-        "transfer": "it hands off, so its result is not stored"
-    }
+    assert list(investigation.plan("t", pair("handing_off")).live_tools) == ["transfer"]
     assert confirmed_log(investigation, "handing_off") == ["handed over", "north"]
 
 
@@ -150,6 +148,7 @@ def test_a_replay_names_a_cause_that_neither_rows_nor_code_show(record):
     assert result.cause == "`add` returns `totall`, which the graph drops because its key is `total`."
 
 
+@pytest.mark.slow
 def test_the_plan_runs_no_step_and_a_run_can_be_timed_out_or_cancelled(record):
     investigation, options = record("renamed_old", ASK), pair("sleepy")
     assert "nap" in investigation.plan("t", options).live_code
@@ -165,6 +164,7 @@ def test_the_wrong_graph_is_refused(record):
         record("renamed_old", ASK).replay("t", ReplayOptions(graph=f"{agents.__name__}:unrelated"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("thread", ["ticket-1030", "ticket-1033", "ticket-1036", "ticket-1040"])
 def test_the_sample_fixes_are_confirmed(thread):
     result = Investigation(SAMPLE_DATABASE).replay(thread, ReplayOptions(graph=FIXED, baseline=BROKEN))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from forensics import ForensicsError, Investigation, ReplayOptions
-from tests.stacks import python_for
+from tests.stacks import RELEASES, python_for
 
 BROKEN = Path(__file__).with_name("shop.py").read_text()
 FIXED = BROKEN.replace("STATE = MessagesState", "STATE = Shopper")
@@ -74,9 +74,9 @@ def project(tmp_path, monkeypatch):
         server.shutdown()
 
 
-@pytest.mark.parametrize("stack", ["current", *(pytest.param(old, marks=pytest.mark.slow) for old in ("1.0", "0.6"))])
+@pytest.mark.parametrize("stack", RELEASES)
 def test_a_fix_is_confirmed_with_no_key_no_model_call_and_no_side_effect(stack, project):
-    python = sys.executable if stack == "current" else python_for(stack)
+    python = python_for(stack)
     project.record(python)
     result = project.replay("shop:graph", baseline="old.py:builder", python=python)
     assert result.verdict == "confirmed", result.reason

@@ -41,6 +41,7 @@ def test_without_a_baseline_a_tool_that_works_may_not_be_the_one_that_failed(rec
     assert record("tool_pair_old", ASK).replay("t", options).verdict == "inconclusive"
 
 
+@pytest.mark.slow
 def test_an_async_call_is_judged_only_once_it_has_ended(tmp_path):
     async def send():
         async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "a.db")) as saver:

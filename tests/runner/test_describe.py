@@ -1,27 +1,21 @@
 import functools
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from forensics.runner import GraphRef, describe
-from tests.stacks import python_for
+from tests.stacks import RELEASES, python_for
 
 AGENTS = Path(__file__).parent / "agents"
-ALL = ("current", "1.0", "0.6")
-
-
-def interpreter(stack):
-    return sys.executable if stack == "current" else python_for(stack)
 
 
 @functools.cache
 def described(name, stack="current"):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYTHONPATH", str(AGENTS.parents[2]))  # for forensics.guard
-        return describe(GraphRef(f"{AGENTS / name}.py:graph", python=interpreter(stack)))
+        return describe(GraphRef(f"{AGENTS / name}.py:graph", python=python_for(stack)))
 
 
 def uses(code):
@@ -72,7 +66,7 @@ NODES = {
 }
 
 
-@pytest.mark.parametrize("stack", ALL)
+@pytest.mark.parametrize("stack", RELEASES)
 def test_each_node_lists_exactly_the_keys_it_uses(stack):
     nodes = [code for code in described("workflow", stack).code if (code.path, code.kind) == ("", "node")]
     assert {code.name: uses(code) for code in nodes} == {
@@ -85,7 +79,7 @@ def test_each_node_lists_exactly_the_keys_it_uses(stack):
     }
 
 
-@pytest.mark.parametrize("stack", ALL)
+@pytest.mark.parametrize("stack", RELEASES)
 def test_keys_are_described_as_declared(stack):
     root = described("workflow", stack).schemas[0]
     keys = root.keys
@@ -131,7 +125,7 @@ def test_flags_on_nodes():
     assert (node("dataclass_state").receives, node("reads").receives) == (("a", "tenant"), None)
 
 
-@pytest.mark.parametrize("stack", ALL)
+@pytest.mark.parametrize("stack", RELEASES)
 def test_subgraphs_keep_their_own_accesses(stack):
     facts = described("workflow", stack)
     assert {schema.path: list(schema.keys) for schema in facts.schemas[1:]} == {
@@ -153,9 +147,9 @@ def test_a_tool_invoked_by_hand_gets_only_what_it_is_passed():
     assert all(uses(code) == {"read plan"} for code in tools.values())
 
 
-@pytest.mark.parametrize("stack", ALL)
+@pytest.mark.parametrize("stack", RELEASES)
 def test_hidden_runtime_agrees_with_really_calling_the_tool(stack):
-    script = [interpreter(stack), "-B", str(AGENTS / "tool_shapes.py")]
+    script = [python_for(stack), "-B", str(AGENTS / "tool_shapes.py")]
     works = json.loads(subprocess.run(script, capture_output=True, check=True).stdout)
     tools = described("tool_shapes", stack).code
     assert described("tool_shapes", stack).schemas[0].unused_schemas == {}

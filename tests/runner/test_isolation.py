@@ -10,7 +10,7 @@ import pytest
 
 from forensics.runner import Agent, GraphRef, describe
 from forensics.runner.launcher import Permissions
-from tests.stacks import python_for
+from tests.stacks import RELEASES, python_for
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def report():
     return json.loads(Path("report.json").read_text())
 
 
-@pytest.mark.parametrize("stack", ["current", "1.0", "0.6"])
+@pytest.mark.parametrize("stack", RELEASES)
 def test_no_database_of_the_users_is_touched(write, stack):
     for name in ("the source.db", "other.db"):
         with closing(sqlite3.connect(name)) as connection:
@@ -69,7 +69,7 @@ def test_no_database_of_the_users_is_touched(write, stack):
                 yield compiled
         """,
     )
-    ref = GraphRef("agent.py:graph", python=None if stack == "current" else python_for(stack))
+    ref = GraphRef("agent.py:graph", python=python_for(stack))
     assert describe(ref, protect="the source.db").has_checkpointer
     assert {path: path.read_bytes() for path in Path().glob("*.db*")} == before
     assert report() == {"n": 1}  # both savers were fronts for the scratch one

@@ -102,6 +102,7 @@ def test_a_wrong_file_or_interpreter(write, tmp_path):
     assert "does not have langgraph installed" in failure("agent.py", python="bare")
 
 
+@pytest.mark.slow
 def test_a_timeout_stops_the_child(write):
     write("agent.py", "import time\ntime.sleep(60)")
     with pytest.raises(GraphTimeoutError, match=r"did not finish in 0\.3 s"):
@@ -109,6 +110,7 @@ def test_a_timeout_stops_the_child(write):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="uses a named pipe")
+@pytest.mark.slow
 def test_cancel_ends_the_child_and_what_it_started(write):
     os.mkfifo("pipe")
     write(
@@ -139,6 +141,7 @@ def test_cancel_ends_the_child_and_what_it_started(write):
     assert not watcher.is_alive()
 
 
+@pytest.mark.slow
 def test_a_git_ref_loads_the_old_code_despite_an_editable_install(write, tmp_path, monkeypatch):
     def git(*arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]

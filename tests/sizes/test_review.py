@@ -167,7 +167,9 @@ def test_the_cap_saving_is_what_a_capped_graph_saves(places, node):
     assert after.field("hits").growing_threads == 1  # the short one; the long one has levelled off
 
 
-@pytest.mark.parametrize(("length", "durability"), [(12, "sync"), (110, "sync"), (30, "exit")])
+@pytest.mark.parametrize(
+    ("length", "durability"), [(12, "sync"), pytest.param(110, "sync", marks=pytest.mark.slow), (30, "exit")]
+)
 def test_the_delta_saving_is_what_a_delta_channel_saves(places, length, durability):
     how = {"durability": durability, "search": search, "idle": idle}
     before = record(places[0], {"hits": APPENDS}, {"a": length}, **how).review()
