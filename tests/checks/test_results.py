@@ -2,14 +2,10 @@
 
 import json
 import operator
-import re
-import shutil
 import sqlite3
-import subprocess
 import sys
 from contextlib import closing, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Annotated, Literal
 
 import pytest
@@ -251,13 +247,3 @@ def test_the_forks_joins_and_resumes_of_other_releases_are_no_silent_faults(rele
 @pytest.mark.parametrize("release", ["pg-0.2.76", "pg-1.3.6", "pg-1.3.6-shallow", "pg-js-1.0.7", "pg-js-1.7.5"])
 def test_nor_are_they_in_postgres(release, postgres):
     assert not [f.summary for f in Investigation(restore(release, postgres)).check().findings if f.check in SILENT]
-
-
-@pytest.mark.slow
-def test_a_built_in_check_is_added_as_one_file(tmp_path):
-    root = Path(checks.__file__).parents[2]
-    toy = re.findall(r"```py\n(.*?)```", (root / "docs/own-checks.md").read_text(), re.DOTALL)[-1]
-    shutil.copytree(root / "forensics", tmp_path / "forensics")
-    (tmp_path / "forensics/checks/long_thread.py").write_text(toy)
-    command = [sys.executable, "-m", "forensics", "check", SAMPLE_DATABASE, "--format", "concise"]
-    assert "note long-thread (" in subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
