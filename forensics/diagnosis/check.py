@@ -13,7 +13,7 @@ from forensics.core.model import Checkpoint, History
 from forensics.core.values import Message, as_message
 from forensics.diagnosis.callers import enclosing_task, tool_or_node
 from forensics.diagnosis.failures import Failure
-from forensics.diagnosis.finding import Clue, Occurrence, Place, Severity
+from forensics.diagnosis.finding import SEVERITIES, Clue, Occurrence, Place, Severity
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Repair
 from forensics.privacy.masker import Masker
@@ -62,6 +62,8 @@ class ThreadContext:
         ]
 
     def occurrence(self, check: str, severity: Severity, at: Checkpoint, summary: str, **more: Any) -> Occurrence:
+        if severity not in SEVERITIES:
+            raise ValueError(f"{severity!r} is no severity. Use one of {', '.join(SEVERITIES)}.")
         summary = self.masker.text(summary)
         return Occurrence(
             check=check,
