@@ -174,7 +174,7 @@ def print_differences(differences: Sequence[Difference]) -> None:
         colour = "red" if one.reason is None else "yellow" if one.reason == "unvouched" else None
         paragraph(f"Turn {one.turn}, {one.sentence()}.", f"  {one.reason or 'no reason':<10} ", fg=colour)
     if rest := len(differences) - len(own[:_MOST_DIFFERENCES]):
-        what = "more" if own[_MOST_DIFFERENCES:] else "more that follow from these or are noise"
+        what = "more" if own[_MOST_DIFFERENCES:] else "more, caused by these or by noise"
         say(f"  {rest:,} {what}, which --format json lists.", dim=True)
 
 

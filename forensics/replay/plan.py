@@ -106,7 +106,7 @@ def _what_runs(plans: Sequence[Plan]) -> list[str]:
         tools,
         f"These tools give their recorded results: {names(recorded, 20)}." if recorded else "",
         f"Of those, {names(by_state, 20)} would run if the state differs from the recording." if by_state else "",
-        f"What really runs does so {times}." if first.baseline_file else "",
+        f"Code that really runs is run {times}, so its side effects may repeat." if first.baseline_file else "",
         "Outbound connections are allowed, so side effects happen again." if first.allow_network else connections,
         "The source is not written. This is not a sandbox, so replay only code and data that you trust.",
     ]

@@ -61,7 +61,7 @@ class Timeline:
             raise ConfigError(f"Finding {found.id} was seen only in code, so there are no threads to count.")
         if (when is None) == (not release):
             known = f" The latest in the metadata is {self.releases[-1]}." if self.releases else ""
-            raise ConfigError(f"Give the release in one way: as a time, or as KEY=VALUE.{known}")
+            raise ConfigError(f"Give the release in one way: --at TIME, or --release KEY=VALUE.{known}")
         boundary = self._calendar.at(when) if when else self._calendar.named(str(release))
         exposure = self.exposure(found)
         return judge_rollout(

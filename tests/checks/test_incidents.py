@@ -61,7 +61,7 @@ def test_every_check_has_an_incident_and_a_near_miss():
     assert {case.resembles for case in CASES} >= checks
 
 
-@each(FAULTY)
+@each(FAULTY, quick=())
 def test_the_fault_is_named_given_the_graph(case, recorded):
     findings = recorded(case).check(graph=case.target()).findings
     named = naming(case, findings)

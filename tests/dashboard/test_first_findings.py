@@ -1,6 +1,7 @@
 import threading
 import time
 
+import pytest
 import streamlit as st
 
 from forensics import scan
@@ -9,6 +10,7 @@ from tests.dashboard.conftest import PATIENCE
 from tests.databases import sample_copy
 
 
+@pytest.mark.slow
 def test_first_findings_show_while_the_scan_goes_on_and_then_give_way(start, tmp_path, monkeypatch):
     dashboard = start(sample_copy(tmp_path))
     whole = dashboard.text("findings")

@@ -78,6 +78,7 @@ def test_a_node_that_needs_the_store_is_served_and_runs_once_the_store_is_filled
     assert confirmed_log(investigation, "remembering", **filled) == ["Ada", "north"]
 
 
+@pytest.mark.slow
 def test_middleware_that_is_only_async_and_a_tool_that_copies_its_state(tmp_path):
     async def send():
         async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "a.db")) as saver:
@@ -89,6 +90,7 @@ def test_middleware_that_is_only_async_and_a_tool_that_copies_its_state(tmp_path
     assert result.verdict == "confirmed", result.reason
 
 
+@pytest.mark.slow
 def test_a_key_that_is_read_after_a_lost_reply_is_judged_and_no_made_up_reply_is_saved(record):
     investigation = record("answering_first_old", ASK)
     result = investigation.replay("t", pair("answering_first"))
@@ -179,6 +181,7 @@ def test_a_healthy_thread_has_nothing_to_confirm():
     assert "It comes out the same" in result.reason
 
 
+@pytest.mark.slow
 def test_a_whole_finding_is_verified_beside_healthy_threads():
     investigation, seen = Investigation(SAMPLE_DATABASE), []
     finding = next(finding for finding in investigation.check().findings if finding.key == "customer_tier")
@@ -188,6 +191,7 @@ def test_a_whole_finding_is_verified_beside_healthy_threads():
     assert seen[-1] == (5, 5)
 
 
+@pytest.mark.slow
 def test_a_fix_that_breaks_healthy_threads_is_caught(tmp_path):
     for file in SAMPLES.glob("*.py"):
         (tmp_path / file.name).write_text(file.read_text())

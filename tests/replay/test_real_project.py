@@ -14,6 +14,8 @@ import pytest
 from forensics import ForensicsError, Investigation, ReplayOptions
 from tests.stacks import RELEASES, python_for
 
+pytestmark = pytest.mark.slow
+
 BROKEN = Path(__file__).with_name("shop.py").read_text()
 FIXED = BROKEN.replace("STATE = MessagesState", "STATE = Shopper")
 
@@ -85,7 +87,6 @@ def test_a_fix_is_confirmed_with_no_key_no_model_call_and_no_side_effect(stack, 
     assert 'region = state["region"]' in failed.traceback
 
 
-@pytest.mark.slow
 def test_an_anthropic_client_is_served_too(project, monkeypatch):
     project.record()
     monkeypatch.setenv("SHOP_PROVIDER", "anthropic")
@@ -93,7 +94,6 @@ def test_an_anthropic_client_is_served_too(project, monkeypatch):
     assert project.replay("langgraph.json").verdict == "passes"
 
 
-@pytest.mark.slow
 def test_a_release_that_lacks_what_replay_leans_on_is_refused(project, monkeypatch):
     project.record()
     Path("moved").mkdir()
@@ -105,7 +105,6 @@ def test_a_release_that_lacks_what_replay_leans_on_is_refused(project, monkeypat
         project.replay()
 
 
-@pytest.mark.slow
 def test_the_baseline_from_git_is_the_committed_code(project):
     project.record()
     Path("shop.py").write_text(BROKEN)
@@ -121,7 +120,6 @@ def test_the_baseline_from_git_is_the_committed_code(project):
     assert ("already takes" in then, "already takes" in now) == (False, True)
 
 
-@pytest.mark.slow
 def test_a_key_read_before_a_refused_connection_counts_and_a_live_model_opens_no_door_for_tools(project, monkeypatch):
     project.record()
     monkeypatch.setenv("OPENAI_API_KEY", "for-the-mock")

@@ -10,7 +10,7 @@ import pytest
 from forensics import Investigation, ReplayOptions
 from tests.replay.pairs import ASK, pair
 
-pytestmark = pytest.mark.usefixtures("warm")
+pytestmark = [pytest.mark.usefixtures("warm"), pytest.mark.slow]
 
 
 def test_an_error_from_a_class_that_the_replay_would_not_build_is_not_held_against_the_fix(record):

@@ -11,7 +11,7 @@ from tests.databases import config
 from tests.replay import agents
 from tests.replay.pairs import ASK, confirmed_log, pair
 
-pytestmark = pytest.mark.usefixtures("warm")
+pytestmark = [pytest.mark.usefixtures("warm"), pytest.mark.slow]
 
 
 def test_when_one_of_two_calls_failed_neither_is_run_unasked_and_hiding_the_error_is_no_fix(record):
@@ -41,7 +41,6 @@ def test_without_a_baseline_a_tool_that_works_may_not_be_the_one_that_failed(rec
     assert record("tool_pair_old", ASK).replay("t", options).verdict == "inconclusive"
 
 
-@pytest.mark.slow
 def test_an_async_call_is_judged_only_once_it_has_ended(tmp_path):
     async def send():
         async with AsyncSqliteSaver.from_conn_string(str(tmp_path / "a.db")) as saver:

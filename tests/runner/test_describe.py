@@ -148,6 +148,7 @@ def test_a_tool_invoked_by_hand_gets_only_what_it_is_passed():
 
 
 @pytest.mark.parametrize("stack", RELEASES)
+@pytest.mark.slow
 def test_hidden_runtime_agrees_with_really_calling_the_tool(stack):
     script = [python_for(stack), "-B", str(AGENTS / "tool_shapes.py")]
     works = json.loads(subprocess.run(script, capture_output=True, check=True).stdout)
@@ -159,6 +160,7 @@ def test_hidden_runtime_agrees_with_really_calling_the_tool(stack):
 
 
 @pytest.mark.parametrize("stack", ["current", "1.0"])
+@pytest.mark.slow
 def test_middleware_and_tools_of_a_prebuilt_agent(stack):
     facts = described("assistant", stack)
     assert {(code.path, code.node, code.name): uses(code) for code in facts.code} == {
@@ -179,6 +181,7 @@ def test_middleware_and_tools_of_a_prebuilt_agent(stack):
 
 
 @pytest.mark.parametrize("stack", ["current", "1.0"])
+@pytest.mark.slow
 def test_schemas_of_a_prebuilt_agent(stack):
     facts = described("assistant", stack)
     root, helpers = facts.schemas

@@ -130,6 +130,7 @@ def test_nothing_leaves_the_process(write, listener, monkeypatch):
     assert not was_reached(listener)
 
 
+@pytest.mark.slow
 def test_the_network_and_keys_can_be_allowed(write, listener, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "the-users-own")
     write(
@@ -147,6 +148,7 @@ def test_the_network_and_keys_can_be_allowed(write, listener, monkeypatch):
     assert report() == "the-users-own"
 
 
+@pytest.mark.slow
 def test_strict_decoding_rebuilds_the_users_classes_and_no_others(write):
     write(
         "agent.py",

@@ -38,6 +38,7 @@ def test_label_is_short():
     assert GraphRef("/a/b/agent.py:graph", git_ref="main").label == "agent.py:graph at main"
 
 
+@pytest.mark.slow
 def test_a_file_in_a_package_loads_quietly_and_leaves_nothing(write, tmp_path, capfd):
     write("src/app/__init__.py")
     write("src/app/parts.py", "{builder}")
@@ -50,6 +51,7 @@ def test_a_file_in_a_package_loads_quietly_and_leaves_nothing(write, tmp_path, c
     assert not list(tmp_path.rglob("__pycache__"))
 
 
+@pytest.mark.slow
 def test_langgraph_json_brings_its_dependencies_and_env(write):
     manifest = {"graphs": {"desk": "./agent.py:make"}, "dependencies": ["./lib", "langchain"], "env": ".env"}
     write("service/langgraph.json", json.dumps(manifest))
@@ -70,6 +72,7 @@ def test_langgraph_json_brings_its_dependencies_and_env(write):
     assert "langgraph.json:desk" in failure("service/langgraph.json:dsk")
 
 
+@pytest.mark.slow
 def test_a_context_manager_in_a_module(write):
     write("app.py", "import contextlib\n{builder}\n@contextlib.contextmanager\ndef make():\n    yield builder")
     assert describe(GraphRef("app:make")).schemas[0].name == "State"
