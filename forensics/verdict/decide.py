@@ -46,8 +46,9 @@ def _judge_fix(c: Comparison, found: list[Found]) -> Decision:
     old = assess(c, c.before, differs=False) if c.before else None
     if c.before and old:
         if old.state == "gone" and not evidence.foreign_error(c, c.before):
-            reason = f"The baseline does not show the fault: {old.reason}. Is it the code that failed?"
-            return Decision("not-reproduced", reason)
+            is_only_named = c.options.key and c.fault and c.fault.cause == "unknown"
+            hint = "If its value is wrong, use --expect KEY=JSON." if is_only_named else "Is it the code that failed?"
+            return Decision("not-reproduced", f"The baseline does not show the fault: {old.reason}. {hint}")
         if (departure := evidence.unfaithful(c)) or old.state == "unknown":
             return _doubt("baseline", c.before, departure or evidence.missing_setup(c, c.before) or old)
 

@@ -180,4 +180,5 @@ def supplied_too_late(c: Comparison) -> Outcome | None:
         culprits += [u.name for u in c.changes.new.units if u.name != c.fault.reader and keys & set(u.stores)]
     if not culprits:
         return None
-    return unknown(f"--input supplies {names(keys)}, which proves nothing about `{culprits[0]}`, which should set it")
+    reason = f"--input supplies {names(keys)}, which proves nothing about `{culprits[0]}`, which should set it"
+    return unknown(f"{reason}. Replay from where the fault began, with no --input")
