@@ -30,7 +30,9 @@ def test_the_fix_leaves_no_thread_wrong(case, tmp_path):
     outcomes = record(case, tmp_path / "runs.db", "fixed")
     assert not wrong_threads(case, outcomes), {t: (o.errors, o.reply) for t, o in outcomes.items()}
     for key, value in (case.expect or {}).items():
-        assert outcomes[case.failing[0]].values[key] == value
+        outcome = outcomes[case.failing[0]]
+        # The replay of a crashed run ends on the tool's result, which the model's reply then quotes.
+        assert value in outcome.reply if key == "messages[-1].content" else outcome.values[key] == value
 
 
 @pytest.mark.parametrize(

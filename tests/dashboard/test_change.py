@@ -85,7 +85,7 @@ def test_impact_goes_from_groups_to_threads_to_a_difference(shop):
     dashboard = shop("impact?q=0&status=finished")
     assert "really runs on a scratch copy" in dashboard.text()
     assert run(dashboard).text("-impact").startswith("2 threads: 2 changed.")
-    dashboard.go(dashboard.link("writes", "-impact"))
+    dashboard.go(dashboard.link("from its input", "-impact"))
     text = dashboard.go(dashboard.link("order-10", "-impact")).text("-impact")
     assert "What differs in order-10" in text
     assert "total by add_fee, turn 1 11 12" in text

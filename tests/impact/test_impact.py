@@ -12,6 +12,7 @@ from tests.impact import orders
 
 pytestmark = pytest.mark.usefixtures("warm")
 
+ON_LOOPBACK = {"processes": False, "protocol": "tcp", "host": "127.0.0.1", "dashboard_address": None}
 SMALL = {"small-1", "small-2", "small-3"}
 FEE = 'sum(state["prices"])', 'sum(state["prices"]) + (len(state["prices"]) > 1)'
 
@@ -154,6 +155,6 @@ def test_other_workers_give_the_same_answer(desk, postgres, where):
     if where == "processes":
         found = desk.impact(FEE, source=Investigation(postgres, workers=2))
     else:
-        with LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        with LocalCluster(n_workers=1, threads_per_worker=1, **ON_LOOPBACK) as cluster:
             found = desk.impact(FEE, source=Investigation(postgres, scheduler=cluster.scheduler_address))
     assert outcomes(found) == {f"t{number}": "changed" for number in range(1, 40, 2)}

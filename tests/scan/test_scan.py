@@ -132,8 +132,8 @@ def test_a_long_scan_shows_failed_threads_first_and_says_that_it_goes_on(path, t
 def test_workers_end_with_a_parent_that_is_killed():
     script = """if True:
         import time
-        from forensics.scan.executors import _processes
-        with _processes(2) as pool:
+        from forensics.scan.executors import processes
+        with processes(2) as pool:
             print(*pool.map(abs, [1, 2]), flush=True)
             pool.submit(time.sleep, 100).result()"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
