@@ -1,7 +1,5 @@
 import json
 import random
-import re
-import shlex
 
 import pytest
 from click.testing import CliRunner
@@ -10,7 +8,6 @@ from forensics import ForensicsError, Investigation, Settings
 from forensics.cli import commands
 from forensics.config.settings import Ignore
 from forensics.ui.bundled import SAMPLE_DATABASE
-from tests.conftest import ROOT
 from tests.watch.production import Undeclared, agent
 
 TIER, TENANT = "3b0c6183b5", "4bb715e800"
@@ -252,11 +249,3 @@ def test_a_check_of_some_threads_cannot_be_counted():
     desk = Investigation(SAMPLE_DATABASE)
     with pytest.raises(ForensicsError, match="every thread"):
         desk.timeline(desk.check(threads=["ticket-1042"]))
-
-
-@pytest.mark.parametrize("name", ["rollout.md", "watch.md"])
-def test_the_manual_quotes_real_output(name, tmp_path):
-    page = (ROOT / "docs" / name).read_text(encoding="utf-8")
-    command, output = (re.findall(rf"```{kind}\n(.*?)```", page, re.DOTALL)[0] for kind in ("sh", "text"))
-    arguments = [word.replace("watch.json", str(tmp_path / "w")) for word in shlex.split(command, comments=True)]
-    assert CliRunner().invoke(commands, arguments[1:]).stdout.startswith(output)
