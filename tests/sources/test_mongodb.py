@@ -180,3 +180,4 @@ def test_a_fault_that_the_real_saver_recorded_is_confirmed_fixed(mongodb, mongod
     options = ReplayOptions(graph="fixed.py:builder", baseline="agent.py:builder", expect={"due": 25})
     result = investigation.replay("t", options)
     assert result.verdict == "confirmed", result.reason
+    assert investigation.impact(options).counts["changed"] == 1
