@@ -47,16 +47,18 @@ def observe(
     masker = Masker.for_history(history)
     thread = ThreadContext(history, settings, masker, find_failures(history, masker), constant)
     profile = profile_of(thread.masked, settings, budgeted, failed=bool(thread.failures))
-    found: list[Occurrence | Clue] = []
+    observed: list[Occurrence] = []
+    clues: list[Clue] = []
+    lacks = profile.lacks
     for check in in_use(settings).values():
-        if check.needs.isdisjoint(profile.lacks):
+        if not lacks or check.needs.isdisjoint(lacks):
             try:
-                found += (one for one in check.observe(thread) if check.can_tell(one.cause, profile.lacks))
+                for one in check.observe(thread):
+                    if check.can_tell(one.cause, lacks):
+                        clues.append(one) if isinstance(one, Clue) else observed.append(one)
             except Exception as error:
-                found.append(_failed(check, error, masker, history))
-    observed = tuple(one for one in found if isinstance(one, Occurrence))
-    clues = tuple(one for one in found if isinstance(one, Clue))
-    return replace(profile, failures=tuple(thread.failures), observed=observed, clues=clues)
+                observed.append(_failed(check, error, masker, history))
+    return replace(profile, failures=tuple(thread.failures), observed=tuple(observed), clues=tuple(clues))
 
 
 def judge(

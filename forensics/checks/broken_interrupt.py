@@ -1,7 +1,7 @@
 """An interrupt that did not pause the run, or a resume that did work again."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
@@ -28,22 +28,19 @@ _LET_IT_PASS = (
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
     seen: set[tuple[str, ...]] = set()
-    updated = False
     for checkpoint in thread.history.current:
-        updated |= checkpoint.source == "update"
         for task in checkpoint.writers:
             if task.interrupts:
                 tools = _tools(checkpoint, task)
                 if (identity := (checkpoint.graph_path, task.name, *tools)) not in seen and checkpoint.parent:
                     seen.add(identity)
                     yield Clue(NAME, "resumed", Place.of(checkpoint.parent), task.name, None, tools, len(task.answers))
-            elif task.name != START and (task.name,) not in seen:
-                for write in task.writes:
-                    if holder := _caught_interrupt(write.value):
-                        seen.add((task.name,))
-                        yield _swallowed(thread, checkpoint, task, write.key, holder)
-                        break
-    if updated:
+    writes = [one for one in thread.writes if one[1].name != START and not one[1].interrupts]
+    for checkpoint, task, write in writes if _caught_interrupt([write.value for _, _, write in writes]) else ():
+        if (task.name,) not in seen and (holder := _caught_interrupt([write.value])):
+            seen.add((task.name,))
+            yield _swallowed(thread, checkpoint, task, write.key, holder)
+    if "update" in [checkpoint.source for checkpoint in thread.history.current]:
         yield from _restarts(thread)
 
 
@@ -52,22 +49,30 @@ def _tools(checkpoint: Checkpoint, task: Task) -> tuple[str, ...]:
     return tuple(sorted({str(call.get("name")) for call in calls}))
 
 
-def _caught_interrupt(value: Any, depth: int = 0) -> Any:
-    """The message or text in a write that holds a caught interrupt."""
-    kind = type(value)
-    if kind is str or kind is Message:
-        text = value if kind is str else value["content"] if type(value["content"]) is str else message_text(value)
-        at = text.find("Interrupt", 0, _NEAR_THE_START)
-        if at < 0 or (kind is Message and value["type"] == "human"):
-            return None
-        is_error = (kind is Message and value.get("status") == "error") or _SAYS_ERROR.search(text, 0, min(at, 40))
-        raised = _RAISED.search(text, 0, at + 40) or (is_error and text.startswith("Interrupt(value=", at))
-        return value if raised else None
-    if depth < 2 and (kind is list or (kind is dict and len(value) < 20)):
-        for item in value[-8:] if kind is list else value.values():
-            if found := _caught_interrupt(item, depth + 1):
-                return found
+def _caught_interrupt(written: Iterable[Any]) -> Any:
+    """The message or text, in or near the top of these writes, that holds a caught interrupt."""
+    level = written
+    for depth in range(3):
+        inner: list[Any] = []
+        for value in level:
+            if (kind := type(value)) is str or kind is Message:
+                text = value if kind is str else value["content"]
+                text = text if type(text) is str else message_text(value)
+                if "Interrupt" in text[:_NEAR_THE_START] and _was_raised(text, value):
+                    return value
+            elif depth < 2 and (kind is list or (kind is dict and len(value) < 20)):
+                inner += value[-8:] if kind is list else value.values()
+        level = inner
     return None
+
+
+def _was_raised(text: str, holder: str | Message) -> bool:
+    at = text.index("Interrupt")
+    message = holder if isinstance(holder, Message) else {}
+    if message.get("type") == "human":
+        return False
+    is_error = message.get("status") == "error" or _SAYS_ERROR.search(text, 0, min(at, 40))
+    return bool(_RAISED.search(text, 0, at + 40) or (is_error and text.startswith("Interrupt(value=", at)))
 
 
 def _swallowed(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: str, holder: Any) -> Occurrence:

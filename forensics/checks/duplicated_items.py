@@ -26,40 +26,37 @@ _PROMPT_FIX = "Add the system prompt to each model call and keep it out of the s
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     reported: set[str | None] = set()
-    for checkpoint in thread.history.current:
-        for key, writes in _list_writes(checkpoint).items():
-            if key not in reported and (found := _duplication(thread, checkpoint, key, writes)):
-                reported.add(key)
-                yield found
+    for (checkpoint, key), suspects in _suspects(thread).items():
+        if key not in reported and (found := _duplication(thread, checkpoint, key, suspects)):
+            reported.add(key)
+            yield found
     for key, value in thread.history.latest.values.items():
         if key not in reported and type(value) is list and len(value) > 1 and isinstance(value[-1], dict):
-            kinds = [_kind(item) for item in value]
+            kinds = [item["type"] if type(item) is Message else _kind(item) for item in value]
             if kinds.count("system") >= _FEWEST_PROMPTS:
                 yield from _repeated_prompt(thread, key, value)
             if ("human", "human") in pairwise(kinds):
                 yield from _echoed_input(thread, key)
 
 
-def _list_writes(checkpoint: Checkpoint) -> dict[str, list[tuple[Task, list[Any]]]]:
-    writes: dict[str, list[tuple[Task, list[Any]]]] = {}
-    for task in checkpoint.writers:
-        for write in task.writes:
-            if type(write.value) is list and write.value:
-                writes.setdefault(write.key, []).append((task, write.value))
-    return writes
+def _suspects(thread: ThreadContext) -> dict[tuple[Checkpoint, str], list[tuple[Task, list[Any]]]]:
+    """The writes that made a list grow by twice their length, or that begin as the list does. Few do."""
+    suspects: dict[tuple[Checkpoint, str], list[tuple[Task, list[Any]]]] = {}
+    for checkpoint, task, write in thread.writes:
+        if type(items := write.value) is list and items and checkpoint.parent:
+            old, new = checkpoint.parent.values.get(write.key) or [], checkpoint.values.get(write.key)
+            if type(old) is list and type(new) is list and (gained := len(new) - len(old)) > 0:
+                if gained == 2 * len(items) or (old and same_item(old[0], items[0])):
+                    suspects.setdefault((checkpoint, write.key), []).append((task, items))
+    return suspects
 
 
 def _duplication(
-    thread: ThreadContext, checkpoint: Checkpoint, key: str, writes: list[tuple[Task, list[Any]]]
+    thread: ThreadContext, checkpoint: Checkpoint, key: str, suspects: list[tuple[Task, list[Any]]]
 ) -> Occurrence | None:
     assert checkpoint.parent
-    old, new = checkpoint.parent.values.get(key) or [], checkpoint.values.get(key)
-    if not isinstance(old, list) or not isinstance(new, list) or len(new) <= len(old):
-        return None
+    old, new = checkpoint.parent.values.get(key) or [], checkpoint.values[key]
     gained = len(new) - len(old)
-    suspects = [pair for pair in writes if gained == 2 * len(pair[1]) or (old and same_item(old[0], pair[1][0]))]
-    if not suspects:
-        return None  # nearly every write
     given = sum(len(as_list(value)) for value in written(checkpoint.writers, key))
     one_step = checkpoint.step == (checkpoint.parent.step or 0) + 1
     innocent = set()  # in a fan-out, one task of a node answers for the rest that wrote alike

@@ -16,6 +16,7 @@ from forensics.diagnosis.repair import Proceed
 NAME = "history-lost"
 _SUMMARY = re.compile(r"summar|compact|condens|compress|recap", re.IGNORECASE)
 _RESET = re.compile(r"clear|reset|forget|wipe", re.IGNORECASE)
+_EVENT = "_summarization_event"  # deepagents hides messages behind this, and removes none
 _MOST_HEADINGS = 3
 _TAGGED = re.compile(r"<summary>(.*)</summary>", re.DOTALL)
 _HEADING = re.compile(
@@ -33,7 +34,7 @@ _FALLBACK = re.compile(
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     history = thread.history
-    for checkpoint in history.current:
+    for checkpoint in dict.fromkeys([c for c, key, old, _ in thread.replaced if type(old) is list or key == _EVENT]):
         if found := _failed_summary(thread, checkpoint):
             yield found
             break
@@ -54,7 +55,7 @@ def _failed_summary(thread: ThreadContext, checkpoint: Checkpoint) -> Occurrence
                 removed = sum((message["id"] or id(message)) not in kept for message in messages_in(old))
                 summaries = _summaries(task, old, new) if removed else []
                 key, what = write.key, f"{count(removed, 'message')} in `{write.key}`"
-            elif write.key == "_summarization_event" and isinstance(write.value, dict):  # deepagents hides, not removes
+            elif write.key == _EVENT and isinstance(write.value, dict):
                 summaries = [message_text(message) for message in messages_in(write.value.get("summary_message"))]
                 key, what = "messages", "the earlier `messages`"
             else:

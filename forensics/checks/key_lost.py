@@ -20,14 +20,8 @@ _MOST_PARTS = 20
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
-    for checkpoint in thread.history.current:
-        parent = checkpoint.parent
-        if parent is None or checkpoint.source == "input":
-            continue
-        for key, new in checkpoint.values.items():
-            old = parent.values.get(key)
-            if new is old or (new and isinstance(new, list | str)):
-                continue
+    for checkpoint, key, old, new in thread.replaced:
+        if old is not None and (not new or isinstance(new, dict)) and checkpoint.source != "input":
             if not is_empty(old) and key not in thread.history.delta_keys:
                 if found := _loss(thread, checkpoint, key, old, new):
                     yield found

@@ -27,10 +27,11 @@ def _runs(history: History) -> Iterator[list[Checkpoint]]:
     spaces: dict[str, list[Checkpoint]] = {}
     for checkpoint in history.current:
         spaces.setdefault(checkpoint.namespace, []).append(checkpoint)
+    answered = {checkpoint for checkpoint in history.current for task in checkpoint.writers if task.interrupts}
     for checkpoints in spaces.values():
         run: list[Checkpoint] = []
         for checkpoint in checkpoints:
-            if checkpoint.source != "loop" or any(task.interrupts for task in checkpoint.writers):
+            if checkpoint.source != "loop" or checkpoint in answered:
                 yield run
                 run = []
             elif not checkpoint.problem:
@@ -40,10 +41,9 @@ def _runs(history: History) -> Iterator[list[Checkpoint]]:
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     for run in _runs(thread.history):
-        if (
-            len(run) >= max(3, thread.settings.loop_repeats)
-            and max(Counter(step.nodes for step in run).values()) >= thread.settings.loop_repeats
-        ):
+        steps, enough = [step.nodes for step in run], thread.settings.loop_repeats
+        repeats = len(steps) - len(set(steps)) + 1  # at most
+        if len(run) >= 3 and repeats >= enough and max(Counter(steps).values()) >= enough:
             if found := _repeated_call(thread, run) or _repeated_steps(thread, run):
                 yield found
 

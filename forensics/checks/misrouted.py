@@ -30,7 +30,7 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
             if (join.node,) not in seen and (found := _starved(thread, run, join)):
                 seen.add((join.node,))
                 yield found
-        if any(len(checkpoint.nodes) > 1 for checkpoint in run):
+        if [checkpoint for checkpoint in run if len(checkpoint.nodes) > 1]:
             signs: list[Occurrence | Clue] = [*_early_join(thread, run), *_branchings(run)]
             for one in signs:
                 identity = one.cause, one.node, *((one.names, one.detail) if isinstance(one, Clue) else ())

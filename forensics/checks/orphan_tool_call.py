@@ -37,8 +37,10 @@ def broken_pairs(messages: list[Any], *, sent: bool = False) -> dict[str, tuple[
             continue
         if waiting:
             broken |= {call_id: (name, "result") for call_id, name in waiting.items()}
-        waiting = {str(call.get("id")): str(call.get("name")) for call in tool_calls(message)}
-        called.update(waiting)
+        waiting = {}
+        if message.get("tool_calls"):
+            waiting = {str(call.get("id")): str(call.get("name")) for call in tool_calls(message)}
+            called.update(waiting)
     return broken | {call_id: (name, "result") for call_id, name in waiting.items() if sent}
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from forensics.core.model import START, Checkpoint, History, Task
+from forensics.core.model import START, Checkpoint, Task, written
 from forensics.core.values import Message, as_message, compact, content_key
 from forensics.core.wording import actor, count, names
 from forensics.diagnosis.callers import tool_or_node
@@ -19,7 +19,7 @@ _ON_PURPOSE = re.compile(r"summar|compact|condens|trim|prun|clear|reset|forget",
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     reported: dict[str, Severity] = {}
-    for checkpoint, task, key, old, new in _replacements(thread.history):
+    for checkpoint, task, key, old, new in _replacements(thread):
         if reported.get(key) == "warning":
             continue
         severity = _how_sure(checkpoint, task, key, old, new)
@@ -31,7 +31,8 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 
 def _lost_beside_another(thread: ThreadContext) -> Iterator[Occurrence]:
     """Several tasks each added to the list in one step, and its reducer kept only the last. The first comes last."""
-    for checkpoint in reversed(thread.history.current):
+    targets = [(checkpoint, write.key) for checkpoint, _, write in thread.writes if type(write.value) is list]
+    for checkpoint in reversed(thread.history.current) if len(set(targets)) < len(targets) else ():
         writes = [write for task in checkpoint.writers for write in task.writes if type(write.value) is list]
         if len(writes) < 2 or checkpoint.parent is None:
             continue
@@ -59,19 +60,15 @@ def _lost_beside_another(thread: ThreadContext) -> Iterator[Occurrence]:
                 )
 
 
-def _replacements(history: History) -> Iterator[tuple[Checkpoint, Task, str, list[Any], list[Any]]]:
+def _replacements(thread: ThreadContext) -> Iterator[tuple[Checkpoint, Task, str, list[Any], list[Any]]]:
     """Each write that put a new list in the place of an old one."""
-    for checkpoint in history.current:
-        if checkpoint.source != "loop" or checkpoint.parent is None:
-            continue
-        for task in checkpoint.writers:
-            for write in task.writes:
-                old, new = checkpoint.parent.values.get(write.key), checkpoint.values.get(write.key)
-                if not (isinstance(old, list) and old and isinstance(new, list) and new) or old[0] is new[0]:
-                    continue
-                # With no reducer the write is the new value. RemoveMessage and Overwrite are deliberate.
-                if new == write.value and write.key not in history.delta_keys:
-                    yield checkpoint, task, write.key, old, new
+    for checkpoint, key, old, new in thread.replaced:
+        if isinstance(old, list) and old and isinstance(new, list) and new and old[0] is not new[0]:
+            if checkpoint.source == "loop" and key not in thread.history.delta_keys:
+                for task in checkpoint.writers:
+                    # With no reducer the write is the new value. RemoveMessage and Overwrite are deliberate.
+                    if new in written([task], key):
+                        yield checkpoint, task, key, old, new
 
 
 def _is_chat(items: list[Any]) -> bool:

@@ -24,14 +24,15 @@ _KEEP_NODE = (
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    paused = set(thread.pauses)
     for checkpoint in thread.history.current:
         parent = checkpoint.parent
         if parent and not (parent.problem or checkpoint.problem):
             if not checkpoint.values.keys() >= parent.values.keys():
                 yield from _vanished(thread, parent, checkpoint)
-            if checkpoint.source == "loop":
+            if checkpoint.source == "loop" and checkpoint.writers != parent.tasks:
                 yield from _skipped(thread, parent, checkpoint)
-        if any(task.kind == "caller" and task.answers for task in checkpoint.tasks):
+        if checkpoint in paused and any(task.kind == "caller" and task.answers for task in checkpoint.tasks):
             yield from _answered_in_vain(thread, checkpoint)
 
 

@@ -1,8 +1,9 @@
 """A router acted on a value that an earlier turn left behind."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from forensics.core.model import START, Checkpoint, graph_path, written
+from forensics.core.model import START, Checkpoint, Task, graph_path
 from forensics.core.values import is_conversation
 from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext
 from forensics.diagnosis.finding import Clue, Occurrence, Place
@@ -20,44 +21,46 @@ def observe(thread: ThreadContext) -> Iterator[Clue]:
     keys = {key for key, value in latest.values.items() if not (is_conversation(value) or STOCK_KEYS.fullmatch(key))}
     if latest.turn < 2 or not keys:
         return
-    writers: dict[str, set[str]] = {}  # of the value that each key holds, and of its earlier ones
+    writers: dict[str, set[str]] = defaultdict(set)  # of the value that each key holds, and of its earlier ones
     loops: set[str] = set()  # keys that one turn wrote several times
-    paths: dict[str, set[tuple[str, ...]]] = {}
+    paths: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for run in thread.runs:
         if run[0].namespace:
             continue
-        carried = {key for key in writers if run[0].values.get(key)}
-        for clue in _carried(run, carried, writers, loops) if carried else ():
-            known = paths.setdefault(str(clue.key), set())
-            if (path := (clue.cause, *clue.names)) not in known and len(known) < _MOST_PATHS:
-                known.add(path)
-                yield clue
-        wrote = set()
-        for task in [task for checkpoint in run for task in checkpoint.writers if task.name != START]:
-            for key in {write.key for write in task.writes if write.key in keys}:
-                writers.setdefault(key, set()).add(task.name)
-                if (key, task.name) in wrote:
+        writes = [(c, task, w.key) for c in run for task in c.writers for w in task.writes if w.key in keys]
+        first_writes = {key: checkpoint for checkpoint, _, key in reversed(writes)}
+        for key in sorted(filter(run[0].values.get, writers)):
+            known = paths[key]
+            for clue in _carried(run, key, first_writes.get(key), writers[key], in_a_loop=key in loops):
+                if (path := (clue.cause, *clue.names)) not in known and len(known) < _MOST_PATHS:
+                    known.add(path)
+                    yield clue
+        first_tasks: dict[tuple[str, str], Task] = {}
+        for _, task, key in writes:
+            if task.name != START:
+                writers[key].add(task.name)
+                if first_tasks.setdefault((key, task.name), task) is not task:
                     loops.add(key)
-                wrote.add((key, task.name))
 
 
-def _carried(run: list[Checkpoint], keys: set[str], writers: dict[str, set[str]], loops: set[str]) -> Iterator[Clue]:
-    """For each key, the nodes that ran in this turn before anything wrote it."""
-    for key in sorted(keys):
-        ran: dict[str, Checkpoint] = {}
-        version = run[0].versions.get(key)
-        for checkpoint in run:
-            if checkpoint.versions.get(key) != version or written(checkpoint.writers, key):
-                old, new = run[0].values[key], checkpoint.values.get(key)
-                if key in loops and type(old) is int and new == old + 1 and (by := checkpoint.written_by(key)):
-                    yield Clue(NAME, "counted on", Place.of(checkpoint), by[0], key)
-                break
-            for node in checkpoint.nodes:
-                if node != START:
-                    ran.setdefault(node, checkpoint)
-        if ran:
-            at = next((ran[node] for node in ran if node in writers[key]), next(iter(ran.values())))
-            yield Clue(NAME, "skipped", Place.of(at), None, key, tuple(ran))
+def _carried(
+    run: list[Checkpoint], key: str, first_write: Checkpoint | None, writers: set[str], *, in_a_loop: bool
+) -> Iterator[Clue]:
+    """The nodes that ran in this turn before anything wrote the key."""
+    ran: dict[str, Checkpoint] = {}
+    version = run[0].versions.get(key)
+    for checkpoint in run:
+        if checkpoint is first_write or checkpoint.versions.get(key) != version:
+            old, new = run[0].values[key], checkpoint.values.get(key)
+            if in_a_loop and type(old) is int and new == old + 1 and (by := checkpoint.written_by(key)):
+                yield Clue(NAME, "counted on", Place.of(checkpoint), by[0], key)
+            break
+        for node in checkpoint.nodes:
+            if node != START and node not in ran:
+                ran[node] = checkpoint
+    if ran:
+        node = next(filter(writers.__contains__, ran), None) or next(iter(ran))
+        yield Clue(NAME, "skipped", Place.of(ran[node]), None, key, tuple(ran))
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:

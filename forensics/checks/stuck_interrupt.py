@@ -12,7 +12,7 @@ NAME = "stuck-interrupt"
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     unanswered: dict[str, list[tuple[Checkpoint, object]]] = {}
-    for checkpoint in thread.history.main_line:
+    for checkpoint in thread.history.main_line if thread.pauses else ():
         for task in {task.name: task for task in checkpoint.tasks if task.interrupts}.values():
             if task.finished or any(other.answers for other in checkpoint.tasks):
                 unanswered.pop(task.name, None)

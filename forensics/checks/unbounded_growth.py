@@ -22,7 +22,8 @@ _GUESS = " These sizes are inferred, on the guess that its reducer appends."
 def turn_ends(history: History) -> list[Checkpoint]:
     """The state each time that the graph stopped to wait for someone."""
     line = [checkpoint for checkpoint in history.main_line if not checkpoint.problem]
-    ends = [c for c, after in pairwise(line) if after.turn != c.turn or any(task.interrupts for task in c.tasks)]
+    asking = {checkpoint for checkpoint in line for task in checkpoint.tasks if task.interrupts}
+    ends = [c for c, after in pairwise(line) if after.turn != c.turn or c in asking]
     return ends + line[-1:]
 
 

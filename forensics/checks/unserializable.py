@@ -49,16 +49,12 @@ def _refused(thread: ThreadContext) -> Iterator[Occurrence]:
             )
 
 
-def _is_pickle(value: object) -> bool:
-    return isinstance(value, Unreadable) and value[TYPE] == "pickle"
-
-
 def _pickled(thread: ThreadContext) -> Iterator[Occurrence]:
     found: dict[str | None, tuple[Checkpoint, str | None]] = {}
     for checkpoint in thread.history.current:
         for task in checkpoint.tasks:
             for write in task.writes:
-                if _is_pickle(write.value):
+                if type(write.value) is Unreadable and write.value[TYPE] == "pickle":
                     found.setdefault(write.key, (checkpoint, tool_or_node(task)))
         if not found and (checkpoint.problem or "").startswith("pickle") and not checkpoint.tasks:
             found[None] = checkpoint, None

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, Literal
 
 from forensics.core.errors import NotFoundError
@@ -169,7 +170,8 @@ class History:
     @cached_property
     def latest(self) -> Checkpoint:
         """Where LangGraph would resume the thread."""
-        return max(self.checkpoints, key=lambda checkpoint: (not checkpoint.namespace, checkpoint.id))
+        top = [checkpoint for checkpoint in self.checkpoints if not checkpoint.namespace]
+        return max(top or self.checkpoints, key=attrgetter("id"))
 
     @cached_property
     def main_line(self) -> list[Checkpoint]:

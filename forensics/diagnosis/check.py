@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from forensics.config.settings import Settings
-from forensics.core.model import Checkpoint, History
+from forensics.core.model import Checkpoint, History, Task, Write
 from forensics.core.values import Message, as_message
 from forensics.diagnosis.callers import enclosing_task, tool_or_node
 from forensics.diagnosis.failures import Failure
@@ -35,6 +35,31 @@ class ThreadContext:
     @cached_property
     def masked(self) -> History:
         return self.masker.history(self.history)
+
+    # Most steps are ordinary. Checks start from the lists below, so that each does not walk every step by itself.
+
+    @cached_property
+    def writes(self) -> list[tuple[Checkpoint, Task, Write]]:
+        """Each write, with its task and the current checkpoint that it went into."""
+        return [(c, task, write) for c in self.history.current for task in c.writers for write in task.writes]
+
+    @cached_property
+    def replaced(self) -> list[tuple[Checkpoint, str, Any, Any]]:
+        """Each key that a current checkpoint changed, with its old value and its new. A list that only grew is not."""
+        return [
+            (c, key, old, new)
+            for c in self.history.current
+            if c.parent
+            for key, new in c.values.items()
+            if (old := c.parent.values.get(key)) is not new
+            if not (type(old) is list and type(new) is list and new[: len(old)] == old)
+        ]
+
+    @cached_property
+    def pauses(self) -> list[Checkpoint]:
+        """The current checkpoints at which a task asked something, or was answered."""
+        asking = (c for c in self.history.current for task in c.tasks if task.interrupts or task.answers)
+        return list(dict.fromkeys(asking))
 
     @cached_property
     def runs(self) -> list[list[Checkpoint]]:
@@ -133,6 +158,8 @@ def same_item(first: Any, second: Any) -> bool:
     """Equal apart from message ids, which a message gets anew each time that it is sent."""
     if first is second:
         return True
+    if type(first) is type(second) is Message and first["content"] != second["content"]:
+        return False
     if isinstance(first, Message) or isinstance(second, Message):
         a, b = as_message(first), as_message(second)
         if a is None or b is None or a["type"] != b["type"] or a["content"] != b["content"]:

@@ -1,7 +1,6 @@
 """The errors that stand in a thread, each with the state that it was raised in."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from forensics.core.model import START, Checkpoint, History, Task
-from forensics.core.values import Message, as_list, is_conversation, leaves, message_text, messages_in, shorten
+from forensics.core.values import Message, is_conversation, leaves, message_text, messages_in, shorten
 from forensics.diagnosis.callers import enclosing_task, entrypoint_input, hosting_tool, is_tool_node, pending_calls
 from forensics.diagnosis.finding import Place
 from forensics.diagnosis.symptoms import Symptom, read_error, refuses_arguments
@@ -85,7 +84,7 @@ def find_failures(history: History, masker: Masker) -> list[Failure]:
     for order, checkpoint in steps:
         step = None
         for task in checkpoint.tasks:
-            if task.failed and (checkpoint, task.error) not in inner:
+            if task.error is not None and task.failed and (checkpoint, task.error) not in inner:
                 step = step or _Step(checkpoint, order)
                 if not step.is_bystander(task) and not _retried_from_outside(checkpoint):
                     failures.append(_failure(thread, step, task, str(task.error), None))
@@ -172,14 +171,14 @@ def _retried_from_outside(checkpoint: Checkpoint) -> bool:
     return (task is not None and task.recovered) or _retried_from_outside(checkpoint.outer)
 
 
-def _error_messages(task: Task) -> Iterator[Message]:
-    if task.name == START:  # a caller may resend old results
-        return
-    for write in task.writes:
-        for item in reversed(as_list(write.value)):
+def _error_messages(task: Task) -> list[Message]:
+    errors = []
+    for write in task.writes if task.name != START else ():  # a caller may resend old results
+        for item in write.value[::-1] if type(write.value) is list else (write.value,):
             if type(item) is Message and item["type"] == "tool":
                 if item.get("status") == "error" or _TOOL_ERROR.match(message_text(item)):
-                    yield item
+                    errors.append(item)
+    return errors
 
 
 def _failed_tool(tools: tuple[str, ...], error: str, *, ran_tools: bool) -> str | None:

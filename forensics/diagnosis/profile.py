@@ -16,6 +16,7 @@ from forensics.config.settings import Settings
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Status
 from forensics.core.values import (
     Message,
+    Typed,
     Unreadable,
     as_list,
     compact,
@@ -130,9 +131,9 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str], 
         config_keys=tuple(latest.metadata),
         input_keys=tuple(map(str, entrypoint_input(line[0]) or ())),
         user=_user(history, settings),
-        human_messages=sum(isinstance(item, Message) and item["type"] == "human" for item in chat),
+        human_messages=len([item for item in chat if type(item) is Message and item["type"] == "human"]),
         dropped=tuple(_dropped(history)),
-        unreadable=sum(checkpoint.problem is not None for checkpoint in history.checkpoints),
+        unreadable=len([checkpoint for checkpoint in history.checkpoints if checkpoint.problem is not None]),
         unreadable_values=history.unreadable_values,
         lacks=(*sorted(history.lacks), *(() if history.complete else ("history",))),
         breakpoints=tuple(sorted({node for c in history.current if c.resumed for node in _paused_at(c)})),
@@ -168,11 +169,11 @@ def _first_runs(history: History) -> tuple[dict[str, tuple[int, int]], tuple[str
     tools = set()
     for order, checkpoint in enumerate(history.current):
         for task in checkpoint.tasks:
-            if task.finished or task.error or task.interrupts:
-                ran.setdefault(task.name, (order, checkpoint.turn))
+            if task.name not in ran and (task.finished or task.error or task.interrupts):
+                ran[task.name] = order, checkpoint.turn
             for write in task.writes:
                 last = write.value[-1] if type(write.value) is list and write.value else write.value
-                if type(last) is Message:  # the tools that it calls run in the next step
+                if type(last) is Message and last.get("tool_calls"):  # the tools that it calls run in the next step
                     for call in tool_calls(last):
                         ran.setdefault(name := str(call.get("name")), (order + 1, checkpoint.turn))
                         if not checkpoint.namespace:
@@ -207,31 +208,34 @@ def _key_uses(history: History) -> dict[str, KeyUse]:
     readable = [checkpoint for checkpoint in history.main_line if not checkpoint.problem]
     for checkpoint in readable:
         for key, value in checkpoint.values.items():
-            if key in before and before[key] is value:
-                continue
+            if key in before and type(before[key]) is type(value) is not Typed:
+                continue  # its kind is noted
             use = uses.get(key) or uses.setdefault(key, KeyUse())
             if not isinstance(value, Unreadable) and (kind := kind_of(value)) not in use.kinds:
                 use.kinds[kind] = Place.of(checkpoint)
-        _note_writes(checkpoint, uses)
         before = checkpoint.values
+    _note_writes(readable, uses)
     for key, use in uses.items():
         use.latest = presence(readable[-1], key)
     return uses
 
 
-def _note_writes(checkpoint: Checkpoint, uses: dict[str, KeyUse]) -> None:
-    for task in checkpoint.writers:
-        for write in task.writes:
-            if write.key not in checkpoint.values:
-                continue
-            use, value = uses[write.key], checkpoint.values[write.key]
-            if task.name == START or task.kind == "caller":
-                use.sent |= write.value is not None
-                use.sent_first |= use.sent and not use.writers
-            elif task.name not in use.writers:
-                use.writers += (task.name,)
-            if not use.merged and checkpoint.source == "loop":
-                use.merged = value is not write.value and value != write.value
+def _note_writes(line: list[Checkpoint], uses: dict[str, KeyUse]) -> None:
+    for checkpoint in line:
+        for task in checkpoint.writers:
+            is_sent = task.name == START or task.kind == "caller"
+            for write in task.writes:
+                if write.key not in checkpoint.values:
+                    continue
+                use = uses[write.key]
+                if is_sent:
+                    use.sent |= write.value is not None
+                    use.sent_first |= use.sent and not use.writers
+                elif task.name not in use.writers:
+                    use.writers += (task.name,)
+                if not use.merged and checkpoint.source == "loop":
+                    value = checkpoint.values[write.key]
+                    use.merged = value is not write.value and value != write.value
 
 
 def _user(history: History, settings: Settings) -> tuple[str, str] | None:

@@ -59,7 +59,8 @@ def unwrap(kind: str, data: bytes) -> tuple[str, bytes]:
 
 
 def slice_checkpoint(kind: str, data: bytes) -> tuple[str, Envelope]:
-    kind, data = unwrap(kind, data)
+    if kind != "msgpack" or len(data) > MAX_BYTES:
+        kind, data = unwrap(kind, data)
     try:
         return kind, _msgpack_envelope(data) if kind == "msgpack" else _slice_json(data)
     except MALFORMED as error:

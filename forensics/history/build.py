@@ -1,7 +1,7 @@
 """Rows in, history out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -17,10 +17,12 @@ from forensics.history.objects import SNAPSHOT
 from forensics.history.tasks import Bookkeeping, StoredTask, Wiring, attach_tasks, build_task
 from forensics.sources.rows import CheckpointRow, Row, ValueRow, WriteRow
 
-_LIBRARY_METADATA = {"source", "step", "parents", "writes", "counters_since_delta_snapshot", "thread_id"}
+_COUNTERS = "counters_since_delta_snapshot"
+_LIBRARY_METADATA = {"source", "step", "parents", "writes", _COUNTERS, "thread_id"}
 _LIBRARY_METADATA |= {"checkpoint_id", "checkpoint_ns", "checkpoint_map", "ls_integration"}
 _NO_EDGES = "This old format stores no edges, so a run that stopped before a plain edge looks finished."
 _UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
+_plain_json = msgspec.json.Decoder().decode
 
 # glibc hands freed memory back to the system at once, unless a larger block was freed before. Rows that grow one
 # after another then spend more time in page faults than in being read. This block is never touched, and costs nothing.
@@ -43,13 +45,10 @@ def build_history(
     keeps only the ends of the later ones.
     """
     builder = _Builder(state, abridge)
+    add: dict[type, Callable[..., None]]
+    add = {WriteRow: builder.add_write, CheckpointRow: builder.add_checkpoint, ValueRow: builder.add_value}
     for row in rows:
-        if isinstance(row, WriteRow):
-            builder.add_write(row)
-        elif isinstance(row, CheckpointRow):
-            builder.add_checkpoint(row)
-        else:
-            builder.add_value(row)
+        add[type(row)](row)
     history = builder.finish(thread_id, complete)
     history.lacks = lacks
     return history
@@ -65,6 +64,7 @@ class _Builder:
         self.unsaved: dict[str, dict[str, StoredTask]] = {}  # by the id of a checkpoint that is not stored
         self.delta_keys: dict[str, set[str]] = {}
         self.disk: defaultdict[str, int] = defaultdict(int)
+        self.state_keys: set[str] = set()
         self.total = 0
         self.notices: list[str] = []
 
@@ -76,61 +76,69 @@ class _Builder:
             self.apart[row.namespace, row.channel, row.version] = value, len(row.data)
 
     def add_checkpoint(self, row: CheckpointRow) -> None:
-        self.total += len(row.data) + len(row.metadata)
-        metadata = self._metadata(row)
+        namespace, checkpoint_id, parent_id, kind, data, stored_metadata = row
+        self.total += len(data) + len(stored_metadata)
+        metadata = self._metadata(checkpoint_id, stored_metadata)
         step, source = metadata.get("step"), metadata.get("source")
+        book = Bookkeeping(None, metadata, {}, [], {}, [])
+        problem = None
+        try:
+            kind, book.envelope = slice_checkpoint(kind, data)
+        except UnreadableError as error:
+            problem = _why(error.value)
         checkpoint = Checkpoint(
-            row.id,
-            row.parent_id,
-            row.namespace,
+            checkpoint_id,
+            parent_id,
+            namespace,
             step if type(step) is int else None,
-            source if isinstance(source, str) else None,
-            None,
+            source if type(source) is str else None,
+            time_of(book.envelope.ts if book.envelope else "", checkpoint_id),
             {},
             {},
             callers_metadata(metadata),
             {},
+            None,
+            problem,
         )
-        book = Bookkeeping(None, metadata, {}, [], {}, [])
-        try:
-            kind, book.envelope = slice_checkpoint(row.type, row.data)
-        except UnreadableError as error:
-            checkpoint.problem = _why(error.value)
-        else:
+        if book.envelope:
             self._fill(checkpoint, book, kind, book.envelope)
-        checkpoint.created_at = time_of(book.envelope.ts if book.envelope else "", row.id)
-        if isinstance(counters := metadata.get("counters_since_delta_snapshot"), dict):
-            self.delta_keys.setdefault(row.namespace, set()).update(counters)
+        if _COUNTERS in metadata and isinstance(metadata[_COUNTERS], dict):
+            self.delta_keys.setdefault(namespace, set()).update(metadata[_COUNTERS])
         self.books[checkpoint] = book
-        self.by_id[row.namespace, row.id] = checkpoint
+        self.by_id[namespace, checkpoint_id] = checkpoint
 
-    def _metadata(self, row: CheckpointRow) -> dict[str, Any]:
-        if not row.metadata:
+    def _metadata(self, checkpoint_id: str, data: bytes) -> dict[str, Any]:
+        if not data:
             return {}
         try:
             # Short metadata cannot be nested deeply, and holds no objects.
-            metadata = msgspec.json.decode(row.metadata) if len(row.metadata) < 200 else None
+            metadata = _plain_json(data) if len(data) < 200 else None
         except MALFORMED:
             metadata = None
         if metadata is None:
-            metadata = self.metadata_decoder.value("json", row.metadata)
+            metadata = self.metadata_decoder.value("json", data)
         if type(metadata) is dict:
             return metadata
-        self.notices.append(f"The metadata of checkpoint {row.id} is undecodable, so its step is unknown.")
+        self.notices.append(f"The metadata of checkpoint {checkpoint_id} is undecodable, so its step is unknown.")
         return {}
 
     def _fill(self, checkpoint: Checkpoint, book: Bookkeeping, kind: str, envelope: Envelope) -> None:
-        values, sizes, decode = checkpoint.values, checkpoint.sizes, self.decoder.value
-        is_internal, disk, old_format = channels.is_internal, self.disk, envelope.v < 3
-        for channel, raw in envelope.channel_values.items():
-            if is_internal(channel):
-                book.triggers[channel] = decode(kind, raw, channel)
-            elif self.state or (old_format and channel in envelope.versions_seen):
-                value = values[channel] = decode(kind, raw, channel)
-                sizes[channel] = size = len(raw)
-                disk[channel] += size
-                if type(value) is Typed:
-                    self._open_snapshot(checkpoint, channel)
+        stored, old_format = envelope.channel_values, envelope.v < 3
+        if not self.state:
+            nodes = envelope.versions_seen if old_format else ()
+            stored = {key: raw for key, raw in stored.items() if channels.is_internal(key) or key in nodes}
+        values = checkpoint.values = self.decoder.state(kind, stored)
+        sizes, disk, is_state = checkpoint.sizes, self.disk, self.state_keys
+        for channel, raw in stored.items():
+            if channel not in is_state:
+                if channels.is_internal(channel):
+                    book.triggers[channel] = values.pop(channel)
+                    continue
+                is_state.add(channel)
+            sizes[channel] = size = len(raw)
+            disk[channel] += size
+            if type(values[channel]) is Typed:
+                self._open_snapshot(checkpoint, channel)
         if self.apart:
             self._fill_from_apart(checkpoint, book, envelope)
         if old_format:  # each node has a channel that holds its name
@@ -140,7 +148,7 @@ class _Builder:
         checkpoint.input = book.triggers.get(START)
         checkpoint.versions = envelope.channel_versions
         if envelope.pending_sends:
-            book.sends = channels.as_sends([decode(kind, raw) for raw in envelope.pending_sends])
+            book.sends = channels.as_sends([self.decoder.value(kind, raw) for raw in envelope.pending_sends])
         elif channels.SENDS in book.triggers:
             book.sends = channels.as_sends(book.triggers[channels.SENDS])
         # The slices keep the whole blob alive.
@@ -174,8 +182,10 @@ class _Builder:
             stored = tasks[task_id] = StoredTask(path, [])
         elif not stored.path:
             stored.path = path
-        wanted = kind != "null" and (self.state or channel.startswith("__") or size < 100)
-        stored.writes.append((idx, channel, self.decoder.blob(kind, data) if wanted else None, size))
+        if kind != "null" and (self.state or channel.startswith("__") or size < 100):
+            stored.writes.append((idx, channel, self.decoder.blob(kind, data), size))
+        else:
+            stored.writes.append((idx, channel, None, size))
 
     def finish(self, thread_id: str, complete: bool) -> History:
         ordered, link_notices = links.link_parents(self.by_id)

@@ -60,7 +60,8 @@ class Decoder:
     def blob(self, kind: str, data: bytes, slot: str | None = None) -> Any:
         """Decode a whole stored blob. This never raises: a bad one comes back as `Unreadable`."""
         if kind == "msgpack" and len(data) < _LARGE:
-            return self.value(kind, data, slot)
+            value = self._known[kind].get(key := digest(data), _MISSING)
+            return self._decode(kind, data, key, slot, 0) if value is _MISSING else value
         try:
             kind, data = unwrap(kind, data)
         except UnreadableError as error:
@@ -74,16 +75,31 @@ class Decoder:
         value = self._known[kind].get(key := digest(data), _MISSING)
         return self._decode(kind, data, key, slot, depth) if value is _MISSING else value
 
+    def state(self, kind: str, channels: dict[str, Raw]) -> dict[str, Any]:
+        """The `value` of each channel of a checkpoint."""
+        known, values = self._known[kind], {}
+        for channel, data in channels.items():
+            key = digest(data)
+            values[channel] = known[key] if key in known else self._decode(kind, data, key, channel, 0)
+        return values
+
     def _decode(self, kind: str, data: Data, key: bytes, slot: str | None, depth: int) -> Any:
         view = memoryview(data)
+        size = len(view)
+        in_parts = size >= _LARGE and depth < _SHARED_LEVELS
         try:
-            value = self._from_json(view, depth) if kind == "json" else self._from_msgpack(view, slot, depth)
+            if kind == "json":
+                value = self._from_json(view, depth)
+            elif (in_parts or not depth) and (first := view[0]) in _ARRAY_HEADER:
+                value = self._list(view, _ARRAY_HEADER[first], slot, depth)
+            elif not in_parts or (value := self._from_parts(view, slot, depth)) is _MISSING:
+                value = self._at_once(view, depth)
         except MALFORMED as error:
             value = damaged(error).value
         if type(value) is Unreadable:
             self._lost(value)
         self._known[kind][key] = value
-        self._sizes[id(value)] = len(view)
+        self._sizes[id(value)] = size
         return value
 
     def _kept(self, value: Any, size: int) -> Any:
@@ -98,10 +114,10 @@ class Decoder:
         return value
 
     def _each(self, kind: str, parts: list[Raw], depth: int) -> list[Any]:
-        known, values = self._known[kind].get, []
+        known, values = self._known[kind], []
         for part in parts:
-            value = known(key := digest(part), _MISSING)
-            values.append(self._decode(kind, part, key, None, depth) if value is _MISSING else value)
+            key = digest(part)
+            values.append(known[key] if key in known else self._decode(kind, part, key, None, depth))
         return values
 
     def _from_json(self, data: memoryview, depth: int) -> Any:
@@ -110,16 +126,9 @@ class Decoder:
                 return self._each("json", _json_items(data), 1)
             except msgspec.DecodeError:
                 pass  # NaN or a lone surrogate, which the standard parser reads
-        return self._kept(_shallow(_json(str(data, "utf-8", "surrogatepass")), "json", data), len(data))
-
-    def _from_msgpack(self, data: memoryview, slot: str | None, depth: int) -> Any:
-        if header := _ARRAY_HEADER.get(data[0]):
-            if depth == 0 or (len(data) >= _LARGE and depth < _SHARED_LEVELS):
-                return self._list(data, header, slot, depth)
-        elif len(data) >= _LARGE and depth < _SHARED_LEVELS:
-            if (value := self._from_parts(data, slot, depth)) is not _MISSING:
-                return value
-        return self._at_once(data, depth)
+        value = _json(str(data, "utf-8", "surrogatepass"))
+        _refuse_deep(value, "json", data)
+        return self._kept(value, len(data))
 
     def _at_once(self, data: memoryview, depth: int) -> Any:
         if depth == 0:  # a part was proven with its container
@@ -132,10 +141,14 @@ class Decoder:
             if hopeless or (value := self._from_parts(data, None, depth)) is _MISSING:
                 raise
             return value
-        return value if len(data) <= MAX_DEPTH else self._kept(_shallow(value, "msgpack", data), len(data))
+        if (size := len(data)) > MAX_DEPTH:
+            _refuse_deep(value, "msgpack", data)
+        return value if size <= LONG else self._kept(value, size)
 
     def _list(self, data: memoryview, header: int, slot: str | None, depth: int) -> list[Any]:
         """If the list is the slot's last one plus more items, decode only those."""
+        if slot is None and header == 1:  # as most writes are
+            return self._each("msgpack", _items(data), depth + 1)
         body, (length, known, items) = data[header:], self._last_list.get(slot, _NO_LIST)
         count = data[0] & 0x0F if header == 1 else int.from_bytes(data[1:header])
         if 0 < len(items) < count and digest(body[:length]) == known:
@@ -183,11 +196,11 @@ class Decoder:
         return size
 
 
-def _shallow(value: Any, kind: str, data: memoryview) -> Any:
-    """The value, if it is shallow enough for every recursive function that will walk it."""
+def _refuse_deep(value: Any, kind: str, data: memoryview) -> None:
+    """A value must be shallow enough for every recursive function that will walk it."""
     # Each level takes a byte that opens a container, and most values have too few of those to need walking.
     if not isinstance(value, _CONTAINERS) or len(data.tobytes().translate(None, _OTHER_BYTES[kind])) <= MAX_DEPTH:
-        return value
+        return
     level = [value]
     for _ in range(MAX_DEPTH):
         level = [
@@ -197,5 +210,5 @@ def _shallow(value: Any, kind: str, data: memoryview) -> Any:
             if isinstance(child, _CONTAINERS) and child
         ]
         if not level:
-            return value
+            return
     raise RecursionError

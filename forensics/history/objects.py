@@ -43,7 +43,10 @@ _AS_TEXT: dict[str, Callable[..., object]] = {
 def from_extension(code: int, payload: Any) -> Any:
     """One of LangGraph's msgpack extensions, given its decoded payload."""
     if code in (2, 4, 5) and type(payload[2]) is dict:
-        return _construct(payload[0], payload[1], [], payload[2])
+        module, name, fields = payload[0], payload[1], payload[2]
+        if type(name) is str and name in _MESSAGE_TYPES and type(module) is str and module.startswith("langchain"):
+            return _message(_MESSAGE_TYPES[name], fields)  # as nearly all objects are
+        return _construct(module, name, [], fields)
     if code in (0, 2, 3, 4, 5):  # a RootModel, or a model with its own serializer, dumps to any kind of value
         return _construct(payload[0], payload[1], [payload[2]], {})
     if code == 1:
@@ -85,12 +88,7 @@ def _construct(module: str, name: str, args: list[Any], fields: dict[str, Any]) 
     if not (isinstance(module, str) and isinstance(name, str) and isinstance(fields, dict)):
         raise ValueError("malformed object")
     if (name in _MESSAGE_TYPES and module.startswith("langchain")) or _is_message_subclass(fields):
-        message = Message(fields)
-        message["type"] = _MESSAGE_TYPES.get(name) or fields["type"]
-        message.setdefault("content", "")
-        if not isinstance(message.get("id"), str):
-            message["id"] = None
-        return message
+        return _message(_MESSAGE_TYPES.get(name) or fields["type"], fields)
     full_name = name if module in ("builtins", "") else f"{module}.{name}"
     if full_name in _AS_TEXT:
         try:
@@ -107,6 +105,16 @@ def _construct(module: str, name: str, args: list[Any], fields: dict[str, Any]) 
     stand_in.update(fields)
     stand_in[TYPE] = full_name
     return stand_in
+
+
+def _message(kind: str, fields: dict[str, Any]) -> Message:
+    message = Message(fields)
+    message["type"] = kind
+    if "content" not in fields:
+        message["content"] = ""
+    if type(fields.get("id")) is not str:
+        message["id"] = None
+    return message
 
 
 def _is_message_subclass(fields: dict[str, Any]) -> bool:

@@ -5,13 +5,18 @@ import string
 from collections.abc import Iterator
 from itertools import chain
 
+from ahocorasick_rs import BytesAhoCorasick, Implementation
+
 from forensics.privacy.names import END_OF_NAME, STEMS, Name, Secret, judge_name, looks_random, secrets_under
-from forensics.privacy.shapes import Hit, by_shape
+from forensics.privacy.shapes import SIGNS, Hit, Signs, by_shape
 
 SHORTEST_IN_TEXT = 6
 _BLOCK = 8192  # characters; longer than a private key
 _BASE64 = f"{string.ascii_letters}{string.digits}+/".encode()
 _ESCAPED_SPACE = re.compile(r"\\(?<!\\\\)\\*+(?:[nrt]|u00a0|xa0)")
+
+_WORDS = sorted({*SIGNS, *STEMS})
+_find_words = BytesAhoCorasick(map(str.encode, _WORDS), implementation=Implementation.DFA).find_matches_as_indexes
 
 _QUOTE = r"""\\{0,7}["'`]"""  # also inside JSON that is itself inside a string
 _CLOSE = rf"(?:{_QUOTE}|&quot;)?\]?\**"
@@ -65,8 +70,13 @@ def readable_spans(text: str) -> Iterator[tuple[int, int]]:
 def secrets_in_text(stored: str) -> dict[str, Secret]:
     # Errors are stored as their repr and tool results as JSON, where the n of an escaped line break touches the key.
     text = _ESCAPED_SPACE.sub(_blank, stored) if "\\" in stored else stored
+    # One byte a character, so that lower-casing cannot shift a position.
+    lower = text.replace("\xa0", " ").encode("ascii", "replace").lower()
+    signs: Signs = {}
+    for word, start, _ in _find_words(lower, overlapping=True):
+        signs.setdefault(_WORDS[word], []).append(start)
     found: dict[str, Secret] = {}
-    for start, end, secret in chain(by_shape(text), _by_name(text)):
+    for start, end, secret in chain(by_shape(text, signs), _by_name(text, lower.decode(), signs)) if signs else ():
         if start < end and not is_distinctive(stored[start:end]):
             if judge_name(stored[start:end]):  # `user:password@host`, as manuals write it
                 secret = secret._replace(certain=False)
@@ -81,13 +91,11 @@ def _blank(escape: re.Match[str]) -> str:
     return ("\n" if escape[0][-1] in "nr" else " ") * len(escape[0])
 
 
-def _by_name(text: str) -> Iterator[Hit]:
-    # One byte a character: it is several times faster to search, and lower-casing cannot shift a position.
-    lower = text.replace("\xa0", " ").encode("ascii", "replace").lower().decode()
-    for stem in STEMS:
-        at = lower.find(stem)
-        while at >= 0:
-            if (link := _LINK.match(lower, at)) and (name := _name_at(text, lower, link)):
+def _by_name(text: str, lower: str, signs: Signs) -> Iterator[Hit]:
+    for stem in filter(signs.__contains__, STEMS):
+        read_to = -1
+        for at in signs[stem]:
+            if at > read_to and (link := _LINK.match(lower, at)) and (name := _name_at(text, lower, link)):
                 start, value, is_quoted = _value_after(text, link, name)
                 form = "quoted" if is_quoted and link.lastgroup != "beside" else str(link.lastgroup)
                 if form == "beside" and _is_argument(lower, link, is_quoted):
@@ -95,8 +103,7 @@ def _by_name(text: str) -> Iterator[Hit]:
                 for secret, how in secrets_under(name, value):
                     if judged := _in_form(form, secret, how, text, link):
                         yield start + value.rfind(secret), start + value.rfind(secret) + len(secret), judged
-                at = max(at, start + len(value) - 200)  # a long value is read once
-            at = lower.find(stem, at + 1)
+                read_to = start + len(value) - 200  # a long value is read once
 
 
 def _name_at(text: str, lower: str, link: re.Match[str]) -> Name | None:

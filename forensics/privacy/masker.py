@@ -4,7 +4,8 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from operator import is_
+from itertools import chain
+from operator import attrgetter, is_
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -16,6 +17,8 @@ from forensics.privacy.secret_patterns import find_secrets
 _FEW_STARTS = 50
 _ANYWHERE = re.compile(r"(?s).")
 _LEAST_NUMBER_ALONE = 1000  # smaller ones are steps and counts, and are masked only under their name
+_in_checkpoint = attrgetter("metadata", "input", "values")
+_in_task = attrgetter("error", "interrupts", "answers", "payload")
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
     lambda text: repr(text)[1:-1],
@@ -58,11 +61,12 @@ class Masker:
 
     @classmethod
     def for_history(cls, history: History) -> "Masker":
-        # The key goes along with each value, because a name such as `api_key` is evidence too.
-        return cls.for_values(
-            {key: value} if key and (type(value) is str or len(key) > 20 or is_secret_name(key)) else value
-            for _, _, key, _, value in history.stored_values()
-        )
+        # Keys go along with their values, because a name such as `api_key` is evidence too.
+        tasks = [task for checkpoint in history.checkpoints for task in checkpoint.tasks]
+        tasks += [task for _, task in history.unsaved]
+        writes = [{write.key: write.value} for task in tasks for write in task.writes]
+        parts = chain(*map(_in_checkpoint, history.checkpoints), *map(_in_task, tasks), writes)
+        return cls.for_values(parts)
 
     def text(self, text: str) -> str:
         """Mask free text, which may also hold secrets that this masker has not met."""

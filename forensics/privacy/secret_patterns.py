@@ -10,46 +10,50 @@ from forensics.privacy.names import MASK_START, Name, Secret, judge_name, looks_
 
 __all__ = ["find_secrets", "secrets_in_text"]
 
-_PIECE = 1_000_000  # characters
+_SHORTEST, _LONG_TEXT, _PIECE = 11, 10_000, 1_000_000  # characters
 _APART = "\n\0\n"  # no form of secret reaches across it
 _LABELS = ("name", "key", "Name", "Key")  # beside `value`, as in a list of variables or headers
 _ABOUT_A_SECRET = ("id", "name", "type", "url", "uri", "at", "scope", "email", "fingerprint", "sha", "description")
 _LEAST_NUMBER = 100
 _LONG_LIST = 8
 _HOLDERS = ("value", "Value")
+# Nearly every dict is a part of a message, and none of these keys says anything about its value.
+MESSAGE_KEYS = {"messages", "content", "additional_kwargs", "response_metadata", "type", "name", "id", "tool_calls"}
+MESSAGE_KEYS |= {"invalid_tool_calls", "args", "tool_call_id", "artifact", "status", "model_name", "finish_reason"}
+MESSAGE_KEYS |= {"usage_metadata", "input_tokens", "output_tokens", "total_tokens"}
+_NUMBERS = {int, float, bool}
 
 
 def find_secrets(values: Iterable[Any]) -> dict[str, Secret]:
     """Every credential inside the values, by its text. Shared parts are read once."""
     found: dict[str, Secret] = {}
-    texts: dict[int, str] = {}
-    made: list[str] = []  # texts that are not stored as such
-    seen: set[int] = set()
-    plain: set[Any] = set()  # keys that say nothing about their values
+    texts: list[str] = []
+    seen: dict[int, Any] = {}  # it keeps each container alive, so that ids stay unique
+    plain: set[Any] = set(MESSAGE_KEYS)  # keys that say nothing about their values
     longest: dict[int, list[Any]] = {}  # of the long lists that begin with each item
-    roots = list(values)  # keeps every container alive, so that ids stay unique
-    stack = roots.copy()
-    while stack:
-        value = stack.pop()
-        if isinstance(value, str):
-            if len(value) > 10:
-                texts[id(value)] = value
-        elif (identity := id(value)) in seen:
-            continue
-        elif isinstance(value, dict):
-            seen.add(identity)
-            if not plain.issuperset(value):
-                _read_entries(value, found, stack, plain)
-            stack += filter(None, value.values())
-        elif isinstance(value, list):
-            seen.add(identity)
-            if 1 < len(value) < 100 and type(value[0]) is str:
-                _read_row(value, found, made)
-            stack += value if len(value) < _LONG_LIST else _beyond_the_longest(value, longest)
-        elif isinstance(value, bytes) and len(value) < 100_000:
-            seen.add(identity)
-            made.append(value.decode(errors="ignore"))
-    for piece in _pieces([*texts.values(), *made]):
+    waiting: list[Iterable[Any]] = [values]
+    while waiting:
+        for value in waiting.pop():
+            if not value:
+                continue
+            if (kind := type(value)) is str:
+                if len(value) >= _SHORTEST:
+                    texts.append(value)
+            elif kind not in _NUMBERS and (identity := id(value)) not in seen:
+                seen[identity] = value
+                if isinstance(value, dict):
+                    if not plain.issuperset(value):
+                        _read_entries(value, found, waiting, plain)
+                    waiting.append(value.values())
+                elif isinstance(value, list):
+                    if type(value[0]) is str and 1 < len(value) < 100:
+                        _read_row(value, found, texts)
+                    waiting.append(value if len(value) < _LONG_LIST else _beyond_the_longest(value, longest))
+                elif isinstance(value, str):
+                    texts.append(value)
+                elif isinstance(value, bytes) and len(value) < 100_000:
+                    texts.append(value.decode(errors="ignore"))
+    for piece in _pieces(texts):
         for text, secret in secrets_in_text(piece).items():
             _keep(found, text, secret)
     return found
@@ -71,9 +75,11 @@ def _keep(found: dict[str, Secret], text: str, secret: Secret) -> None:
 
 def _pieces(texts: list[str]) -> Iterator[str]:
     """Short texts joined, since each search has a fixed cost, and long ones cut, since it copies what it searches."""
-    short = list(dict.fromkeys([text for text in texts if len(text) < _PIECE // 100]))
-    yield from (_APART.join(short[start : start + 200]) for start in range(0, len(short), 200))
-    for text in [text for text in texts if len(text) >= _PIECE // 100]:
+    long = {id(text): text for text in texts if len(text) >= _LONG_TEXT}
+    short = list(dict.fromkeys([text for text in texts if len(text) < _LONG_TEXT] if long else texts))
+    for start in range(0, len(short), 200):
+        yield _APART.join(short[start : start + 200])
+    for text in long.values():
         for start, end in readable_spans(text):
             # Pieces overlap by more than any secret's length, so each is whole in one of them.
             yield from (text[at : min(at + _PIECE + 20_000, end)] for at in range(start, end, _PIECE))
@@ -87,11 +93,11 @@ def _read_row(row: list[Any], found: dict[str, Secret], texts: list[str]) -> Non
         texts.append(" ".join(part for part in row if type(part) is str and len(part) < 500))
 
 
-def _read_entries(entries: dict[Any, Any], found: dict[str, Secret], stack: list[Any], plain: set[Any]) -> None:
+def _read_entries(entries: dict[Any, Any], found: dict[str, Secret], waiting: list[Any], plain: set[Any]) -> None:
     """What a dict's keys tell. Those that tell nothing are added to `plain`, and not looked at again."""
     for key in filterfalse(plain.__contains__, entries):
         if type(key) is not str or len(key) > 20:  # it may be a secret itself
-            stack += key if type(key) is tuple else (key,)
+            waiting.append(key if type(key) is tuple else (key,))
         if type(key) is str and (name := judge_name(key)):
             if entries[key]:
                 _read_under(name, entries[key], found)

@@ -1,15 +1,15 @@
 """Credentials that show what they are, by a vendor's prefix or by where they stand in a URL or a command.
 
-Every expression starts with a literal. Python's engine finds one about ten times faster than it tries a class.
+An expression is tried only on text that holds one of its `SIGNS`, which the caller finds in one pass.
 """
 
 import re
 from collections.abc import Iterator
-from functools import cache
 
 from forensics.privacy.names import Secret, is_placeholder, looks_random
 
 Hit = tuple[int, int, Secret]  # its start and end in the text
+Signs = dict[str, list[int]]  # where each word that a text holds starts, whatever its case
 
 # Nothing else starts so, and anything may follow.
 _OWN_PREFIXES = {
@@ -39,6 +39,10 @@ _TELLING = re.compile(
 _PUBLIC = re.compile(r"(?:^|[_-])(?:pk|pub|public|publishable|cs|id|cache|task|risk|desk|disk|ask|mask)[_-]")
 _KINDS = {prefix: kind for kind, prefixes in _OWN_PREFIXES.items() for prefix in prefixes.split()}
 _PREFIXES = (*_KINDS, *_SHARED_PREFIXES, "sk-")
+_FIRST_WORDS = [re.split(r"(?<=[_.-])", prefix)[0] for prefix in _PREFIXES]
+_FIRST_WORDS += [word + mark for word in _TELLING_WORDS for mark in "_-"]
+_PREFIX_ENDS = frozenset(word[-4:].lower() for word in _FIRST_WORDS)
+_LONG_ENOUGH = re.compile(r"[\w.-]{14}", re.ASCII)
 _TOKEN = re.compile(r"[\w-]++(?:\.[\w-]{16,}+|(?<=\w\w\.\w\w)\.[\w-]+)*+=*", re.ASCII)
 _WORD_BEFORE = re.compile(r"(?:(?<![\w%-])|(?<=%[\dA-F]{2})|(?<=%)(?![\dA-F]{2}))[\w-]*+\Z", re.ASCII)
 
@@ -50,69 +54,62 @@ _PASSWORD_FLAGS = {  # where a short flag takes a password; in most programs -p 
     "a": r"redis-cli|valkey-cli",
     "w": r"ldap\w+",
 }
-# The kind, a text that must be there, and the expression. Its last group that matches is the secret.
+# The kind, texts of which one must be there, and the expression. Its last group that matches is the secret.
 _FORMS = (
     (
         "private key",
-        "PRIVATE KEY",
+        ("private key",),
         r"(?s)-----BEGIN [A-Z\d ]*PRIVATE KEY[A-Z ]*-----(?:[^-\0]|-(?!----)){8,}+(?:-----END[A-Z\d ]*-----)?",
     ),
-    ("JWT", "eyJ", rf"eyJ(?:{_ALONE % 3}|(?<=[/-]eyJ)|(?<=%..eyJ))[\w-]{{8,}}+\.[\w-]{{2,}}+\.[\w.-]{{3,}}[\w-]"),
-    ("Google key", "AIza", rf"AIza(?:{_ALONE % 4}|(?<=%..AIza))[\w-]{{35}}(?![\w+/-])"),
-    ("AWS key", "IA", rf"A[KS]IA{_ALONE % 4}[A-Z\d]{{16}}(?![\w+/])"),
-    ("API key", "A", rf"A(?:TATT|TCTT|KCp[A-Za-z\d]|BSK[A-Za-z\d]){_ALONE % 5}[\w+/=-]{{60,}}"),
-    ("API key", "Q~", r"(?<![\w~.])[\w~.]{3}\dQ~[\w~.-]{31,34}"),  # Microsoft Entra
-    ("API key", "dapi", rf"dapi{_ALONE % 4}[\da-f]{{32}}\b"),
-    ("bot token", ":AA", r":(?<=\d{8}:)(AA[\w-]{30,})"),  # Telegram
-    ("Slack webhook", "hooks.slack", r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/-]{20,})"),
-    ("webhook", "/webhook", r"/webhook(?:s(?<=api/webhooks)/\d{15,}|b2)/([\w@/-]{30,})"),  # Discord, Teams
+    ("JWT", ("eyj",), rf"eyJ(?:{_ALONE % 3}|(?<=[/-]eyJ)|(?<=%..eyJ))[\w-]{{8,}}+\.[\w-]{{2,}}+\.[\w.-]{{3,}}[\w-]"),
+    ("Google key", ("aiza",), rf"AIza(?:{_ALONE % 4}|(?<=%..AIza))[\w-]{{35}}(?![\w+/-])"),
+    ("AWS key", ("akia", "asia"), rf"A[KS]IA{_ALONE % 4}[A-Z\d]{{16}}(?![\w+/])"),
+    (
+        "API key",
+        ("atatt", "atctt", "akcp", "absk"),
+        rf"A(?:TATT|TCTT|KCp[A-Za-z\d]|BSK[A-Za-z\d]){_ALONE % 5}[\w+/=-]{{60,}}",
+    ),
+    ("API key", ("q~",), r"(?<![\w~.])[\w~.]{3}\dQ~[\w~.-]{31,34}"),  # Microsoft Entra
+    ("API key", ("dapi",), rf"dapi{_ALONE % 4}[\da-f]{{32}}\b"),
+    ("bot token", (":aa",), r":(?<=\d{8}:)(AA[\w-]{30,})"),  # Telegram
+    ("Slack webhook", ("hooks.slack",), r"hooks\.slack\.com/(?:services|workflows|triggers)/([\w/-]{20,})"),
+    ("webhook", ("/webhook",), r"/webhook(?:s(?<=api/webhooks)/\d{15,}|b2)/([\w@/-]{30,})"),  # Discord, Teams
     # A password may hold a bare @ or /. Digits and then a slash are a port.
     (
         "password in a URL",
-        "@",
+        ("://", ":\\/", ":/\\/"),
         r":\\?/\\?/[^\s:/@\"']{0,200}+:([^\s/\"']{1,200}|(?!\d*/|port/)[^\s\"'@<>]{1,200})@[\w\[/]",
     ),
-    ("token in a URL", "@", r"://(?=[\w.~%-]*\d)([\w.~%-]{20,300})(?::(?:x-oauth-basic)?)?@\w"),
-    ("password in a URL", "@tcp(", r":([^\s:\"']{1,200})@tcp\("),
-    ("password in a URL", "jdbc:oracle", r"jdbc:oracle:\w+:\w+/([^\s@]{1,200})@"),
-    ("credential", "Digest ", r"response=\\*\"?([\da-f]{32,})"),
-    ("bearer token", "earer ", r"earer(?<=\b[Bb]earer) +((?=[\w.~+/-]*(?:\d|[_-]\w+[_-]))[\w.~+/-]{11,}[\w=]=*)"),
-    ("password", "IDENTIFIED", rf"IDENTIFIED (?:WITH \w+ )?BY {_ARGUMENT}"),
-    ("password", "(", r"""\((?:(?<=auth=\()|(?<=BasicAuth\())(\\*["'])[^\s"']{1,99}\1, ?\1([^"'\\]{1,200})"""),
+    ("token in a URL", ("://",), r"://(?=[\w.~%-]*\d)([\w.~%-]{20,300})(?::(?:x-oauth-basic)?)?@\w"),
+    ("password in a URL", ("@tcp(",), r":([^\s:\"']{1,200})@tcp\("),
+    ("password in a URL", ("jdbc:oracle",), r"jdbc:oracle:\w+:\w+/([^\s@]{1,200})@"),
+    ("credential", ("digest ",), r"response=\\*\"?([\da-f]{32,})"),
+    ("bearer token", ("earer ",), r"earer(?<=\b[Bb]earer) +((?=[\w.~+/-]*(?:\d|[_-]\w+[_-]))[\w.~+/-]{11,}[\w=]=*)"),
+    ("password", ("identified",), rf"IDENTIFIED (?:WITH \w+ )?BY {_ARGUMENT}"),
+    (
+        "password",
+        ("auth=(", "basicauth("),
+        r"""\((?:(?<=auth=\()|(?<=BasicAuth\())(\\*["'])[^\s"']{1,99}\1, ?\1([^"'\\]{1,200})""",
+    ),
 )
 _USER_FLAG = re.compile(r""" -(?:u ?|-(?:proxy-)?user[ =]|-auth[ =])\\*["']?([^\s:"']*):([^\s"'\\]{0,200})""")
 _SHORT_FLAG = re.compile(rf" -([{''.join(_PASSWORD_FLAGS)}]) ?{_ARGUMENT}")
+_FORM_SIGNS = frozenset(sign for _, signs, _ in _FORMS for sign in signs)
+_FLAG = " -"
+SIGNS = frozenset({*_PREFIX_ENDS, *_FORM_SIGNS, _FLAG})
 
 
-def by_shape(text: str) -> Iterator[Hit]:
-    yield from _prefixed(text)
-    for kind, hint, expression in _FORMS:
-        for hit in re.finditer(expression, text) if hint in text else ():
+def by_shape(text: str, signs: Signs) -> Iterator[Hit]:
+    for end in sorted(at + len(sign) for sign in _PREFIX_ENDS.intersection(signs) for at in signs[sign]):
+        if _LONG_ENOUGH.match(text, end) and (word := _WORD_BEFORE.search(text, max(end - 31, 0), end - 1)):
+            yield from _token_at(text, word.start())
+    for kind, wanted, expression in () if _FORM_SIGNS.isdisjoint(signs) else _FORMS:
+        for hit in () if signs.keys().isdisjoint(wanted) else re.finditer(expression, text):
             start, end = hit.span(hit.lastindex or 0)
             if not is_placeholder(text[start:end]):
                 yield start, end, Secret(kind)
-    if " -" in text:
+    if _FLAG in signs:
         yield from (hit for hit in _in_commands(text) if not is_placeholder(text[hit[0] : hit[1]]))
-
-
-@cache
-def _prefix_ends() -> list[re.Pattern[str]]:
-    """For each separator, an expression that finds it where it may close the first word of a prefix."""
-    firsts = {re.split(r"(?<=[_.-])", prefix)[0] for prefix in _PREFIXES}
-    ends = {end[-4:] for end in (*firsts, *(word + mark for word in _TELLING_WORDS for mark in "_-"))}
-    expressions = []
-    for mark in "_-.":
-        groups = [sorted(re.escape(end) for end in ends if end[-1] == mark and len(end) == n) for n in (3, 4)]
-        behind = "|".join(f"(?<={'|'.join(group)})" for group in groups if group)
-        expressions.append(re.compile(rf"{re.escape(mark)}(?=[\w.-]{{14}})(?:{behind})", re.ASCII))
-    return expressions
-
-
-def _prefixed(text: str) -> Iterator[Hit]:
-    for expression in _prefix_ends():
-        for end in expression.finditer(text):
-            if word := _WORD_BEFORE.search(text, max(end.start() - 30, 0), end.start()):
-                yield from _token_at(text, word.start())
 
 
 def _token_at(text: str, start: int) -> Iterator[Hit]:

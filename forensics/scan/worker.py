@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -18,6 +19,7 @@ from forensics.sources.rows import Row, Source
 T_co = TypeVar("T_co", covariant=True)
 
 _GROUP_BYTES = 2**20  # of rows that are read ahead
+_pack = msgspec.msgpack.encode
 
 
 class Job(Protocol[T_co]):
@@ -47,27 +49,38 @@ def work(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[st
     return read_again_if_changed(lambda: _work_on(source, job, known))
 
 
-class _RowHash:
-    """Stamps a thread by its content, while its rows pass through."""
+class _Rows:
+    """One thread's rows, read a megabyte at a time, and stamped by their content. The first part is read at once."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
-        self._rows = iter(rows)
-        self._hash = xxhash.xxh3_128()
+        self._rows, self._hash = iter(rows), xxhash.xxh3_128()
+        self._part, self.size = self._read_part()  # past _GROUP_BYTES, there are more rows to stream
+
+    def _read_part(self) -> tuple[list[Row], int]:
+        part, size = [], 0
+        for row in self._rows:
+            part.append(row)
+            size += len(row.data) + 100
+            if size > _GROUP_BYTES:  # this row may be huge, and encoding would copy it
+                self._hash.update(_pack([*part[:-1], row._replace(data=b"")]))
+                self._hash.update(row.data)
+                break
+        else:
+            self._hash.update(_pack(part) if part else b"")
+        return part, size
+
+    def _parts(self) -> Iterator[list[Row]]:
+        while self._part:
+            yield self._part
+            self._part = []  # lets go of it before the next is read
+            self._part, _ = self._read_part()
 
     def __iter__(self) -> Iterator[Row]:
-        update, encode = self._hash.update, msgspec.msgpack.encode
-        for row in self._rows:
-            if len(row.data) > 2**20:  # encoding would copy it
-                update(row.data)
-                update(encode(row._replace(data=b"")))
-            else:
-                update(encode(row))
-            yield row
+        return chain.from_iterable(self._parts())
 
     def thread_revision(self) -> str:
         """Reads whatever rows are left."""
-        for _ in self:
-            pass
+        deque(self._parts(), maxlen=0)
         return self._hash.hexdigest()
 
 
@@ -77,65 +90,50 @@ def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dic
     if thread_revisions is None and any(known.values()):
         for thread, rows in source.read([thread for thread, thread_revision in known.items() if thread_revision]):
             with suppress(SourceError):  # damage is reported below
-                current[thread] = _RowHash(rows).thread_revision()
+                current[thread] = _Rows(rows).thread_revision()
     done = {
         thread: Done(thread_revision, None)
         for thread, thread_revision in current.items()
         if thread_revision == known[thread]
     }
     threads = source.read([thread for thread in known if thread not in done])
-    hashes: dict[str, _RowHash] = {}
-    if thread_revisions is None:
-        threads = ((thread, hashes.setdefault(thread, _RowHash(rows))) for thread, rows in threads)
+    build = partial(build_history, complete=source.keeps_history, lacks=source.lacks, abridge=abridge)
     # Small threads go through each stage together. The stage's code then stays in the CPU's cache, which saves a
     # quarter of their time.
     for group in _read_ahead(threads, done):
         histories = []
         for thread, rows in group:
             try:
-                histories.append(
-                    build_history(thread, rows, complete=source.keeps_history, lacks=source.lacks, abridge=abridge)
-                )
+                histories.append(build(thread, rows))
+                if thread_revisions is None:
+                    current[thread] = rows.thread_revision()
             except Exception as error:
                 done[thread] = _failed(error)
                 with suppress(SourceError):
-                    deque(rows, maxlen=0)  # ends its transaction
+                    rows.thread_revision()  # ends its transaction
         while histories:
-            thread = histories[-1].thread_id
-            thread_revision = hashes.pop(thread).thread_revision() if thread in hashes else current.get(thread, "")
+            thread_revision = current.get(histories[-1].thread_id, "")
             done |= _result(job, histories.pop(), thread_revision)
     return done
 
 
 def _read_ahead(
     threads: Iterable[tuple[str, Iterable[Row]]], done: dict[str, Done]
-) -> Iterator[list[tuple[str, Iterable[Row]]]]:
+) -> Iterator[list[tuple[str, _Rows]]]:
     """Groups of threads. Only the last of each has rows still to stream. One that cannot be read goes into `done`."""
-    group: list[tuple[str, Iterable[Row]]] = []
+    group: list[tuple[str, _Rows]] = []
     room = _GROUP_BYTES
     for thread, rows in threads:
         try:
-            rows, size = _begun(iter(rows), room)
+            group.append((thread, begun := _Rows(rows)))
         except Exception as error:
             done[thread] = _failed(error)
             continue
-        group.append((thread, rows))
-        room -= size
+        room -= begun.size
         if room < 0:
             yield group
             group, room = [], _GROUP_BYTES
     yield group
-
-
-def _begun(rows: Iterator[Row], most: int) -> tuple[Iterable[Row], int]:
-    """The same rows, with about `most` bytes of them already read, and how many bytes that is."""
-    first, size = [], 0
-    for row in rows:
-        first.append(row)
-        size += len(row.data) + 100
-        if size > most:
-            break
-    return chain(iter(first), rows), size  # a list's iterator lets go of the list at its end
 
 
 def _result(job: Job[Any], history: History, thread_revision: str) -> dict[str, Done]:

@@ -53,7 +53,7 @@ _GUARDS = {"in", "setdefault"}
 def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
     """The nodes that ran on a collection as it was loaded, and values that the loading itself changed."""
     loaded: dict[str, dict[str, Checkpoint]] = {}
-    used: dict[str, tuple[Checkpoint, dict[str, None]]] = {}
+    used: dict[str, tuple[Checkpoint, list[str]]] = {}
     changed: set[str] = set()
     for checkpoint in thread.history.current:
         parent = checkpoint.parent
@@ -66,26 +66,28 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
                     changed.add(key)
                     yield found
         if keys := loaded.get(checkpoint.namespace):
+            ran = checkpoint.nodes if checkpoint.source == "loop" else ()
             for key, since in list(keys.items()):
-                if checkpoint.source == "loop":
-                    used.setdefault(key, (since, {}))[1].update(dict.fromkeys(checkpoint.nodes))
-                if checkpoint.versions.get(key) != parent.versions.get(key):
+                is_kept = checkpoint.versions.get(key) == parent.versions.get(key)
+                if is_kept or checkpoint.source == "loop":
+                    nodes = (used.get(key) or used.setdefault(key, (since, [])))[1]
+                    nodes += ran + checkpoint.next if is_kept else ran
+                if not is_kept:
                     del keys[key]
-                else:
-                    used.setdefault(key, (since, {}))[1].update(dict.fromkeys(checkpoint.next))
     latest = thread.history.latest
     if latest.status == "failed" and any(task.interrupts for task in latest.tasks):  # it failed as it was resumed
-        used |= {key: (latest, dict.fromkeys(latest.next)) for key in _collections(latest) if key not in used}
+        used |= {key: (latest, list(latest.next)) for key in _collections(latest) if key not in used}
     for key, (since, nodes) in used.items():
         value = latest.values.get(key, since.values[key])
         detail = "list" if isinstance(value, list) else "object", len(_deque(value) or ())
-        yield Clue(NAME, "loaded", Place.of(since), None, key, tuple(n for n in nodes if n != START), detail)
+        ran_on_it = tuple([node for node in dict.fromkeys(nodes) if node != START])
+        yield Clue(NAME, "loaded", Place.of(since), None, key, ran_on_it, detail)
         if _deque(value) and key not in changed and (found := _lost_its_bound(thread, key)):
             yield found
 
 
 def _collections(checkpoint: Checkpoint) -> list[str]:
-    return [k for k, v in checkpoint.values.items() if isinstance(v, dict | list) and not is_conversation(v)]
+    return [k for k, v in checkpoint.values.items() if isinstance(v, (dict, list)) and not is_conversation(v)]
 
 
 def _deque(value: Any) -> list[Any] | None:
