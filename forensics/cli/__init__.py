@@ -23,10 +23,12 @@ _REFUSED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
 # Each command's module, in the order of use. Only the one that is called for is imported, so it starts sooner.
 _MODULES = {
     "launch": ("ui", "samples"),
-    "browse": ("threads", "history", "diff", "growth"),
+    "threads": ("threads",),
+    "browse": ("history", "diff", "growth"),
     "keys": ("keys",),
     "store": ("store",),
-    "diagnose": ("check", "explain", "inventory", "contract"),
+    "diagnose": ("check", "explain"),
+    "inventory": ("inventory", "contract"),
     "replay": ("replay", "verify"),
     "impact": ("impact", "what-if"),
     "rollout": ("trend", "rollout"),
@@ -125,8 +127,13 @@ def commands() -> None:
 
 
 def main() -> None:
-    gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
+    gc.set_threshold(250_000, 20, 100)  # decoding makes many containers and no cycles
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
     atexit.register(gc.freeze)  # the last collection would only walk what is about to be freed
-    commands(prog_name="forensics")
+    try:
+        commands(prog_name="forensics")
+    except SystemExit as stop:
+        # Its traceback holds the command's results. Freeing them one by one is a tenth of a quick command's time.
+        _kept = stop
+        raise

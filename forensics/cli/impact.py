@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from forensics.cli.browse import thread_filters
 from forensics.cli.options import STEP_OR_ID, format_option, graph_option, on_source, pairs, reveal_option, scan_options
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say
 from forensics.cli.replay import baseline_options, debug_option, json_or_text, read_options, run_options
+from forensics.cli.threads import thread_filters
 from forensics.core.errors import ConfigError
 from forensics.core.values import preview
 from forensics.core.wording import count

@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +40,8 @@ def read_text(path: Path, what: str, limit: int, error: type[ForensicsError] = C
 
 def read_toml(path: Path, what: str, version: int) -> dict[str, Any]:
     """The file's table, without its `version`. A file that names none is taken as version 1."""
+    import tomllib  # most commands read no such file
+
     text = read_text(path, what, MAX_TOML_BYTES)
     try:
         table = tomllib.loads(text)

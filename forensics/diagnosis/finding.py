@@ -29,7 +29,7 @@ class Place(Struct, frozen=True, array_like=True, gc=False):
         return cls(checkpoint.id, checkpoint.namespace, checkpoint.step, checkpoint.turn, checkpoint.created_at)
 
 
-class Clue(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Clue(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """Something in one thread's rows that is a fault only if the graph or other threads say so. It is masked."""
 
     check: str

@@ -46,8 +46,9 @@ class Peers:
         for key, use in profile.keys.items():
             self.held[key] += 1
             self.sent[key] += use.sent
-            if use.writers:
-                self.writers.setdefault(key, {}).update(dict.fromkeys(use.writers))
+            for writer in use.writers:
+                if writer not in self.writers.get(key, ()):
+                    self.writers.setdefault(key, {})[writer] = None
             if use.merged:
                 self.merged.add(key)
 
@@ -68,15 +69,15 @@ class Population:
             self._peers |= dict.fromkeys(threads.thread_ids, peers)
         self.with_failures = Profiles(profiles)
         self.with_occurrences = Profiles(profiles)  # those observed in the thread alone, or brought in a packet
-        self._with_clues: defaultdict[tuple[str, str], list[str]] = defaultdict(list)  # by check and cause
+        self._with_clues: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)  # by check and cause
         for thread, profile in profiles.items():
             self._peers[thread].add(profile)
             if profile.failures:
                 self.with_failures.thread_ids.append(thread)
             if profile.observed or profile.packet_finding:
                 self.with_occurrences.thread_ids.append(thread)
-            for kind in {(clue.check, clue.cause) for clue in profile.clues} if profile.clues else ():
-                self._with_clues[kind].append(thread)
+            for clue in profile.clues:
+                self._with_clues[clue.check, clue.cause][thread] = None
 
     def clues(self, check: str, cause: str) -> list[tuple[Profile, Clue]]:
         threads = Profiles(self.profiles, self._with_clues[check, cause])

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from forensics.analysis.diff import Diff
 from forensics.analysis.presence import key_history, presence
 from forensics.core.model import Checkpoint, History, Task, ThreadSummary
 from forensics.core.values import to_json
+
+if TYPE_CHECKING:
+    from forensics.analysis.diff import Diff
 
 
 def threads_json(threads: Iterable[ThreadSummary]) -> dict[str, Any]:
@@ -63,7 +65,7 @@ def _task_json(task: Task) -> dict[str, Any]:
     }
 
 
-def diff_json(diff: Diff) -> dict[str, Any]:
+def diff_json(diff: "Diff") -> dict[str, Any]:
     changes = [replace(c, path=to_json(c.path), before=to_json(c.before), after=to_json(c.after)) for c in diff.changes]
     return {"from": diff.before and diff.before.id, "to": diff.after.id, "notice": diff.notice, "changes": changes}
 

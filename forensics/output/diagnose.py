@@ -1,13 +1,15 @@
 """The JSON of `check`, `explain` and `inventory`."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Finding
 from forensics.output.records import record
 from forensics.scan.findings import CheckResult
-from forensics.scan.inventory import Inventory
+
+if TYPE_CHECKING:
+    from forensics.scan.inventory import Inventory
 
 _EXPLANATION = ("name", "detects", "hurts", "fix", "example")
 
@@ -34,5 +36,5 @@ def explain_json(checks: Iterable[Check]) -> dict[str, Any]:
     return {"checks": [{part: getattr(check, part) for part in _EXPLANATION} for check in checks]}
 
 
-def inventory_json(inventory: Inventory) -> dict[str, Any]:
+def inventory_json(inventory: "Inventory") -> dict[str, Any]:
     return {**record(inventory), "faults": [finding_json(fault) for fault in inventory.faults]}

@@ -1,0 +1,116 @@
+"""inventory and contract."""
+
+from typing import Any
+
+import click
+
+from forensics import runner
+from forensics.cli.diagnose import print_finding
+from forensics.cli.options import (
+    format_option,
+    graph_option,
+    open_investigation,
+    python_option,
+    scan_options,
+    settings_option,
+)
+from forensics.cli.output import paragraph, print_json, progress_line, say, table
+from forensics.core.errors import ConfigError
+from forensics.core.wording import count
+from forensics.output.diagnose import inventory_json
+from forensics.output.records import record
+from forensics.scan.inventory import DeclaredKey, Inventory, take_inventory
+from forensics.scan.keys import contract_from_graph
+
+
+@click.command(epilog="Example: forensics inventory runs.db --graph agent.py:graph")
+@click.argument("source", required=False)
+@graph_option(required=True)
+@python_option
+@settings_option
+@scan_options
+@format_option()
+def inventory(source: str | None, graph: str, python: str | None, form: str, **given: Any) -> None:
+    """List what a graph's code reads and writes. With SOURCE, exits 1 if a paused thread would not survive it."""
+    if source:
+        with progress_line("Read") as progress:
+            found = open_investigation(source, given).inventory(graph, python=python, progress=progress)
+    else:
+        found = take_inventory(runner.describe(runner.GraphRef(graph, python)), None)
+    if form == "json":
+        print_json(inventory_json(found))
+    else:
+        _print_inventory(found)
+    click.get_current_context().exit(int(any(thread.risks for thread in found.paused or ())))
+
+
+def _traits(key: DeclaredKey) -> str:
+    traits = {
+        "required": key.required,
+        f"reducer {key.reducer}": key.reducer,
+        key.channel: key.channel not in ("plain", "reducer"),
+        "private": key.private,
+        "not in the input": not key.in_input,
+    }
+    return ", ".join(trait for trait, holds in traits.items() if holds)
+
+
+def _print_inventory(found: Inventory) -> None:
+    rows = ((f"{key.graph} › {key.key}" if key.graph else key.key, key.type, _traits(key)) for key in found.keys)
+    table(["KEY", "TYPE", ""], rows)
+    say()
+    table(
+        ["CODE", "KIND", "ACTION", "KEY", "WHERE"],
+        (
+            (a.code, a.kind, a.action, a.key if a.scope == "state" else f"{a.scope}: {a.key}", a.where)
+            for a in found.accesses
+        ),
+    )
+    say()
+    for fault in found.faults:
+        print_finding(fault)
+    for title, lines in (("Remarks", found.remarks), ("Could not be read without running it", found.unknown)):
+        if lines:
+            say(title, bold=True)
+            for line in lines:
+                paragraph(line, "  ")
+    if found.paused is not None:
+        harmed = [thread for thread in found.paused if thread.risks]
+        if harmed:
+            say(
+                f"{len(harmed):,} of {count(len(found.paused), 'paused thread')} would not survive this graph.",
+                bold=True,
+                fg="red",
+            )
+        else:
+            say(
+                f"{count(len(found.paused), 'paused thread')}; the graph has every top-level node "
+                "and key that they need.",
+                bold=True,
+            )
+        for thread in harmed:
+            paragraph(" ".join(thread.risks), f"  {thread.thread_id}: ")
+
+
+@click.command(epilog="Example: forensics contract --graph agent.py:graph > contract.toml")
+@click.argument("source", required=False)
+@graph_option()
+@python_option
+@settings_option
+@scan_options
+@format_option()
+def contract(source: str | None, graph: str | None, python: str | None, form: str, **given: Any) -> None:
+    """Print a starting contract, from a graph or from SOURCE."""
+    if bool(source) == bool(graph):
+        raise ConfigError("Give either SOURCE or --graph to write the contract from.")
+    if source:
+        with progress_line("Read") as progress:
+            found = open_investigation(source, given).suggest_contract(progress=progress)
+    else:
+        found = contract_from_graph(runner.describe(runner.GraphRef(str(graph), python)))
+    if not found.keys:
+        raise ConfigError("No state keys were found there, so there is nothing to write a contract about.")
+    if form == "json":
+        print_json(record(found))
+    else:
+        say("# Review this, and add max_tokens or max_bytes to give a key a budget.\n" + found.to_toml(), nl=False)
