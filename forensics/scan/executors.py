@@ -1,5 +1,6 @@
 """Where a scan's batches run: here, in local processes, or on the user's Dask cluster."""
 
+import atexit
 import gc
 import os
 import threading
@@ -20,7 +21,7 @@ from forensics.sources.rows import Source
 Batch = dict[str, str | None]  # each thread's revision in the index, if it is there
 
 _BATCH = 50
-_FIRST_BATCH = 10
+_SMALLEST_BATCH = 10
 # Processes pay for their start from this many ordinary threads on, or from this much work on larger ones.
 _FEWEST_FOR_PROCESSES = 400
 _SECONDS_FOR_PROCESSES = 3
@@ -31,29 +32,37 @@ def run(
     source: Source, job: Job[Any], threads: Batch, workers: int | None, scheduler: str | None
 ) -> Generator[dict[str, Done], None, None]:
     """The results of each batch, as it ends. Threads are begun in the order given."""
-    items = iter(threads.items())
-    size = max(_FIRST_BATCH, min(_BATCH, len(threads) // 16))
-    batches = iter(lambda: dict(islice(items, size)), {})
+    batches = _batches(threads)
     if scheduler:
         with cluster(source, scheduler) as (remote, reachable):
             yield from _share_out(remote, reachable, job, list(batches), take_part=False)
         return
-    start = time.thread_time()
-    first = work(source, job, dict(islice(items, _FIRST_BATCH)))
-    seconds_left = (time.thread_time() - start) * (len(threads) / _FIRST_BATCH - 1)
-    yield first
-    if workers is None:
-        is_long = len(threads) >= _FEWEST_FOR_PROCESSES or seconds_left > _SECONDS_FOR_PROCESSES
-        workers = cores() if is_long else 1
-    if workers == 1 or len(threads) <= _FIRST_BATCH:
-        yield from (work(source, job, batch) for batch in batches)
-        return
     # A caller on a background thread, such as the dashboard, needs its interpreter for other things.
     take_part = threading.current_thread() is threading.main_thread()
-    if not take_part:
-        yield work(source, job, next(batches))  # enough for first findings, before processes take the cores
+    if workers is None and len(threads) >= _FEWEST_FOR_PROCESSES:
+        workers = cores()
+    if workers is None:
+        start = time.thread_time()
+        first = work(source, job, next(batches))
+        seconds_left = (time.thread_time() - start) * (len(threads) / _SMALLEST_BATCH - 1)
+        yield first
+        workers = cores() if seconds_left > _SECONDS_FOR_PROCESSES else 1
+    if workers == 1 or len(threads) <= _SMALLEST_BATCH:
+        yield from (work(source, job, batch) for batch in batches)
+        return
+    if not take_part:  # enough for first findings, before processes take the cores
+        yield from (work(source, job, batch) for batch in islice(batches, 2))
     with processes(workers - take_part) as pool:
         yield from _share_out(pool, source, job, list(batches), take_part=take_part)
+
+
+def _batches(threads: Batch) -> Iterator[Batch]:
+    """The first is small, to tell soon how long they take. So are the last, for the workers to end together."""
+    items, left, size = iter(threads.items()), len(threads), _SMALLEST_BATCH
+    while batch := dict(islice(items, size)):
+        yield batch
+        left -= size
+        size = max(_SMALLEST_BATCH, min(_BATCH, left // 16))
 
 
 def cores() -> int:
@@ -65,7 +74,7 @@ def _share_out(
     executor: Executor, source: Source, job: Job[Any], batches: list[Batch], *, take_part: bool
 ) -> Iterator[dict[str, Done]]:
     """With `take_part`, this thread works too, on the next batch that no other worker has begun."""
-    own = [batches.pop(0)] if take_part else []  # to do while the others start
+    own, batches = (batches[:2], batches[2:]) if take_part else ([], batches)  # to do while the others start
     ended: SimpleQueue[Future[dict[str, Done]]] = SimpleQueue()
     waiting: dict[Future[dict[str, Done]], Batch] = {}
     try:
@@ -75,7 +84,7 @@ def _share_out(
             future.add_done_callback(ended.put)
         while own or waiting:
             if own:
-                yield work(source, job, own.pop())
+                yield work(source, job, own.pop(0))
             elif take_part and ended.empty() and (taken := next(filter(Future.cancel, waiting), None)):
                 own.append(waiting.pop(taken))
             elif (future := ended.get()) in waiting:
@@ -108,6 +117,7 @@ def _start(lifeline: Any) -> None:
 
     threading.Thread(target=end_with_the_parent, daemon=True).start()
     gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
+    atexit.register(gc.freeze)  # the parent waits for this process to end
 
 
 @contextmanager

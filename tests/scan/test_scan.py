@@ -95,7 +95,7 @@ def test_nothing_from_an_encrypted_source_is_cached(tmp_path, monkeypatch):
 
 
 def test_processes_give_the_same_results(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(executors, "_FIRST_BATCH", 2)
+    monkeypatch.setattr(executors, "_SMALLEST_BATCH", 2)
     alone = scanned(path, workers=1)
     monkeypatch.setenv("FORENSICS_CACHE_DIR", str(tmp_path / "other"))
     assert scanned(path, workers=2) == alone
