@@ -71,3 +71,12 @@ def run(path, builder, *inputs, thread="t", **configurable):
         for sent in inputs:
             graph.invoke(sent, config(thread, **configurable))
     return path
+
+
+def damaged_samples(folder):
+    """The samples, with the human messages of ticket-1030 made unreadable."""
+    path = sample_copy(folder)
+    for row, blob in execute(path, "SELECT rowid, checkpoint FROM checkpoints WHERE thread_id = 'ticket-1030'"):
+        damaged = blob.replace(b"langchain_core.messages.human", b"\xffangchain_core.messages.human")
+        execute(path, "UPDATE checkpoints SET checkpoint = ? WHERE rowid = ?", damaged, row)
+    return path

@@ -41,8 +41,13 @@ class ReadingTools:
         offset: Offset = 0,
     ) -> str:
         """Threads with their status and error, latest first."""
-        found = self._investigation.threads(status=status, since=since, contains=id_contains, text=text)
-        return page("threads", found, offset, thread_json)
+        notices: list[str] = []
+        found = self._investigation.threads(
+            status=status, since=since, contains=id_contains, text=text, on_notice=notices.append
+        )
+        if not found:
+            notices.append(f"No thread matches. {self._investigation.coverage()}")
+        return page("threads", found, offset, thread_json, notices=notices)
 
     def state(
         self,

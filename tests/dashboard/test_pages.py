@@ -9,6 +9,7 @@ from langgraph.types import interrupt
 from forensics import Investigation
 from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
 from tests.dashboard.stored import MISSPELLING_AGENT, Draft, record, record_draft
+from tests.databases import damaged_samples
 
 DROPPED = "The caller sent customer_tier, and the graph dropped it on entry"
 
@@ -316,3 +317,9 @@ def test_a_fault_of_ours_shows_no_traceback_and_no_secret(start, monkeypatch):
     assert not dashboard.app.exception
     assert "RuntimeError" in dashboard.text()
     assert "hunter2" not in dashboard.text()
+
+
+def test_a_search_and_the_key_table_say_what_they_could_not_read(start, tmp_path):
+    dashboard = start(damaged_samples(tmp_path)).go("threads?q=nowhere&in=Message+text")
+    assert "may match too: ticket-1030" in dashboard.text()
+    assert "1 thread could not be read whole" in dashboard.go("fields?tab=Presence").text()

@@ -4,16 +4,12 @@ import pytest
 from click.testing import CliRunner
 
 from forensics.cli import commands
-from tests.databases import execute, sample_copy
+from tests.databases import damaged_samples
 
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
-    path = sample_copy(tmp_path_factory.mktemp("damaged"))
-    for row, blob in execute(path, "SELECT rowid, checkpoint FROM checkpoints WHERE thread_id = 'ticket-1030'"):
-        damaged = blob.replace(b"langchain_core.messages.human", b"\xffangchain_core.messages.human")
-        execute(path, "UPDATE checkpoints SET checkpoint = ? WHERE rowid = ?", damaged, row)
-    return path
+    return damaged_samples(tmp_path_factory.mktemp("damaged"))
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def test_a_finding_leads_to_the_step_where_the_key_was_dropped(ask):
 
 def test_threads_and_growth(ask):
     assert ask("threads", status="failed")["total"] == 6
+    assert "last updated from 2026-03-09" in ask("threads", since="2031-01-01")["data"]["notices"][0]
     fields = {field["field"]: field for field in ask("growth", thread_id="ticket-1030")["data"]["fields"]}
     assert list(fields["help_notes"]["tokens_by_step"].values())[-1] == fields["help_notes"]["peak_tokens"] > 500
 

@@ -12,7 +12,8 @@ from forensics import Investigation, ReplayOptions, Settings
 from forensics.cli import commands
 from forensics.config.settings import Ignore
 from forensics.privacy.masker import mask
-from forensics.privacy.secret_patterns import find_secrets
+from forensics.privacy.names import is_secret_name
+from forensics.privacy.secret_patterns import MESSAGE_KEYS, find_secrets
 from forensics.scan.index import cache_folder
 from tests.databases import line, run
 
@@ -187,3 +188,11 @@ def test_a_number_under_a_secret_s_name_is_found_and_leaves_in_no_packet(tmp_pat
     investigation = Investigation(tmp_path / "a.db")
     assert [(finding.check, finding.key) for finding in investigation.check().findings] == [("secret", "password")]
     assert "48211937" not in investigation.packet("t").to_json() + repr(investigation.history("t").latest.values)
+
+
+def test_the_keys_that_a_scan_does_not_judge_are_no_names_of_secrets():
+    assert not [key for key in MESSAGE_KEYS if is_secret_name(key) or key.lower() == "value"]
+
+
+def test_a_name_is_found_where_it_overlaps_another():
+    assert mask("sent jwtoken=a8F3kZ91qW7xLp02") == "sent jwtoken=[masked token]"

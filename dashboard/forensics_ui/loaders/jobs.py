@@ -20,6 +20,7 @@ class Job(Generic[T]):
         self.done, self.total = 0, 0
         self.value: T | None = None
         self.partial: T | None = None  # the answer so far, where the work gives one
+        self.notices: list[str] = []  # what the work says that it could not read
         self.error: Exception | None = None
         self._finished = threading.Event()
         threading.Thread(target=self._run, args=(work,), daemon=True).start()

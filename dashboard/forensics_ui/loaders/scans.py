@@ -103,7 +103,7 @@ def inventory(source: Snapshot, graph: str, python: str | None) -> Job[Inventory
 
 def keys(source: Snapshot) -> Job[list[KeySummary]]:
     investigation = source.masked
-    return ask(source, "keys", lambda job: investigation.keys(progress=job.report))
+    return ask(source, "keys", lambda job: investigation.keys(progress=job.report, on_notice=job.notices.append))
 
 
 def review(source: Snapshot, *, since: str | None = None, before: str | None = None) -> Job[Review]:
@@ -136,4 +136,5 @@ def packet(
 
 def search(source: Snapshot, **filters: Any) -> Job[list[ThreadSummary]]:
     what = ("search", source.reveal, repr(filters))
-    return ask(source, what, lambda job: source.investigation.threads(progress=job.report, **filters))
+    find = source.investigation.threads
+    return ask(source, what, lambda job: find(progress=job.report, on_notice=job.notices.append, **filters))

@@ -8,6 +8,8 @@ import streamlit as st
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.jobs import Job
 from forensics_ui.loaders.snapshot import Snapshot
+from forensics_ui.markup import notices
+from forensics_ui.widgets.surface import show
 
 T = TypeVar("T")
 BRIEF_WAIT = 1.5  # seconds; a quick answer is worth waiting for, to draw the page only once
@@ -21,9 +23,11 @@ def answer_or_bar(job: Job[T], doing: str, *, wait: float = BRIEF_WAIT, stoppabl
 
 
 def latest_or_bar(source: Snapshot, what: Hashable, job: Job[T], doing: str) -> T | None:
-    """The same, but with the answer from the revision before while the job runs."""
+    """The same, but with the answer from the revision before while the job runs, and what the job left out."""
     answer = scans.latest(source, what, job, wait=BRIEF_WAIT)
     watch(job, doing, waiting=answer is None)
+    if job.notices:
+        show("left-out", notices(job.notices))
     return answer
 
 

@@ -636,3 +636,40 @@ def the_node_always_gives_the_id():
 @healthy("invalid-value/reducer")
 def the_reducer_caps_the_list():
     return _shelf(lambda old, writes: (old + [i for w in writes for i in w])[-3:], stable=True, turns=10)
+
+
+def _two_add_at_once(reducer, *, kept, edges="start>wash start>dry"):
+    class Jobs(TypedDict):
+        done: Annotated[list[str], reducer]
+
+    def adds(name):
+        def node(state):
+            return {"done": [*state["done"], name]}
+
+        node.__name__ = name
+        return node
+
+    def traffic(app):
+        assert len(app.send("good" if kept == 3 else "bad", {"done": ["booked"]})["done"]) == kept
+
+    return wire(Jobs, edges, adds("wash"), adds("dry")).compile(), traffic
+
+
+@faulty("overwritten-list/parallel", key="done", rows=True)
+def the_reducer_keeps_the_last_list():
+    return _two_add_at_once(lambda old, new: new, kept=2)
+
+
+@faulty("overwritten-list/parallel", key="done", rows=True)
+def the_reducer_keeps_the_longest_list():
+    return _two_add_at_once(lambda old, new: max(old, new, key=len), kept=2)
+
+
+@healthy("overwritten-list/parallel")
+def the_reducer_merges_whole_lists():
+    return _two_add_at_once(lambda old, new: list(dict.fromkeys(old + new)), kept=3)
+
+
+@healthy("overwritten-list/parallel")
+def the_last_list_wins_but_the_nodes_take_turns():
+    return _two_add_at_once(lambda old, new: new, kept=3, edges="start>wash wash>dry")
