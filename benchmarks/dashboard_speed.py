@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import Page, sync_playwright
+from playwright.sync_api import Locator, Page, sync_playwright
 
 _STEPS = 30
 # Timed inside the page, from a press of J until the timeline and the diff of the new step have been painted.
@@ -73,13 +73,22 @@ def follow(page: Page, link: str) -> None:
     page.evaluate("to => { history.pushState(null, '', to); dispatchEvent(new PopStateEvent('popstate')) }", link)
 
 
+def appear(page: Page, what: Locator) -> None:
+    """Playwright's own wait backs off to half a second between looks, which would be timed too."""
+    give_up = time.monotonic() + 300
+    while not what.count():
+        if time.monotonic() > give_up:
+            sys.exit(f"{what} never appeared.")
+        page.wait_for_timeout(40)
+
+
 def wide(page: Page, url: str) -> None:
     page.goto(f"{url}/thread?source=samples&thread=ticket-1042")  # so that loading Streamlit itself is not counted
     page.locator("nav.scroll").wait_for()
     settle(page)
     start = time.perf_counter()
     follow(page, "./?source=wide.db")
-    page.get_by_role("heading", name="First findings").wait_for()
+    appear(page, page.get_by_role("heading", name="First findings"))
     print(f"wide  first findings in {time.perf_counter() - start:.2f} s (target 1.5 s)")
     settle(page)
     print(f"wide  first scan done in {time.perf_counter() - start:.1f} s")
@@ -91,7 +100,7 @@ def listing(page: Page, url: str) -> None:
     settle(page)
     start = time.perf_counter()
     follow(page, "threads?source=wide.db")
-    page.locator("tbody tr").first.wait_for()
+    appear(page, page.locator("tbody tr"))
     print(f"wide  the thread list in {time.perf_counter() - start:.2f} s (target 1.5 s)")
 
 

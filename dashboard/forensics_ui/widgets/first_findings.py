@@ -15,7 +15,8 @@ _MOST_SHOWN = 10
 def first_findings(job: Job[CheckResult]) -> None:
     """Draws nothing until there is a finding, since part of a source cannot vouch for the rest."""
     so_far = job.partial
-    _redraw_on_news(job, so_far)
+    # Each look takes time from the scan, so only the first findings are looked for often.
+    st.fragment(_redraw_on_news, run_every=1 if so_far and so_far.findings else 0.2)(job, so_far)
     if so_far and so_far.findings:
         said = (
             f"From {so_far.threads:,} of {count(job.total, 'thread')}, failed and recent ones first. "
@@ -25,7 +26,6 @@ def first_findings(job: Job[CheckResult]) -> None:
         show("first_findings", el("h2", "First findings"), el(".small", notice(said)), cards)
 
 
-@st.fragment(run_every=0.2)
 def _redraw_on_news(job: Job[CheckResult], drawn: CheckResult | None) -> None:
     if job.partial is not drawn:
         st.rerun()
