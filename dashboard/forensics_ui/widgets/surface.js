@@ -9,6 +9,17 @@ function build(node) {
   return element;
 }
 
+// Builds only what differs. A step changes two rows of the timeline, and laying out the rest again is slow.
+function update(parent, before, after) {
+  if (before.length !== after.length) return parent.replaceChildren(...after.map(build));
+  const elements = [...parent.childNodes];
+  after.forEach((node, position) => {
+    const old = before[position];
+    if (node.class === "scroll" && old.class === "scroll") update(elements[position], old.children, node.children);
+    else if (JSON.stringify(node) !== JSON.stringify(old)) elements[position].replaceWith(build(node));
+  });
+}
+
 function keepInView(list, scrolled) {
   list.scrollTop = scrolled ?? 0;
   const row = list.querySelector("[aria-current]");
@@ -71,7 +82,8 @@ export default function ({ data, parentElement }) {
   root.drawn = drawn;
   const scrolled = root.querySelector(".scroll")?.scrollTop;
   const focused = root.getRootNode().activeElement;
-  root.replaceChildren(...data.tree.map(build));
+  update(root, root.tree ?? [], data.tree);
+  root.tree = data.tree;
   const list = root.querySelector(".scroll");
   if (list) keepInView(list, scrolled);
   if (focused) root.querySelector("[aria-current]")?.focus({ preventScroll: true });
