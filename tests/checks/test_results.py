@@ -104,6 +104,7 @@ def test_a_breakpoint_is_shown_as_stalled_and_keeps_its_released_fields(recorded
     assert "unserializable" not in run("check", path).stdout
     (finding,) = json.loads(run("check", path, "--format", "json").stdout)["findings"]
     assert [finding[name] for name in ("title", "check", "cause")] == ["stalled", "unserializable", "stalled"]
+    assert Investigation(path).packet(finding["threads"][0]).to_markdown().startswith("### stalled\n")
     assert not Investigation(path, settings=Settings(ignore=(Ignore(check="stalled"),))).check().findings
 
 
