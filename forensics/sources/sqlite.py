@@ -11,6 +11,7 @@ from typing import Any
 from forensics.core.errors import SourceError
 from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead, WriteRow
 from forensics.sources.sqlite_file import SqliteFile, forgiving_text
+from forensics.sources.sqlite_read_ahead import reading_ahead
 
 _LOST_LOG = (
     "This file has a -shm file beside it and no -wal file, so it was likely copied while in use. "
@@ -92,7 +93,7 @@ class SqliteSource(Source):
                     FROM checkpoints GROUP BY thread_id"""
         checkpoint = f"{self._checkpoints} AND {self._namespace} = '' AND {self._id} = ?"
         writes = f"{self._writes} AND {self._write_namespace} = '' AND {self._write_id} = ?"
-        with self._file.connect() as connection:
+        with self._file.connect() as connection, reading_ahead(self._file.path):
             for thread, count, latest in list(_select(connection, heads)):
                 if thread_filter.contains and thread_filter.contains.lower() not in str(thread).lower():
                     continue
