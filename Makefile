@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+# pip does this for every install but an editable one. Without it a first command takes twice as long.
+COMPILE := $(BIN)/python -m compileall -q forensics dashboard
 
 .PHONY: run test test-slow test-all lint docs wheel
 
@@ -32,8 +34,10 @@ $(BIN)/python:
 
 .venv/.run: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e .
+	$(COMPILE)
 	touch $@
 
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e '.[dev]'
+	$(COMPILE)
 	touch $@

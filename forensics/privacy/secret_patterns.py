@@ -33,9 +33,7 @@ def find_secrets(values: Iterable[Any]) -> dict[str, Secret]:
     longest: dict[int, list[Any]] = {}  # of the long lists that begin with each item
     waiting: list[Iterable[Any]] = [values]
     while waiting:
-        for value in waiting.pop():
-            if not value:
-                continue
+        for value in filter(None, waiting.pop()):
             if (kind := type(value)) is str:
                 if len(value) >= _SHORTEST:
                     texts.append(value)
