@@ -20,6 +20,7 @@ NAME = "broken-interrupt"
 # The text of a GraphInterrupt is a tuple of Interrupts. A page of documentation shows them in a list.
 _RAISED = re.compile(r"\(Interrupt\(value=|\b(?:Graph|Node)Interrupt(?:\([(\[]|: \[)")
 _SAYS_ERROR = re.compile(r"error|fail|exception", re.IGNORECASE)
+_ANOTHER_ERROR = re.compile(r"\w(?:Error|Exception)\W+\w")  # whose own words quote an interrupt
 _NEAR_THE_START = 300
 _LET_IT_PASS = (
     "Add `except GraphBubbleUp: raise` (from `langgraph.errors`) ahead of the handler that catches everything."
@@ -40,7 +41,7 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
         if (task.name,) not in seen and (holder := _caught_interrupt([write.value])):
             seen.add((task.name,))
             yield _swallowed(thread, checkpoint, task, write.key, holder)
-    if "update" in [checkpoint.source for checkpoint in thread.history.current]:
+    if len(thread.history.current) > len(thread.history.main_line):
         yield from _restarts(thread)
 
 
@@ -72,7 +73,8 @@ def _was_raised(text: str, holder: str | Message) -> bool:
     if message.get("type") == "human":
         return False
     is_error = message.get("status") == "error" or _SAYS_ERROR.search(text, 0, min(at, 40))
-    return bool(_RAISED.search(text, 0, at + 40) or (is_error and text.startswith("Interrupt(value=", at)))
+    is_quoted = not text.startswith("Interrupt(value=", at) or _ANOTHER_ERROR.search(text, 0, at)
+    return bool(_RAISED.search(text, 0, at + 40) or (is_error and not is_quoted))
 
 
 def _swallowed(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: str, holder: Any) -> Occurrence:
@@ -98,31 +100,49 @@ def _swallowed(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: s
 
 
 def _restarts(thread: ThreadContext) -> Iterator[Occurrence]:
-    """A task's id depends on its checkpoint. So after an update, a paused subgraph is looked for in vain."""
+    """A task's id depends on its checkpoint. So after an update or an input, a paused subgraph is not found."""
     paused: dict[tuple[Checkpoint | None, str], list[Checkpoint]] = {}
     for run in thread.runs:
         outer, path = run[0].outer, run[0].graph_path
-        update = None
-        while outer and outer.source == "update" and (outer, path) not in paused:
-            update, outer = outer, outer.parent
-        if update and (first := paused.pop((outer, path), None)):
+        cause = None
+        while outer and (outer.source != "loop" or outer.nodes == (START,)) and (outer, path) not in paused:
+            cause, outer = outer, outer.parent
+        if cause and (first := paused.pop((outer, path), None)):
             again = {node for checkpoint in run for node in checkpoint.nodes}
-            if repeated := [n for checkpoint in first for n in checkpoint.nodes if n in again and n != START]:
-                yield thread.occurrence(
-                    NAME,
-                    "warning",
-                    update,
-                    f"The state was updated while the subgraph `{path}` was paused, so it started again from the top "
-                    f"and ran {names(repeated)} a second time.",
-                    cause="restarted",
-                    node=path.rpartition("|")[2],
-                    reader=path.rpartition("|")[2],
-                    from_turn=update.turn,
-                    fix="Send the change with the answer, as `Command(resume=..., update=...)`. Or update the subgraph "
-                    "itself: its config is `get_state(config, subgraphs=True).tasks[0].state.config`.",
-                )
+            repeated = [n for checkpoint in first for n in checkpoint.nodes if n in again and n != START]
+            # A subgraph that only stopped may have died, and a new input is then the usual way on.
+            if repeated and (cause.source == "update" or (cause.source == "input" and first[-1].status == "waiting")):
+                yield _restarted(thread, cause, path, repeated)
         if run[-1].outer and run[-1].status in ("waiting", "unfinished"):
             paused[run[-1].outer, path] = run
+
+
+def _restarted(thread: ThreadContext, cause: Checkpoint, path: str, repeated: list[str]) -> Occurrence:
+    story = (
+        f"the subgraph `{path}` was paused, so it started again from the top and ran {names(repeated)} a second time"
+    )
+    if cause.source == "update":
+        summary = f"The state was updated while {story}."
+        fix = (
+            "Send the change with the answer, as `Command(resume=..., update=...)`. Or update the subgraph itself: its "
+            "config is `get_state(config, subgraphs=True).tasks[0].state.config`."
+        )
+    else:
+        summary = f"A new input came while {story}. That is a fault if the input was meant as the answer."
+        fix = "Send an answer as `Command(resume=...)`. Any other input starts a new run."
+    node = path.rpartition("|")[2]
+    return thread.occurrence(
+        NAME,
+        "warning" if cause.source == "update" else "note",
+        cause,
+        summary,
+        cause="restarted",
+        node=node,
+        reader=node,
+        from_turn=cause.parent.turn if cause.parent else cause.turn,
+        stops_run=True,  # the subgraph's first run
+        fix=fix,
+    )
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
@@ -196,7 +216,7 @@ def _repeated_effects(population: Population, graph: GraphView) -> Iterator[Occu
         if found := resumed[task]:
             code, effect = found
             shown.add(id(code))
-            times = f"{count(clue.detail + 1, 'time')} in all" if clue.detail else "again"
+            times = f"at least {count(clue.detail + 1, 'time')}" if clue.detail else "again"
             yield _repeated(code, effect, f"The resume made that call {times}.")(
                 severity="warning" if effect.sure else "note",
                 thread_id=profile.thread_id,
@@ -257,7 +277,7 @@ CHECK = Check(
     cause_needs={"repeated-effect": "graph", "restarted": "history"},
     detects="A pause for a person went wrong. The cause is `swallowed` (a handler caught the interrupt, so nobody was "
     "asked), `repeated-effect` (a call with an outside effect stands ahead of `interrupt`, and runs again on each "
-    "resume) or `restarted` (an update on a paused parent made its subgraph start again).",
+    "resume) or `restarted` (an update or a new input on a paused parent made its subgraph start again).",
     hurts="An approval is skipped, or a payment or a message goes out twice. Nothing raises.",
     fix="Let `GraphBubbleUp` through every catch-all. Put outside effects after the interrupt, or in their own node.",
     example="try:\n    return handler(request)\nexcept GraphBubbleUp:\n    raise\nexcept Exception as error:\n"

@@ -14,7 +14,7 @@ from forensics.core.wording import actor, count
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext, author, same_item
 from forensics.diagnosis.consequences import is_about_size
-from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Keep
 
@@ -105,9 +105,20 @@ def _repeated_prompt(thread: ThreadContext, key: str, items: list[Any]) -> Itera
             f"{actor(writer, capital=True)} adds the same system message to `{key}` again and again, under a new id: "
             f"it is there {times:,} times."
         )
+        severity: Severity = "warning"
+        if not _is_added_every_turn(thread.history.main_line, at, key, text):
+            severity, summary = "note", f"{summary} It is added only on some turns, so it may mark an event."
         yield thread.occurrence(
-            NAME, "warning", at, summary, key=key, cause="prompt", node=writer, writer=writer, fix=_PROMPT_FIX
+            NAME, severity, at, summary, key=key, cause="prompt", node=writer, writer=writer, fix=_PROMPT_FIX
         )
+
+
+def _is_added_every_turn(line: list[Checkpoint], at: Checkpoint, key: str, text: str) -> bool:
+    """From its first copy to its last, since a release may have brought the fault, and another mended it."""
+    adders = at.written_by(key)
+    ran = [(c.turn, task) for c in line for task in c.writers if task.name in adders]
+    added = {turn for turn, task in ran if any(_prompts(value)[text] for value in written([task], key))}
+    return not added or all(turn in added for turn, _ in ran if min(added) <= turn <= max(added))
 
 
 def _echoed_input(thread: ThreadContext, key: str) -> Iterator[Occurrence]:
@@ -128,7 +139,7 @@ def _echoed_input(thread: ThreadContext, key: str) -> Iterator[Occurrence]:
             start = len(as_list(new))
         elif isinstance(new, list) and new is not old:
             pairs = pairwise(new[max(start, len(old) - 1) :])
-            if any(_kind(a) == _kind(b) == "human" and a["content"] == b["content"] for a, b in pairs):
+            if any(_kind(a) == _kind(b) == "human" and same_item(as_message(a), as_message(b)) for a, b in pairs):
                 doubled.setdefault(checkpoint.turn, checkpoint)
     if doubled:
         at = next(iter(doubled.values()))

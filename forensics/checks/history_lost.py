@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from forensics.core.model import START, Checkpoint, History, Task
@@ -18,6 +18,8 @@ _SUMMARY = re.compile(r"summar|compact|condens|compress|recap", re.IGNORECASE)
 _RESET = re.compile(r"clear|reset|forget|wipe", re.IGNORECASE)
 _EVENT = "_summarization_event"  # deepagents hides messages behind this, and removes none
 _MOST_HEADINGS = 3
+_TOGETHER = timedelta(seconds=5)
+_ONE_AT_A_TIME = "Let one call run on a thread at a time: queue or reject the second. A checkpointer takes no lock."
 _TAGGED = re.compile(r"<summary>(.*)</summary>", re.DOTALL)
 _HEADING = re.compile(
     r"\s*(?:#+[^\n]*|[^\n:]{0,120}(?:summar|recap|so far|earlier|previous)[^\n:]{0,80}(?::|\n(?=\s*\S)))", re.IGNORECASE
@@ -116,11 +118,32 @@ def _concurrent(thread: ThreadContext) -> Iterator[Occurrence]:
     for kept in history.main_line:
         siblings = history.children(kept.parent) if kept.parent else roots if kept in roots else []
         for other in siblings:
+            if other is not kept and (found := _ended_together(thread, kept, other)):
+                yield found
+                return
             if other is not kept and {kept.source, other.source} & {"input", "update"}:
                 won, lost = _one_call(history, kept), _one_call(history, other)
                 if _overlap(won, lost) and (found := _overwritten(thread, won, lost)):
                     yield found
                     return
+
+
+def _ended_together(thread: ThreadContext, kept: Checkpoint, other: Checkpoint) -> Occurrence | None:
+    """A call that is saved on exit leaves no time of its start. A person needs longer than this to go back a turn."""
+    first_step = (kept.parent.step or 0) + 1 if kept.parent else -1
+    are_whole_calls = all(one.source == "loop" and (one.step or 0) > first_step for one in (kept, other))
+    if not (are_whole_calls and kept.created_at and other.created_at):
+        return None
+    before = kept.parent.values if kept.parent else {}
+    keys = [key for key, value in other.values.items() if value not in (before.get(key), kept.values.get(key))]
+    if not keys or abs(kept.created_at - other.created_at) > _TOGETHER:
+        return None
+    keys.sort(key=lambda key: not is_conversation(other.values[key]))
+    summary = (
+        f"Two calls went on from the same state and ended within {_TOGETHER.seconds} seconds, so they most likely ran "
+        f"at once. What one wrote to {names(keys, 8)} is only on an abandoned branch, at checkpoint {other.id}."
+    )
+    return thread.occurrence(NAME, "note", kept, summary, key=keys[0], cause="concurrent", fix=_ONE_AT_A_TIME)
 
 
 def _one_call(history: History, first: Checkpoint) -> list[Checkpoint]:
@@ -160,7 +183,7 @@ def _overwritten(thread: ThreadContext, won: list[Checkpoint], lost: list[Checkp
         f"abandoned branch, at checkpoint {lost[-1].id}.",
         key=keys[0],
         cause="concurrent",
-        fix="Let one call run on a thread at a time: queue or reject the second. A checkpointer takes no lock.",
+        fix=_ONE_AT_A_TIME,
     )
 
 

@@ -102,7 +102,7 @@ def _early_join(thread: ThreadContext, run: list[Checkpoint]) -> Iterator[Occurr
             if node in latest and node not in trigger.ancestors and node not in sent:
                 first, why = latest[node]
                 if why.nodes and trigger.nodes - why.nodes:
-                    yield _ran_twice(thread, node, first, why, trigger)
+                    yield _ran_again(thread, node, first, why, trigger, sum(node in one.nodes for one in run))
                     return
             latest[node] = checkpoint, trigger
             for target in edges[node]:
@@ -120,13 +120,16 @@ def _by_join(checkpoint: Checkpoint, node: str, latest: dict[str, tuple[Checkpoi
     return trigger if trigger.nodes else _Trigger(frozenset(), frozenset(latest))
 
 
-def _ran_twice(thread: ThreadContext, node: str, first: Checkpoint, why: _Trigger, again: _Trigger) -> Occurrence:
+def _ran_again(
+    thread: ThreadContext, node: str, first: Checkpoint, why: _Trigger, again: _Trigger, times: int
+) -> Occurrence:
+    often = "twice" if times <= 2 else f"{times} times"
     early = "at the start" if why.nodes == {START} else f"after {names(sorted(why.nodes))}"
     return thread.occurrence(
         NAME,
         "note" if _MEANT_TO_REPEAT.search(node.lower()) else "warning",
         first,
-        f"`{node}` ran twice in one turn: {early}, before the longer branch had finished, and again after "
+        f"`{node}` ran {often} in one turn: {early}, before the longer branch had finished, and again after "
         f"{names(sorted(again.nodes))}.",
         cause="early-join",
         node=node,

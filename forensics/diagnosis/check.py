@@ -164,5 +164,7 @@ def same_item(first: Any, second: Any) -> bool:
         a, b = as_message(first), as_message(second)
         if a is None or b is None or a["type"] != b["type"] or a["content"] != b["content"]:
             return False
+        if a.get("name") and b.get("name") and a["name"] != b["name"]:  # two speakers
+            return False
         return bool(a["content"]) or a.get("tool_calls") == b.get("tool_calls")
     return bool(first == second)

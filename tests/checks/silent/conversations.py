@@ -1,5 +1,6 @@
 import operator
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 from langchain.agents.middleware import SummarizationMiddleware, before_agent
@@ -178,6 +179,26 @@ def two_first_messages_race():
     return graph, traffic
 
 
+@faulty("history-lost/concurrent", key="messages", rows=True, note=True)
+def two_calls_that_save_on_exit():
+    both = threading.Barrier(2)
+
+    def wait(state):
+        if len(state["messages"]) > 1:
+            both.wait(30)
+
+    def traffic(app):
+        def send(text):
+            app.graph.invoke(say(text), app.config("bad"), durability="exit")
+
+        send("hello")
+        with ThreadPoolExecutor(2) as workers:
+            list(workers.map(send, ("one", "two")))
+        assert len(app.values("bad")["messages"]) == 4
+
+    return wire(Chat, "start>wait wait>reply", wait, reply).compile(), traffic
+
+
 @healthy("history-lost/concurrent")
 def the_user_edits_an_earlier_message():
     def traffic(app):
@@ -250,6 +271,20 @@ def the_prompt_has_a_fixed_id():
 def system_messages_report_events():
     sent = lambda text: {"messages": [HumanMessage(text), SystemMessage(f"Event for {text}.")]}  # noqa: E731
     return create_agent(on_words(), []), counts("events", "system", 3, sent)
+
+
+@healthy("duplicated-items/prompt")
+def one_marker_for_each_upload():
+    def mark(state):
+        return {"messages": [SystemMessage("[photo attached]")]} if state["messages"][-1].text[-1] in "024" else {}
+
+    return wire(Chat, "start>mark mark>reply", mark, reply).compile(), counts("uploads", "system", 3, turns=5)
+
+
+@healthy("duplicated-items/echo")
+def two_people_say_the_same():
+    sent = lambda text: {"messages": [HumanMessage(text, name=name) for name in ("first", "second")]}  # noqa: E731
+    return wire(Chat, "start>reply", reply).compile(), counts("group", "human", 6, sent)
 
 
 @faulty("duplicated-items/echo", key="messages", rows=True)

@@ -124,6 +124,19 @@ def a_search_tool_quotes_the_documentation():
     return create_agent(on_words(docs=("docs", {})), [docs]), traffic
 
 
+@healthy("broken-interrupt/swallowed")
+def a_failed_test_run_quotes_an_interrupt():
+    @tool
+    def tests():
+        """Run the tests."""
+        return "FAILED test_pause.py - AssertionError: assert [Interrupt(value='ok?', id='9f1c')] == []"
+
+    def traffic(app):
+        assert "Interrupt(value=" in app.send("coder", say("tests please"))["messages"][-1].text
+
+    return create_agent(on_words(tests=("tests", {})), [tests]), traffic
+
+
 def resumed(sent, made, times, answers=("yes",)):
     """Traffic that pauses, answers, and counts the outside effects."""
 
@@ -411,6 +424,19 @@ def a_subagent_in_a_tool_is_restarted():
         assert len(prepared) == 2
 
     return create_agent(on_words(order=("order", {})), [order]), traffic
+
+
+@faulty("broken-interrupt/restarted", rows=True, note=True)
+def the_answer_is_sent_as_a_new_input():
+    """langgraph#1569."""
+    prepared = []
+    builder = StateGraph(Request).add_node("intake", _intake(prepared)).add_edge(START, "intake")
+
+    def answer(app, thread):
+        app.send(thread, {"note": "large"})
+        app.resume(thread, "large")
+
+    return builder.compile(), _edited_while_paused(prepared, 2, answer)
 
 
 @healthy("broken-interrupt/restarted")

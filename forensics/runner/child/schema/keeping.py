@@ -29,10 +29,15 @@ def ignored_default(owner: Any, name: str, channel: Any) -> str | None:
             return None
         start = channel.typ() if is_a(channel, "DeltaChannel") else channel.value
         if type(start) is object:  # it starts empty, and reads show the default until the first write
-            return repr(default)[:60] if _builds_on(channel.operator, default) else None
-        return None if start == default else repr(default)[:60]
+            return _brief(default) if _builds_on(channel.operator, default) else None
+        return None if start == default else _brief(default)
     except Exception:  # a factory that needs arguments, or a value that cannot be compared
         return None
+
+
+def _brief(value: Any) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:59]}…"
 
 
 def _builds_on(reducer: Any, default: Any) -> bool:
