@@ -225,6 +225,11 @@ class Verifier:
         return replace(run, observed=observed_in(run, fault, self.settings, self.contract))
 
 
+def came_out_otherwise(result: ReplayResult) -> bool:
+    """Whether a healthy thread was seen to change. One also fails `verify` if its changed code could not run."""
+    return result.fails_verify and (result.verdict == "still-failing" or bool(result.differences))
+
+
 def untested_in_all(results: list[ReplayResult]) -> list[str]:
     """What none of the threads tested."""
     each = [result.not_tested for result in results if result.candidate]

@@ -1,5 +1,6 @@
 """Steps or tool calls that repeat without progress."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
@@ -19,6 +20,8 @@ from forensics.diagnosis.repair import Proceed
 NAME = "loop"
 _LONG_RUN = 20  # steps; a shorter run that is still due may only be at a breakpoint
 _LONGEST_CYCLE = 8
+_COUNTS = re.compile(r"step|loop|iter|attempt|retr(?:y|ies)|tries|round|revision|calls", re.IGNORECASE)
+_LIMITS = re.compile(r"max|limit|budget|total_steps", re.IGNORECASE)
 _MAY_BE_RUNNING = ", or it is still running"
 
 
@@ -94,17 +97,34 @@ def _repeated_call(thread: ThreadContext, run: list[Checkpoint]) -> Occurrence |
         same = " and got the same result each time" if len(streaks) == 1 else ""
         failed = run[-1].status == "failed" and last.asked_at in run[-6:]
         ending = ", until the run was cut off" if cut_off else ", until the run failed" if failed else ""
+        summary = f"The model called `{last.tool}` {times} times in one turn with {arguments}{same}{ending}."
+        fix = (
+            f"Make the result of `{last.tool}` tell the model what to do next. `ToolCallLimitMiddleware` caps the "
+            "cost, and leaves the cause."
+        )
+        if counter := _stuck_counter(run[run.index(rounds[0].asked_at) :], times) if ending else None:
+            summary += f" `{counter}` is written in every round and never changes, so no limit on it is reached."
+            fix = f"Make `{counter}` count: write its old value plus one, or give it `operator.add`. {fix}"
         return thread.occurrence(
             NAME,
             "error" if cut_off or failed else "warning",
             rounds[1].asked_at,
-            f"The model called `{last.tool}` {times} times in one turn with {arguments}{same}{ending}.",
+            summary,
             cause="tool",
             node=last.tool,
             reader=last.tool,
-            fix=f"Make the result of `{last.tool}` tell the model what to do next. `ToolCallLimitMiddleware` "
-            "caps the cost, and leaves the cause.",
+            related=(counter,) if counter else (),
+            fix=fix,
         )
+    return None
+
+
+def _stuck_counter(steps: list[Checkpoint], rounds: int) -> str | None:
+    writes = Counter(write.key for step in steps for task in step.writers for write in task.writes)
+    for key, value in steps[-1].values.items():
+        if type(value) is int and writes[key] >= rounds and _COUNTS.search(key) and not _LIMITS.search(key):
+            if all(step.values.get(key) == value for step in steps):
+                return key
     return None
 
 
@@ -197,7 +217,8 @@ CHECK = Check(
     stops_runs=True,
     needs=frozenset({"history"}),
     detects="Steps repeat with the same output until the run is cut off, or the model calls one tool with the same "
-    "arguments again and again. Polling that ends with a new answer is not a loop.",
+    "arguments again and again. It names a counter that never moves. Polling that ends with a new answer is not a "
+    "loop.",
     hurts="Each round is billed, and the recursion limit leaves no error row, so the thread looks "
     "as if it were running.",
     fix="Make the step change what the router tests. A cap stops the cost, and leaves the cause.",

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.core.model import Checkpoint
-from forensics.core.values import is_conversation, messages_in, tool_calls
+from forensics.core.model import START, Checkpoint, written
+from forensics.core.values import as_list, as_message, is_conversation, messages_in, tool_calls
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
@@ -75,6 +75,17 @@ def _call_ids(checkpoint: Checkpoint) -> set[str]:
     return {str(call.get("id")) for chat in chats for message in messages_in(chat) for call in tool_calls(message)}
 
 
+def _answered_the_others(line: list[Checkpoint], key: str, call_id: str) -> str | None:
+    """The node that wrote results for other calls of the same message. The line starts where that message is new."""
+    batches = ({str(call.get("id")) for call in tool_calls(one)} for one in messages_in(line[0].values[key]))
+    batch = next((ids for ids in batches if call_id in ids), set())
+    for task in (task for checkpoint in line[1:] for task in checkpoint.writers if task.name != START):
+        results = (as_message(item) for value in written([task], key) for item in as_list(value))
+        if any(result and result.get("tool_call_id") in batch for result in results):
+            return task.name
+    return None
+
+
 def _occurrence(
     thread: ThreadContext, end: Checkpoint, key: str, call_id: str, tool: str, missing: str
 ) -> Occurrence | None:
@@ -87,6 +98,7 @@ def _occurrence(
     cause = next((f for f in thread.failures if call_id in f.call_ids and not f.swallowed), None)
     paused = any(task.waiting for c in line[line.index(asked) : line.index(bad)] for task in c.tasks)
     trimmer = next(iter(bad.written_by(key)), None) if _lost_messages(bad, key) else None
+    skipper = _answered_the_others(line[line.index(asked) : line.index(bad) + 1], key, call_id)
     fix = "Answer every tool call with a ToolMessage, even when the tool fails or is skipped."
     if missing == "call":
         how = f"A result of `{tool}` is in `{key}` without the call that asked for it"
@@ -100,6 +112,8 @@ def _occurrence(
     elif paused:
         how = f"A new message arrived while a call to `{tool}` was waiting for approval, so it has no result in `{key}`"
         fix = "Answer the interrupt with `Command(resume=...)`, or close the open call before adding a message."
+    elif skipper:
+        how = f"`{skipper}` answered only some of the model's calls, so a call to `{tool}` has no result in `{key}`"
     else:
         how = f"A call to `{tool}` has no result in `{key}`, and the conversation went on"
     return thread.occurrence(
@@ -110,7 +124,7 @@ def _occurrence(
         key=key,
         node=tool,
         reader=tool,
-        writer=trimmer,
+        writer=trimmer or (None if cause or paused else skipper),
         fix=fix,
         related=(call_id,),
         from_turn=asked.turn,

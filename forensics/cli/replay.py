@@ -30,7 +30,7 @@ from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import BatchPlan, Plan
 from forensics.replay.run import Run
 from forensics.verdict.differences import Difference
-from forensics.verify import ReplayResult, untested_in_all
+from forensics.verify import ReplayResult, came_out_otherwise, untested_in_all
 
 _MOST_LINES, _MOST_DIFFERENCES = 30, 12
 
@@ -175,6 +175,7 @@ def print_differences(differences: Sequence[Difference]) -> None:
         paragraph(f"Turn {one.turn}, {one.sentence()}.", f"  {one.reason or 'no reason':<10} ", fg=colour)
     if rest := len(differences) - len(own[:_MOST_DIFFERENCES]):
         what = "more" if own[_MOST_DIFFERENCES:] else "more, caused by these or by noise"
+        what = what if own else "caused by noise or by other input"
         say(f"  {rest:,} {what}, which --format json lists.", dim=True)
 
 
@@ -241,11 +242,11 @@ def _print_verdicts(results: list[ReplayResult], total: int) -> None:
     _print_not_tested(untested_in_all(results))
     affected = [result for result in results if not result.was_healthy]
     healthy = [result for result in results if result.was_healthy]
-    broken = sum(result.fails_verify for result in healthy)
+    broken = sum(map(came_out_otherwise, healthy))
     summary = f"Fixed in {sum(result.ok for result in affected)} of {count(len(affected), 'affected thread')}"
     if healthy:
         summary += f"; {broken} of {count(len(healthy), 'healthy thread')} changed"
-    if unproven := sum(not (result.ok or result.fails_verify) for result in healthy):
+    if unproven := sum(not (result.ok or came_out_otherwise(result)) for result in healthy):
         summary += f", and {unproven} proved nothing"
     left_out = f" {total - len(affected):,} more were not replayed." if len(affected) < total else ""
     say(f"\n{summary}.{left_out}", bold=True)

@@ -38,7 +38,14 @@ def decide(c: Comparison) -> Decision:
         decision = _broken(c, found) or Decision("inconclusive", f"{reason} To judge a value, use --expect KEY=JSON.")
     else:
         decision = _judge_fix(c, found)
-    return replace(decision, differences=tuple(part for one in found for part in one.parts()))
+    return replace(decision, differences=tuple(part for one in found if _is_shown(one) for part in one.parts()))
+
+
+def _is_shown(found: Found) -> bool:
+    """An error that the provider raised cannot come again at a model call that is not made."""
+    new = found.pair.after if found.pair else None
+    is_unasked = new is not None and new.is_cut_short and any(prompt.reply == "none" for prompt in new.prompts)
+    return not (found.kind == "error" and found.after is ABSENT and is_unasked)
 
 
 def _judge_fix(c: Comparison, found: list[Found]) -> Decision:

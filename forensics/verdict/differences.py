@@ -12,7 +12,7 @@ from forensics.diagnosis.symptoms import error_type
 from forensics.replay.run import brief
 from forensics.verdict.align import Pair, Step
 from forensics.verdict.comparison import Comparison
-from forensics.verdict.forms import ABSENT, steadied
+from forensics.verdict.forms import ABSENT, same_but_for_ids, steadied
 
 Kind = Literal["write", "state", "route", "send", "task", "request", "question", "store", "error"]
 Reason = Literal["restored", "follows", "repair", "noise", "stated", "unvouched"]
@@ -98,7 +98,11 @@ def contrast(before: Any, after: Any, limit: int = 80) -> tuple[str, str]:
     old, new = ("nothing" if value == ABSENT else preview(value, limit) for value in (before, after))
     # A conversation is shown by its last message, which need not be the one that differs.
     are_chats = all(isinstance(one, list) and one and isinstance(one[0], Message) for one in (before, after))
-    is_misleading = old == new or (are_chats and len(before) == len(after) > 1 and before[0] != after[0])
+    hides_the_rest = same_but_for_ids(old, new) and not same_but_for_ids(before, after)
+    if hides_the_rest:  # a time or an id differs too, and is not the news
+        before, after = (steadied(one, has_clock=False) for one in (before, after))
+    hides_the_rest |= are_chats and len(before) == len(after) > 1 and before[0] != after[0]
+    is_misleading = old == new or hides_the_rest
     if not is_misleading or before == after or type(before) is not type(after):
         return old, new
     if isinstance(before, str):

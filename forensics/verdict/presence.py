@@ -4,13 +4,13 @@ import re
 
 from forensics.core.model import START
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.repair import Deliver, Keep, Shrink
+from forensics.diagnosis.repair import Deliver, Keep, Proceed, Shrink
 from forensics.replay.run import Run
 from forensics.verdict import repairs
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.expectations import judge_expectations
 from forensics.verdict.outcome import Outcome, gone, present, unknown
-from forensics.verdict.repairs import deliver, keep
+from forensics.verdict.repairs import deliver, pairs, proceed
 from forensics.verdict.trouble import is_ours, unless_stale
 
 
@@ -55,7 +55,9 @@ def _own_outcome(c: Comparison, fault: Occurrence, run: Run, differs: bool) -> O
 def _found_again(c: Comparison, fault: Occurrence, run: Run) -> Occurrence | None:
     if isinstance(c.repair, Deliver) and deliver.comes_from_outside(c, run):
         return None
-    if isinstance(c.repair, Keep) and run is c.after and keep.sent_whole_pairs(c):
+    if isinstance(c.repair, Keep) and run is c.after and pairs.sent_whole(c):
+        return None
+    if isinstance(c.repair, Proceed) and proceed.working_counter(c, run):
         return None
     for again in run.observed:
         is_same = again.check == fault.check and (fault.key is None or again.key in (*c.keys, None))

@@ -52,8 +52,10 @@ def not_tested(c: Comparison, changed_files: dict[str, str]) -> list[str]:
             f"{names(s.run.node for s in reached)} got other input and kept its old output, "
             f"since it needs {reached[0].run.outside}."
         )
-    if assumed := [step.run.node for step in steps if step.run.how == "assumed"]:
-        said.append(f"{names(assumed)} reached outside, so the recorded output was assumed to hold.")
+    assumed = [step.run for step in steps if step.run.how == "assumed"]
+    for need in dict.fromkeys(task.outside for task in assumed):
+        nodes = names(task.node for task in assumed if task.outside == need)
+        said.append(f"The recorded output of {nodes} was assumed to hold, since the code needs {need}.")
     for stop in (stop for stop in run.stops if stop.kind != "store"):
         said.append(f"Nothing ran past the point where {describe_stop(stop)}.")
     return list(dict.fromkeys(said))

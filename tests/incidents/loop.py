@@ -1,12 +1,14 @@
 """Steps or tool calls repeat without progress until the recursion limit."""
 
+import operator
 from functools import partial
-from typing import TypedDict
+from typing import Annotated, TypedDict
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain.tools import ToolRuntime, tool
-from langgraph.graph import END, START, StateGraph
+from langchain_core.messages import ToolMessage
+from langgraph.graph import END, START, MessagesState, StateGraph
 
 from tests.incidents.kit import Call, Case, Scripted, chain, say, unless_reply, unless_value
 
@@ -93,7 +95,55 @@ def render_farm():
     return create_agent(Scripted(script=poll_until_done), [render_status])
 
 
+class Draft(MessagesState):
+    loop_step: int
+
+
+class CountedDraft(MessagesState):
+    loop_step: Annotated[int, operator.add]
+
+
+SUBMITTER = Scripted(script=lambda messages: [("Submit", {"title": "Tides"})])
+
+
+def draft(state):
+    return {"messages": [SUBMITTER.invoke(state["messages"])], "loop_step": 1}
+
+
+def review(state):
+    call = state["messages"][-1].tool_calls[0]
+    return {"messages": [ToolMessage("Too short.", name="Submit", tool_call_id=call["id"], status="error")]}
+
+
+def until_the_limit(state):
+    return "draft" if state["loop_step"] < 6 else END
+
+
+def give_up_at_once(state):
+    return "draft" if state["loop_step"] < 0 else END
+
+
+def editor(state, route):
+    builder = StateGraph(state).add_sequence([draft, review]).add_edge(START, "draft")
+    return builder.add_conditional_edges("review", route, ["draft", END]).compile()
+
+
+editor_broken = partial(editor, Draft, until_the_limit)
+editor_fixed = partial(editor, CountedDraft, until_the_limit)
+editor_gives_up = partial(editor, Draft, give_up_at_once)
+
 CASES = [
+    fault(
+        "editor-counter-without-reducer",
+        "A node writes 1 to a counter that has lost its reducer, so the agent's own limit is never reached.",
+        editor_broken,
+        [Call("essay-1", say("Write about tides"))],
+        unless_value("loop_step", {"essay-1": 6}),
+        key="loop_step",
+        failing=("essay-1",),
+        fixed=editor_fixed,
+        wrong=(editor_gives_up,),
+    ),
     fault(
         "planetarium-same-call",
         "A case-sensitive tool tells the model to try again, and it does, with the same arguments.",

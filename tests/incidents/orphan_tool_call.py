@@ -10,7 +10,7 @@ from langgraph.graph import MessagesState
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
 
-from tests.incidents.kit import BadRequestError, Call, Case, on_words, say, tool_loop, unanswered
+from tests.incidents.kit import BadRequestError, Call, Case, on_words, say, tool_loop, unanswered, unless_reply
 
 fault = partial(Case, check="orphan-tool-call", key="messages", live_model=True)
 
@@ -105,6 +105,18 @@ def run_every_call(state):
     return {"messages": [TOOLS[call["name"]].invoke(call) for call in state["messages"][-1].tool_calls]}
 
 
+def wave_the_rest_through(state):
+    rest = [ToolMessage("ok", tool_call_id=call["id"]) for call in state["messages"][-1].tool_calls[1:]]
+    return {"messages": [*run_first_call(state)["messages"], *rest]}
+
+
+def ask_and_drop_the_rest(state):
+    reply = FORECASTER.invoke(state["messages"])
+    return {"messages": [reply.model_copy(update={"tool_calls": reply.tool_calls[:1]})]}
+
+
+dispatch_waved = partial(tool_loop, MessagesState, ask_forecaster, wave_the_rest_through)
+dispatch_dropped = partial(tool_loop, MessagesState, ask_and_drop_the_rest, run_first_call)
 dispatch_broken = partial(tool_loop, MessagesState, ask_forecaster, run_first_call)
 dispatch_fixed = partial(tool_loop, MessagesState, ask_forecaster, run_every_call)
 
@@ -145,6 +157,18 @@ CASES = [
         failing=("rider-2",),
         fixed=dispatch_fixed,
         live_tools=("wind",),
+    ),
+    fault(
+        "dispatch-refused-at-once",
+        "The same tool node, in a thread that ends with the provider's refusal, which a replay cannot repeat.",
+        dispatch_broken,
+        [Call("rider-1", say("Any wind?")), Call("rider-2", say("Pollen and wind?"))],
+        unless_reply({"rider-2": "pollen in Graz is high; wind in Graz is light"}),
+        failing=("rider-2",),
+        fixed=dispatch_fixed,
+        wrong=(dispatch_waved, dispatch_dropped),
+        live_tools=("wind",),
+        live_model=False,
     ),
     Case(
         "dns-waiting-and-rejected",

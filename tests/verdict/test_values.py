@@ -34,6 +34,11 @@ def test_a_pattern_covers_its_own_path_and_those_below(path, expected):
     assert is_accepted(path, ("cart", "route:*")) is expected
 
 
+def test_a_time_that_differs_too_does_not_hide_the_change():
+    old, new = contrast(f"{'a' * 200} OLD {'z' * 200} at 10:00:01", f"{'a' * 200} NEW {'z' * 200} at 10:00:02")
+    assert ("OLD" in old, "NEW" in new) == (True, True)
+
+
 def test_two_long_values_are_shown_where_they_differ():
     old, new = contrast(*([{"text": f"{'a' * 200}{word}{'z' * 200}"}] for word in ("OLD", "NEW")))
     assert ("OLD" in old, "NEW" in new, old.startswith("text=")) == (True, True, True)

@@ -11,7 +11,7 @@ from forensics.core.wording import count
 from forensics.replay.observations import how_tasks_ran, observations, tracebacks
 from forensics.replay.run import Run
 from forensics.verdict.stops import describe_stop
-from forensics.verify import ReplayResult, untested_in_all
+from forensics.verify import ReplayResult, came_out_otherwise, untested_in_all
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
 from forensics_ui.markup import (
@@ -114,7 +114,7 @@ def batch_view(results: list[ReplayResult], affected_in_all: int) -> Child:
 def _batch_banner(results: list[ReplayResult], affected_in_all: int) -> Element:
     affected = Counter(result.verdict for result in results if not result.was_healthy)
     healthy = Counter(result.verdict for result in results if result.was_healthy)
-    objections = sum(result.was_healthy and result.fails_verify for result in results)
+    objections = sum(result.was_healthy and came_out_otherwise(result) for result in results)
     if affected["still-failing"] or healthy["still-failing"]:
         tone = "red"
     else:

@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Any
 
 from forensics.core.model import START, Checkpoint
-from forensics.core.values import TYPE, Message, as_list, compact, is_conversation, overwrite_of, tool_calls
+from forensics.core.values import TYPE, Message, as_list, compact, is_conversation, overwrite_of
 from forensics.core.wording import actor, count
 from forensics.diagnosis.repair import Keep
 from forensics.replay.run import Run
@@ -13,6 +13,7 @@ from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import Found, Reason
 from forensics.verdict.forms import ABSENT, is_removal
 from forensics.verdict.outcome import Outcome, gone, never_ran, present
+from forensics.verdict.repairs import pairs
 from forensics.verdict.repairs.parallel import judge_parallel_writes
 
 
@@ -25,7 +26,7 @@ def obeyed_in(c: Comparison, run: Run) -> Outcome:
     key = _repair(c).key
     if not _got_past_the_fault(c, run):
         return never_ran(c.fault.writer if c.fault else None)
-    if broken := judge_parallel_writes(c, run, key):
+    if broken := judge_parallel_writes(c, run, key) or pairs.sent_broken(c, run):
         return broken
     writers: dict[Checkpoint, list[Step]] = {}
     for step in c.steps(run).values():
@@ -37,7 +38,8 @@ def obeyed_in(c: Comparison, run: Run) -> Outcome:
             return present(f"`{key}` holds its earlier items twice after {who} writes")
         if lost := _lost_at(c, checkpoint, together):
             return present(f"`{key}` loses {count(lost, 'item')} when {who} writes")
-    return gone(f"`{key}` keeps what it held and all that was written to it, each once")
+    kept = gone(f"`{key}` keeps what it held and all that was written to it, each once")
+    return pairs.answered_with_fixed_words(c, run) or kept
 
 
 def _got_past_the_fault(c: Comparison, run: Run) -> bool:
@@ -121,27 +123,8 @@ def _may_be_trimmed(c: Comparison, checkpoint: Checkpoint, held: list[Any]) -> s
     cut = next(humans, last + 1) if last >= 0 else 0
     return {
         *entries[:cut],
-        *(entry for entry, one in zip(entries, messages, strict=True) if one in _unpaired(messages)),
+        *(entry for entry, one in zip(entries, messages, strict=True) if one in pairs.unpaired(messages)),
     }
-
-
-def _unpaired(messages: list[Message]) -> list[Message]:
-    answered = {message.get("tool_call_id") for message in messages if message["type"] == "tool"}
-    askers = [one for one in messages if any(call.get("id") not in answered for call in tool_calls(one))]
-    whole = {call.get("id") for one in messages if one not in askers for call in tool_calls(one)}
-    return askers + [one for one in messages if one["type"] == "tool" and one.get("tool_call_id") not in whole]
-
-
-def sent_whole_pairs(c: Comparison) -> bool:
-    """A fix may mend only what the model is sent, and leave the stored messages as they are."""
-    if not (_repair(c).may_trim and c.first_bad):
-        return False
-    old = c.before.prompts if c.before else ()
-    broken = {prompt.turn for prompt in old if prompt.broken_pairs} if c.before else {c.first_bad.turn}
-    prompts = [prompt for prompt in c.after.prompts if prompt.turn >= c.first_bad.turn]
-    humans = {prompt.turn: prompt.human_messages for prompt in old}
-    is_whole = not any(one.broken_pairs or one.human_messages < humans.get(one.turn, 0) for one in prompts)
-    return bool(broken) and broken <= {prompt.turn for prompt in prompts} and is_whole
 
 
 def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None:
@@ -150,13 +133,15 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
         return "repair" if found.key == repair.key else None
     if pair is None or pair.after is None:
         return None
+    if pairs.skipper(c):
+        return "unvouched" if pairs.adds_results(c, found) else None
     if (
         found.kind == "request"
         and repair.may_trim
         and found.key == "messages"
         and ABSENT not in (found.before, found.after)
     ):
-        return "repair" if _mends_pairs(c.forms.entries(found.before), c.forms.entries(found.after), found) else None
+        return "repair" if pairs.mends(c.forms.entries(found.before), c.forms.entries(found.after), found) else None
     if found.kind != "write":
         return None
     new, old = pair.after, witness or pair.before
@@ -174,7 +159,7 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
     due, written = _news(c.forms.entries(old_writes.get(repair.key)), old_held), c.forms.entries(found.after)
     if due in (written, _news(written, held)):
         return "repair"
-    is_mended = repair.may_trim and _mends_pairs(due, written - held, found)
+    is_mended = repair.may_trim and pairs.mends(due, written - held, found)
     return "repair" if is_mended else None
 
 
@@ -186,16 +171,3 @@ def _is_unused_input(c: Comparison, found: Found, step: Step) -> bool:
         found.key in call.asked for call in (c.before.calls if c.before else ()) if call.path == step.run.path
     )
     return is_narrowed and not is_read and not any(found.key in unit.words for unit in inside)
-
-
-def _mends_pairs(old: Counter[str], new: Counter[str], found: Found) -> bool:
-    """All that comes or goes is a tool's result, or a model's message with or without its calls."""
-    both = (*as_list(found.before), *as_list(found.after))
-    messages = {compact(one): one for one in both if isinstance(one, Message)}
-    texts = [one["content"] for one in messages.values() if tool_calls(one)]
-
-    def is_part_of_a_pair(message: Message) -> bool:
-        is_stripped = message["type"] == "ai" and (found.kind == "write" or message["content"] in texts)
-        return message["type"] == "tool" or bool(tool_calls(message)) or is_stripped
-
-    return all(entry in messages and is_part_of_a_pair(messages[entry]) for entry in (old - new) + (new - old))

@@ -243,12 +243,16 @@ def _loop_ended(c: Comparison, run: Run, steps: list[Step]) -> Outcome:
         old = {compact(c.writes(step)) for step in c.recorded_steps.values() if _calls(step) & _nodes(c)}
         if any(result not in old and '"status":"error"' not in result for result in results):
             return ended
+        if counter := working_counter(c, run):
+            return gone(f"`{counter}` now counts, so its limit ends the turn; the tool's result is no better")
         if len(results) > 1:
             return unknown(
                 "the tool is still called again with no better result, until a limit ends it", expectable=True
             )
-        if not worked[-1].prompts and worked[-1].run.how == "live" and not any(s.run.outer for s in worked[-2:-1]):
-            return unknown(f"`{worked[-1].run.node}` ends the turn, and the model never answers", expectable=True)
+        last = worked[-1]
+        is_no_model = not last.prompts and last.run.how == "live" and not any(s.run.outer for s in worked[-2:-1])
+        if is_no_model or _calls(last) & _nodes(c):
+            return unknown(f"`{last.run.node}` ends the turn, and the model never answers", expectable=True)
         return ended
     final = [step.saved for step in worked if step.saved and step.saved.graph_path == stuck[-1].graph_path] or [end]
     progress = [key for key, value in final[-1].values.items() if _moved(c, stuck, key, value)]
@@ -271,6 +275,16 @@ def _loop_ended(c: Comparison, run: Run, steps: list[Step]) -> Outcome:
                 f"it still goes round with the same output, until {names(progress)} ends it", expectable=True
             )
     return ended
+
+
+def working_counter(c: Comparison, run: Run) -> str | None:
+    """The fault's counter, if it stood still and now moves, and an unchanged router that reads it ends the turn."""
+    stuck, end = _went_round(c), c.turn_ends(run).get(c.turn or 0)
+    if not (stuck and end and end.status == "finished" and c.changes.old) or c.changes.rewired:
+        return None
+    read = {key for call in run.calls if call.kind == "router" and call.turn == c.turn for key in call.asked}
+    counters = (key for key in sorted(c.keys & read) if type(end.values.get(key)) is int)
+    return next((key for key in counters if _moved(c, stuck, key, end.values[key])), None)
 
 
 def _moved(c: Comparison, stuck: list[Checkpoint], key: str, value: Any) -> bool:
