@@ -88,20 +88,21 @@ class SqliteSource(Source):
             return [str(thread) for (thread,) in _select(connection, query)]
 
     def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
-        # Only key columns are named, so this reads the index and no blob.
-        heads = f"""SELECT thread_id, count(*), max(CASE WHEN {self._namespace} = '' THEN {self._id} END)
-                    FROM checkpoints GROUP BY thread_id"""
-        checkpoint = f"{self._checkpoints} AND {self._namespace} = '' AND {self._id} = ?"
+        # Only a key column is named, so counting reads the index and no blob.
+        counts = "SELECT thread_id, count(*) FROM checkpoints GROUP BY thread_id"
+        top_level = f"{self._checkpoints} AND {self._namespace} = '' AND {self._id} NOTNULL"
+        latest = f"{top_level} ORDER BY {self._id} DESC LIMIT 1"
         writes = f"{self._writes} AND {self._write_namespace} = '' AND {self._write_id} = ?"
         with self._file.connect() as connection, reading_ahead(self._file.path):
-            for thread, count, latest in list(_select(connection, heads)):
+            for thread, count in list(_select(connection, counts)):
                 if thread_filter.contains and thread_filter.contains.lower() not in str(thread).lower():
                     continue
                 rows: list[Row] = []
                 try:
-                    rows += map(_as_checkpoint, _select(connection, checkpoint, thread, latest))
-                    if self._has_writes:
-                        rows += map(_as_write, _select(connection, writes, thread, latest))
+                    for checkpoint in map(_as_checkpoint, _select(connection, latest, thread)):
+                        rows.append(checkpoint)
+                        if self._has_writes:
+                            rows += map(_as_write, _select(connection, writes, thread, checkpoint.id))
                 except sqlite3.DatabaseError:
                     rows = []  # a damaged page; the caller reports it for this thread alone
                 yield ThreadHead(str(thread), count, rows)
