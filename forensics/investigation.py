@@ -134,8 +134,9 @@ class Investigation:
             timeout_seconds=self.settings.statement_timeout_seconds,
         )
 
-    def history(self, thread_id: str) -> History:
-        history = load_history(self._source, thread_id)
+    def history(self, thread_id: str, *, abridge: bool = False) -> History:
+        """With `abridge`, a thread with many images or encoded files keeps only the ends of the later ones."""
+        history = load_history(self._source, thread_id, abridge=abridge)
         return history if self._reveal else Masker.for_history(history).history(history)
 
     def diff(self, thread_id: str, *, from_id: str | None = None, to_id: str | None = None) -> Diff:

@@ -29,7 +29,7 @@ from forensics.output.records import record
 @format_option()
 def history(investigation: Investigation, thread: str, with_values: bool, form: str) -> None:
     """List a thread's checkpoints, with the node behind each."""
-    found = investigation.history(thread)
+    found = investigation.history(thread, abridge=not with_values and form != "json")
     warn(*(f"Note: {notice}" for notice in found.notices))
     if form == "json":
         print_json(history_json(found, with_values=with_values))

@@ -25,9 +25,9 @@ def read_again_if_changed(read: Callable[[], T]) -> T:
         return read()
 
 
-def load_history(source: Source, thread_id: str) -> History:
+def load_history(source: Source, thread_id: str, *, abridge: bool = False) -> History:
     def build(rows: Iterable[Row]) -> History:
-        return build_history(thread_id, rows, complete=source.keeps_history, lacks=source.lacks)
+        return build_history(thread_id, rows, complete=source.keeps_history, lacks=source.lacks, abridge=abridge)
 
     thread_id = str(thread_id)  # LangGraph also takes a number or a UUID, and stores its text
     history = _with_rows(source, thread_id, build)

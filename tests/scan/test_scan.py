@@ -18,7 +18,7 @@ from forensics import Investigation, Settings
 from forensics import scan as scanning
 from forensics.cli import commands
 from forensics.core.values import full_length
-from forensics.history import build_history, decoder
+from forensics.history import decoder
 from forensics.scan import executors, results, scan
 from forensics.scan.findings import Observe
 from forensics.scan.index import cache_folder
@@ -164,7 +164,8 @@ def test_shortening_encoded_files_changes_no_finding(tmp_path, monkeypatch):
     monkeypatch.setattr(decoder, "KEPT_WHOLE", 0)
     assert Investigation(path).check().findings == whole
     assert {finding.check for finding in whole} >= {"secret", "oversized-value", "unbounded-growth"}
-    (short,) = [build_history("t", rows, abridge=True).latest.values for _, rows in open_source(path).read(["t"])]
+    short = Investigation(path, reveal=True).history("t", abridge=True).latest.values
+    assert len(Investigation(path).history("t").latest.values["film"]) == 3_600_000
     assert (len(short["film"]) < 30_000, full_length(short["film"]), full_length(short["raw"])) == (
         True,
         3_600_000,
