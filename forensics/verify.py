@@ -227,7 +227,8 @@ class Verifier:
 
 def came_out_otherwise(result: ReplayResult) -> bool:
     """Whether a healthy thread was seen to change. One also fails `verify` if its changed code could not run."""
-    return result.fails_verify and (result.verdict == "still-failing" or bool(result.differences))
+    asks_otherwise = any(one.kind == "request" and one.reason is None for one in result.differences)
+    return result.fails_verify and (result.verdict == "still-failing" or asks_otherwise)
 
 
 def untested_in_all(results: list[ReplayResult]) -> list[str]:

@@ -12,7 +12,7 @@ from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
-from forensics.diagnosis.repair import Shrink
+from forensics.diagnosis.repair import Proceed, Shrink
 
 NAME = "contract"
 
@@ -106,5 +106,5 @@ CHECK = Check(
     fix="Convert or cap the value where it is set.",
     example='[keys.search_results]\ntype = "list"\nmax_tokens = 4000',
     judge=judge,
-    repair=lambda fault: Shrink(fault.key),
+    repair=lambda fault: Proceed(fault.writer) if fault.cause == "type" else Shrink(fault.key),
 )

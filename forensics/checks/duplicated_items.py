@@ -203,9 +203,11 @@ def _is_no_coincidence(history: History, checkpoint: Checkpoint, task: Task, key
     if first:
         return first["id"] == old[0]["id"] and task.name != START
     earlier = [name for step in checkpoint.parent.lineage() for name in step.written_by(key)]
-    if len(items) == echoed:  # nothing new in it: an echo only if someone else wrote those items
-        return task.name not in (START, *earlier) and (echoed > 1 or isinstance(old[0], dict) or len(task.writes) > 2)
     varied = len({content_key(item) for item in items}) > 1
+    if len(items) == echoed:  # nothing new in it: an echo only if someone else wrote those items
+        if task.name in earlier:
+            return varied and task.name not in (START, earlier[0])
+        return task.name != START and (echoed > 1 or isinstance(old[0], dict) or len(task.writes) > 2)
     if echoed > 1 or task.name not in earlier:
         return varied
     # One item in common could be chance, unless the node does it again.

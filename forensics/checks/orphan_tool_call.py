@@ -61,7 +61,11 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 
 
 def _was_rejected(checkpoint: Checkpoint) -> bool:
-    return any(t.failed and _REJECTION.search(t.error or "") and "tool" not in t.name.lower() for t in checkpoint.tasks)
+    return any(task.failed and _is_rejection(task.name, str(task.error)) for task in checkpoint.tasks)
+
+
+def _is_rejection(node: str, error: str) -> bool:
+    return bool(_REJECTION.search(error)) and "tool" not in node.lower()
 
 
 def _lost_messages(checkpoint: Checkpoint, key: str) -> bool:
@@ -95,7 +99,8 @@ def _occurrence(
     if asked is None and key != "messages":
         return None  # a list that only ever collects results
     asked = asked or bad
-    cause = next((f for f in thread.failures if call_id in f.call_ids and not f.swallowed), None)
+    raised = (f for f in thread.failures if call_id in f.call_ids and not f.swallowed)
+    cause = next((f for f in raised if not _is_rejection(f.node, f.error)), None)
     paused = any(task.waiting for c in line[line.index(asked) : line.index(bad)] for task in c.tasks)
     trimmer = next(iter(bad.written_by(key)), None) if _lost_messages(bad, key) else None
     skipper = _answered_the_others(line[line.index(asked) : line.index(bad) + 1], key, call_id)

@@ -26,7 +26,7 @@ from forensics.diagnosis.repair import Deliver, Keep, Proceed, Repair, Shrink
 ENTRY_POINTS = "forensics.checks"
 _PRIORITY = 1000  # after ours, which must not see a history that theirs has changed
 _REPAIRS: dict[str, Callable[[Occurrence], Repair]] = {
-    "proceed": lambda fault: Proceed(fault.node),
+    "proceed": lambda fault: Proceed(fault.node, judges_values=True),
     "deliver": lambda fault: Deliver(fault.key),
     "keep": lambda fault: Keep(str(fault.key)),
     "shrink": lambda fault: Shrink(fault.key),

@@ -30,6 +30,7 @@ class Proceed:
     """`node`, or the node that replaces it, does its work. No run can tell if its new output is right."""
 
     node: str | None
+    judges_values: bool = False  # the check holds what is written to a rule, so its silence speaks for a new value
 
 
 Repair = Deliver | Keep | Shrink | Proceed

@@ -64,6 +64,12 @@ class Changes:
         statements = self.statements.get(unit, ())
         return [s for s in statements if ran.isdisjoint((s.file, line) for line in range(s.line, s.last_line + 1))]
 
+    def new_literals(self, names: Set[str]) -> set[str]:
+        """The constants, as reprs, that are spelt out in these nodes and tools now, and were not before."""
+        units = [unit for unit in self.new.units if unit.name in names]
+        old = {literal for unit in units if unit.id in self.was for literal in self.was[unit.id].literals}
+        return {literal for unit in units for literal in unit.literals} - old
+
     def is_new(self, node: str) -> bool:
         return self.old is not None and node != START and node not in self.old_names
 

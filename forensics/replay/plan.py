@@ -240,5 +240,5 @@ def _cautions(
     if any(c.source == "update" and not c.writers for c in line[1:]):
         cautions.append("An `update_state` left no writes, so it is replayed as the plain values that it changed.")
     if changes.is_same_code and not options.input:
-        cautions.append("The baseline and the candidate are the same code.")
+        cautions.append("No node, router or tool differs between the baseline and the candidate.")
     return cautions

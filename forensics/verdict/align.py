@@ -33,6 +33,11 @@ class Step:
         return self.task.error if self.task.failed and not self.is_handoff else swallowed
 
     @property
+    def saved_an_interrupt(self) -> bool:
+        """It caught one, and wrote it down as if it were an error."""
+        return self.task.finished and "Interrupt(value=" in str([write.value for write in self.task.writes])
+
+    @property
     def is_handoff(self) -> bool:
         return (self.task.error or "").startswith("ParentCommand(")
 

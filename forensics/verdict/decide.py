@@ -31,6 +31,8 @@ def decide(c: Comparison) -> Decision:
     found = explained(c)
     if c.is_healthy and _was_written_by_the_fix(c):
         return Decision("passes", "It comes out as recorded. The baseline does not, so newer code may have written it.")
+    if c.is_healthy and (doubt := _is_not_this_thread(c)):
+        return doubt
     if c.is_healthy:
         decision = _broken(c, found) or _judge_healthy(c, found)
     elif c.fault is None and not c.options.expect:
@@ -53,6 +55,8 @@ def _judge_fix(c: Comparison, found: list[Found]) -> Decision:
     old = assess(c, c.before, differs=False) if c.before else None
     if c.before and old:
         if old.state == "gone" and not evidence.foreign_error(c, c.before):
+            if doubt := evidence.wrong_reply(c, c.before) or _shows_in_no_replay(c):
+                return _doubt("baseline", c.before, doubt)
             is_only_named = c.options.key and c.fault and c.fault.cause == "unknown"
             hint = "If its value is wrong, use --expect KEY=JSON." if is_only_named else "Is it the code that failed?"
             return Decision("not-reproduced", f"The baseline does not show the fault: {old.reason}. {hint}")
@@ -92,6 +96,21 @@ def _judge_fix(c: Comparison, found: list[Found]) -> Decision:
     return Decision("confirmed", f"In the baseline, {old.reason}. {cured}")
 
 
+def _shows_in_no_replay(c: Comparison) -> Outcome | None:
+    """Some faults are found only beside other turns or threads. Code that does all as recorded has not mended one."""
+    assert c.before
+    if not (c.fault and c.fault.place) or c.options.expect or c.options.key or c.before.stops:
+        return None
+    if any(one.kind in ("write", "route", "task", "error") for one in find_differences(_alone(c, c.before))):
+        return None
+    return unknown("the thread runs as it was recorded, but a replay alone does not show this fault", expectable=True)
+
+
+def _alone(c: Comparison, run: Run) -> Comparison:
+    """One run against the recording."""
+    return replace(c, before=None, after=run, crossed=None)
+
+
 def _doubt(side: str, run: Run, outcome: Outcome, *, is_objection: bool = False) -> Decision:
     stop = "" if outcome.reason.endswith("?") else "."
     reason = f"In the {side}, {outcome.reason}{stop}{advice(run, outcome)}"
@@ -106,10 +125,20 @@ def _broken(c: Comparison, found: list[Found]) -> Decision | None:
     return None
 
 
+def _is_not_this_thread(c: Comparison) -> Decision | None:
+    """A healthy thread says nothing about a fix once a reply has led it elsewhere."""
+    side, run = ("baseline", c.before) if c.before else ("candidate", c.after)
+    if doubt := evidence.wrong_reply(c, run, ("given",)) if c.before else None:
+        return _doubt(side, run, doubt)
+    if doubt := evidence.wrong_reply(c, run):
+        return _doubt(side, run, doubt, is_objection=bool(find_differences(c)))
+    return None
+
+
 def _was_written_by_the_fix(c: Comparison) -> bool:
     if not (evidence.unfaithful(c) and not c.after.stops and not any(turn.error for turn in c.after.turns)):
         return False
-    return not find_differences(replace(c, before=None, crossed=None)) and not evidence.stale_steps(c)
+    return not find_differences(_alone(c, c.after)) and not evidence.stale_steps(c)
 
 
 def _judge_healthy(c: Comparison, found: list[Found]) -> Decision:

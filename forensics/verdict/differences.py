@@ -170,6 +170,8 @@ class _Finder:
         for pair in comparison.pairs:
             by_turn.setdefault(pair.turn, []).append(pair)
         for turn, pairs in sorted(by_turn.items()):
+            for pair in (pair for pair in pairs if pair.after is None and turn not in stopped):
+                self._moved.update(comparison.writes(pair.before))  # that it no longer runs answers for these
             for pair in pairs:
                 self._pair(pair, is_stopped=turn in stopped)
             self._turn_error(turn, pairs)
@@ -265,7 +267,7 @@ class _Finder:
             self._add("store", pair, stored_by(old), stored_by(new), inputs)
         if old.run.questions and new.run.questions and not new.is_cut_short:
             self._add("question", pair, list(old.run.questions), list(new.run.questions), inputs)
-        elif is_whole:
+        elif is_whole or (old.error and new.run.questions):
             self._add("question", pair, list(old.run.questions) or ABSENT, list(new.run.questions) or ABSENT, inputs)
 
     def _turn_error(self, turn: int, pairs: list[Pair]) -> None:

@@ -78,6 +78,19 @@ def _why_unfaithful(run: Run, step: Step) -> str:
     return "Is the baseline the code that ran?"
 
 
+def wrong_reply(c: Comparison, run: Run, kinds: tuple[str, ...] = ("inferred",)) -> Outcome | None:
+    """A reply that was not recorded took a task off its recorded course, so what follows is not this thread."""
+    for step in c.steps(run).values():
+        twin, node = c.recorded_steps.get(step.run.label), step.run.node
+        used = {prompt.reply for prompt in step.prompts}.intersection(kinds)
+        if used and twin and twin.task.finished and step.run.how == "live" and not step.run.differs:
+            if not same_but_for_ids((c.writes(twin), c.route(twin)), (c.writes(step), c.route(step))):
+                if "given" in used:
+                    return unknown(f"the reply that `{node}` was given is not the one that this thread got")
+                return unknown(f"`{node}` ran on a guessed reply, and did not do as recorded. {reply_cure(node)}")
+    return None
+
+
 def foreign_error(c: Comparison, run: Run) -> TurnResult | None:
     """A turn of this run that ended in an error which the recording does not show."""
     known = {(one.turn, error_type(task.error)) for one in c.recorded.current for task in one.tasks if task.error}
@@ -142,8 +155,10 @@ def unexercised(c: Comparison) -> Outcome | None:
     for step in c.steps(run).values():
         node, twin = step.run.node, c.recorded_steps.get(step.run.label)
         own = [one.id for one in edited if one.id == step.run.unit or any(k.name == one.name for k in step.calls)]
-        is_guessed = any(prompt.reply == "inferred" for prompt in step.prompts) and step.task.finished
-        if is_guessed and any(map(changes.handles_replies_otherwise, own)):
+        guessed = [prompt for prompt in step.prompts if prompt.reply == "inferred" and step.task.finished]
+        # A router is given the state, and not its node's reply.
+        handlers = own if any(prompt.in_router for prompt in guessed) else changes.changed.intersection(own)
+        if guessed and any(map(changes.handles_replies_otherwise, handlers)):
             reason = f"the code that handles the model's reply in `{node}` changed, and that reply was never stored"
             return unknown(f"{reason}. {reply_cure(node)}")
         is_open = c.before is None and step.is_part_of(c.nodes) and not isinstance(c.repair, Deliver)

@@ -47,7 +47,8 @@ class _Explainer:
 
     def reason(self, found: Found) -> Reason | None:
         reason = self._own_reason(found)
-        if reason in (None, "unvouched") and self._is_stated(found):
+        may_not_stand = reason in (None, "unvouched") or (reason in ("repair", "follows") and self._c.is_healthy)
+        if may_not_stand and self._is_stated(found):
             return "stated"
         return reason
 
@@ -249,7 +250,9 @@ def _described(c: Comparison, found: Found) -> set[str]:
 
 
 def _swallowed_a_question(old: Step | None) -> bool:
-    return old is not None and old.task.finished and not old.run.stop and any(call.cut_short for call in old.calls)
+    if old is None or not old.task.finished or old.run.stop:
+        return False
+    return any(call.cut_short for call in old.calls) or old.saved_an_interrupt
 
 
 def _is_reply(value: Any) -> bool:

@@ -10,7 +10,7 @@ from forensics.verdict import repairs
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.expectations import judge_expectations
 from forensics.verdict.outcome import Outcome, gone, present, unknown
-from forensics.verdict.repairs import deliver, pairs, proceed
+from forensics.verdict.repairs import deliver, pairs, proceed, quiet
 from forensics.verdict.trouble import is_ours, unless_stale
 
 
@@ -49,6 +49,8 @@ def _own_outcome(c: Comparison, fault: Occurrence, run: Run, differs: bool) -> O
     is_as_recorded = run is c.after and c.before is None and not differs and not c.options.config
     if is_as_recorded and obeyed.state == "gone" and fault.thread_id:
         return unless_stale(c, run, present("the thread runs exactly as it was recorded, so nothing is fixed"))
+    if obeyed.state == "gone" and run is c.after and quiet.applies(c):
+        return quiet.work_left_undone(c, differs=differs) or obeyed
     return obeyed
 
 

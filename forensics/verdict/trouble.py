@@ -63,7 +63,13 @@ def unless_stale(c: Comparison, run: Run, outcome: Outcome) -> Outcome:
     """What came of an old reply to a new request, or of output that was only assumed, is no evidence."""
     steps = c.steps(run).values()
     if assumed := [step.run.node for step in steps if step.run.how == "assumed" and step.is_part_of(c.nodes)]:
-        return unknown(f"{names(assumed)} reached outside and could not run. Give the old code with --baseline")
+        cure = f"Try --live-node {assumed[0]}" if c.before else "Give the old code with --baseline"
+        return unknown(f"{names(assumed)} needs what a replay does not have, and kept the recorded output. {cure}")
+    for step in (step for step in steps if run is c.after and c.changes.old and step.is_part_of(c.nodes)):
+        is_guessed = any(prompt.reply == "inferred" for prompt in step.prompts)
+        if is_guessed and step.run.changed:
+            node = step.run.node
+            return unknown(f"{outcome.reason}, but `{node}` ran on a guessed reply. {reply_cure(node)}")
     stale = next(iter(evidence.stale_steps(c)), None) if run is c.after else None
     if stale is None:
         return outcome

@@ -68,7 +68,7 @@ def test_from_a_thread_id_to_a_verdict(serve, page, tmp_path):
     page.keyboard.press("Escape")
 
     type_into(page, "Candidate", "broken.py:graph")
-    expect(page.get_by_text("The baseline and the candidate are the same code")).to_be_visible()
+    expect(page.get_by_text("No node, router or tool differs between the baseline")).to_be_visible()
     page.get_by_role("button", name="Run").click()
     expect(page.locator(".verdict")).to_have_text("still-failing")
     assert ".py" not in page.url

@@ -300,6 +300,7 @@ class Prompt:
     reply: Literal["recorded", "inferred", "stale", "given", "none"] = "none"
     guess: str | None = None  # the written text that was taken for the reply
     request: dict[str, Any] = field(default_factory=dict)
+    in_router: bool = False
 
 
 @dataclass(frozen=True)

@@ -141,7 +141,7 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
         and found.key == "messages"
         and ABSENT not in (found.before, found.after)
     ):
-        return "repair" if pairs.mends(c.forms.entries(found.before), c.forms.entries(found.after), found) else None
+        return "repair" if pairs.mends(c, c.forms.entries(found.before), c.forms.entries(found.after), found) else None
     if found.kind != "write":
         return None
     new, old = pair.after, witness or pair.before
@@ -159,7 +159,7 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
     due, written = _news(c.forms.entries(old_writes.get(repair.key)), old_held), c.forms.entries(found.after)
     if due in (written, _news(written, held)):
         return "repair"
-    is_mended = repair.may_trim and pairs.mends(due, written - held, found)
+    is_mended = repair.may_trim and pairs.mends(c, due, written - held, found)
     return "repair" if is_mended else None
 
 

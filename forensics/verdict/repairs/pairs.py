@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from forensics.core.values import Message, as_list, compact, tool_calls
+from forensics.core.values import Message, as_list, compact, messages_in, tool_calls
 from forensics.diagnosis.repair import Keep
 from forensics.replay.run import Run
 from forensics.verdict.comparison import Comparison
@@ -47,7 +47,7 @@ def unpaired(messages: list[Message]) -> list[Message]:
     return askers + [one for one in messages if one["type"] == "tool" and one.get("tool_call_id") not in whole]
 
 
-def mends(old: Counter[str], new: Counter[str], found: Found) -> bool:
+def mends(c: Comparison, old: Counter[str], new: Counter[str], found: Found) -> bool:
     """All that comes or goes is a tool's result, or a model's message with or without its calls."""
     both = (*as_list(found.before), *as_list(found.after))
     messages = {compact(one): one for one in both if isinstance(one, Message)}
@@ -57,15 +57,27 @@ def mends(old: Counter[str], new: Counter[str], found: Found) -> bool:
         is_stripped = message["type"] == "ai" and (found.kind == "write" or message["content"] in texts)
         return message["type"] == "tool" or bool(tool_calls(message)) or is_stripped
 
+    results_gone = {entry for entry in old - new if entry in messages and messages[entry]["type"] == "tool"}
+    if results_gone and c.first_bad and not _trims(c) and results_gone - _recorded_unpaired(c):
+        return False
     return all(entry in messages and is_part_of_a_pair(messages[entry]) for entry in (old - new) + (new - old))
+
+
+def _trims(c: Comparison) -> bool:
+    """Whether the old code broke the pair by removing messages. Only then may whole pairs go."""
+    assert c.fault and c.first_bad
+    was, now = (c.forms.entries(c.held(one, str(c.fault.key))) for one in (c.first_bad.parent, c.first_bad))
+    return not was <= now
+
+
+def _recorded_unpaired(c: Comparison) -> set[str]:
+    held = (one.values.get(c.fault.key or "") for one in (c.first_bad, *c.turn_ends(None).values()) if one and c.fault)
+    return {compact(c.forms.of(message)) for chat in held for message in unpaired(list(messages_in(chat)))}
 
 
 def skipper(c: Comparison) -> str | None:
     """The node at fault, if it removed nothing, and so left a call out. That call's work is then still to be done."""
-    if not (_is_about_pairs(c) and c.fault and c.first_bad and c.first_bad.parent):
-        return None
-    was, now = (c.forms.entries(one.values.get(str(c.fault.key))) for one in (c.first_bad.parent, c.first_bad))
-    return c.fault.writer if was <= now else None
+    return c.fault.writer if _is_about_pairs(c) and c.fault and c.first_bad and not _trims(c) else None
 
 
 def adds_results(c: Comparison, found: Found) -> bool:
@@ -78,12 +90,10 @@ def adds_results(c: Comparison, found: Found) -> bool:
 
 
 def answered_with_fixed_words(c: Comparison, run: Run) -> Outcome | None:
-    node, changes = skipper(c), c.changes
+    node = skipper(c)
     if node is None or run is not c.after:
         return None
-    units = [unit for unit in changes.new.units if unit.name == node]
-    old = {literal for unit in units if unit.id in changes.was for literal in changes.was[unit.id].literals}
-    new = {literal for unit in units for literal in unit.literals} - old
+    new = c.changes.new_literals({node})
     for step in (step for step in c.steps(run).values() if step.run.node == node):
         for result in (item for write in c.writes(step).values() for item in as_list(write)):
             if isinstance(result, Message) and result["type"] == "tool" and repr(result["content"]) in new:

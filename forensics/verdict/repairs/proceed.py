@@ -14,6 +14,7 @@ from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import Found, Reason
 from forensics.verdict.forms import ABSENT, is_blank
 from forensics.verdict.outcome import Outcome, gone, never_ran, present, unknown
+from forensics.verdict.repairs import quiet
 
 _FEWEST_ROUNDS = 3
 _FRAMEWORKS = {"state", "runtime", "config", "self"}  # parameters that carry no one value
@@ -138,7 +139,8 @@ def _hidden(c: Comparison, run: Run, steps: list[Step]) -> Outcome | None:
     for step in (step for step in steps if run is c.after and step.run.node != START):
         fallbacks = _fallbacks(c, run, step) if step.run.changed else []
         is_unset = any(c.keys & (call.missed - call.found) for call in step.calls)
-        if fallbacks and not (is_unset and all(fallbacks)):  # a counter or a list may start from nothing
+        may_be_blank = is_unset and not _is_text_that_was_skipped(c, step)  # a counter or a list starts from nothing
+        if fallbacks and not (may_be_blank and all(fallbacks)):
             return unknown(f"`{step.run.node}` now falls back on a fixed default", expectable=True)
         old = c.steps(c.before).get(step.run.label)
         for key, value in c.writes(step).items():
@@ -154,15 +156,23 @@ def _hidden(c: Comparison, run: Run, steps: list[Step]) -> Outcome | None:
     return None
 
 
+def _is_text_that_was_skipped(c: Comparison, step: Step) -> bool:
+    """The node that sets the key ran and did not, and this one now takes an empty text in its place."""
+    writers = {unit.name for unit in c.changes.new.units if not c.keys.isdisjoint(unit.stores)} - {step.run.node}
+    has_run = any(one.run.node in writers and one.task.finished for one in c.recorded_steps.values())
+    return has_run and "''" in _new_literals(c, step)
+
+
+def _new_literals(c: Comparison, step: Step) -> set[str]:
+    return c.changes.new_literals({call.name for call in step.calls})
+
+
 def _is_new_constant(c: Comparison, step: Step, value: Any) -> bool:
     """It is spelt out in the new code, was not in the old, and is no message: an answer may well be fixed words."""
     if is_blank(value) or isinstance(value, bool) or any(isinstance(item, Message) for item in as_list(value)):
         return False
-    units = [unit for unit in c.changes.new.units if any(call.name == unit.name for call in step.calls)]
-    old = {literal for unit in units if unit.id in c.changes.was for literal in c.changes.was[unit.id].literals}
-    new = {literal for unit in units for literal in unit.literals} - old
-    given = set(map(repr, scalars(list(step.state.values()))))
-    return all(repr(leaf) in new - given for leaf in scalars(value))
+    new = _new_literals(c, step) - set(map(repr, scalars(list(step.state.values()))))
+    return all(repr(leaf) in new for leaf in scalars(value))
 
 
 def _did_nothing(c: Comparison, run: Run, call: Call, step: Step) -> Outcome | None:
@@ -237,6 +247,10 @@ def _loop_ended(c: Comparison, run: Run, steps: list[Step]) -> Outcome:
     worked = [step for step in steps if step.task.writes and step.run.node != START and step.saved]
     if not worked:
         return unknown("it ends before any node has written anything", expectable=True)
+    for step in (step for step in worked if step.run.changed and c.changes.old):
+        for key, value in c.writes(step).items():
+            if type(value) in (int, float) and key in stuck[-1].values and _is_new_constant(c, step, value):
+                return unknown(f"`{step.run.node}` writes the fixed value {value} to `{key}`", expectable=True)
     ended = gone(f"the turn came to an end after {count(len(worked), 'task')}")
     results = [compact(c.writes(step)) for step in worked if _calls(step) & _nodes(c)]
     if any(_calls(step) & _nodes(c) for step in c.recorded_steps.values()):
@@ -297,8 +311,13 @@ def _moved(c: Comparison, stuck: list[Checkpoint], key: str, value: Any) -> bool
 
 def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None:
     pair = found.pair
+    # Where the old code got through, another value needs a reason. With a stated outcome, it is only shown.
+    needs_reason = quiet.applies(c) and not (_went_round(c) or c.options.expect or c.is_healthy)
     if found.kind == "state":
-        return "repair" if found.key in c.keys else None
+        is_mended = found.key in c.keys and not needs_reason
+        return "repair" if is_mended or quiet.is_input_of_its_last_run(c, found) else None
+    if needs_reason and witness is not None and found.kind != "task":
+        return None
     if pair is None:
         return None
     is_at_fault = pair.either.is_part_of(c.nodes) or bool(_calls(pair.either) & c.nodes)

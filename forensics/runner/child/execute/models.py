@@ -115,6 +115,7 @@ def _note(replay: Replay, frame: Frame, model: Any, messages: list[Any], options
         human_messages=sum(message.type == "human" for message in messages),
         broken_pairs=len(called ^ answered),
         served=True,
+        in_router=frame.call.kind == "router",
         task_id=frame.task.run.task_id,
         request={"model": f"{name} ({fingerprint(model)[:8]})", "messages": plain(messages), **plain(asked)},
     )
