@@ -128,7 +128,9 @@ def narrow(path: str, before: Any, after: Any, *, into_dicts: bool) -> Iterator[
         parts = [part for each in inner for part in each]
         if not into_dicts:
             names = [name.removeprefix(f"{path}.") for name, _, _ in parts]
-            yield path, *({name: part[side] for name, part in zip(names, parts, strict=True)} for side in (1, 2))  # type: ignore[misc]
+            named = list(zip(names, parts, strict=True))
+            old, new = ({name: part[side] for name, part in named if part[side] is not ABSENT} for side in (1, 2))
+            yield path, old, new
             return
         if 0 < len(parts) <= _MOST_PARTS:
             yield from parts

@@ -188,7 +188,19 @@ leaves_the_call_open = partial(travel, lambda runtime: {"messages": runtime.stat
 answers_the_call = partial(travel, with_its_result)
 hands_over_nothing = partial(travel, lambda runtime: {})
 
+
+def fanning(extra):
+    builder = StateGraph(Desk).add_node("look", lambda sent: {"log": [f"{sent['word']} #{sent['number']}"]})
+    send = lambda state: [Send("look", {"word": w, **extra(n)}) for n, w in enumerate(state["text"].split())]  # noqa: E731
+    return builder.add_conditional_edges(START, send, ["look"]).compile()
+
+
+sends_no_number = partial(fanning, lambda n: {})
+sends_its_number = partial(fanning, lambda n: {"number": n})
+sends_zero = partial(fanning, lambda n: {"number": 0})
+
 TRAFFIC = {
+    "sends_no_number": [{"text": "a b"}],
     "joins_early": [{"text": "go"}],
     "audits_twice": [{"text": "go"}, Command(resume="41")],
     "loses_its_bound": [{"text": text} for text in "abcd"],
@@ -228,6 +240,8 @@ def between(old, new, **more):
         ("swallows", "swallows_politely", "inconclusive", "add --accept messages"),
         ("keeps_the_error", "resets_the_error", "inconclusive", "a replay alone does not show this fault"),
         ("label_unset", "label_blank", "inconclusive", "falls back on a fixed default"),
+        ("sends_no_number", "sends_its_number", "confirmed", "No run can judge this"),
+        ("sends_no_number", "sends_zero", "inconclusive", "add --accept send:look"),
         ("resets_its_count", "counts", "confirmed", "came to an end"),
         ("resets_its_count", "jumps_its_count", "inconclusive", "writes the fixed value 99"),
         ("leaves_the_call_open", "answers_the_call", "confirmed", "lacks its other half"),

@@ -204,6 +204,7 @@ class Unit:
     parameters: tuple[str, ...] = ()  # those that its functions use
     unused: tuple[str, ...] = ()  # those that they do not
     literals: tuple[str, ...] = ()
+    fixed_entries: tuple[str, ...] = ()  # of its dicts, such as `id=0`
     lookups: tuple[str, ...] = ()
     statements: tuple[Statement, ...] = ()
     files: tuple[str, ...] = ()

@@ -233,7 +233,7 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
     if found.kind == "send" and isinstance(found.before, dict) and isinstance(found.after, dict):
         added = found.after.keys() - found.before.keys()
         is_rest_equal = all(found.after.get(key, ABSENT) == value for key, value in found.before.items())
-        return "repair" if is_rest_equal and added & c.keys else None
+        return _sent_value(c, found, min(added & c.keys)) if is_rest_equal and added & c.keys else None
     if pair is None or new is None:
         return None
     if found.kind == "write" and (reason := _write(c, found, new, witness)):
@@ -243,6 +243,17 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
     had_none |= witness is not None and any(call.lacks_runtime for call in witness.calls)
     has_it = any(c.keys & call.found or (not c.keys and call.found) for call in new.calls)
     return "unvouched" if had_none and has_it else None
+
+
+def _sent_value(c: Comparison, found: Found, key: str) -> Reason | None:
+    """A Send now carries the key: with a value from the state, one that is worked out, or a constant."""
+    assert found.pair and found.pair.after
+    new, value = found.pair.after, found.after[key]
+    if c.held(new.checkpoint, key) == value:
+        return "repair"
+    senders = {step.run.unit for step in c.steps(c.after).values() if new.run.node in step.task.goto}
+    is_fixed = any(f"{key}={value!r}" in unit.fixed_entries for unit in c.changes.new.units if unit.id in senders)
+    return None if is_fixed else "unvouched"
 
 
 def _write(c: Comparison, found: Found, new: Step, witness: Step | None) -> Reason | None:

@@ -74,7 +74,10 @@ def from_recording(replay: Replay, frame: Frame, options: dict[str, Any], prompt
         return AIMessage(str(routes[0]) if routes else PLACEHOLDER)
     if "last" in task.notes:  # the stored reply went to a call whose own was thrown away
         return task.notes["last"].model_copy(deep=True)
-    prompt.guess = replay.policy["texts"].get(task.run.label) or _longest_text(written, task.replies_given)
+    held = {key: as_items(plain(replay.recording.state(source, key))) for key in written}
+    news = {key: [item for item in as_items(value) if item not in held[key]] for key, value in written.items()}
+    prompt.guess = replay.policy["texts"].get(task.run.label) or _longest_text(news, task.replies_given)
+    prompt.guess = prompt.guess or _longest_text(written, task.replies_given)
     return AIMessage(prompt.guess or (str(routes[0]) if routes else PLACEHOLDER))
 
 

@@ -30,6 +30,7 @@ def facts_of(*collectors: Collector) -> dict[str, Any]:
         "words": tuple(sorted(words)),
         "stores": tuple(sorted({key for part in parts for key in _stored_keys(part)})),
         "literals": tuple(sorted({repr(value)[:_LONGEST_WORD] for value in constants})),
+        "fixed_entries": tuple(sorted({entry for part in parts for entry in _fixed_entries(part)})),
         "lookups": tuple(sorted({lookup for part in parts if (lookup := _lookup(part))})),
         "statements": tuple(one for node, space in functions for one in _statements(node, space.get("__file__", ""))),
         "parameters": tuple(sorted({name for node, _ in functions for name in _parameters(node, used=True)})),
@@ -54,6 +55,15 @@ def _stored_keys(node: ast.AST) -> list[str]:
         return [node.attr]
     keys = node.keys if isinstance(node, ast.Dict) else [getattr(node, "slice", None)] if is_assigned else []
     return [key.value for key in keys if isinstance(key, ast.Constant) and isinstance(key.value, str)]
+
+
+def _fixed_entries(node: ast.AST) -> list[str]:
+    entries = zip(node.keys, node.values, strict=True) if isinstance(node, ast.Dict) else ()
+    return [
+        f"{key.value!s}={value.value!r}"[:_LONGEST_WORD]
+        for key, value in entries
+        if isinstance(key, ast.Constant) and isinstance(value, ast.Constant)
+    ]
 
 
 def _reads_context(node: ast.AST) -> bool:
