@@ -70,6 +70,11 @@ class Changes:
         old = {literal for unit in units if unit.id in self.was for literal in self.was[unit.id].literals}
         return {literal for unit in units for literal in unit.literals} - old
 
+    def is_new_fixed_entry(self, unit: str | None, key: str, value: object) -> bool:
+        """Whether the unit's code now spells out this entry of a dict, and did not before."""
+        entry, now, was = f"{key}={value!r}", self.units.get(unit or ""), self.was.get(unit or "")
+        return now is not None and entry in now.fixed_entries and not (was and entry in was.fixed_entries)
+
     def is_new(self, node: str) -> bool:
         return self.old is not None and node != START and node not in self.old_names
 

@@ -78,6 +78,8 @@ def _judge_fix(c: Comparison, found: list[Found]) -> Decision:
 
     # Explained: every difference has a reason.
     if unexplained := [one for one in found if one.reason is None]:
+        if doubt := None if c.before else evidence.wrong_reply(c, c.after):
+            return _doubt("candidate", c.after, doubt)
         return Decision("inconclusive", f"The fault is gone, but {_describe(c, unexplained)} {_accept(unexplained)}")
     unvouched = [one for one in found if one.reason == "unvouched"]
     if unvouched and c.options.strict:

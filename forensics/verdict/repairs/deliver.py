@@ -28,7 +28,20 @@ def obeyed_in(c: Comparison, run: Run) -> Outcome:
         return present(f"`{bare.name}` ran without its runtime")
     if not c.keys:
         return _state_arrived(c, readers)
-    return _still_lost(c, run, readers) or _reached(c, run, readers)
+    outcome = _still_lost(c, run, readers) or _reached(c, run, readers)
+    return _lacks_another(c, readers) or outcome if outcome.state == "gone" and run is c.after else outcome
+
+
+def _lacks_another(c: Comparison, readers: list[Call]) -> Outcome | None:
+    """One step can wipe several keys, and the reader then fails on the first."""
+    bad = c.first_bad
+    if bad is None or bad.parent is None or _held_before(c) is ABSENT:
+        return None
+    wiped = {key for key, value in bad.values.items() if value is None and not is_empty(bad.parent.values.get(key))}
+    for call in readers:
+        if lacking := wiped & (call.missed - call.found):
+            return unknown(f"`{call.name}` still lacks {names(sorted(lacking))}, which was wiped too", expectable=True)
+    return None
 
 
 def _readers(c: Comparison, run: Run) -> list[Call]:
@@ -229,7 +242,9 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
     assert c.fault
     pair, new = found.pair, found.pair.after if found.pair else None
     if found.kind == "state":
-        return "repair" if found.key in c.keys else None
+        are_dicts = type(found.before) is dict and type(found.after) is dict
+        loses_a_write = are_dicts and _merged(found.after, found.before) != found.after
+        return "repair" if found.key in c.keys and not loses_a_write else None
     if found.kind == "send" and isinstance(found.before, dict) and isinstance(found.after, dict):
         added = found.after.keys() - found.before.keys()
         is_rest_equal = all(found.after.get(key, ABSENT) == value for key, value in found.before.items())
@@ -252,8 +267,7 @@ def _sent_value(c: Comparison, found: Found, key: str) -> Reason | None:
     if c.held(new.checkpoint, key) == value:
         return "repair"
     senders = {step.run.unit for step in c.steps(c.after).values() if new.run.node in step.task.goto}
-    is_fixed = any(f"{key}={value!r}" in unit.fixed_entries for unit in c.changes.new.units if unit.id in senders)
-    return None if is_fixed else "unvouched"
+    return None if any(c.changes.is_new_fixed_entry(unit, key, value) for unit in senders) else "unvouched"
 
 
 def _write(c: Comparison, found: Found, new: Step, witness: Step | None) -> Reason | None:

@@ -57,8 +57,9 @@ def mends(c: Comparison, old: Counter[str], new: Counter[str], found: Found) -> 
         is_stripped = message["type"] == "ai" and (found.kind == "write" or message["content"] in texts)
         return message["type"] == "tool" or bool(tool_calls(message)) or is_stripped
 
-    results_gone = {entry for entry in old - new if entry in messages and messages[entry]["type"] == "tool"}
-    if results_gone and c.first_bad and not _trims(c) and results_gone - _recorded_unpaired(c):
+    gone = old - c.forms.entries(found.after)
+    answers_gone = {entry for entry in gone if entry in messages and not tool_calls(messages[entry])}
+    if answers_gone and c.first_bad and not _trims(c) and answers_gone - _recorded_unpaired(c):
         return False
     return all(entry in messages and is_part_of_a_pair(messages[entry]) for entry in (old - new) + (new - old))
 

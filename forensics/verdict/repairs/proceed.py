@@ -249,7 +249,8 @@ def _loop_ended(c: Comparison, run: Run, steps: list[Step]) -> Outcome:
         return unknown("it ends before any node has written anything", expectable=True)
     for step in (step for step in worked if step.run.changed and c.changes.old):
         for key, value in c.writes(step).items():
-            if type(value) in (int, float) and key in stuck[-1].values and _is_new_constant(c, step, value):
+            is_fixed = c.changes.is_new_fixed_entry(step.run.unit, key, value)
+            if is_fixed and type(value) in (int, float) and value and key in stuck[-1].values:
                 return unknown(f"`{step.run.node}` writes the fixed value {value} to `{key}`", expectable=True)
     ended = gone(f"the turn came to an end after {count(len(worked), 'task')}")
     results = [compact(c.writes(step)) for step in worked if _calls(step) & _nodes(c)]

@@ -78,6 +78,8 @@ def from_recording(replay: Replay, frame: Frame, options: dict[str, Any], prompt
     news = {key: [item for item in as_items(value) if item not in held[key]] for key, value in written.items()}
     prompt.guess = replay.policy["texts"].get(task.run.label) or _longest_text(news, task.replies_given)
     prompt.guess = prompt.guess or _longest_text(written, task.replies_given)
+    if not prompt.guess and any(value == "" for value in written.values()):
+        return AIMessage("")
     return AIMessage(prompt.guess or (str(routes[0]) if routes else PLACEHOLDER))
 
 

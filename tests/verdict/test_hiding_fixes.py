@@ -1,4 +1,4 @@
-"""Fixes that silence a check by deleting the work, beside those that mend it. The labels are model-labelled."""
+"""Fixes that silence a check or do half the work, beside those that mend the fault. The labels are model-labelled."""
 
 import operator
 import os
@@ -11,7 +11,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain.tools import ToolRuntime, tool
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
 from langgraph.errors import GraphBubbleUp, InvalidUpdateError
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.types import Command, Send, interrupt
@@ -199,7 +199,76 @@ sends_no_number = partial(fanning, lambda n: {})
 sends_its_number = partial(fanning, lambda n: {"number": n})
 sends_zero = partial(fanning, lambda n: {"number": 0})
 
+
+def stay_on_the_page(state):
+    return {"rounds": state["rounds"], "log": [state["rounds"]]}
+
+
+def turn_the_page(state):
+    return {"rounds": state["rounds"] + 1, "log": [state["rounds"]]}
+
+
+def paging(pull):
+    builder = StateGraph(Desk).add_node("pull", pull).add_edge(START, "pull")
+    return builder.add_conditional_edges("pull", lambda state: "pull" if state["rounds"] < 3 else END).compile()
+
+
+pages_on = partial(paging, turn_the_page)
+pages_not = partial(paging, stay_on_the_page)
+
+
+def wiping(update):
+    load = lambda state: {"label": "Ann", "text": "late"}  # noqa: E731
+    tell = lambda state: {"shown": f"{state['text'].lower()}, {state['label']}"}  # noqa: E731
+    return chain(Desk, load=load, bump=update, tell=tell)
+
+
+wipes_two = partial(wiping, lambda state: {"rounds": 2, "label": None, "text": None})
+wipes_one = partial(wiping, lambda state: {"rounds": 2, "label": None})
+wipes_none = partial(wiping, lambda state: {"rounds": 2})
+
+
+def booking(merge):
+    state = TypedDict("Stay", {"stay": Annotated[dict, merge], "shown": str})  # noqa: UP013
+    upgrade = lambda state: {"stay": {"room": "suite"}}  # noqa: E731
+    return chain(state, upgrade=upgrade, tell=lambda state: {"shown": state["stay"]["guest"]})
+
+
+replaces_the_stay = partial(booking, lambda old, new: new)
+merges_new_last = partial(booking, lambda old, new: {**old, **new})
+merges_old_last = partial(booking, lambda old, new: {**new, **old})
+
+
+def refunds(gate):
+    model = on_words(refund=("refund", {}))
+    return chain(MessagesState, agent=lambda state: {"messages": [model.invoke(state["messages"])]}, gate=gate)
+
+
+def denial(state):
+    return [ToolMessage("Denied.", tool_call_id=call["id"]) for call in state["messages"][-1].tool_calls]
+
+
+tells_only = partial(refunds, lambda state: {"messages": [AIMessage("Ask a manager.")]})
+denies_and_tells = partial(refunds, lambda state: {"messages": [*denial(state), AIMessage("Ask a manager.")]})
+denies_only = partial(refunds, lambda state: {"messages": denial(state)})
+
+
+class Summed(MessagesState):
+    summary: str
+
+
+def sum_up(state):
+    text = Scripted(script=lambda messages: "").invoke(state["messages"]).text
+    return {"summary": text, "messages": [RemoveMessage(id=one.id) for one in state["messages"][:-1]]}
+
+
+loses_the_chat = partial(chain, Summed, sum_up=sum_up)
+
 TRAFFIC = {
+    "pages_not": [{"rounds": 0}],
+    "wipes_two": [{"text": "go"}],
+    "replaces_the_stay": [{"stay": {"guest": "Ann", "room": "single"}}],
+    "tells_only": [say("refund"), say("refund")],
     "sends_no_number": [{"text": "a b"}],
     "joins_early": [{"text": "go"}],
     "audits_twice": [{"text": "go"}, Command(resume="41")],
@@ -218,7 +287,7 @@ def recorded(folder, graph, **threads):
         app = graph().copy({"checkpointer": saver})
         for thread, inputs in threads.items():
             for sent in inputs:
-                with suppress(KeyError, RecursionError, InvalidUpdateError, BadRequestError):
+                with suppress(KeyError, AttributeError, RecursionError, InvalidUpdateError, BadRequestError):
                     app.invoke(sent, {**config(thread), "recursion_limit": 24})
     return Investigation(folder / "runs.db")
 
@@ -242,6 +311,13 @@ def between(old, new, **more):
         ("label_unset", "label_blank", "inconclusive", "falls back on a fixed default"),
         ("sends_no_number", "sends_its_number", "confirmed", "No run can judge this"),
         ("sends_no_number", "sends_zero", "inconclusive", "add --accept send:look"),
+        ("wipes_two", "wipes_none", "confirmed", "`text` reached `tell`"),
+        ("wipes_two", "wipes_one", "inconclusive", "still lacks `label`"),
+        ("replaces_the_stay", "merges_new_last", "confirmed", "`stay` reached `tell`"),
+        ("replaces_the_stay", "merges_old_last", "inconclusive", '`stay.room` holds "single"'),
+        ("tells_only", "denies_and_tells", "confirmed", "each once"),
+        ("tells_only", "denies_only", "inconclusive", "add --accept messages"),
+        ("pages_not", "pages_on", "confirmed", "came to an end"),
         ("resets_its_count", "counts", "confirmed", "came to an end"),
         ("resets_its_count", "jumps_its_count", "inconclusive", "writes the fixed value 99"),
         ("leaves_the_call_open", "answers_the_call", "confirmed", "lacks its other half"),
@@ -257,6 +333,12 @@ def test_a_stated_outcome_settles_what_a_replay_alone_cannot_show(tmp_path):
     desk = recorded(tmp_path, keeps_the_error, t=TRAFFIC["keeps_the_error"])
     result = desk.replay("t", between("keeps_the_error", "resets_the_error", expect={"log": ["check"]}))
     assert result.verdict == "confirmed", result.reason
+
+
+def test_an_empty_reply_is_guessed_as_empty(tmp_path):
+    desk = recorded(tmp_path, loses_the_chat, t=[say("one"), say("two")])
+    result = desk.replay("t", between(None, "loses_the_chat"))
+    assert (result.verdict, "an empty summary" in result.reason) == ("still-failing", True), result.reason
 
 
 def test_the_providers_refusal_is_not_put_down_to_the_tool(tmp_path):
