@@ -8,7 +8,7 @@ from typing import Any
 from forensics.core.model import START, Checkpoint, History, written
 from forensics.core.values import preview
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.repair import Repair
+from forensics.diagnosis.repair import Proceed, Repair
 from forensics.replay.changes import Changes
 from forensics.replay.live import nodes_of
 from forensics.replay.options import ReplayOptions
@@ -95,6 +95,12 @@ class Comparison:
             return frozenset()
         writers = [t.name for t in (self.first_bad.tasks if self.first_bad else ()) if t.wrote(self.fault.key or "")]
         return nodes_of(self.fault) | frozenset(writers if len(writers) > 1 else ())
+
+    @cached_property
+    def repaired_nodes(self) -> frozenset[str]:
+        """Those that a `Proceed` names."""
+        assert isinstance(self.repair, Proceed)
+        return frozenset((self.repair.node or "").split(", ")) - {""}
 
     def writes(self, step: Step | None) -> dict[str, Any]:
         """A task's writes by key, in comparable form. Several to one key make a list."""

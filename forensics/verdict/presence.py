@@ -10,7 +10,7 @@ from forensics.verdict import repairs
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.expectations import judge_expectations
 from forensics.verdict.outcome import Outcome, gone, present, unknown
-from forensics.verdict.repairs import deliver, pairs, proceed, quiet
+from forensics.verdict.repairs import deliver, loops, pairs, quiet
 from forensics.verdict.trouble import is_ours, unless_stale
 
 
@@ -59,7 +59,7 @@ def _found_again(c: Comparison, fault: Occurrence, run: Run) -> Occurrence | Non
         return None
     if isinstance(c.repair, Keep) and run is c.after and pairs.sent_whole(c):
         return None
-    if isinstance(c.repair, Proceed) and proceed.working_counter(c, run):
+    if isinstance(c.repair, Proceed) and loops.working_counter(c, run):
         return None
     for again in run.observed:
         is_same = again.check == fault.check and (fault.key is None or again.key in (*c.keys, None))

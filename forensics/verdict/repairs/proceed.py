@@ -1,12 +1,10 @@
 """`Proceed(node)`: the node, or its successor, does its work. A blank or a constant that hides the fault is no work."""
 
-from collections import Counter
 from typing import Any
 
-from forensics.core.model import START, Checkpoint
-from forensics.core.values import Message, as_list, compact, is_conversation, leaves, scalars
-from forensics.core.wording import count, names
-from forensics.diagnosis.repair import Proceed
+from forensics.core.model import START
+from forensics.core.values import Message, as_list, leaves, scalars
+from forensics.core.wording import names
 from forensics.replay.run import Run, brief
 from forensics.runner.child.protocol import Call
 from forensics.verdict.align import Step
@@ -14,27 +12,21 @@ from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import Found, Reason
 from forensics.verdict.forms import ABSENT, is_blank
 from forensics.verdict.outcome import Outcome, gone, never_ran, present, unknown
-from forensics.verdict.repairs import quiet
+from forensics.verdict.repairs import loops, quiet
 
-_FEWEST_ROUNDS = 3
 _FRAMEWORKS = {"state", "runtime", "config", "self"}  # parameters that carry no one value
-
-
-def _nodes(c: Comparison) -> frozenset[str]:
-    assert isinstance(c.repair, Proceed)
-    return frozenset((c.repair.node or "").split(", ")) - {""}
 
 
 def obeyed_in(c: Comparison, run: Run) -> Outcome:
     assert c.fault
-    nodes = _nodes(c)
+    nodes = c.repaired_nodes
     if missing := run.stop("node"):
         return present(f"the graph has no node `{missing.subject}`, so the paused thread resumed into nothing")
     if run.stop("limit"):
         return present("it was still repeating steps at the step limit")
     steps = [step for step in c.steps(run).values() if c.turn in (None, step.run.turn)]
-    if _went_round(c):
-        return _loop_ended(c, run, steps)
+    if loops.went_round(c):
+        return loops.how_it_ends(c, run, steps)
     if not c.fault.failed:
         return _turn_ended(c, run, steps)
     name = min(nodes, default=None)
@@ -148,7 +140,7 @@ def _hidden(c: Comparison, run: Run, steps: list[Step]) -> Outcome | None:
             was_invalid = old is not None and old.task.wrote(key)
             if is_news and was_invalid and is_blank(value):
                 return unknown(f"`{step.run.node}` writes only {c.quoted(value)} to `{key}`", expectable=True)
-            is_at_fault = step.is_part_of(_nodes(c)) and not (old and old.task.finished)
+            is_at_fault = step.is_part_of(c.repaired_nodes) and not (old and old.task.finished)
             if (is_news or is_at_fault) and step.run.changed and _is_new_constant(c, step, value):
                 return unknown(
                     f"`{step.run.node}` writes the fixed value {c.quoted(value)} to `{key}`", expectable=True
@@ -209,8 +201,8 @@ def _replaced(c: Comparison, run: Run, name: str, steps: list[Step]) -> Outcome:
 
 def _turn_ended(c: Comparison, run: Run, steps: list[Step]) -> Outcome:
     """For a fault that raised nothing. The check says if it is gone, so long as the run got that far."""
-    name = min(_nodes(c), default=None)
-    own = [step for step in steps if step.is_part_of(_nodes(c))]
+    name = min(c.repaired_nodes, default=None)
+    own = [step for step in steps if step.is_part_of(c.repaired_nodes)]
     end = c.turn_ends(run).get(c.turn or run.history.latest.turn)
     stopped = [stop for stop in run.stops if stop.turn == c.turn and stop.kind != "store"]
     was_asked = c.first_bad is not None and any(task.interrupts and task.name == name for task in c.first_bad.tasks)
@@ -225,95 +217,10 @@ def _turn_ended(c: Comparison, run: Run, steps: list[Step]) -> Outcome:
     return _hidden(c, run, steps) or gone(f"the turn got past `{name}`" if name else "the turn ran without the fault")
 
 
-def _went_round(c: Comparison) -> list[Checkpoint]:
-    """The recorded checkpoints of the turn, if the node at fault kept running in it with the same output."""
-    steps = [step for step in c.recorded_steps.values() if step.run.turn == c.turn and step.task.finished]
-    own = [step for step in steps if step.run.node in _nodes(c) or _calls(step) & _nodes(c)]
-    rounds = Counter(step.run.node for step in own if step.task.kind == "node" or _calls(step))
-    is_loop = c.fault is not None and max(rounds.values(), default=0) >= _FEWEST_ROUNDS and not c.fault.failed
-    return [step.saved for step in steps if step.saved and step.run.path == own[0].run.path] if is_loop else []
-
-
-def _calls(step: Step) -> set[str]:
-    messages = (item for write in step.task.writes for item in as_list(write.value) if isinstance(item, Message))
-    return {str(message.get("name")) for message in messages if message["type"] == "tool"}
-
-
-def _loop_ended(c: Comparison, run: Run, steps: list[Step]) -> Outcome:
-    """The run ends now. Did it get anywhere, or does it only give up sooner?"""
-    stuck, end = _went_round(c), c.turn_ends(run).get(c.turn or 0)
-    if end is None or end.status not in ("finished", "waiting"):
-        return unknown("the turn that looped did not come to an end")
-    worked = [step for step in steps if step.task.writes and step.run.node != START and step.saved]
-    if not worked:
-        return unknown("it ends before any node has written anything", expectable=True)
-    for step in (step for step in worked if step.run.changed and c.changes.old):
-        for key, value in c.writes(step).items():
-            is_fixed = c.changes.is_new_fixed_entry(step.run.unit, key, value)
-            if is_fixed and type(value) in (int, float) and value and key in stuck[-1].values:
-                return unknown(f"`{step.run.node}` writes the fixed value {value} to `{key}`", expectable=True)
-    ended = gone(f"the turn came to an end after {count(len(worked), 'task')}")
-    results = [compact(c.writes(step)) for step in worked if _calls(step) & _nodes(c)]
-    if any(_calls(step) & _nodes(c) for step in c.recorded_steps.values()):
-        old = {compact(c.writes(step)) for step in c.recorded_steps.values() if _calls(step) & _nodes(c)}
-        if any(result not in old and '"status":"error"' not in result for result in results):
-            return ended
-        if counter := working_counter(c, run):
-            return gone(f"`{counter}` now counts, so its limit ends the turn; the tool's result is no better")
-        if len(results) > 1:
-            return unknown(
-                "the tool is still called again with no better result, until a limit ends it", expectable=True
-            )
-        last = worked[-1]
-        is_no_model = not last.prompts and last.run.how == "live" and not any(s.run.outer for s in worked[-2:-1])
-        if is_no_model or _calls(last) & _nodes(c):
-            return unknown(f"`{last.run.node}` ends the turn, and the model never answers", expectable=True)
-        return ended
-    final = [step.saved for step in worked if step.saved and step.saved.graph_path == stuck[-1].graph_path] or [end]
-    progress = [key for key, value in final[-1].values.items() if _moved(c, stuck, key, value)]
-    outputs = [
-        compact([s.run.node, {k: v for k, v in c.writes(s).items() if type(v) not in (int, float)}]) for s in worked
-    ]
-    repeats = len(set(outputs)) < len(outputs)
-    if c.fault and c.fault.key and c.fault.key not in progress and repeats:
-        return present(f"the run is only capped: `{c.fault.key}` is still never cleared")
-    wanted = {key for call in (c.before.calls if c.before else ()) for key in call.missed} - stuck[-1].values.keys()
-    if wanted & final[-1].values.keys():
-        return ended  # a counter that the old code looked for in vain is the fix itself, and no cap
-    routing = {unit.name for unit in run.manifest.units if "Command" in unit.words}
-    decides = any(call.reads for step in steps for call in step.calls if call.kind == "router" or call.name in routing)
-    if not progress and (repeats or not decides):
-        return unknown("it stops in the state that it was stuck in", expectable=True)
-    if repeats and progress and all(isinstance(final[-1].values[key], bool | str) for key in progress):
-        if Counter(outputs).most_common(1)[0][1] >= _FEWEST_ROUNDS:
-            return unknown(
-                f"it still goes round with the same output, until {names(progress)} ends it", expectable=True
-            )
-    return ended
-
-
-def working_counter(c: Comparison, run: Run) -> str | None:
-    """The fault's counter, if it stood still and now moves, and an unchanged router that reads it ends the turn."""
-    stuck, end = _went_round(c), c.turn_ends(run).get(c.turn or 0)
-    if not (stuck and end and end.status == "finished" and c.changes.old) or c.changes.rewired:
-        return None
-    read = {key for call in run.calls if call.kind == "router" and call.turn == c.turn for key in call.asked}
-    counters = (key for key in sorted(c.keys & read) if type(end.values.get(key)) is int)
-    return next((key for key in counters if _moved(c, stuck, key, end.values[key])), None)
-
-
-def _moved(c: Comparison, stuck: list[Checkpoint], key: str, value: Any) -> bool:
-    """Whether a key ends otherwise than in the stuck run. A number counts only if it stood still there."""
-    last, earlier = stuck[-1].values, stuck[len(stuck) // 2].values
-    if type(value) in (int, float):
-        return key in last and earlier.get(key) == last[key] != value
-    return not is_conversation(value) and c.forms.entries(value).keys() != c.forms.entries(last.get(key)).keys()
-
-
 def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None:
     pair = found.pair
     # Where the old code got through, another value needs a reason. With a stated outcome, it is only shown.
-    needs_reason = quiet.applies(c) and not (_went_round(c) or c.options.expect or c.is_healthy)
+    needs_reason = quiet.applies(c) and not (loops.went_round(c) or c.options.expect or c.is_healthy)
     if found.kind == "state":
         is_mended = found.key in c.keys and not needs_reason
         return "repair" if is_mended or quiet.is_input_of_its_last_run(c, found) else None
@@ -321,10 +228,10 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
         return None
     if pair is None:
         return None
-    is_at_fault = pair.either.is_part_of(c.nodes) or bool(_calls(pair.either) & c.nodes)
+    is_at_fault = pair.either.is_part_of(c.nodes) or bool(loops.tools_answered(pair.either) & c.nodes)
     is_its_turn = pair.turn == c.turn or c.is_healthy
     if found.kind == "task":
-        is_round = bool(_went_round(c)) and pair.turn == c.turn
+        is_round = bool(loops.went_round(c)) and pair.turn == c.turn
         return (
             "repair"
             if is_round or (is_at_fault and (found.before is ABSENT or not c.fault or not c.fault.failed))
@@ -336,4 +243,4 @@ def explains(c: Comparison, found: Found, witness: Step | None) -> Reason | None
     if has_failed or not is_its_turn or c.is_healthy:
         return None  # where the old code got through, it shows what is right
     is_new_key = found.kind == "write" and found.key in c.changes.new_keys
-    return "unvouched" if is_at_fault or is_new_key or c.changes.is_new(pair.node) or _went_round(c) else None
+    return "unvouched" if is_at_fault or is_new_key or c.changes.is_new(pair.node) or loops.went_round(c) else None
