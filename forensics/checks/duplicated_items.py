@@ -118,7 +118,8 @@ def _is_added_every_turn(line: list[Checkpoint], at: Checkpoint, key: str, text:
     adders = at.written_by(key)
     ran = [(c.turn, task) for c in line for task in c.writers if task.name in adders]
     added = {turn for turn, task in ran if any(_prompts(value)[text] for value in written([task], key))}
-    return not added or all(turn in added for turn, _ in ran if min(added) <= turn <= max(added))
+    span = range(min(added), max(added) + 1) if added else ()
+    return all(turn in added for turn, _ in ran if turn in span)
 
 
 def _echoed_input(thread: ThreadContext, key: str) -> Iterator[Occurrence]:

@@ -117,11 +117,11 @@ def _concurrent(thread: ThreadContext) -> Iterator[Occurrence]:
     roots = [c for c in history.checkpoints if not c.namespace and c.parent_id is None]
     for kept in history.main_line:
         siblings = history.children(kept.parent) if kept.parent else roots if kept in roots else []
-        for other in siblings:
-            if other is not kept and (found := _ended_together(thread, kept, other)):
+        for other in (other for other in siblings if other is not kept):
+            if found := _ended_together(thread, kept, other):
                 yield found
                 return
-            if other is not kept and {kept.source, other.source} & {"input", "update"}:
+            if {kept.source, other.source} & {"input", "update"}:
                 won, lost = _one_call(history, kept), _one_call(history, other)
                 if _overlap(won, lost) and (found := _overwritten(thread, won, lost)):
                     yield found

@@ -12,6 +12,8 @@ from contextlib import closing, contextmanager, suppress
 from itertools import pairwise
 from pathlib import Path
 
+from forensics.sources.sqlite_file import open_connection
+
 Range = tuple[str, str | bytes]  # of thread ids
 
 _FEWEST_CHECKPOINTS = 10_000
@@ -43,7 +45,8 @@ def reading_ahead(path: Path) -> Iterator[None]:
         with suppress(sqlite3.Error):
             ranges += reversed(_worth_reading(path))
             while ranges and len(readers) < _READERS:
-                reader = threading.Thread(target=read, args=(connection := _open(path),), daemon=True)
+                connection = open_connection(path, "immutable=1", check_same_thread=False)
+                reader = threading.Thread(target=read, args=(connection,), daemon=True)
                 reader.start()
                 readers[reader] = connection
         yield
@@ -58,7 +61,7 @@ def reading_ahead(path: Path) -> Iterator[None]:
 def _worth_reading(path: Path) -> list[Range]:
     """None if the file is in the cache already, since the readers would then only slow the listing down."""
     start = time.perf_counter() - time.thread_time()
-    with closing(_open(path)) as connection:
+    with closing(open_connection(path, "immutable=1")) as connection:
         ranges = _ranges_of_ids(connection)
     waited = time.perf_counter() - time.thread_time() - start
     return ranges if waited > _A_WAIT_FOR_THE_DISK else []
@@ -74,10 +77,3 @@ def _ranges_of_ids(connection: sqlite3.Connection) -> list[Range]:
     rows = range(first, last, (last - first) // _RANGES)
     ids = sorted({thread for row in rows for (thread,) in connection.execute(query, (row,))})
     return [*pairwise(["", *ids]), (max(ids, default=""), b"")]  # a blob sorts after all text
-
-
-def _open(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True, check_same_thread=False)
-    connection.execute("PRAGMA trusted_schema = OFF")
-    connection.execute("PRAGMA cache_size = 20")
-    return connection

@@ -78,7 +78,7 @@ def _judge_fix(c: Comparison, found: list[Found]) -> Decision:
 
     # Explained: every difference has a reason.
     if unexplained := [one for one in found if one.reason is None]:
-        if doubt := None if c.before else evidence.wrong_reply(c, c.after):
+        if c.before is None and (doubt := evidence.wrong_reply(c, c.after)):
             return _doubt("candidate", c.after, doubt)
         return Decision("inconclusive", f"The fault is gone, but {_describe(c, unexplained)} {_accept(unexplained)}")
     unvouched = [one for one in found if one.reason == "unvouched"]
@@ -130,7 +130,7 @@ def _broken(c: Comparison, found: list[Found]) -> Decision | None:
 def _is_not_this_thread(c: Comparison) -> Decision | None:
     """A healthy thread says nothing about a fix once a reply has led it elsewhere."""
     side, run = ("baseline", c.before) if c.before else ("candidate", c.after)
-    if doubt := evidence.wrong_reply(c, run, ("given",)) if c.before else None:
+    if c.before and (doubt := evidence.wrong_reply(c, run, "given")):
         return _doubt(side, run, doubt)
     if doubt := evidence.wrong_reply(c, run):
         return _doubt(side, run, doubt, is_objection=bool(find_differences(c)))

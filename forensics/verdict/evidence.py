@@ -1,7 +1,7 @@
 """How far a run can be trusted: whether the old code matched the recording, and whether the new code really ran."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from forensics.core.model import START
 from forensics.core.wording import names
@@ -78,14 +78,14 @@ def _why_unfaithful(run: Run, step: Step) -> str:
     return "Is the baseline the code that ran?"
 
 
-def wrong_reply(c: Comparison, run: Run, kinds: tuple[str, ...] = ("inferred",)) -> Outcome | None:
+def wrong_reply(c: Comparison, run: Run, kind: Literal["inferred", "given"] = "inferred") -> Outcome | None:
     """A reply that was not recorded took a task off its recorded course, so what follows is not this thread."""
     for step in c.steps(run).values():
         twin, node = c.recorded_steps.get(step.run.label), step.run.node
-        used = {prompt.reply for prompt in step.prompts}.intersection(kinds)
+        used = any(prompt.reply == kind for prompt in step.prompts)
         if used and twin and twin.task.finished and step.run.how == "live" and not step.run.differs:
             if not same_but_for_ids((c.writes(twin), c.route(twin)), (c.writes(step), c.route(step))):
-                if "given" in used:
+                if kind == "given":
                     return unknown(f"the reply that `{node}` was given is not the one that this thread got")
                 return unknown(f"`{node}` ran on a guessed reply, and did not do as recorded. {reply_cure(node)}")
     return None

@@ -109,7 +109,7 @@ def test_a_read_only_folder(with_log, tmp_path):
 
 
 def test_a_scan_copies_a_file_in_a_read_only_folder_once_however_it_changes(tmp_path, monkeypatch):
-    path, copies, really_open = tmp_path / "live.db", set(), sqlite_file._open
+    path, copies, really_open = tmp_path / "live.db", set(), sqlite_file.open_connection
 
     def as_in_a_read_only_folder(file, flags):
         if file == path:
@@ -117,7 +117,7 @@ def test_a_scan_copies_a_file_in_a_read_only_folder_once_however_it_changes(tmp_
         copies.add(file)
         return really_open(file, flags)
 
-    monkeypatch.setattr(sqlite_file, "_open", as_in_a_read_only_folder)
+    monkeypatch.setattr(sqlite_file, "open_connection", as_in_a_read_only_folder)
     with saver_at(path) as saver:
         graph = COUNTER.compile(checkpointer=saver)
         graph.invoke({"n": 1}, config("first"))

@@ -29,7 +29,9 @@ def obeyed_in(c: Comparison, run: Run) -> Outcome:
     if not c.keys:
         return _state_arrived(c, readers)
     outcome = _still_lost(c, run, readers) or _reached(c, run, readers)
-    return _lacks_another(c, readers) or outcome if outcome.state == "gone" and run is c.after else outcome
+    if outcome.state == "gone" and run is c.after:
+        return _lacks_another(c, readers) or outcome
+    return outcome
 
 
 def _lacks_another(c: Comparison, readers: list[Call]) -> Outcome | None:

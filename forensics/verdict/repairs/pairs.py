@@ -78,7 +78,8 @@ def _recorded_unpaired(c: Comparison) -> set[str]:
 
 def skipper(c: Comparison) -> str | None:
     """The node at fault, if it removed nothing, and so left a call out. That call's work is then still to be done."""
-    return c.fault.writer if _is_about_pairs(c) and c.fault and c.first_bad and not _trims(c) else None
+    writer = c.fault.writer if c.fault else None
+    return writer if writer and _is_about_pairs(c) and c.first_bad and not _trims(c) else None
 
 
 def adds_results(c: Comparison, found: Found) -> bool:

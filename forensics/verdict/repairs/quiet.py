@@ -42,9 +42,8 @@ def work_left_undone(c: Comparison, *, differs: bool) -> Outcome | None:
 
 def _effects(c: Comparison, run: Run | None, nodes: frozenset[str] | None) -> set[str]:
     code = run.facts.code if run and run.facts else ()
-    return {effect.call for one in code if nodes is None or {one.node, one.name} & nodes for effect in one.effects} - {
-        ""
-    }
+    chosen = (one for one in code if nodes is None or {one.node, one.name} & nodes)
+    return {effect.call for one in chosen for effect in one.effects if effect.call}
 
 
 def _runs_too_early(c: Comparison, node: str) -> Outcome | None:
