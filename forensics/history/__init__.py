@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from forensics.core.errors import NotFoundError, SourceError
 from forensics.core.model import History, ThreadSummary
 from forensics.history.blobs import MALFORMED
-from forensics.history.build import build_history, callers_metadata, time_of
+from forensics.history.build import build_history, time_of
 from forensics.history.channels import is_internal
+from forensics.history.metadata import read_metadata
 from forensics.sources.rows import CheckpointRow, Row, Source, SourceChangedError, ThreadFilter, ThreadHead
 
 __all__ = ["build_history", "list_threads", "load_history", "load_rows", "read_again_if_changed", "unknown_thread"]
@@ -93,22 +94,21 @@ class _Outline(msgspec.Struct, gc=False):
 
 
 _outline = msgspec.msgpack.Decoder(_Outline).decode
-_metadata = msgspec.json.Decoder(dict[str, str | int | float | bool | dict[str, Any] | None]).decode
 
 
 def _plainly_finished(head: ThreadHead) -> ThreadSummary | None:
     """Most threads have no writes and nothing due. Telling that takes a fifth of the time of building a history."""
     row = head.rows[0] if len(head.rows) == 1 else None
-    if not isinstance(row, CheckpointRow) or row.type != "msgpack" or len(row.metadata) > 1000:
+    if not isinstance(row, CheckpointRow) or row.type != "msgpack":
         return None
     try:
-        outline, metadata = _outline(row.data), _metadata(row.metadata)
+        outline = _outline(row.data)
     except MALFORMED:
         return None
-    step = metadata.get("step")
-    if outline.v < 4 or type(step) is not int or any(map(is_internal, outline.channel_values)):
+    metadata = read_metadata(row.metadata)
+    if outline.v < 4 or metadata.step is None or any(map(is_internal, outline.channel_values)):
         return None
     updated = time_of(outline.ts, row.id)
     return ThreadSummary(
-        head.thread_id, head.checkpoints, "finished", updated, step, (), None, callers_metadata(metadata), None
+        head.thread_id, head.checkpoints, "finished", updated, metadata.step, (), None, metadata.callers.copy(), None
     )

@@ -3,26 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
+from itertools import groupby
 from typing import Any
-
-import msgspec
 
 from forensics.core.model import START, Checkpoint, History
 from forensics.core.values import TYPE, Typed, Unreadable
 from forensics.core.wording import count
 from forensics.history import channels, delta, links
-from forensics.history.blobs import MALFORMED, Envelope, UnreadableError, slice_checkpoint
+from forensics.history.blobs import Envelope, UnreadableError, slice_checkpoint
 from forensics.history.decoder import Decoder
+from forensics.history.metadata import UNDECODABLE, read_metadata
 from forensics.history.objects import SNAPSHOT
+from forensics.history.states import StateReader
 from forensics.history.tasks import Bookkeeping, StoredTask, Wiring, attach_tasks, build_task
 from forensics.sources.rows import CheckpointRow, Row, ValueRow, WriteRow
 
-_COUNTERS = "counters_since_delta_snapshot"
-_LIBRARY_METADATA = {"source", "step", "parents", "writes", _COUNTERS, "thread_id"}
-_LIBRARY_METADATA |= {"checkpoint_id", "checkpoint_ns", "checkpoint_map", "ls_integration"}
+_LARGE_ROW = 2**20  # bytes; two such rows are not held at once
 _NO_EDGES = "This old format stores no edges, so a run that stopped before a plain edge looks finished."
 _UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
-_plain_json = msgspec.json.Decoder().decode
 
 # glibc hands freed memory back to the system at once, unless a larger block was freed before. Rows that grow one
 # after another then spend more time in page faults than in being read. This block is never touched, and costs nothing.
@@ -46,9 +44,9 @@ def build_history(
     """
     builder = _Builder(state, abridge)
     add: dict[type, Callable[..., None]]
-    add = {WriteRow: builder.add_write, CheckpointRow: builder.add_checkpoint, ValueRow: builder.add_value}
-    for row in rows:
-        add[type(row)](row)
+    add = {WriteRow: builder.add_writes, CheckpointRow: builder.add_checkpoints, ValueRow: builder.add_values}
+    for kind, same_kind in groupby(rows, type):
+        add[kind](same_kind)
     history = builder.finish(thread_id, complete)
     history.lacks = lacks
     return history
@@ -58,87 +56,67 @@ class _Builder:
     def __init__(self, state: bool, abridge: bool) -> None:
         self.state = state
         self.decoder, self.metadata_decoder = Decoder(abridge=abridge), Decoder()
+        self.states = StateReader(self.decoder)
         self.books: dict[Checkpoint, Bookkeeping] = {}
         self.by_id: dict[tuple[str, str], Checkpoint] = {}
         self.apart: dict[tuple[str, str, str | None], tuple[Any, int]] = {}
         self.unsaved: dict[str, dict[str, StoredTask]] = {}  # by the id of a checkpoint that is not stored
         self.delta_keys: dict[str, set[str]] = {}
-        self.disk: defaultdict[str, int] = defaultdict(int)
-        self.state_keys: set[str] = set()
-        self.total = 0
+        self.in_checkpoints = 0  # bytes
+        self.in_other_rows: defaultdict[str, int] = defaultdict(int)  # by channel
         self.notices: list[str] = []
 
-    def add_value(self, row: ValueRow) -> None:
-        self.total += len(row.data)
-        self.disk[row.channel] += len(row.data)
-        if row.type != "empty":
-            value = self.decoder.blob(row.type, row.data, row.channel)
-            self.apart[row.namespace, row.channel, row.version] = value, len(row.data)
+    def add_values(self, rows: Iterable[ValueRow]) -> None:
+        for namespace, channel, version, kind, data in rows:
+            self.in_other_rows[channel] += len(data)
+            if kind != "empty":
+                self.apart[namespace, channel, version] = self.decoder.blob(kind, data, channel), len(data)
 
-    def add_checkpoint(self, row: CheckpointRow) -> None:
-        namespace, checkpoint_id, parent_id, kind, data, stored_metadata = row
-        self.total += len(data) + len(stored_metadata)
-        metadata = self._metadata(checkpoint_id, stored_metadata)
-        step, source = metadata.get("step"), metadata.get("source")
-        book = Bookkeeping(None, metadata, {}, [], {}, [])
-        problem = None
-        try:
-            kind, book.envelope = slice_checkpoint(kind, data)
-        except UnreadableError as error:
-            problem = _why(error.value)
-        checkpoint = Checkpoint(
-            checkpoint_id,
-            parent_id,
-            namespace,
-            step if type(step) is int else None,
-            source if type(source) is str else None,
-            time_of(book.envelope.ts if book.envelope else "", checkpoint_id),
-            {},
-            {},
-            callers_metadata(metadata),
-            {},
-            None,
-            problem,
-        )
-        if book.envelope:
-            self._fill(checkpoint, book, kind, book.envelope)
-        if _COUNTERS in metadata and isinstance(metadata[_COUNTERS], dict):
-            self.delta_keys.setdefault(namespace, set()).update(metadata[_COUNTERS])
-        self.books[checkpoint] = book
-        self.by_id[namespace, checkpoint_id] = checkpoint
-
-    def _metadata(self, checkpoint_id: str, data: bytes) -> dict[str, Any]:
-        if not data:
-            return {}
-        try:
-            # Short metadata cannot be nested deeply, and holds no objects.
-            metadata = _plain_json(data) if len(data) < 200 else None
-        except MALFORMED:
-            metadata = None
-        if metadata is None:
-            metadata = self.metadata_decoder.value("json", data)
-        if type(metadata) is dict:
-            return metadata
-        self.notices.append(f"The metadata of checkpoint {checkpoint_id} is undecodable, so its step is unknown.")
-        return {}
+    def add_checkpoints(self, rows: Iterable[CheckpointRow]) -> None:
+        for namespace, checkpoint_id, parent_id, kind, data, stored_metadata in rows:
+            self.in_checkpoints += len(data) + len(stored_metadata)
+            metadata = read_metadata(stored_metadata, self.metadata_decoder)
+            if metadata is UNDECODABLE:
+                self.notices.append(
+                    f"The metadata of checkpoint {checkpoint_id} is undecodable, so its step is unknown."
+                )
+            elif metadata.delta_keys is not None:
+                self.delta_keys.setdefault(namespace, set()).update(metadata.delta_keys)
+            envelope = problem = None
+            try:
+                kind, envelope = slice_checkpoint(kind, data)
+            except UnreadableError as error:
+                problem = _why(error.value)
+            checkpoint = self.by_id[namespace, checkpoint_id] = Checkpoint(
+                checkpoint_id,
+                parent_id,
+                namespace,
+                metadata.step,
+                metadata.source,
+                time_of(envelope.ts if envelope else "", checkpoint_id),
+                {},
+                {},
+                metadata.callers.copy(),
+                envelope.channel_versions if envelope else {},
+                None,
+                problem,
+            )
+            book = self.books[checkpoint] = Bookkeeping(envelope, metadata, {}, [], {}, [])
+            if envelope:
+                self._fill(checkpoint, book, kind, envelope)
+            if len(data) > _LARGE_ROW:
+                self.states.let_go()
 
     def _fill(self, checkpoint: Checkpoint, book: Bookkeeping, kind: str, envelope: Envelope) -> None:
         stored, old_format = envelope.channel_values, envelope.v < 3
         if not self.state:
             nodes = envelope.versions_seen if old_format else ()
             stored = {key: raw for key, raw in stored.items() if channels.is_internal(key) or key in nodes}
-        values = checkpoint.values = self.decoder.state(kind, stored)
-        sizes, disk, is_state = checkpoint.sizes, self.disk, self.state_keys
-        for channel, raw in stored.items():
-            if channel not in is_state:
-                if channels.is_internal(channel):
-                    book.triggers[channel] = values.pop(channel)
-                    continue
-                is_state.add(channel)
-            sizes[channel] = size = len(raw)
-            disk[channel] += size
-            if type(values[channel]) is Typed:
-                self._open_snapshot(checkpoint, channel)
+        values, sizes, book.triggers = self.states.read(kind, stored)
+        checkpoint.values, checkpoint.sizes = values, sizes
+        for key in self.states.keys_of_objects:
+            if type(values.get(key)) is Typed:
+                self._open_snapshot(checkpoint, key)
         if self.apart:
             self._fill_from_apart(checkpoint, book, envelope)
         if old_format:  # each node has a channel that holds its name
@@ -146,7 +124,6 @@ class _Builder:
                 book.triggers[channel] = values.pop(channel)
                 del sizes[channel]
         checkpoint.input = book.triggers.get(START)
-        checkpoint.versions = envelope.channel_versions
         if envelope.pending_sends:
             book.sends = channels.as_sends([self.decoder.value(kind, raw) for raw in envelope.pending_sends])
         elif channels.SENDS in book.triggers:
@@ -170,22 +147,21 @@ class _Builder:
             checkpoint.values[channel] = stored.get("value")
             self.delta_keys.setdefault(checkpoint.namespace, set()).add(channel)
 
-    def add_write(self, row: WriteRow) -> None:
-        namespace, checkpoint_id, task_id, path, idx, channel, kind, data = row
-        size = len(data)
-        self.total += size
-        self.disk[channel] += size
-        checkpoint = self.by_id.get((namespace, checkpoint_id))
-        tasks = self.books[checkpoint].stored if checkpoint else self.unsaved.setdefault(checkpoint_id, {})
-        stored = tasks.get(task_id)
-        if stored is None:
-            stored = tasks[task_id] = StoredTask(path, [])
-        elif not stored.path:
-            stored.path = path
-        if kind != "null" and (self.state or channel.startswith("__") or size < 100):
-            stored.writes.append((idx, channel, self.decoder.blob(kind, data), size))
-        else:
-            stored.writes.append((idx, channel, None, size))
+    def add_writes(self, rows: Iterable[WriteRow]) -> None:
+        sizes, decode, stored, last = self.in_other_rows, self.decoder.blob, StoredTask("", []), None
+        for namespace, checkpoint_id, task_id, path, idx, channel, kind, data in rows:
+            if (place := (task_id, checkpoint_id, namespace)) != last:
+                checkpoint, last = self.by_id.get((namespace, checkpoint_id)), place
+                tasks = self.books[checkpoint].stored if checkpoint else self.unsaved.setdefault(checkpoint_id, {})
+                stored = tasks.setdefault(task_id, StoredTask(path, []))
+            if not stored.path:
+                stored.path = path
+            size = len(data)
+            sizes[channel] += size
+            if kind != "null" and (self.state or channel.startswith("__") or size < 100):
+                stored.writes.append((idx, channel, decode(kind, data), size))
+            else:
+                stored.writes.append((idx, channel, None, size))
 
     def finish(self, thread_id: str, complete: bool) -> History:
         ordered, link_notices = links.link_parents(self.by_id)
@@ -209,8 +185,6 @@ class _Builder:
         if node_channels and ordered[-1].status == "finished":
             self.notices.append(_NO_EDGES)
         links.link_subgraphs(ordered, self.books, self.by_id)
-        disk = {key: n for key, n in self.disk.items() if not channels.is_internal(key) and key not in node_channels}
-        disk[""] = self.total - sum(disk.values())
         unsaved = [
             (lost, build_task(task_id, tasks[task_id], []))
             for lost, tasks in sorted(self.unsaved.items())
@@ -231,20 +205,24 @@ class _Builder:
             complete,
             frozenset().union(*self.delta_keys.values()),
             tuple(dict.fromkeys([*notices, *(link_notices if complete else []), *self.notices, *doubts.values()])),
-            disk,
+            self._disk(node_channels),
             frozenset(doubts),
             unreadable_values=len(self.decoder.unreadable),
         )
 
+    def _disk(self, node_channels: set[str]) -> dict[str, int]:
+        in_state = self.states.total_sizes()
+        disk = {
+            key: in_state.get(key, 0) + self.in_other_rows.get(key, 0)
+            for key in in_state | self.in_other_rows
+            if not channels.is_internal(key) and key not in node_channels
+        }
+        disk[""] = self.in_checkpoints + sum(self.in_other_rows.values()) - sum(disk.values())
+        return disk
+
 
 def _why(value: Unreadable) -> str:
     return f"{value[TYPE]}: {value['reason']}"
-
-
-def callers_metadata(metadata: dict[str, Any]) -> dict[str, Any]:
-    if _LIBRARY_METADATA.issuperset(metadata):
-        return {}
-    return {k: v for k, v in metadata.items() if k not in _LIBRARY_METADATA and not k.startswith("langgraph_")}
 
 
 def time_of(stamp: str, checkpoint_id: str) -> datetime | None:

@@ -72,28 +72,20 @@ class Decoder:
 
     def value(self, kind: str, data: Data, slot: str | None = None, depth: int = 0) -> Any:
         """Decode msgpack or JSON. `slot` names a series of values that tend to extend one another."""
-        value = self._known[kind].get(key := digest(data), _MISSING)
-        return self._decode(kind, data, key, slot, depth) if value is _MISSING else value
-
-    def state(self, kind: str, channels: dict[str, Raw]) -> dict[str, Any]:
-        """The `value` of each channel of a checkpoint."""
-        known, values = self._known[kind], {}
-        for channel, data in channels.items():
-            key = digest(data)
-            values[channel] = known[key] if key in known else self._decode(kind, data, key, channel, 0)
-        return values
+        known, key = self._known[kind], digest(data)
+        return known[key] if key in known else self._decode(kind, data, key, slot, depth)
 
     def _decode(self, kind: str, data: Data, key: bytes, slot: str | None, depth: int) -> Any:
-        view = memoryview(data)
-        size = len(view)
-        in_parts = size >= _LARGE and depth < _SHARED_LEVELS
+        size = len(data)
         try:
             if kind == "json":
-                value = self._from_json(view, depth)
-            elif (in_parts or not depth) and (first := view[0]) in _ARRAY_HEADER:
-                value = self._list(view, _ARRAY_HEADER[first], slot, depth)
-            elif not in_parts or (value := self._from_parts(view, slot, depth)) is _MISSING:
-                value = self._at_once(view, depth)
+                value = self._from_json(memoryview(data), depth)
+            elif depth and (size < _LARGE or depth >= _SHARED_LEVELS):
+                value = self._at_once(data, depth)
+            elif header := _ARRAY_HEADER.get((view := memoryview(data))[0]):
+                value = self._list(view, header, slot, depth)
+            elif size < _LARGE or (value := self._from_parts(view, slot, depth)) is _MISSING:
+                value = self._at_once(data, depth)
         except MALFORMED as error:
             value = damaged(error).value
         if type(value) is Unreadable:
@@ -130,7 +122,7 @@ class Decoder:
         _refuse_deep(value, "json", data)
         return self._kept(value, len(data))
 
-    def _at_once(self, data: memoryview, depth: int) -> Any:
+    def _at_once(self, data: Data, depth: int) -> Any:
         if depth == 0:  # a part was proven with its container
             _skip(data)
         try:
@@ -138,7 +130,7 @@ class Decoder:
         except MALFORMED as error:
             # One part that cannot be decoded must not take its neighbours with it.
             hopeless = depth >= _SALVAGED_LEVELS or isinstance(error, RecursionError)
-            if hopeless or (value := self._from_parts(data, None, depth)) is _MISSING:
+            if hopeless or (value := self._from_parts(memoryview(data), None, depth)) is _MISSING:
                 raise
             return value
         if (size := len(data)) > MAX_DEPTH:
@@ -152,8 +144,9 @@ class Decoder:
         body, (length, known, items) = data[header:], self._last_list.get(slot, _NO_LIST)
         count = data[0] & 0x0F if header == 1 else int.from_bytes(data[1:header])
         if 0 < len(items) < count and digest(body[:length]) == known:
-            tail = b"\xdd" + (count - len(items)).to_bytes(4) + body[length:]
-            value = items + self._each("msgpack", _items(tail), depth + 1)
+            added = count - len(items)
+            parts = [_skip(body[length:])] if added == 1 else _items(b"\xdd" + added.to_bytes(4) + body[length:])
+            value = items + self._each("msgpack", parts, depth + 1)
         elif count >= 256 and len(body) <= count * (64 if count > 100_000 else 9):
             value = self._at_once(data, depth)  # such as an embedding: sharing its items would cost more than they do
         else:
@@ -196,10 +189,10 @@ class Decoder:
         return size
 
 
-def _refuse_deep(value: Any, kind: str, data: memoryview) -> None:
+def _refuse_deep(value: Any, kind: str, data: Data) -> None:
     """A value must be shallow enough for every recursive function that will walk it."""
     # Each level takes a byte that opens a container, and most values have too few of those to need walking.
-    if not isinstance(value, _CONTAINERS) or len(data.tobytes().translate(None, _OTHER_BYTES[kind])) <= MAX_DEPTH:
+    if not isinstance(value, _CONTAINERS) or len(bytes(data).translate(None, _OTHER_BYTES[kind])) <= MAX_DEPTH:
         return
     level = [value]
     for _ in range(MAX_DEPTH):

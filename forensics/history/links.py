@@ -50,22 +50,22 @@ def link_writers(checkpoint: Checkpoint, book: Bookkeeping, parent: Checkpoint, 
         checkpoint.writers = updates or own
         checkpoint.nodes = ("update_state",)
     elif checkpoint.source == "loop" or (checkpoint.source is None and checkpoint.step is None):
-        checkpoint.writers = [task for task in parent.tasks if task.finished and task.kind != "update"]
-        parent_book.used += checkpoint.writers
+        is_next_step = checkpoint.step is None or parent.step is None or checkpoint.step == parent.step + 1
+        writers, ran = checkpoint.writers, []
+        for task in parent.tasks:
+            if task.finished and task.kind != "update":
+                writers.append(task)
+                task.recovered = task.error is not None
+            elif is_next_step:
+                task.recovered = task.error is not None
+            if is_next_step and task.kind in ("node", "send"):
+                ran.append(task.name)
+        # When a run is saved on exit, several steps lie between.
+        checkpoint.nodes = tuple(ran) or _nodes_that_moved(book, parent_book)
+        parent_book.used += writers
         # LangGraph notes the channels' versions under this name each time that it resumes.
         if book.envelope and parent_book.envelope and (seen := book.envelope.versions_seen.get("__interrupt__")):
             checkpoint.resumed = seen != parent_book.envelope.versions_seen.get("__interrupt__")
-        if checkpoint.step is None or parent.step is None or checkpoint.step == parent.step + 1:
-            ran = []
-            for task in parent.tasks:
-                task.recovered = task.error is not None
-                if task.kind in ("node", "send"):
-                    ran.append(task.name)
-            checkpoint.nodes = tuple(ran) or _nodes_that_moved(book, parent_book)
-        else:  # saved on exit, so several steps lie between
-            checkpoint.nodes = _nodes_that_moved(book, parent_book)
-            for task in checkpoint.writers:
-                task.recovered = task.error is not None
         if parent.source == "update" and parent.parent:  # someone repaired the state, and the run went on
             for task in parent.parent.tasks:
                 task.recovered = task.error is not None
@@ -77,7 +77,7 @@ def link_writers(checkpoint: Checkpoint, book: Bookkeeping, parent: Checkpoint, 
 
 
 def _nodes_that_moved(book: Bookkeeping, parent_book: Bookkeeping) -> tuple[str, ...]:
-    if isinstance(writes := book.metadata.get("writes"), dict):
+    if isinstance(writes := book.metadata.writes, dict):
         return tuple(writes)
     if not (book.envelope and parent_book.envelope):
         return ()
@@ -98,7 +98,7 @@ def link_subgraphs(ordered: list[Checkpoint], books: dict[Checkpoint, Bookkeepin
             checkpoint.turn = latest_turn = (parent.turn if parent else latest_turn) + begins
     owners = {task.id: checkpoint for checkpoint in ordered for task in checkpoint.tasks} if inner else {}
     for checkpoint in inner:
-        parents = books[checkpoint].metadata.get("parents")
+        parents = books[checkpoint].metadata.parents
         places = [(ns, str(id_)) for ns, id_ in parents.items()] if isinstance(parents, dict) else []
         found = [by_id[place] for place in places if place in by_id]
         found += filter(None, [owners.get(checkpoint.namespace.rpartition(":")[2])])

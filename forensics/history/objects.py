@@ -5,6 +5,7 @@ import posixpath
 import re
 import uuid
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from forensics.core.values import TYPE, Message, Typed, Unreadable, as_list
@@ -42,11 +43,10 @@ _AS_TEXT: dict[str, Callable[..., object]] = {
 
 def from_extension(code: int, payload: Any) -> Any:
     """One of LangGraph's msgpack extensions, given its decoded payload."""
-    if code in (2, 4, 5) and type(payload[2]) is dict:
-        module, name, fields = payload[0], payload[1], payload[2]
-        if type(name) is str and name in _MESSAGE_TYPES and type(module) is str and module.startswith("langchain"):
-            return _message(_MESSAGE_TYPES[name], fields)  # as nearly all objects are
-        return _construct(module, name, [], fields)
+    if code in (5, 4, 2) and type(fields := payload[2]) is dict:
+        if kind := _message_type(payload[0], payload[1]):  # as nearly all objects are
+            return _message(kind, fields)
+        return _construct(payload[0], payload[1], [], fields)
     if code in (0, 2, 3, 4, 5):  # a RootModel, or a model with its own serializer, dumps to any kind of value
         return _construct(payload[0], payload[1], [payload[2]], {})
     if code == 1:
@@ -87,7 +87,7 @@ def from_envelope(item: dict[str, Any]) -> Any:
 def _construct(module: str, name: str, args: list[Any], fields: dict[str, Any]) -> Any:
     if not (isinstance(module, str) and isinstance(name, str) and isinstance(fields, dict)):
         raise ValueError("malformed object")
-    if (name in _MESSAGE_TYPES and module.startswith("langchain")) or _is_message_subclass(fields):
+    if _message_type(module, name) or _is_message_subclass(fields):
         return _message(_MESSAGE_TYPES.get(name) or fields["type"], fields)
     full_name = name if module in ("builtins", "") else f"{module}.{name}"
     if full_name in _AS_TEXT:
@@ -105,6 +105,11 @@ def _construct(module: str, name: str, args: list[Any], fields: dict[str, Any]) 
     stand_in.update(fields)
     stand_in[TYPE] = full_name
     return stand_in
+
+
+@lru_cache(maxsize=256)
+def _message_type(module: Any, name: Any) -> str | None:
+    return _MESSAGE_TYPES.get(name) if type(module) is str and module.startswith("langchain") else None
 
 
 def _message(kind: str, fields: dict[str, Any]) -> Message:

@@ -13,6 +13,7 @@ from forensics.core.values import TYPE, Unreadable, as_list, compact
 from forensics.history import channels
 from forensics.history.blobs import Envelope
 from forensics.history.channels import GOTO, NULL_TASK, SENDS, Send
+from forensics.history.metadata import Metadata
 from forensics.history.task_ids import TaskIds
 
 _PULL_PATH = re.compile(r"(?:~~\d{10})?~__pregel_pull, (.*)", re.DOTALL)
@@ -31,7 +32,7 @@ class Bookkeeping(Struct):
     """What a checkpoint stores beside the user's state."""
 
     envelope: Envelope | None  # None when the row is unreadable
-    metadata: dict[str, Any]
+    metadata: Metadata
     triggers: dict[str, Any]
     sends: list[Send]
     stored: dict[str, StoredTask]
@@ -76,20 +77,23 @@ def _add(table: dict[str, list[str]], key: str, item: str) -> None:
 
 def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> None:
     """Set the checkpoint's `tasks`, in the order their writes apply, and its `next`."""
-    if book.envelope:
-        due = channels.due_nodes(book.envelope, book.triggers, wiring.listeners) if book.triggers else {}
+    envelope, sends = book.envelope, book.sends
+    if envelope:
+        due = channels.due_nodes(envelope, book.triggers, wiring.listeners) if book.triggers else {}
     else:  # the writes that led here still tell what was due
         due = {node: [GOTO + node] for task in checkpoint.writers for node in task.goto}
-    if book.triggers and not (due or book.sends):
-        checkpoint.open_joins = channels.open_joins(book.triggers)
-    if not (due or book.stored or book.sends):
-        return
-    old_format = book.envelope is not None and book.envelope.v < 3
-    tasks = [build_task(task_id, stored, book.sends, old_format) for task_id, stored in book.stored.items()]
-    if len(tasks) == len(due) == 1 and not book.sends:  # most steps are one node that ran, and need no matching
+    if not (due or sends):
+        if book.triggers:
+            checkpoint.open_joins = channels.open_joins(book.triggers)
+        if not book.stored:
+            return
+    old_format, tasks = envelope is not None and envelope.v < 3, checkpoint.tasks
+    for task_id, stored in book.stored.items():
+        tasks.append(build_task(task_id, stored, sends, old_format))
+    if len(tasks) == 1 == len(due) and not sends:  # most steps are one node that ran, and need no matching
         task = tasks[0]
         if task.name in due and task.kind == "node" and not task.error:
-            checkpoint.tasks, checkpoint.next = tasks, (task.name,)
+            checkpoint.next = (task.name,)
             return
     entrypoint = next((task.name for task in tasks if task.kind == "node" and task.name != UNKNOWN_NODE), START)
     if START in due and entrypoint != START:  # the functional API, before its first call has finished
@@ -102,7 +106,6 @@ def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> N
         _match_by_id(tasks, wanted, due, book, wiring, ids)
     if len(tasks) > 1:
         tasks.sort(key=lambda task: (_sort_path(task, book), task.id))
-    checkpoint.tasks = tasks
     if any(task.error for task in tasks):
         _excuse_errors(checkpoint, book)
     upcoming = [node for node, _ in wanted]

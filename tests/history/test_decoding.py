@@ -1,6 +1,7 @@
 """Decoding gives back what LangGraph wrote, and nothing that it meets can crash it or make it run code."""
 
 import sys
+from collections import Counter
 from datetime import UTC, time, timedelta, timezone
 from zoneinfo import ZoneInfo
 
@@ -18,6 +19,7 @@ from forensics import Settings, checks
 from forensics.core.values import Message, Unreadable, to_json
 from forensics.history import blobs, build_history
 from forensics.history.decoder import Decoder
+from forensics.history.states import StateReader
 from forensics.sources import open_source
 from tests.databases import AES_KEY, unpack
 
@@ -36,6 +38,21 @@ data = st.recursive(
 @given(data)
 def test_what_langgraph_wrote_decodes_to_the_same_data(value):
     assert repr(Decoder().blob(*dump(value))) == repr(value)
+
+
+@seeded
+@given(st.lists(st.dictionaries(st.sampled_from(["a", "b", "branch:to:c"]), st.sampled_from([1, 1.0, True, [1], "1"]))))
+def test_each_state_is_read_as_it_was_stored_whatever_came_before(states):
+    reader, totals = StateReader(Decoder()), Counter()
+    for state in states:
+        stored = {key: msgspec.Raw(dump(value)[1]) for key, value in state.items()}
+        values, sizes, triggers = reader.read("msgpack", dict(stored))
+        assert repr(values) == repr({key: value for key, value in state.items() if key in "ab"})
+        assert repr(triggers) == repr({key: value for key, value in state.items() if key not in "ab"})
+        assert sizes == {key: len(stored[key]) for key in values}
+        totals.update(sizes)
+        values.clear(), sizes.clear()  # the caller may change them
+    assert reader.total_sizes() == totals
 
 
 @seeded

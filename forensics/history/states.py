@@ -1,0 +1,60 @@
+"""Decodes the channels that checkpoints hold in their own rows. Most of them are as they were a step before."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain, compress, filterfalse, repeat
+from operator import ne
+from typing import Any
+
+from msgspec import Raw
+
+from forensics.core.values import Typed
+from forensics.history.channels import is_internal
+from forensics.history.decoder import Decoder
+
+Stored = dict[str, Raw]
+
+
+class StateReader:
+    """Reads the checkpoints of one thread, one after another."""
+
+    def __init__(self, decoder: Decoder) -> None:
+        self.keys_of_objects: set[str] = set()  # those that have held a `Typed`
+        self._decode = decoder.value
+        self._last: tuple[str, tuple[str, ...], Stored, dict[str, Any]] | None = None
+        self._sizes: list[dict[str, int]] = []
+
+    def read(self, kind: str, stored: Stored) -> tuple[dict[str, Any], dict[str, int], dict[str, Any]]:
+        """The state's values, their sizes, and LangGraph's own channels. It takes `stored` for its own."""
+        internal, keys = _split(*stored)
+        triggers = {}
+        for channel in internal:
+            triggers[channel] = self._decode(kind, stored.pop(channel), channel)
+        changed: Iterable[str]
+        if (last := self._last) and last[0] == kind and last[1] == keys:
+            changed = compress(keys, map(ne, stored.values(), last[2].values()))
+            values, sizes = last[3].copy(), self._sizes[-1].copy()
+        else:
+            changed, values, sizes = keys, {}, {}
+        for key in changed:
+            values[key] = value = self._decode(kind, stored[key], key)
+            sizes[key] = len(stored[key])
+            if type(value) is Typed:
+                self.keys_of_objects.add(key)
+        self._last = kind, keys, stored, values
+        self._sizes.append(sizes)
+        return values.copy(), sizes.copy(), triggers
+
+    def let_go(self) -> None:
+        """The slices of the last row keep all of its bytes alive."""
+        self._last = None
+
+    def total_sizes(self) -> dict[str, int]:
+        """The bytes that each key took in all the rows."""
+        keys = dict.fromkeys(chain.from_iterable(self._sizes))
+        return {key: sum(map(dict.get, self._sizes, repeat(key), repeat(0))) for key in keys}
+
+
+@lru_cache(maxsize=1024)
+def _split(*channels: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    return tuple(filter(is_internal, channels)), tuple(filterfalse(is_internal, channels))
