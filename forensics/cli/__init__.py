@@ -13,6 +13,7 @@ from typing import Any, TextIO
 import click
 
 from forensics.cli.output import safe_streams, warn
+from forensics.core import process
 from forensics.core.errors import ForensicsError
 from forensics.core.text import safe
 
@@ -127,6 +128,7 @@ def commands() -> None:
 
 
 def main() -> None:
+    process.is_the_command = True
     gc.set_threshold(250_000, 20, 100)  # decoding makes many containers and no cycles
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")

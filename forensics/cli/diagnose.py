@@ -1,5 +1,6 @@
 """check and explain."""
 
+import sys
 import textwrap
 from collections import Counter
 from typing import Any
@@ -65,7 +66,7 @@ def check(investigation: Investigation, form: str, **choices: Any) -> None:
         say(f"{found or 'No findings'} in {count(result.threads, 'thread')}.{ignored}", bold=True)
         if form == "concise":
             warn(*(f"Note: {sentence}" for sentence in result.why_skipped()))
-    click.get_current_context().exit(0 if result.clean else 1)
+    sys.exit(0 if result.clean else 1)  # click's own exit would free the results first, which `main` avoids
 
 
 def _print_concise(finding: Finding) -> None:

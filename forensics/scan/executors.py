@@ -3,17 +3,20 @@
 import atexit
 import gc
 import os
+import signal
+import sys
 import threading
 import time
-from collections.abc import Generator, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from itertools import islice
-from queue import SimpleQueue
 from typing import Any
 
+from forensics.core import process
 from forensics.core.errors import ConfigError, ForensicsError
 from forensics.scan.worker import Done, Job, work
 from forensics.sources.rows import Source
@@ -26,6 +29,8 @@ _SMALLEST_BATCH = 10
 _FEWEST_FOR_PROCESSES = 400
 _SECONDS_FOR_PROCESSES = 3
 _MOST_PROCESSES = 8
+_MOST_ON_A_CLUSTER = 200  # workers
+_QUEUED = 3  # batches for each worker, so that none runs out while this process is busy
 
 
 def run(
@@ -35,7 +40,7 @@ def run(
     batches = _batches(threads)
     if scheduler:
         with cluster(source, scheduler) as (remote, reachable):
-            yield from _share_out(remote, reachable, job, list(batches), take_part=False)
+            yield from _share_out(remote, reachable, job, batches, _MOST_ON_A_CLUSTER, take_part=False)
         return
     # A caller on a background thread, such as the dashboard, needs its interpreter for other things.
     take_part = threading.current_thread() is threading.main_thread()
@@ -52,8 +57,8 @@ def run(
         return
     if not take_part:  # enough for first findings, before processes take the cores
         yield from (work(source, job, batch) for batch in islice(batches, 2))
-    with processes(workers - take_part) as pool:
-        yield from _share_out(pool, source, job, list(batches), take_part=take_part)
+    with processes(others := workers - take_part, fork=_may_fork()) as pool:
+        yield from _share_out(pool, source, job, batches, others, take_part=take_part)
 
 
 def _batches(threads: Batch) -> Iterator[Batch]:
@@ -71,50 +76,57 @@ def cores() -> int:
 
 
 def _share_out(
-    executor: Executor, source: Source, job: Job[Any], batches: list[Batch], *, take_part: bool
+    executor: Executor, source: Source, job: Job[Any], batches: Iterable[Batch], others: int, *, take_part: bool
 ) -> Iterator[dict[str, Done]]:
-    """With `take_part`, this thread works too, on the next batch that no other worker has begun."""
-    own, batches = (batches[:2], batches[2:]) if take_part else ([], batches)  # to do while the others start
-    ended: SimpleQueue[Future[dict[str, Done]]] = SimpleQueue()
-    waiting: dict[Future[dict[str, Done]], Batch] = {}
+    """The `others` are given a few batches at a time. With `take_part`, this thread works on the rest."""
+    left = deque(batches)
+    waiting: set[Future[dict[str, Done]]] = set()
     try:
-        for batch in batches:
-            future = executor.submit(work, source, job, batch)
-            waiting[future] = batch
-            future.add_done_callback(ended.put)
-        while own or waiting:
+        while left or waiting:
+            own = left.popleft() if take_part and left else None
+            while left and len(waiting) < others * min(_QUEUED, len(left) + 1):  # fewer near the end
+                waiting.add(executor.submit(work, source, job, left.popleft()))
             if own:
-                yield work(source, job, own.pop(0))
-            elif take_part and ended.empty() and (taken := next(filter(Future.cancel, waiting), None)):
-                own.append(waiting.pop(taken))
-            elif (future := ended.get()) in waiting:
-                del waiting[future]
-                yield future.result()
+                yield work(source, job, own)
+            ended, waiting = wait(waiting, 0 if own else None, FIRST_COMPLETED)
+            yield from (future.result() for future in ended)
     except BrokenExecutor:
         raise ForensicsError("A scan process died, perhaps for lack of memory. Run again with --workers 1.") from None
-    finally:
-        for future in waiting:
-            future.cancel()
+
+
+def _may_fork() -> bool:
+    """A copy of this process is at work at once, where a new one first spends a third of a second on imports."""
+    return process.is_the_command and sys.platform == "linux" and threading.active_count() == 1
 
 
 @contextmanager
-def processes(count: int) -> Iterator[Executor]:
-    from multiprocessing import Pipe
+def processes(count: int, *, fork: bool = False) -> Iterator[Executor]:
+    from multiprocessing import Pipe, get_context
 
-    from loky import ProcessPoolExecutor
-
-    # Only this process holds the writing end, so the pipe closes however this process ends.
+    # Only this process keeps the writing end, so the pipe closes however this process ends.
     lifeline, held = Pipe(duplex=False)
-    with closing(lifeline), closing(held), ProcessPoolExecutor(count, initializer=_start, initargs=(lifeline,)) as pool:
-        yield pool
+    with closing(lifeline), closing(held):
+        if fork:
+            from concurrent.futures import ProcessPoolExecutor as Pool
+
+            pool = Pool(count, get_context("fork"), initializer=_start, initargs=(lifeline, held))
+        else:
+            from loky import ProcessPoolExecutor
+
+            pool = ProcessPoolExecutor(count, initializer=_start, initargs=(lifeline, None))
+        with pool:
+            yield pool
 
 
-def _start(lifeline: Any) -> None:
+def _start(lifeline: Any, inherited: Any) -> None:
     def end_with_the_parent() -> None:
         with suppress(EOFError, OSError):
             lifeline.recv_bytes()
         os._exit(1)
 
+    if inherited:
+        inherited.close()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches every process, and the parent answers it
     threading.Thread(target=end_with_the_parent, daemon=True).start()
     gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
     atexit.register(gc.freeze)  # the parent waits for this process to end

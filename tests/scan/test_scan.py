@@ -129,17 +129,31 @@ def test_a_long_scan_shows_failed_threads_first_and_says_that_it_goes_on(path, t
 
 
 @pytest.mark.slow
-def test_workers_end_with_a_parent_that_is_killed():
-    script = """if True:
+@pytest.mark.parametrize("fork", [False, True])
+def test_workers_end_with_a_parent_that_is_killed(fork):
+    script = f"""if True:
         import time
         from forensics.scan.executors import processes
-        with processes(2) as pool:
+        with processes(2, fork={fork}) as pool:
             print(*pool.map(abs, [1, 2]), flush=True)
             pool.submit(time.sleep, 100).result()"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
         assert parent.stdout.readline() == b"1 2\n"
         parent.kill()
         assert parent.communicate(timeout=60)[0] == b""  # the workers share this pipe, so it ends when they have
+
+
+@pytest.mark.slow
+def test_the_command_s_own_workers_give_the_same_findings(path, tmp_path):
+    def check(workers):
+        command = [sys.executable, "-m", "forensics", "check", str(path), "--format", "json", "--workers", workers]
+        done = subprocess.run(
+            command, env=os.environ | {"FORENSICS_CACHE_DIR": str(tmp_path / workers)}, capture_output=True
+        )
+        return done.returncode, done.stdout
+
+    assert check("3") == check("1")
+    assert b"missing-key" in check("3")[1]
 
 
 def test_a_filter_that_matches_nothing_gives_the_range_of_the_source(path):
