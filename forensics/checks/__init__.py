@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from forensics.checks import own
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
+from forensics.core.changes import Changes
 from forensics.core.model import History
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.consequences import link_consequences
@@ -44,9 +45,11 @@ def observe(
     history: History, settings: Settings, budgeted: Collection[str] = (), constant: Collection[str] = ()
 ) -> Profile:
     """`budgeted` are the keys whose tokens must be counted, and `constant` those that must not change."""
-    masker = Masker.for_history(history)
-    thread = ThreadContext(history, settings, masker, find_failures(history, masker), constant)
-    profile = profile_of(thread.masked, settings, budgeted, failed=bool(thread.failures))
+    changes = Changes(history.checkpoints)
+    masker = Masker.for_history(history, changes)
+    masked, failures = masker.history(history), find_failures(history, masker)
+    profile = profile_of(masked, changes, settings, budgeted, failures)
+    thread = ThreadContext(history, changes, settings, masker, masked, profile, failures, constant)
     observed: list[Occurrence] = []
     clues: list[Clue] = []
     lacks = profile.lacks
@@ -58,7 +61,7 @@ def observe(
                         clues.append(one) if isinstance(one, Clue) else observed.append(one)
             except Exception as error:
                 observed.append(_failed(check, error, masker, history))
-    return replace(profile, failures=tuple(thread.failures), observed=tuple(observed), clues=tuple(clues))
+    return replace(profile, observed=tuple(observed), clues=tuple(clues))
 
 
 def judge(

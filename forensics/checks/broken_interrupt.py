@@ -36,8 +36,10 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
                 if (identity := (checkpoint.graph_path, task.name, *tools)) not in seen and checkpoint.parent:
                     seen.add(identity)
                     yield Clue(NAME, "resumed", Place.of(checkpoint.parent), task.name, None, tools, len(task.answers))
-    writes = [one for one in thread.writes if one[1].name != START and not one[1].interrupts]
-    for checkpoint, task, write in writes if _caught_interrupt([write.value for _, _, write in writes]) else ():
+    any_caught = _caught_interrupt([write.value for _, _, write in thread.writes])
+    for checkpoint, task, write in thread.writes if any_caught else ():
+        if task.name == START or task.interrupts:
+            continue
         if (task.name,) not in seen and (holder := _caught_interrupt([write.value])):
             seen.add((task.name,))
             yield _swallowed(thread, checkpoint, task, write.key, holder)
@@ -53,16 +55,18 @@ def _tools(checkpoint: Checkpoint, task: Task) -> tuple[str, ...]:
 def _caught_interrupt(written: Iterable[Any]) -> Any:
     """The message or text, in or near the top of these writes, that holds a caught interrupt."""
     level = written
-    for depth in range(3):
+    for _ in range(3):
         inner: list[Any] = []
         for value in level:
-            if (kind := type(value)) is str or kind is Message:
-                text = value if kind is str else value["content"]
-                text = text if type(text) is str else message_text(value)
-                if "Interrupt" in text[:_NEAR_THE_START] and _was_raised(text, value):
+            kind = type(value)
+            if kind is list:
+                inner += value[-8:]
+            elif kind is Message or kind is str:
+                text = value if kind is str else message_text(value)
+                if "Interrupt" in text and "Interrupt" in text[:_NEAR_THE_START] and _was_raised(text, value):
                     return value
-            elif depth < 2 and (kind is list or (kind is dict and len(value) < 20)):
-                inner += value[-8:] if kind is list else value.values()
+            elif kind is dict and len(value) < 20:
+                inner += value.values()
         level = inner
     return None
 

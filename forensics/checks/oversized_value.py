@@ -19,7 +19,8 @@ _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{200}")
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     history, limit = thread.history, thread.settings.oversized_bytes
     reported = set()
-    for checkpoint in history.current:
+    any_large = any(peak.bytes >= limit for peak in thread.profile.peaks.values())
+    for checkpoint in history.current if any_large else ():
         for key, stored in checkpoint.sizes.items():
             if stored < limit or key in reported or not (added := _added_at_once(checkpoint, key, limit)):
                 continue

@@ -52,11 +52,11 @@ def _refused(thread: ThreadContext) -> Iterator[Occurrence]:
 def _pickled(thread: ThreadContext) -> Iterator[Occurrence]:
     found: dict[str | None, tuple[Checkpoint, str | None]] = {}
     for checkpoint in thread.history.current:
-        for task in checkpoint.tasks:
+        for task in checkpoint.tasks if thread.history.unreadable_values else ():
             for write in task.writes:
                 if type(write.value) is Unreadable and write.value[TYPE] == "pickle":
                     found.setdefault(write.key, (checkpoint, tool_or_node(task)))
-        if not found and (checkpoint.problem or "").startswith("pickle") and not checkpoint.tasks:
+        if checkpoint.problem and checkpoint.problem.startswith("pickle") and not found and not checkpoint.tasks:
             found[None] = checkpoint, None
     for key, (checkpoint, writer) in found.items():
         what = f"{actor(writer, capital=True)} wrote a value to `{key}` that" if key else "A value in the state"

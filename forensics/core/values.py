@@ -177,8 +177,10 @@ def messages_in(value: Any) -> list[Message]:
 
 def message_text(message: Message) -> str:
     content = message["content"]
+    if isinstance(content, str):
+        return content
     if not isinstance(content, list):
-        return content if isinstance(content, str) else compact(content)
+        return compact(content)
     parts = (part.get("text") if isinstance(part, dict) else part for part in content)
     return "\n".join(part for part in parts if isinstance(part, str))
 

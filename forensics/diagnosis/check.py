@@ -9,12 +9,14 @@ from typing import Any
 from msgspec.structs import replace
 
 from forensics.config.settings import Settings
+from forensics.core.changes import Changes
 from forensics.core.model import Checkpoint, History, Task, Write
 from forensics.core.values import Message, as_message
 from forensics.diagnosis.callers import enclosing_task, tool_or_node
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import SEVERITIES, Clue, Occurrence, Place, Severity
 from forensics.diagnosis.population import Population
+from forensics.diagnosis.profile import Profile
 from forensics.diagnosis.repair import Repair
 from forensics.privacy.masker import Masker
 
@@ -27,14 +29,13 @@ class ThreadContext:
     """One thread, unmasked, as a check observes it."""
 
     history: History
+    changes: Changes
     settings: Settings
     masker: Masker
+    masked: History
+    profile: Profile  # without what the checks add to it
     failures: list[Failure]
     constant: Collection[str] = ()  # the keys that the contract says must not change
-
-    @cached_property
-    def masked(self) -> History:
-        return self.masker.history(self.history)
 
     # Most steps are ordinary. Checks start from the lists below, so that each does not walk every step by itself.
 
@@ -46,19 +47,15 @@ class ThreadContext:
     @cached_property
     def replaced(self) -> list[tuple[Checkpoint, str, Any, Any]]:
         """Each key that a current checkpoint changed, with its old value and its new. A list that only grew is not."""
+        changes = self.changes.of(self.history.current)
         return [
-            (c, key, old, new)
-            for c in self.history.current
-            if c.parent
-            for key, new in c.values.items()
-            if (old := c.parent.values.get(key)) is not new
-            if not (type(old) is list and type(new) is list and new[: len(old)] == old)
+            (c, key, old, new) for c, key, old, new, added in changes if added is None and old is not new and c.parent
         ]
 
     @cached_property
     def pauses(self) -> list[Checkpoint]:
         """The current checkpoints at which a task asked something, or was answered."""
-        asking = (c for c in self.history.current for task in c.tasks if task.interrupts or task.answers)
+        asking = [c for c in self.history.current for task in c.tasks if task.interrupts or task.answers]
         return list(dict.fromkeys(asking))
 
     @cached_property

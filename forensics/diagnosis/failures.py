@@ -73,6 +73,9 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def find_failures(history: History, masker: Masker) -> list[Failure]:
+    tasks = [task for checkpoint in history.current for task in checkpoint.tasks]
+    if not _error_messages(tasks) and not [task for task in tasks if task.error is not None]:
+        return []
     failures = []
     # A subgraph's error or message is stored again on the task that ran it. The innermost says most.
     inner = {(c.outer, task.error) for c in history.current if c.outer for task in c.tasks if task.error}
@@ -88,7 +91,7 @@ def find_failures(history: History, masker: Masker) -> list[Failure]:
                 step = step or _Step(checkpoint, order)
                 if not step.is_bystander(task) and not _retried_from_outside(checkpoint):
                     failures.append(_failure(thread, step, task, str(task.error), None))
-            for message in _error_messages(task):
+            for message in _error_messages([task]):
                 if (identity := (message.get("tool_call_id"), message_text(message))) not in seen:
                     seen.add(identity)
                     step = step or _Step(checkpoint, order)
@@ -171,14 +174,16 @@ def _retried_from_outside(checkpoint: Checkpoint) -> bool:
     return (task is not None and task.recovered) or _retried_from_outside(checkpoint.outer)
 
 
-def _error_messages(task: Task) -> list[Message]:
-    errors = []
-    for write in task.writes if task.name != START else ():  # a caller may resend old results
-        for item in write.value[::-1] if type(write.value) is list else (write.value,):
-            if type(item) is Message and item["type"] == "tool":
-                if item.get("status") == "error" or _TOOL_ERROR.match(message_text(item)):
-                    errors.append(item)
-    return errors
+def _error_messages(tasks: list[Task]) -> list[Message]:
+    return [
+        item
+        for task in tasks
+        if task.name != START  # a caller may resend old results
+        for write in task.writes
+        for item in (reversed(write.value) if type(write.value) is list else (write.value,))
+        if type(item) is Message and item["type"] == "tool"
+        if item.get("status") == "error" or _TOOL_ERROR.match(message_text(item))
+    ]
 
 
 def _failed_tool(tools: tuple[str, ...], error: str, *, ran_tools: bool) -> str | None:

@@ -13,6 +13,7 @@ from msgspec import Struct
 from forensics.analysis.presence import Presence, dropped_on_entry, presence
 from forensics.analysis.tokens import TokenCounter
 from forensics.config.settings import Settings
+from forensics.core.changes import Changes
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Status
 from forensics.core.values import (
     Message,
@@ -108,7 +109,9 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.status in ("waiting", "unfinished")
 
 
-def profile_of(history: History, settings: Settings, budgeted: Collection[str], *, failed: bool) -> Profile:
+def profile_of(
+    history: History, changes: Changes, settings: Settings, budgeted: Collection[str], failures: list[Failure]
+) -> Profile:
     latest, line = history.latest, history.main_line
     ran, tools = _first_runs(history)
     chat: list[object] = next(filter(is_conversation, latest.values.values()), [])
@@ -121,10 +124,10 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str], 
         nodes=_top_level_nodes(history),
         ran=ran,
         tools=tools,
-        after=_first_results(history) if failed else {},
-        inputs={c.turn: Place.of(c) for c in line if START in c.nodes} if failed else {},
-        keys=_key_uses(history),
-        peaks=_peaks(history, settings, budgeted),
+        after=_first_results(history) if failures else {},
+        inputs={c.turn: Place.of(c) for c in line if START in c.nodes} if failures else {},
+        keys=_key_uses(history, changes),
+        peaks=_peaks(history, changes, settings, budgeted),
         has_input=line[0].source == "input",
         label=next((str(latest.metadata[name]) for name in _GRAPH_LABELS if name in latest.metadata), ""),
         pending=tuple(dict.fromkeys(latest.next)),
@@ -133,6 +136,7 @@ def profile_of(history: History, settings: Settings, budgeted: Collection[str], 
         user=_user(history, settings),
         human_messages=len([item for item in chat if type(item) is Message and item["type"] == "human"]),
         dropped=tuple(_dropped(history)),
+        failures=tuple(failures),
         unreadable=len([checkpoint for checkpoint in history.checkpoints if checkpoint.problem is not None]),
         unreadable_values=history.unreadable_values,
         lacks=(*sorted(history.lacks), *(() if history.complete else ("history",))),
@@ -188,13 +192,12 @@ def _dropped(history: History) -> Iterator[Dropped]:
                 yield Dropped(key, checkpoint.graph_path, order, Place.of(checkpoint))
 
 
-def _peaks(history: History, settings: Settings, budgeted: Collection[str]) -> dict[str, Peak]:
+def _peaks(history: History, changes: Changes, settings: Settings, budgeted: Collection[str]) -> dict[str, Peak]:
     largest: dict[str, Checkpoint] = {}
     most: dict[str, int] = {}
-    for checkpoint in history.current:
-        for key, size in checkpoint.sizes.items():
-            if size > most.get(key, -1):
-                largest[key], most[key] = checkpoint, size
+    for checkpoint, key, _, _, _ in changes.of(history.current):
+        if (size := checkpoint.sizes[key]) > most.get(key, -1):
+            largest[key], most[key] = checkpoint, size
     tokens = {}
     for key in largest.keys() & budgeted:
         counter = TokenCounter(settings.tokenizer)
@@ -202,18 +205,15 @@ def _peaks(history: History, settings: Settings, budgeted: Collection[str]) -> d
     return {key: Peak(at.sizes[key], tokens.get(key), Place.of(at)) for key, at in largest.items()}
 
 
-def _key_uses(history: History) -> dict[str, KeyUse]:
+def _key_uses(history: History, changes: Changes) -> dict[str, KeyUse]:
     uses: dict[str, KeyUse] = {}
-    before: dict[str, object] = {}
     readable = [checkpoint for checkpoint in history.main_line if not checkpoint.problem]
-    for checkpoint in readable:
-        for key, value in checkpoint.values.items():
-            if key in before and type(before[key]) is type(value) is not Typed:
-                continue  # its kind is noted
-            use = uses.get(key) or uses.setdefault(key, KeyUse())
-            if not isinstance(value, Unreadable) and (kind := kind_of(value)) not in use.kinds:
-                use.kinds[kind] = Place.of(checkpoint)
-        before = checkpoint.values
+    for checkpoint, key, old, new, _ in changes.of(readable):
+        if type(old) is type(new) is not Typed and old is not None and key in uses:
+            continue  # its kind is noted
+        use = uses.get(key) or uses.setdefault(key, KeyUse())
+        if not isinstance(new, Unreadable) and (kind := kind_of(new)) not in use.kinds:
+            use.kinds[kind] = Place.of(checkpoint)
     _note_writes(readable, uses)
     for key, use in uses.items():
         use.latest = presence(readable[-1], key)

@@ -11,6 +11,7 @@ from forensics.privacy.names import END_OF_NAME, STEMS, Name, Secret, judge_name
 from forensics.privacy.shapes import SIGNS, Hit, Signs, by_shape
 
 SHORTEST_IN_TEXT = 6
+APART = "\n\0\n"  # joins texts that are searched together; no form of secret reaches across it
 _BLOCK = 8192  # characters; longer than a private key
 _BASE64 = f"{string.ascii_letters}{string.digits}+/".encode()
 _ESCAPED_SPACE = re.compile(r"\\(?<!\\\\)\\*+(?:[nrt]|u00a0|xa0)")
@@ -80,7 +81,8 @@ def secrets_in_text(stored: str) -> dict[str, Secret]:
         if start < end and not is_distinctive(stored[start:end]):
             if judge_name(stored[start:end]):  # `user:password@host`, as manuals write it
                 secret = secret._replace(certain=False)
-            lead = len(stored[max(start - SHORTEST_IN_TEXT, 0) : start].rpartition("\0")[2])
+            before = stored[max(start - SHORTEST_IN_TEXT - len(APART), 0) : start].rpartition(APART)[2]
+            lead = min(len(before), SHORTEST_IN_TEXT)
             start, secret = start - lead, secret._replace(lead=lead)
         if start < end:
             found.setdefault(stored[start:end], secret)

@@ -5,19 +5,20 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import chain
-from operator import attrgetter, is_
+from operator import attrgetter, is_, itemgetter
 from typing import Any
 from urllib.parse import quote, unquote
 
+from forensics.core.changes import Changes
 from forensics.core.model import Checkpoint, History, Task, Write
 from forensics.privacy.in_text import SHORTEST_IN_TEXT, is_distinctive, readable_spans
 from forensics.privacy.names import MASK_START, Secret, is_secret_name
-from forensics.privacy.secret_patterns import find_secrets
+from forensics.privacy.secret_patterns import find_secrets, says_nothing
 
 _FEW_STARTS = 50
 _ANYWHERE = re.compile(r"(?s).")
 _LEAST_NUMBER_ALONE = 1000  # smaller ones are steps and counts, and are masked only under their name
-_in_checkpoint = attrgetter("metadata", "input", "values")
+_in_checkpoint = attrgetter("metadata", "input")
 _in_task = attrgetter("error", "interrupts", "answers", "payload")
 _SPELLINGS: tuple[Callable[[str], str], ...] = (
     str,
@@ -60,13 +61,22 @@ class Masker:
         return cls(find_secrets(values))
 
     @classmethod
-    def for_history(cls, history: History) -> "Masker":
-        # Keys go along with their values, because a name such as `api_key` is evidence too.
+    def for_history(cls, history: History, changes: Changes | None = None) -> "Masker":
+        """`changes` are the history's, for a caller that has them at hand."""
+        changed = (changes or Changes(history.checkpoints)).all
         tasks = [task for checkpoint in history.checkpoints for task in checkpoint.tasks]
         tasks += [task for _, task in history.unsaved]
-        writes = [{write.key: write.value} for task in tasks for write in task.writes]
-        parts = chain(*map(_in_checkpoint, history.checkpoints), *map(_in_task, tasks), writes)
-        return cls.for_values(parts)
+        writes = [write for task in tasks for write in task.writes]
+        keys = dict.fromkeys([*map(itemgetter(1), changed), *map(attrgetter("key"), writes)])
+        held: list[Any]
+        if all(map(says_nothing, keys)):  # as in most threads, which saves reading a dict for each step
+            held = [keys, *map(attrgetter("value"), writes)]
+            for _, _, _, new, added in changed:
+                # A list of texts may be a command, which is read whole.
+                held += added if added and type(new[0]) is not str else (new,)
+        else:  # a name such as `api_key` is evidence too
+            held = [*map(attrgetter("values"), history.checkpoints), *({write.key: write.value} for write in writes)]
+        return cls.for_values(chain(*map(_in_checkpoint, history.checkpoints), *map(_in_task, tasks), held))
 
     def text(self, text: str) -> str:
         """Mask free text, which may also hold secrets that this masker has not met."""

@@ -1,17 +1,17 @@
 """Walks stored values for credentials: under a secret's name, or anywhere inside text."""
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
-from itertools import filterfalse
+from itertools import chain, filterfalse, islice
 from typing import Any
 
 from forensics.core.values import Typed, as_list
-from forensics.privacy.in_text import readable_spans, secrets_in_text
+from forensics.privacy.in_text import APART, readable_spans, secrets_in_text
 from forensics.privacy.names import MASK_START, Name, Secret, judge_name, looks_random, secrets_under
 
-__all__ = ["find_secrets", "secrets_in_text"]
+__all__ = ["find_secrets", "says_nothing", "secrets_in_text"]
 
 _SHORTEST, _LONG_TEXT, _PIECE = 11, 10_000, 1_000_000  # characters
-_APART = "\n\0\n"  # no form of secret reaches across it
 _LABELS = ("name", "key", "Name", "Key")  # beside `value`, as in a list of variables or headers
 _ABOUT_A_SECRET = ("id", "name", "type", "url", "uri", "at", "scope", "email", "fingerprint", "sha", "description")
 _LEAST_NUMBER = 100
@@ -31,30 +31,39 @@ def find_secrets(values: Iterable[Any]) -> dict[str, Secret]:
     seen: dict[int, Any] = {}  # it keeps each container alive, so that ids stay unique
     plain: set[Any] = set(MESSAGE_KEYS)  # keys that say nothing about their values
     longest: dict[int, list[Any]] = {}  # of the long lists that begin with each item
-    waiting: list[Iterable[Any]] = [values]
-    while waiting:
-        for value in filter(None, waiting.pop()):
-            if (kind := type(value)) is str:
-                if len(value) >= _SHORTEST:
-                    texts.append(value)
-            elif kind not in _NUMBERS and (identity := id(value)) not in seen:
-                seen[identity] = value
-                if isinstance(value, dict):
-                    if not plain.issuperset(value):
-                        _read_entries(value, found, waiting, plain)
-                    waiting.append(value.values())
-                elif isinstance(value, list):
-                    if type(value[0]) is str and 1 < len(value) < 100:
-                        _read_row(value, found, texts)
-                    waiting.append(value if len(value) < _LONG_LIST else _beyond_the_longest(value, longest))
-                elif isinstance(value, str):
-                    texts.append(value)
-                elif isinstance(value, bytes) and len(value) < 100_000:
-                    texts.append(value.decode(errors="ignore"))
+    # One level of nesting at a time, so that the loops over dicts and their keys are the interpreter's own.
+    level: list[Iterable[Any]] = [values]
+    while level:
+        known = len(seen)
+        for value in filter(None, chain.from_iterable(level)):
+            if type(value) is str:
+                texts.append(value)
+            elif type(value) not in _NUMBERS:
+                seen[id(value)] = value
+        dicts, level = [], []
+        for value in islice(seen.values(), known, None):
+            if isinstance(value, dict):
+                dicts.append(value)
+            elif isinstance(value, list):
+                if type(value[0]) is str and 1 < len(value) < 100:
+                    _read_row(value, found, texts)
+                level.append(value if len(value) < _LONG_LIST else _beyond_the_longest(value, longest))
+            elif isinstance(value, str):
+                texts.append(value)
+            elif isinstance(value, bytes) and len(value) < 100_000:
+                texts.append(value.decode(errors="ignore"))
+        for entries in filterfalse(plain.issuperset, dicts):
+            _read_entries(entries, found, level, plain)
+        level += map(dict.values, dicts)
     for piece in _pieces(texts):
         for text, secret in secrets_in_text(piece).items():
             _keep(found, text, secret)
     return found
+
+
+def says_nothing(key: Any) -> bool:
+    """Whether a key's value may as well be searched without it."""
+    return type(key) is str and key not in _HOLDERS and not judge_name(key)
 
 
 def _beyond_the_longest(items: list[Any], longest: dict[int, list[Any]]) -> list[Any]:
@@ -73,11 +82,12 @@ def _keep(found: dict[str, Secret], text: str, secret: Secret) -> None:
 
 def _pieces(texts: list[str]) -> Iterator[str]:
     """Short texts joined, since each search has a fixed cost, and long ones cut, since it copies what it searches."""
-    long = {id(text): text for text in texts if len(text) >= _LONG_TEXT}
-    short = list(dict.fromkeys([text for text in texts if len(text) < _LONG_TEXT] if long else texts))
+    distinct = sorted(dict.fromkeys(texts), key=len)
+    first_long = bisect_left(distinct, _LONG_TEXT, key=len)
+    short = distinct[bisect_left(distinct, _SHORTEST, key=len) : first_long]
     for start in range(0, len(short), 200):
-        yield _APART.join(short[start : start + 200])
-    for text in long.values():
+        yield APART.join(short[start : start + 200])
+    for text in distinct[first_long:]:
         for start, end in readable_spans(text):
             # Pieces overlap by more than any secret's length, so each is whole in one of them.
             yield from (text[at : min(at + _PIECE + 20_000, end)] for at in range(start, end, _PIECE))

@@ -132,3 +132,9 @@ def test_a_large_base64_value_is_passed_over_and_the_text_around_it_is_not(encod
     assert sum(end - start for start, end in readable_spans(text)) < 60_000
     assert "N0tARea1" not in mask(text)
     assert mask(text).count(blob) == 2
+
+
+@pytest.mark.parametrize("before", ["", "x", "so ", "and then "])
+def test_a_short_password_is_masked_wherever_its_text_stands_among_others(before):
+    masked = mask(["a first text", f"{before}pwd=cat is what she typed", "and a much longer text that comes after it"])
+    assert masked[1] == f"{before}pwd=[masked password] is what she typed"
