@@ -7,6 +7,8 @@ digest and read through views, so a large value is neither copied nor kept.
 
 import json
 import math
+from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -45,7 +47,25 @@ def _extension(code: int, data: memoryview) -> Any:
 
 
 _msgpack = msgspec.msgpack.Decoder(ext_hook=_extension).decode
+_unopened = msgspec.msgpack.Decoder(msgspec.msgpack.Ext).decode
 _json = json.JSONDecoder(object_hook=from_envelope).decode
+
+
+@cache
+def _shallow_decoder() -> Callable[[Data], Any]:
+    """Nearly every value is plain data of a few levels, or an object of such. Its type then proves it shallow."""
+    scalar = plain = str | int | float | bool | None
+    for _ in range(6):
+        plain = scalar | list[plain] | dict[str, plain]  # type: ignore[valid-type]
+    decode_plain = msgspec.msgpack.Decoder(plain).decode
+
+    def decode(data: Data) -> Any:
+        if memoryview(data)[0] not in _EXTENSION_HEADER or (extension := _unopened(data)).code < 0:
+            return decode_plain(data)
+        _skip(extension.data)
+        return from_extension(extension.code, decode_plain(extension.data))
+
+    return decode
 
 
 class Decoder:
@@ -55,13 +75,14 @@ class Decoder:
         self._known: dict[str, dict[bytes, Any]] = {"msgpack": {}, "json": {}}
         self._last_list: dict[str | None, tuple[int, bytes, list[Any]]] = {}  # its items' length and digest, and itself
         self._sizes: dict[int, int] = {}
+        self._shallow = _shallow_decoder()
         self._measured: list[Any] = []  # kept alive, because `_sizes` knows them by id
 
     def blob(self, kind: str, data: bytes, slot: str | None = None) -> Any:
         """Decode a whole stored blob. This never raises: a bad one comes back as `Unreadable`."""
         if kind == "msgpack" and len(data) < _LARGE:
-            value = self._known[kind].get(key := digest(data), _MISSING)
-            return self._decode(kind, data, key, slot, 0) if value is _MISSING else value
+            known, key = self._known[kind], digest(data)
+            return known[key] if key in known else self._decode(kind, data, key, slot, 0)
         try:
             kind, data = unwrap(kind, data)
         except UnreadableError as error:
@@ -126,16 +147,18 @@ class Decoder:
         if depth == 0:  # a part was proven with its container
             _skip(data)
         try:
-            value = _msgpack(data)
-        except MALFORMED as error:
-            # One part that cannot be decoded must not take its neighbours with it.
-            hopeless = depth >= _SALVAGED_LEVELS or isinstance(error, RecursionError)
-            if hopeless or (value := self._from_parts(memoryview(data), None, depth)) is _MISSING:
-                raise
-            return value
-        if (size := len(data)) > MAX_DEPTH:
+            value = self._shallow(data)
+        except MALFORMED:
+            try:
+                value = _msgpack(data)
+            except MALFORMED as error:
+                # One part that cannot be decoded must not take its neighbours with it.
+                hopeless = depth >= _SALVAGED_LEVELS or isinstance(error, RecursionError)
+                if hopeless or (value := self._from_parts(memoryview(data), None, depth)) is _MISSING:
+                    raise
+                return value
             _refuse_deep(value, "msgpack", data)
-        return value if size <= LONG else self._kept(value, size)
+        return value if len(data) <= LONG else self._kept(value, len(data))
 
     def _list(self, data: memoryview, header: int, slot: str | None, depth: int) -> list[Any]:
         """If the list is the slot's last one plus more items, decode only those."""

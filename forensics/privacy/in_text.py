@@ -27,7 +27,7 @@ _LINK = re.compile(
     rf"(?:{_CLOSE}[ \t]*+(?::[ \t]*(?:str|string|secretstr) ?=|:=|=>|=(?!=)|%3[ad])(?P<assigned>)"
     rf"|{_CLOSE}[ \t]*+:(?:\*\*(?= ))?(?P<labelled>)"
     rf"|(?:{_QUOTE})?[,\s]{{1,40}}+(?:{_QUOTE})?value(?:{_QUOTE})? ?[:=](?P<paired>)"
-    r"|(?: [^<>\n]{0,200})?>\s{0,40}(?:<!\[cdata\[)?(?=[^<]{1,4000}+</)(?P<element>)"
+    r"|(?: [^<>\n]{0,200}+)?>\s{0,40}(?:<!\[cdata\[)?(?=[^<]{1,4000}+</)(?P<element>)"
     r"| (?:is|was|to):? (?P<spoken>)"
     rf"|(?:{_QUOTE},|[ \t]++\|?)(?=[ \t]*+(?:{_QUOTE}|\S{{8}}|(?<=password )))(?P<beside>))"
     r"[ \t]*+(?:(?<=:)[\r\n]{1,6}[ \t]*+(?=[\w+/=-]{20})(?P<below>))?"

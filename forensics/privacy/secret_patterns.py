@@ -85,8 +85,9 @@ def _pieces(texts: list[str]) -> Iterator[str]:
     distinct = sorted(dict.fromkeys(texts), key=len)
     first_long = bisect_left(distinct, _LONG_TEXT, key=len)
     short = distinct[bisect_left(distinct, _SHORTEST, key=len) : first_long]
-    for start in range(0, len(short), 200):
-        yield APART.join(short[start : start + 200])
+    for alike in ([*filter(str.isascii, short)], [*filterfalse(str.isascii, short)]):  # ASCII is quicker by itself
+        for start in range(0, len(alike), 200):
+            yield APART.join(alike[start : start + 200])
     for text in distinct[first_long:]:
         for start, end in readable_spans(text):
             # Pieces overlap by more than any secret's length, so each is whole in one of them.
