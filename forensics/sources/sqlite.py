@@ -48,12 +48,11 @@ class SqliteSource(Source):
         self._namespace = pick(checkpoints, "checkpoint_ns")
         self._write_id = pick(writes, "checkpoint_id", "thread_ts")
         self._write_namespace = pick(writes, "checkpoint_ns")
-        self._checkpoints = f"""
-            SELECT coalesce({self._namespace}, ''), CAST({self._id} AS TEXT),
-                   nullif(CAST({pick(checkpoints, "parent_checkpoint_id", "parent_ts")} AS TEXT), ''),
-                   coalesce(CAST({pick(checkpoints, "type")} AS TEXT), ''), coalesce(CAST(checkpoint AS BLOB), x''),
-                   coalesce(CAST({pick(checkpoints, "metadata")} AS BLOB), x'')
-            FROM checkpoints WHERE thread_id = ?"""
+        self._checkpoint_columns = f"""
+            coalesce({self._namespace}, ''), CAST({self._id} AS TEXT),
+            nullif(CAST({pick(checkpoints, "parent_checkpoint_id", "parent_ts")} AS TEXT), ''),
+            coalesce(CAST({pick(checkpoints, "type")} AS TEXT), ''), coalesce(CAST(checkpoint AS BLOB), x''),
+            coalesce(CAST({pick(checkpoints, "metadata")} AS BLOB), x'')"""
         self._writes = f"""
             SELECT coalesce({self._write_namespace}, ''), CAST({self._write_id} AS TEXT), CAST(task_id AS TEXT),
                    coalesce(CAST({pick(writes, "task_path")} AS TEXT), ''), CAST(idx AS INTEGER),
@@ -63,7 +62,7 @@ class SqliteSource(Source):
         self._has_writes = {"task_id", "channel", "value"} <= writes
         self._tagged = "type" in checkpoints
         order = f"checkpoint_ns, {self._id}" if self._namespace != "''" else self._id
-        self._checkpoints_in_order = f"{self._checkpoints} ORDER BY {order}"
+        self._checkpoints = f"SELECT {self._checkpoint_columns} FROM checkpoints WHERE thread_id = ? ORDER BY {order}"
         has_rowid = """SELECT 1 FROM sqlite_master WHERE name = 'checkpoints' AND type = 'table'
                        AND sql NOT LIKE '%WITHOUT%ROWID%'"""
         self._file_order = "ORDER BY min(rowid)" if connection.execute(has_rowid).fetchone() else ""
@@ -90,8 +89,11 @@ class SqliteSource(Source):
     def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
         # Only a key column is named, so counting reads the index and no blob.
         counts = "SELECT thread_id, count(*) FROM checkpoints GROUP BY thread_id"
-        top_level = f"{self._checkpoints} AND {self._namespace} = '' AND {self._id} NOTNULL"
-        latest = f"{top_level} ORDER BY {self._id} DESC LIMIT 1"
+        any_write = f"""EXISTS (SELECT 1 FROM writes w WHERE w.thread_id = ?1 AND {self._write_namespace} = ''
+                                AND {self._write_id} = CAST(checkpoints.{self._id} AS TEXT))"""
+        latest = f"""SELECT {any_write if self._has_writes else 0}, {self._checkpoint_columns} FROM checkpoints
+                     WHERE thread_id = ?1 AND {self._namespace} = '' AND {self._id} NOTNULL
+                     ORDER BY {self._id} DESC LIMIT 1"""
         writes = f"{self._writes} AND {self._write_namespace} = '' AND {self._write_id} = ?"
         with self._file.connect() as connection, reading_ahead(self._file.path):
             for thread, count in list(_select(connection, counts)):
@@ -99,9 +101,9 @@ class SqliteSource(Source):
                     continue
                 rows: list[Row] = []
                 try:
-                    for checkpoint in map(_as_checkpoint, _select(connection, latest, thread)):
-                        rows.append(checkpoint)
-                        if self._has_writes:
+                    for has_writes, *columns in _select(connection, latest, thread):
+                        rows.append(checkpoint := _as_checkpoint(columns))
+                        if has_writes:
                             rows += map(_as_write, _select(connection, writes, thread, checkpoint.id))
                 except sqlite3.DatabaseError:
                     rows = []  # a damaged page; the caller reports it for this thread alone
@@ -129,7 +131,7 @@ class SqliteSource(Source):
         # One short transaction a thread: a long one would stop a live writer from truncating its log.
         connection.execute("BEGIN")
         try:
-            yield from map(_as_checkpoint, _select(connection, self._checkpoints_in_order, thread))
+            yield from map(_as_checkpoint, _select(connection, self._checkpoints, thread))
             if self._has_writes:
                 yield from map(_as_write, _select(connection, self._writes, thread))
         except sqlite3.Error as error:
