@@ -29,7 +29,7 @@ _LET_IT_PASS = (
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
     seen: set[tuple[str, ...]] = set()
-    for checkpoint in thread.history.current:
+    for checkpoint in thread.history.current if thread.pauses else ():
         for task in checkpoint.writers:
             if task.interrupts:
                 tools = _tools(checkpoint, task)
@@ -58,23 +58,24 @@ def _caught_interrupt(written: Iterable[Any]) -> Any:
     for _ in range(3):
         inner: list[Any] = []
         for value in level:
-            kind = type(value)
-            if kind is list:
-                inner += value[-8:]
-            elif kind is Message or kind is str:
-                text = value if kind is str else message_text(value)
-                if "Interrupt" in text and "Interrupt" in text[:_NEAR_THE_START] and _was_raised(text, value):
+            if type(value) is str:
+                if "Interrupt" in value and _was_raised(value, value):
                     return value
-            elif kind is dict and len(value) < 20:
+            elif type(value) is list:
+                inner += value[-8:]
+            elif type(value) is Message:
+                if "Interrupt" in (text := message_text(value)) and _was_raised(text, value):
+                    return value
+            elif type(value) is dict and len(value) < 20:
                 inner += value.values()
         level = inner
     return None
 
 
 def _was_raised(text: str, holder: str | Message) -> bool:
-    at = text.index("Interrupt")
+    at = text.find("Interrupt", 0, _NEAR_THE_START)
     message = holder if isinstance(holder, Message) else {}
-    if message.get("type") == "human":
+    if at < 0 or message.get("type") == "human":
         return False
     is_error = message.get("status") == "error" or _SAYS_ERROR.search(text, 0, min(at, 40))
     is_quoted = not text.startswith("Interrupt(value=", at) or _ANOTHER_ERROR.search(text, 0, at)

@@ -21,7 +21,8 @@ _FIX = "Store plain data, a dataclass or a Pydantic model. Pass clients and hand
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
-    yield from _pickled(thread)
+    if thread.profile.unreadable or thread.profile.unreadable_values:
+        yield from _pickled(thread)
     for checkpoint in thread.dead_ends:
         # Writes can be committed for a checkpoint that never was. Older ones are what pruning leaves.
         if went_on := [task.name for lost, task in thread.history.unsaved if lost > checkpoint.id]:
@@ -52,11 +53,11 @@ def _refused(thread: ThreadContext) -> Iterator[Occurrence]:
 def _pickled(thread: ThreadContext) -> Iterator[Occurrence]:
     found: dict[str | None, tuple[Checkpoint, str | None]] = {}
     for checkpoint in thread.history.current:
-        for task in checkpoint.tasks if thread.history.unreadable_values else ():
+        for task in checkpoint.tasks:
             for write in task.writes:
                 if type(write.value) is Unreadable and write.value[TYPE] == "pickle":
                     found.setdefault(write.key, (checkpoint, tool_or_node(task)))
-        if checkpoint.problem and checkpoint.problem.startswith("pickle") and not found and not checkpoint.tasks:
+        if not found and (checkpoint.problem or "").startswith("pickle") and not checkpoint.tasks:
             found[None] = checkpoint, None
     for key, (checkpoint, writer) in found.items():
         what = f"{actor(writer, capital=True)} wrote a value to `{key}` that" if key else "A value in the state"

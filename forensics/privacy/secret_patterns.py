@@ -1,6 +1,5 @@
 """Walks stored values for credentials: under a secret's name, or anywhere inside text."""
 
-from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import chain, filterfalse, islice
 from typing import Any
@@ -37,7 +36,8 @@ def find_secrets(values: Iterable[Any]) -> dict[str, Secret]:
         known = len(seen)
         for value in filter(None, chain.from_iterable(level)):
             if type(value) is str:
-                texts.append(value)
+                if len(value) >= _SHORTEST:
+                    texts.append(value)
             elif type(value) not in _NUMBERS:
                 seen[id(value)] = value
         dicts, level = [], []
@@ -82,13 +82,13 @@ def _keep(found: dict[str, Secret], text: str, secret: Secret) -> None:
 
 def _pieces(texts: list[str]) -> Iterator[str]:
     """Short texts joined, since each search has a fixed cost, and long ones cut, since it copies what it searches."""
-    distinct = sorted(dict.fromkeys(texts), key=len)
-    first_long = bisect_left(distinct, _LONG_TEXT, key=len)
-    short = distinct[bisect_left(distinct, _SHORTEST, key=len) : first_long]
+    distinct = dict.fromkeys(texts)
+    long = [text for text in distinct if len(text) >= _LONG_TEXT]
+    short = [text for text in distinct if len(text) < _LONG_TEXT] if long else distinct
     for alike in ([*filter(str.isascii, short)], [*filterfalse(str.isascii, short)]):  # ASCII is quicker by itself
         for start in range(0, len(alike), 200):
             yield APART.join(alike[start : start + 200])
-    for text in distinct[first_long:]:
+    for text in long:
         for start, end in readable_spans(text):
             # Pieces overlap by more than any secret's length, so each is whole in one of them.
             yield from (text[at : min(at + _PIECE + 20_000, end)] for at in range(start, end, _PIECE))

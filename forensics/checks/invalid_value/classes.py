@@ -52,28 +52,16 @@ _GUARDS = {"in", "setdefault"}
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
     """The nodes that ran on a collection as it was loaded, and values that the loading itself changed."""
-    loaded: dict[str, dict[str, Checkpoint]] = {}
     used: dict[str, tuple[Checkpoint, list[str]]] = {}
     changed: set[str] = set()
-    for checkpoint in thread.history.current:
-        parent = checkpoint.parent
-        if parent is None:
-            continue
-        if checkpoint.source == "input" or checkpoint.resumed:
-            loaded[checkpoint.namespace] = dict.fromkeys(_collections(parent), parent)
-            for key in loaded[checkpoint.namespace].keys() - changed:
-                if type(parent.values[key]) is Typed and (found := _changed_by_loading(thread, checkpoint, key)):
+    for loaded, steps in _after_each_load(thread.history.current):
+        for key in _collections(loaded):
+            if type(loaded.values[key]) is Typed and key not in changed:
+                if found := _changed_by_loading(thread, steps[0], key):
                     changed.add(key)
                     yield found
-        if keys := loaded.get(checkpoint.namespace):
-            ran = checkpoint.nodes if checkpoint.source == "loop" else ()
-            for key, since in list(keys.items()):
-                is_kept = checkpoint.versions.get(key) == parent.versions.get(key)
-                if is_kept or checkpoint.source == "loop":
-                    nodes = (used.get(key) or used.setdefault(key, (since, [])))[1]
-                    nodes += ran + checkpoint.next if is_kept else ran
-                if not is_kept:
-                    del keys[key]
+            if (nodes := _ran_on(loaded.versions.get(key), key, steps)) is not None:
+                used.setdefault(key, (loaded, []))[1].extend(nodes)
     latest = thread.history.latest
     if latest.status == "failed" and any(task.interrupts for task in latest.tasks):  # it failed as it was resumed
         used |= {key: (latest, list(latest.next)) for key in _collections(latest) if key not in used}
@@ -84,6 +72,32 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
         yield Clue(NAME, "loaded", Place.of(since), None, key, ran_on_it, detail)
         if _deque(value) and key not in changed and (found := _lost_its_bound(thread, key)):
             yield found
+
+
+def _after_each_load(checkpoints: list[Checkpoint]) -> list[tuple[Checkpoint, list[Checkpoint]]]:
+    """Each checkpoint that was loaded from the database, with the steps that followed until the next load."""
+    loads: list[tuple[Checkpoint, list[Checkpoint]]] = []
+    steps: dict[str, list[Checkpoint]] = {}
+    for checkpoint in checkpoints:
+        if checkpoint.parent:
+            if checkpoint.source == "input" or checkpoint.resumed:
+                steps[checkpoint.namespace] = [checkpoint]
+                loads.append((checkpoint.parent, steps[checkpoint.namespace]))
+            elif checkpoint.namespace in steps:
+                steps[checkpoint.namespace].append(checkpoint)
+    return loads
+
+
+def _ran_on(version: Any, key: str, steps: list[Checkpoint]) -> list[str] | None:
+    """The nodes that were given this version of the key. None if the caller replaced it at once."""
+    nodes: list[str] = []
+    for step in steps:
+        if step.source == "loop":
+            nodes += step.nodes
+        if step.versions.get(key) != version:
+            return None if step is steps[0] and step.source != "loop" else nodes
+        nodes += step.next
+    return nodes
 
 
 def _collections(checkpoint: Checkpoint) -> list[str]:
