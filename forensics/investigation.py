@@ -23,10 +23,8 @@ from forensics.core.times import parse_time, parse_until
 from forensics.history import load_history
 from forensics.history.blobs import check_key
 from forensics.history.channels import is_internal
-from forensics.privacy.masker import Masker
 from forensics.scan.threads import Coverage, coverage_of, find_threads, recent_configs, with_peers
 from forensics.sources import open_source
-from forensics.sources.packet import PacketSource
 from forensics.sources.rows import ThreadFilter
 
 if TYPE_CHECKING:
@@ -136,6 +134,8 @@ class Investigation:
 
     def history(self, thread_id: str, *, abridge: bool = False) -> History:
         """With `abridge`, a thread with many images or encoded files keeps only the ends of the later ones."""
+        from forensics.privacy.masker import Masker
+
         history = load_history(self._source, thread_id, abridge=abridge)
         return history if self._reveal else Masker.for_history(history).history(history)
 
@@ -396,6 +396,7 @@ class Investigation:
 
     def _observer(self, contract: Contract | None) -> Observe:
         from forensics.scan.findings import Observe
+        from forensics.sources.packet import PacketSource
 
         packet_finding = self._source.finding if isinstance(self._source, PacketSource) else None
         return replace(Observe.under(self.settings, contract), packet_finding=packet_finding)

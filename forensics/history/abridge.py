@@ -11,18 +11,15 @@ import xxhash
 from forensics.core.values import OMITTED
 from forensics.privacy.in_text import readable_spans
 
-LONG = 64_000  # characters or bytes
-KEPT_WHOLE = 32 * 2**20  # bytes of long values in a thread, before any is shortened
 
-
-def abridged(value: Any) -> Any:
+def abridged(value: Any, long: int) -> Any:
     """The value must be new, since containers are changed in place."""
     if isinstance(value, dict | list):
         for place, item in value.items() if isinstance(value, dict) else enumerate(value):
-            value[place] = abridged(item)
-    elif isinstance(value, bytes) and len(value) > 2 * LONG:  # shorter ones are searched for secrets
+            value[place] = abridged(item, long)
+    elif isinstance(value, bytes) and len(value) > 2 * long:  # shorter ones are searched for secrets
         return OMITTED.format(len(value), xxhash.xxh3_128_hexdigest(value)).encode()
-    elif isinstance(value, str) and len(value) > LONG:
+    elif isinstance(value, str) and len(value) > long:
         pieces, done = [], 0
         for start, end in readable_spans(value):  # all that a secret could be in
             if start > done:

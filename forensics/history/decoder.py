@@ -16,12 +16,13 @@ from msgspec import Raw
 from xxhash import xxh3_128_digest as digest
 
 from forensics.core.values import Unreadable, compact
-from forensics.history.abridge import KEPT_WHOLE, LONG, abridged
 from forensics.history.blobs import MALFORMED, MAX_DEPTH, UnreadableError, damaged, unwrap
 from forensics.history.objects import from_envelope, from_extension
 
 Data = Any  # bytes, or a Raw or a memoryview of some
 
+LONG = 64_000  # characters or bytes
+KEPT_WHOLE = 32 * 2**20  # bytes of long values in a thread, before any is shortened
 _LARGE = 4096  # bytes from which a container is built from parts that its other versions can share
 _SHARED_LEVELS = 4
 _SALVAGED_LEVELS = 12  # how far into a container its damaged part is looked for
@@ -119,7 +120,9 @@ class Decoder:
         if size > LONG:
             self._room -= size
             if self._room < 0:
-                return abridged(value)
+                from forensics.history.abridge import abridged  # it loads the search for secrets, which is slow
+
+                return abridged(value, LONG)
         return value
 
     def _lost(self, value: Unreadable) -> Unreadable:

@@ -13,7 +13,6 @@ from forensics.core.model import Status, ThreadSummary
 from forensics.core.times import NEVER, show_time
 from forensics.core.wording import count, names
 from forensics.history import list_threads, load_history, unknown_thread
-from forensics.privacy.masker import Masker, may_quote_a_secret
 from forensics.scan import Job, Scan
 from forensics.sources.rows import Source, ThreadFilter
 
@@ -111,7 +110,12 @@ def _latest_first(threads: list[ThreadSummary]) -> list[ThreadSummary]:
 
 
 def _masked(source: Source, threads: list[ThreadSummary]) -> list[ThreadSummary]:
-    any_secret = Masker.for_values([t.metadata, t.error] for t in threads if t.metadata or t.error).secrets
+    shown = [[thread.metadata, thread.error] for thread in threads if thread.metadata or thread.error]
+    if not shown:
+        return threads
+    from forensics.privacy.masker import Masker, may_quote_a_secret  # slow to load
+
+    any_secret = Masker.for_values(shown).secrets
 
     def mask(thread: ThreadSummary) -> ThreadSummary:
         masker = Masker.for_values([thread.metadata, thread.error])

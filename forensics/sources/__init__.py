@@ -8,9 +8,6 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from forensics.core.errors import SourceError
-from forensics.sources.dev_files import DevSource, dev_folder
-from forensics.sources.packet import PacketSource, looks_like_json
-from forensics.sources.packet_folder import PacketFolderSource, packets_in
 from forensics.sources.postgres_url import PostgresAddress, is_postgres, parse_address
 from forensics.sources.rows import Source
 from forensics.sources.schemes import driver, store_for
@@ -55,6 +52,12 @@ def postgres_address(text: str) -> PostgresAddress:
 
 
 def _open_path(path: Path) -> Source:
+    if _is_database(path):  # the other readers are not even loaded
+        return SqliteSource(path)
+    from forensics.sources.dev_files import dev_folder
+    from forensics.sources.packet import PacketSource, looks_like_json
+    from forensics.sources.packet_folder import PacketFolderSource, packets_in
+
     if dev := dev_folder(path):
         return _open_project(path, dev)
     if path.is_dir() and packets_in(path) and not databases_in(path):
@@ -66,6 +69,8 @@ def _open_path(path: Path) -> Source:
 
 def _open_project(path: Path, dev: Path) -> Source:
     """A project's other databases are often its tools' data. One that holds checkpoints comes first."""
+    from forensics.sources.dev_files import DevSource
+
     savers = []
     for database in databases_in(path) if path == dev.parent else ():
         with suppress(SourceError):
@@ -80,14 +85,14 @@ def _open_project(path: Path, dev: Path) -> Source:
 
 def databases_in(folder: Path) -> list[Path]:
     """The SQLite files directly in a folder, whatever their names."""
-    found = []
-    for path in sorted(folder.iterdir()):
-        try:
-            if path.is_file() and ((start := start_of(path)) is None or start.startswith(MAGIC)):
-                found.append(path)
-        except OSError:
-            continue
-    return found
+    return [path for path in sorted(folder.iterdir()) if _is_database(path)]
+
+
+def _is_database(path: Path) -> bool:
+    try:
+        return path.is_file() and ((start := start_of(path)) is None or start.startswith(MAGIC))
+    except OSError:
+        return False
 
 
 class SeveralDatabasesError(SourceError):

@@ -17,6 +17,14 @@ _LOST_LOG = (
     "This file has a -shm file beside it and no -wal file, so it was likely copied while in use. "
     "Copy its -wal file too, or the newest rows are missing."
 )
+# It jumps from one thread to the next in the index, where GROUP BY would compare the id of every checkpoint.
+_EACH_THREAD = """
+    WITH RECURSIVE threads(id) AS (
+        SELECT min(thread_id) FROM checkpoints
+        UNION ALL SELECT (SELECT min(thread_id) FROM checkpoints WHERE thread_id > threads.id) FROM threads
+        WHERE id NOTNULL)
+    SELECT {} FROM threads WHERE id NOTNULL"""
+_ITS_CHECKPOINTS = "FROM checkpoints WHERE thread_id = threads.id"
 # A third of the cost of `_make`, and there are millions of rows.
 _as_checkpoint: Any = partial(tuple.__new__, CheckpointRow)
 _as_write: Any = partial(tuple.__new__, WriteRow)
@@ -65,7 +73,8 @@ class SqliteSource(Source):
         self._checkpoints = f"SELECT {self._checkpoint_columns} FROM checkpoints WHERE thread_id = ? ORDER BY {order}"
         has_rowid = """SELECT 1 FROM sqlite_master WHERE name = 'checkpoints' AND type = 'table'
                        AND sql NOT LIKE '%WITHOUT%ROWID%'"""
-        self._file_order = "ORDER BY min(rowid)" if connection.execute(has_rowid).fetchone() else ""
+        by_first_row = f"ORDER BY (SELECT rowid {_ITS_CHECKPOINTS} LIMIT 1)"
+        self._file_order = by_first_row if connection.execute(has_rowid).fetchone() else ""
 
     def _not_ours(self, connection: sqlite3.Connection, columns: set[str]) -> SourceError:
         cure = "Pass the file that your checkpointer writes."
@@ -83,7 +92,7 @@ class SqliteSource(Source):
     def thread_ids(self) -> list[str]:
         """In the order of the file, which a disk reads several times faster than at random."""
         with self._file.connect() as connection:
-            query = f"SELECT thread_id FROM checkpoints GROUP BY thread_id {self._file_order}"
+            query = f"{_EACH_THREAD.format('id')} {self._file_order}"
             return [str(thread) for (thread,) in _select(connection, query)]
 
     def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
@@ -111,11 +120,13 @@ class SqliteSource(Source):
 
     def failed_and_recent(self, limit: int) -> tuple[list[str], list[str]]:
         # Checkpoint ids sort by time, and an error always has the position -1, so both read an index alone.
-        query = "SELECT CAST(thread_id AS TEXT) FROM {} GROUP BY thread_id ORDER BY max({}) DESC LIMIT ?"
+        errors = f"""SELECT CAST(thread_id AS TEXT) FROM writes WHERE idx = -1
+                     GROUP BY thread_id ORDER BY max({self._write_id}) DESC LIMIT ?"""
+        latest = f"""{_EACH_THREAD.format("CAST(id AS TEXT)")}
+                     ORDER BY (SELECT max({self._id}) {_ITS_CHECKPOINTS} AND {self._namespace} = '') DESC LIMIT ?"""
         with self._file.connect() as connection:
-            errors = query.format("writes WHERE idx = -1", self._write_id)
             failed = [thread for (thread,) in _select(connection, errors, limit)] if self._has_writes else []
-            return failed, [thread for (thread,) in _select(connection, query.format("checkpoints", self._id), limit)]
+            return failed, [thread for (thread,) in _select(connection, latest, limit)]
 
     def for_scan(self) -> Source:
         scanned = copy(self)
