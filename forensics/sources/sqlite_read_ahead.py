@@ -19,7 +19,8 @@ Range = tuple[str, str | bytes]  # of thread ids
 _FEWEST_CHECKPOINTS = 10_000
 _READERS = 12
 _RANGES = 48
-_A_WAIT_FOR_THE_DISK = 0.0001  # seconds
+# Seconds. With under a twentieth of the file to fetch, the readers cost more than they save.
+_A_WAIT_FOR_THE_DISK = 0.00025
 # It gives one row, so that the readers do not compete with the listing for the interpreter. `metadata` is stored last.
 _TOUCH_HEADS = """
     SELECT max(c.metadata),
