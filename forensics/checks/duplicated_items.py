@@ -203,7 +203,8 @@ def _is_no_coincidence(history: History, checkpoint: Checkpoint, task: Task, key
         return True
     if first:
         return first["id"] == old[0]["id"] and task.name != START
-    earlier = [name for step in checkpoint.parent.lineage() for name in step.written_by(key)]
+    # A caller that starts the list empty wrote none of its items.
+    earlier = [one.name for step in checkpoint.parent.lineage() for one in step.writers if any(written([one], key))]
     varied = len({content_key(item) for item in items}) > 1
     if len(items) == echoed:  # nothing new in it: an echo only if someone else wrote those items
         if task.name in earlier:

@@ -287,6 +287,31 @@ def show_summary(state):
 guesses_wrong = partial(chain, Desk, summarise=summarise, show=show_summary)
 
 
+def sum_up_in_a_word(state):
+    return {"text": Scripted(script=lambda messages: "Ok").invoke("Sum up").text}
+
+
+def put_a_label(state):
+    return {"label": "new: "}
+
+
+def routed(router):
+    builder = StateGraph(Desk).add_node("summarise", sum_up_in_a_word).add_node("put_a_label", put_a_label)
+    builder.add_node("show", show_summary).add_edge(START, "summarise").add_edge("put_a_label", "show")
+    return builder.add_conditional_edges("summarise", router, ["put_a_label", "show"]).compile()
+
+
+def straight_to_show(state):
+    return "show"
+
+
+def to_the_label_if_it_lacks(state):
+    return "show" if "label" in state else "put_a_label"
+
+
+skips_the_label, takes_the_label = partial(routed, straight_to_show), partial(routed, to_the_label_if_it_lacks)
+
+
 TRAFFIC = {
     "pages_not": [{"rounds": 0}],
     "wipes_two": [{"text": "go"}],

@@ -96,3 +96,9 @@ def test_a_wrong_guess_at_a_reply_is_no_change_to_a_healthy_thread(tmp_path):
     _, healthy = desk.verify(desk.check().findings[0], options)
     assert (healthy.verdict, "ran on a guessed reply" in healthy.reason) == ("inconclusive", True), healthy.reason
     assert not came_out_otherwise(healthy)
+
+
+def test_a_changed_router_is_not_taken_to_handle_its_node_s_guessed_reply(tmp_path):
+    desk = recorded(tmp_path, hiding.skips_the_label, t=[{"text": "x"}])
+    result = desk.replay("t", between("skips_the_label", "takes_the_label", live_nodes=("summarise",)))
+    assert result.verdict == "confirmed", result.reason

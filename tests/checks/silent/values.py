@@ -673,3 +673,33 @@ def the_reducer_merges_whole_lists():
 @healthy("overwritten-list/parallel")
 def the_last_list_wins_but_the_nodes_take_turns():
     return _two_add_at_once(lambda old, new: new, kept=3, edges="start>wash wash>dry")
+
+
+class Notes(TypedDict):
+    notes: Annotated[list[str], operator.add]
+
+
+def _two_turns(thread, lengths):
+    def traffic(app):
+        assert [len(app.send(thread, {"notes": []})["notes"]) for _ in range(2)] == lengths
+
+    return traffic
+
+
+@faulty("duplicated-items/echo", key="notes", rows=True)
+def a_node_adds_a_note_and_on_its_next_run_hands_back_the_whole_list():
+    def draft(state):
+        return {} if state["notes"] else {"notes": ["too long", "no title"]}
+
+    def review(state):
+        return {"notes": state["notes"] if "seen" in state["notes"] else ["seen"]}
+
+    return wire(Notes, "start>draft draft>review", draft, review).compile(), _two_turns("bad", [3, 6])
+
+
+@healthy("duplicated-items/echo")
+def a_node_logs_the_same_two_lines_on_each_turn():
+    def review(state):
+        return {"notes": ["opened", "closed"]}
+
+    return wire(Notes, "start>review", review).compile(), _two_turns("good", [2, 4])
