@@ -107,7 +107,7 @@ class Investigation:
             key=key,
             text=text,
             reveal=self._reveal,
-            observer=lambda: self._observer(None),
+            observer=lambda: self._observer(None, for_graph=False),
             scan=lambda job, thread_ids: self._scan(job, thread_ids, progress),
             on_notice=on_notice,
         )
@@ -185,7 +185,8 @@ class Investigation:
         def judge(scanned: Scan[Profile]) -> CheckResult:
             return conclude(self.label, scanned, self.settings, facts, contract, only, start)
 
-        return judge(self._profiles(only, contract, progress, threads, on_partial and reporting(judge, on_partial)))
+        report = on_partial and reporting(judge, on_partial)
+        return judge(self._profiles(only, contract, progress, threads, report, for_graph=facts is not None))
 
     def timeline(self, checked: CheckResult | None = None, *, progress: Progress | None = None) -> Timeline:
         """Findings over time, with `trend` and `rollout`. `checked` covers every thread; by default it is new."""
@@ -394,12 +395,12 @@ class Investigation:
         history = load_history(self._source, thread_id)
         return recorded_commit(history, self.settings.release_keys, began.checkpoint_id if began else None)
 
-    def _observer(self, contract: Contract | None) -> Observe:
+    def _observer(self, contract: Contract | None, *, for_graph: bool = True) -> Observe:
         from forensics.scan.findings import Observe
         from forensics.sources.packet import PacketSource
 
         packet_finding = self._source.finding if isinstance(self._source, PacketSource) else None
-        return replace(Observe.under(self.settings, contract), packet_finding=packet_finding)
+        return replace(Observe.under(self.settings, contract), packet_finding=packet_finding, for_graph=for_graph)
 
     def _describe(self, graph: str, python: str | None, git_ref: str | None = None) -> GraphFacts:
         from forensics.runner import GraphRef, describe
@@ -434,7 +435,9 @@ class Investigation:
         progress: Progress | None,
         must_exist: Sequence[str] = (),
         on_partial: Callable[[Scan[Profile]], None] | None = None,
+        *,
+        for_graph: bool = True,
     ) -> Scan[Profile]:
         """Those of the threads in `only`, and enough others to judge them against."""
         chosen = None if only is None else with_peers(self._source, only, must_exist)
-        return self._scan(self._observer(contract), chosen, progress, on_partial)
+        return self._scan(self._observer(contract, for_graph=for_graph), chosen, progress, on_partial)

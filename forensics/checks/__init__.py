@@ -42,14 +42,22 @@ def in_use(settings: Settings) -> dict[str, Check]:
 
 
 def observe(
-    history: History, settings: Settings, budgeted: Collection[str] = (), constant: Collection[str] = ()
+    history: History,
+    settings: Settings,
+    budgeted: Collection[str] = (),
+    constant: Collection[str] = (),
+    *,
+    for_graph: bool = True,
 ) -> Profile:
-    """`budgeted` are the keys whose tokens must be counted, and `constant` those that must not change."""
+    """`budgeted` are the keys whose tokens must be counted, and `constant` those that must not change.
+
+    Without `for_graph` it is quicker, and the result cannot be judged against a graph.
+    """
     changes = Changes(history.checkpoints)
     masker = Masker.for_history(history, changes)
     masked, failures = masker.history(history), find_failures(history, masker)
     profile = profile_of(masked, changes, settings, budgeted, failures)
-    thread = ThreadContext(history, changes, settings, masker, masked, profile, failures, constant)
+    thread = ThreadContext(history, changes, settings, masker, masked, profile, failures, constant, for_graph)
     observed: list[Occurrence] = []
     clues: list[Clue] = []
     lacks = profile.lacks
@@ -61,7 +69,7 @@ def observe(
                         clues.append(one) if isinstance(one, Clue) else observed.append(one)
             except Exception as error:
                 observed.append(_failed(check, error, masker, history))
-    return replace(profile, observed=tuple(observed), clues=tuple(clues))
+    return replace(profile, observed=tuple(observed), clues=tuple(clues), for_graph=for_graph)
 
 
 def judge(

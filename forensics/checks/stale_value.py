@@ -18,9 +18,9 @@ _MOST_PATHS = 4  # kept for each key of a thread
 
 def observe(thread: ThreadContext) -> Iterator[Clue]:
     latest = thread.history.latest
-    keys = {key for key, value in latest.values.items() if not (is_conversation(value) or STOCK_KEYS.fullmatch(key))}
-    if latest.turn < 2 or not keys:
+    if latest.turn < 2 or not thread.for_graph:
         return
+    keys = {key for key, value in latest.values.items() if not (is_conversation(value) or STOCK_KEYS.fullmatch(key))}
     writers: dict[str, set[str]] = defaultdict(set)  # of the value that each key holds, and of its earlier ones
     loops: set[str] = set()  # keys that one turn wrote several times
     paths: dict[str, set[tuple[str, ...]]] = defaultdict(set)

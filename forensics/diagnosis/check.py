@@ -36,6 +36,7 @@ class ThreadContext:
     profile: Profile  # without what the checks add to it
     failures: list[Failure]
     constant: Collection[str] = ()  # the keys that the contract says must not change
+    for_graph: bool = True  # False when no graph will be judged, so clues that only a graph can use may be left out
 
     # Most steps are ordinary. Checks start from the lists below, so that each does not walk every step by itself.
 

@@ -71,6 +71,8 @@ class Population:
         self.with_occurrences = Profiles(profiles)  # those observed in the thread alone, or brought in a packet
         self._with_clues: defaultdict[tuple[str, str], dict[str, None]] = defaultdict(dict)  # by check and cause
         for thread, profile in profiles.items():
+            if graph and not profile.for_graph:
+                raise ValueError("A thread was observed without the clues that a graph needs.")
             self._peers[thread].add(profile)
             if profile.failures:
                 self.with_failures.thread_ids.append(thread)

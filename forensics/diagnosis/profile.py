@@ -89,6 +89,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     failures: tuple[Failure, ...] = ()
     observed: tuple[Occurrence, ...] = ()
     clues: tuple[Clue, ...] = ()
+    for_graph: bool = False  # it has the clues that only a graph can use
     packet_finding: Occurrence | None = None  # judged elsewhere, and brought along in a packet
     unreadable: int = 0  # checkpoints
     unreadable_values: int = 0

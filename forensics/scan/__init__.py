@@ -54,11 +54,11 @@ def scan(
     # What was encrypted at rest must not reappear in clear in a cache.
     identity = source.identity if job.name and not source.encrypted_sample() else None
     results = Results(job.result_type)
-    done = Scan(results)
+    done, detail = Scan(results), getattr(job, "detail", 0)
     with closing(Index(identity, job.name or "", f"{job!r} {bool(os.environ.get(KEY_VARIABLE))}")) as index:
         stale: dict[str, Entry | None] = dict.fromkeys(wanted)
         deleted = []
-        for thread, entry in index.entries():
+        for thread, entry in index.entries(detail):
             if thread not in stale:
                 deleted.append(thread)
             elif entry.revision != revision:
@@ -79,15 +79,15 @@ def scan(
                 for batch in batches:
                     fresh = {}
                     for thread, (thread_revision, data, problem) in batch.items():
-                        earlier = stale.pop(thread)
+                        earlier, its_detail = stale.pop(thread), detail
                         if data is None and earlier and not problem:
-                            data = earlier.data
+                            data, its_detail = earlier.data, earlier.detail
                             done.reused += 1
                         if data is None:
                             done.skipped[thread] = str(problem)
                         else:
                             results.add(thread, data)
-                            fresh[thread] = Entry(revision, thread_revision, data)
+                            fresh[thread] = Entry(revision, thread_revision, data, its_detail)
                     index.store(fresh)
                     if progress:
                         progress(len(results) + len(done.skipped), len(wanted))

@@ -33,6 +33,7 @@ class Observe:
     packet_finding: PacketFinding | None = None
     constant: tuple[str, ...] = ()
     versions: tuple[tuple[str, int, str], ...] = ()  # of the checks; the index is keyed by all of these fields
+    for_graph: bool = field(default=True, repr=False)
     name = "checks"
     result_type = Profile
 
@@ -51,8 +52,12 @@ class Observe:
         """Counting tokens needs whole values, and so may a team's own check."""
         return not self.budgeted and checks.in_use(self.settings) is checks.CHECKS
 
+    @property
+    def detail(self) -> int:
+        return int(self.for_graph)
+
     def __call__(self, history: History) -> Profile:
-        profile = checks.observe(history, self.settings, self.budgeted, self.constant)
+        profile = checks.observe(history, self.settings, self.budgeted, self.constant, for_graph=self.for_graph)
         return with_packet_finding(profile, history, self.packet_finding) if self.packet_finding else profile
 
 

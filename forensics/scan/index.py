@@ -15,6 +15,7 @@ class Entry(NamedTuple):
     revision: str  # of the whole source, when this thread was last known to be unchanged
     thread_revision: str
     data: bytes
+    detail: int  # of the job that made it
 
 
 def cache_folder() -> Path:
@@ -63,9 +64,9 @@ class Index:
             connection.execute("PRAGMA journal_mode = MEMORY")  # a crash can then damage it, which costs a rescan
             connection.execute(
                 """CREATE TABLE IF NOT EXISTS threads (thread_id TEXT PRIMARY KEY, made_with TEXT, revision TEXT,
-                                                       thread_revision TEXT, data BLOB, checksum BLOB)"""
+                                                       thread_revision TEXT, data BLOB, detail INT, checksum BLOB)"""
             )
-            connection.execute("SELECT checksum FROM threads LIMIT 0")  # fails on the index of an earlier release
+            connection.execute("SELECT detail FROM threads LIMIT 0")  # fails on the index of an earlier release
         except sqlite3.Error:
             connection.close()
             raise
@@ -76,28 +77,28 @@ class Index:
         with suppress(OSError):
             self._path.unlink()
 
-    def entries(self) -> Iterator[tuple[str, Entry]]:
+    def entries(self, least_detail: int) -> Iterator[tuple[str, Entry]]:
         if self._connection is None:
             return
-        query = "SELECT thread_id, revision, thread_revision, data, checksum FROM threads WHERE made_with = ?"
+        query = """SELECT thread_id, revision, thread_revision, data, detail, checksum FROM threads
+                   WHERE made_with = ? AND detail >= ?"""
         try:
-            for thread, revision, thread_revision, data, checksum in self._connection.execute(
-                query, (self._made_with,)
-            ):
+            rows = self._connection.execute(query, (self._made_with, least_detail))
+            for thread, revision, thread_revision, data, detail, checksum in rows:
                 if type(data) is bytes and xxhash.xxh3_64_digest(data) == checksum:
-                    yield thread, Entry(revision, thread_revision, data)
+                    yield thread, Entry(revision, thread_revision, data, detail)
         except sqlite3.Error:
             self._discard()
 
     def store(self, entries: dict[str, Entry]) -> None:
         """Each call commits, so an interrupted scan keeps what it has done."""
         rows = [(t, self._made_with, *entry, xxhash.xxh3_64_digest(entry.data)) for t, entry in entries.items()]
-        self._write("INSERT OR REPLACE INTO threads VALUES (?, ?, ?, ?, ?, ?)", rows)
+        self._write("INSERT OR REPLACE INTO threads VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
 
     def forget(self, thread_ids: Iterable[str]) -> None:
         self._write("DELETE FROM threads WHERE thread_id = ?", [(thread,) for thread in thread_ids])
 
-    def _write(self, statement: str, rows: Sequence[tuple[str | bytes, ...]]) -> None:
+    def _write(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
         if self._connection and rows:
             with suppress(sqlite3.Error), self._connection:
                 self._connection.executemany(statement, rows)

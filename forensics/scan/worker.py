@@ -26,6 +26,7 @@ class Job(Protocol[T_co]):
     """What to work out for each thread. It must pickle, and its repr must change with anything that affects results.
 
     A job that never reads inside an encoded file may set `may_abridge`, so that thousands of them fit in memory.
+    One that can do more or less sets `detail`, a number that is not in its repr. More detailed results serve it too.
     """
 
     @property

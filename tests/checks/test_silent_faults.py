@@ -35,8 +35,11 @@ def facts_of(graph):
 def findings_of(agent, folder):
     """The findings from the rows alone, those with the graph, and the threads that went wrong."""
     facts = facts_of(record(agent.build, folder / "runs.db"))
-    scanned = scan(open_source(folder / "runs.db"), Observe.under(Settings(), None))
+    quick, scanned = (
+        scan(open_source(folder / "runs.db"), Observe(Settings(), for_graph=one)) for one in (False, True)
+    )
     results = [conclude("runs.db", scanned, Settings(), given, None) for given in (None, facts)]
+    assert conclude("runs.db", quick, Settings(), None, None) == results[0]
     return results[0].findings, results[1].findings, {thread for thread in scanned.results if thread.startswith("bad")}
 
 

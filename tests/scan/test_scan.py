@@ -50,6 +50,15 @@ def test_a_second_scan_reads_no_thread_and_gives_the_same(path, monkeypatch):
     assert first.results == second.results
 
 
+def test_a_scan_for_a_graph_serves_one_without_and_not_the_other_way_round(path):
+    def reused(for_graph):
+        return scan(open_source(path), Observe(Settings(), for_graph=for_graph)).reused
+
+    assert [reused(False), reused(False), reused(True), reused(False)] == [0, 41, 0, 41]
+    execute(path, "DELETE FROM writes WHERE thread_id = 'ticket-1045' AND channel = '__error__'")
+    assert [reused(False), reused(True), reused(True)] == [40, 40, 41]
+
+
 def test_new_changed_and_deleted_rows_are_noticed(path):
     scanned(path)
     execute(path, "UPDATE checkpoints SET thread_id = 'renamed' WHERE thread_id = 'ticket-1026'")

@@ -52,6 +52,8 @@ _GUARDS = {"in", "setdefault"}
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
     """The nodes that ran on a collection as it was loaded, and values that the loading itself changed."""
+    if not (thread.for_graph or thread.failures or Typed in [type(new) for _, _, _, new, _ in thread.changes.all]):
+        return  # without the code, only an error or an object can tell
     used: dict[str, tuple[Checkpoint, list[str]]] = {}
     changed: set[str] = set()
     for loaded, steps in _after_each_load(thread.history.current):
