@@ -128,7 +128,7 @@ def commands() -> None:
 
 
 def main() -> None:
-    process.is_the_command = True
+    process.is_all_ours = True
     gc.set_threshold(250_000, 20, 100)  # decoding makes many containers and no cycles
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")

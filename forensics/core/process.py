@@ -1,4 +1,4 @@
-"""Whose process this is."""
+"""Whose code runs in this process."""
 
-is_the_command = False
-"""False in a program that uses the library, which may hold connections and locks that we know nothing of."""
+is_all_ours = False
+"""True in the command, until it loads a team's checks. Other code may hold connections and locks that we cannot see."""

@@ -4,7 +4,6 @@ import atexit
 import gc
 import os
 import signal
-import sys
 import threading
 import time
 from collections import deque
@@ -14,12 +13,14 @@ from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 from forensics.core import process
 from forensics.core.errors import ConfigError, ForensicsError
 from forensics.scan.worker import Done, Job, work
 from forensics.sources.rows import Source
+from forensics.sources.sqlite import SqliteSource
 
 Batch = dict[str, str | None]  # each thread's revision in the index, if it is there
 
@@ -57,7 +58,7 @@ def run(
         return
     if not take_part:  # enough for first findings, before processes take the cores
         yield from (work(source, job, batch) for batch in islice(batches, 2))
-    with processes(others := workers - take_part, fork=_may_fork()) as pool:
+    with processes(others := workers - take_part, fork=_may_fork(source)) as pool:
         yield from _share_out(pool, source, job, batches, others, take_part=take_part)
 
 
@@ -94,9 +95,13 @@ def _share_out(
         raise ForensicsError("A scan process died, perhaps for lack of memory. Run again with --workers 1.") from None
 
 
-def _may_fork() -> bool:
-    """A copy of this process is at work at once, where a new one first spends a third of a second on imports."""
-    return process.is_the_command and sys.platform == "linux" and threading.active_count() == 1
+def _may_fork(source: Source) -> bool:
+    """A copy of this process is at work at once, where a new one first spends a third of a second on imports.
+
+    It must not share a server's connections, and it would lack any other thread. Only Linux lists those of libraries.
+    """
+    threads = list(Path("/proc/self/task").glob("*"))
+    return process.is_all_ours and isinstance(source, SqliteSource) and len(threads) == 1
 
 
 @contextmanager

@@ -165,6 +165,33 @@ def test_the_command_s_own_workers_give_the_same_findings(path, tmp_path):
     assert b"missing-key" in check("3")[1]
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_workers_are_not_copies_of_a_process_with_threads_or_a_team_s_code(path, tmp_path):
+    (tmp_path / "theirs.py").write_text("")
+    script = f"""if True:
+        import threading
+        from forensics import Settings, checks
+        from forensics.core import process
+        from forensics.scan.executors import _may_fork
+        from forensics.sources import open_source
+        def show():
+            print(_may_fork(open_source({str(path)!r})))
+        show()
+        process.is_all_ours = True
+        show()
+        checks.in_use(Settings(checks=({str(tmp_path / "theirs.py")!r},)))
+        show()
+        process.is_all_ours = True
+        threading.Thread(target=show).start()"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
+        "False",
+        "True",
+        "False",
+        "False",
+    ]
+
+
 def test_a_filter_that_matches_nothing_gives_the_range_of_the_source(path):
     said = CliRunner().invoke(commands, ["threads", str(path), "--since", "2031-01-01"]).stdout
     assert re.match(r"No thread matches. desk.sqlite has \d+ threads, last updated from 2026-03-09 .* UTC", said)
