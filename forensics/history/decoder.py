@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Raw
 from xxhash import xxh3_128_digest as digest
 
+from forensics.core.model import START
 from forensics.core.values import Unreadable, compact
 from forensics.history.blobs import MALFORMED, MAX_DEPTH, UnreadableError, damaged, unwrap
 from forensics.history.objects import from_envelope, from_extension
@@ -106,6 +107,8 @@ class Decoder:
                 value = self._at_once(data, depth)
             elif header := _ARRAY_HEADER.get((view := memoryview(data))[0]):
                 value = self._list(view, header, slot, depth)
+            elif slot == START and view[0] in _MAP_MARKS:  # each entry of an input comes again, as a write of its own
+                value = self._from_parts(view, None, depth - 1)
             elif size < _LARGE or (value := self._from_parts(view, slot, depth)) is _MISSING:
                 value = self._at_once(data, depth)
         except MALFORMED as error:

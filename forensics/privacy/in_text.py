@@ -39,6 +39,7 @@ _BARE_TOKEN = re.compile(rf"(?:{_QUOTE})?((?:(?!%26)[^\s\"'`\\<\0,;&(){{}}\[\]>|
 _BARE_PASSWORD = re.compile(rf"(?:{_QUOTE})?((?:(?![,;&][\w.-]{{1,40}}[=:])[^\s\"'`\\<\0])*+)")  # it may hold any sign
 _WITH_SCHEME = re.compile(r"((?:[A-Za-z-]{3,20} +)?[^\s\"'`\\<\0,;&(\[]*)")
 _TO_LINE_END = re.compile(r"([^\n\r\"'`\\\0]*)")
+_PLAIN_WORD = re.compile(r"[a-z]++[.,;?]?\s")
 _IN_ELEMENT = re.compile(r"[^<]*?(?=\s*(?:\]\]>)?\s*<)")
 # Source code says `token = settings.token` and `password = read(path)`.
 _CODE = re.compile(r"(?:(?:[A-Za-z_]+\d{0,2}\.)+[A-Za-z_]+|[a-z]*_[a-z_]+)(?![^\s,;)])|[A-Za-z_.]+(?:64[a-z]*)?[(\[]")
@@ -97,7 +98,9 @@ def _by_name(text: str, lower: str, signs: Signs) -> Iterator[Hit]:
     for stem in filter(signs.__contains__, STEMS):
         read_to = -1
         for at in signs[stem]:
-            if at > read_to and (link := _LINK.match(lower, at)) and (name := _name_at(text, lower, link)):
+            if at <= read_to or not (link := _LINK.match(lower, at)) or _is_prose(text, lower, link):
+                continue
+            if name := _name_at(text, lower, link):
                 start, value, is_quoted = _value_after(text, link, name)
                 form = "quoted" if is_quoted and link.lastgroup != "beside" else str(link.lastgroup)
                 if form == "beside" and _is_argument(lower, link, is_quoted):
@@ -106,6 +109,12 @@ def _by_name(text: str, lower: str, signs: Signs) -> Iterator[Hit]:
                     if judged := _in_form(form, secret, how, text, link):
                         yield start + value.rfind(secret), start + value.rfind(secret) + len(secret), judged
                 read_to = start + len(value) - 200  # a long value is read once
+
+
+def _is_prose(text: str, lower: str, link: re.Match[str]) -> bool:
+    """Whether only a space and a plain word follow the name, as in "the password before"."""
+    is_beside = link.lastgroup == "beside" and _PLAIN_WORD.match(text, link.end())
+    return bool(is_beside) and not _is_argument(lower, link, False)
 
 
 def _name_at(text: str, lower: str, link: re.Match[str]) -> Name | None:

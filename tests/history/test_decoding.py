@@ -38,6 +38,15 @@ data = st.recursive(
 @given(data)
 def test_what_langgraph_wrote_decodes_to_the_same_data(value):
     assert repr(Decoder().blob(*dump(value))) == repr(value)
+    assert repr(Decoder().blob(*dump(value), "__start__")) == repr(value)
+
+
+def test_a_message_of_the_input_is_decoded_once_for_the_write_and_the_state():
+    decoder, question = Decoder(), HumanMessage("Where is my order?", id="2")
+    sent = decoder.blob(*dump({"messages": [question]}), "__start__")
+    state = decoder.blob(*dump([AIMessage("Hello", id="1"), question]), "messages")
+    assert sent["messages"][0]["content"] == "Where is my order?"
+    assert state[1] is sent["messages"][0]
 
 
 @seeded

@@ -90,6 +90,12 @@ def filled(form, seed):
     return json.loads(text), [secret[2:10] for secret in secrets.values()]
 
 
+@pytest.mark.parametrize("before", ["mysql --password", "machine h.example login me password", "requirepass"])
+def test_a_plain_word_is_a_password_as_an_argument_and_not_in_a_sentence(before):
+    assert "swordfish" not in mask(f"{before} swordfish \n")
+    assert mask("reset the password tomorrow \n") == "reset the password tomorrow \n"
+
+
 @pytest.mark.parametrize("form", HIDDEN, ids=str)
 def test_a_credential_is_masked_as_written_and_as_quoted_and_a_mask_is_no_secret(form):
     for seed in range(8):
