@@ -21,6 +21,7 @@ from forensics.core.errors import ConfigError, ForensicsError
 from forensics.scan.worker import Done, Job, work
 from forensics.sources.rows import Source
 from forensics.sources.sqlite import SqliteSource
+from forensics.sources.sqlite_read_ahead import load_for_scan
 
 Batch = dict[str, str | None]  # each thread's revision in the index, if it is there
 
@@ -59,7 +60,12 @@ def run(
     if not take_part:  # enough for first findings, before processes take the cores
         yield from (work(source, job, batch) for batch in islice(batches, 2))
     with processes(others := workers - take_part, fork=_may_fork(source)) as pool:
-        yield from _share_out(pool, source, job, batches, others, take_part=take_part)
+        results = _share_out(pool, source, job, batches, others, take_part=take_part)
+        yield from islice(results, 2)  # first findings need the disk before anything else does
+        if isinstance(source, SqliteSource) and source.path:
+            with suppress(BrokenExecutor):  # the next result says so
+                pool.submit(load_for_scan, source.path, len(threads))
+        yield from results
 
 
 def _batches(threads: Batch) -> Iterator[Batch]:

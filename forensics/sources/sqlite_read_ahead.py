@@ -1,9 +1,10 @@
-"""Brings the scattered pages that a listing needs into the system's cache, many at a time.
+"""Brings the pages that a listing or a scan needs into the system's cache, many at a time.
 
 SQLite waits for one page after another, and a disk can serve many at once. What is read here is thrown away, so it
 takes no locks, and no error or change of the file matters.
 """
 
+import os
 import sqlite3
 import threading
 import time
@@ -21,6 +22,9 @@ _READERS = 12
 _RANGES = 48
 # Seconds. With under a twentieth of the file to fetch, the readers cost more than they save.
 _A_WAIT_FOR_THE_DISK = 0.00025
+_PIECE = 2**19  # bytes; Linux cuts a longer request down to the device's limit
+_MOST_FOR_A_THREAD = 2**20  # bytes of the file
+_MOST_SECONDS = 1.0  # so that a slow disk is not kept from other work
 # It gives one row, so that the readers do not compete with the listing for the interpreter. `metadata` is stored last.
 _TOUCH_HEADS = """
     SELECT max(c.metadata),
@@ -78,3 +82,17 @@ def _ranges_of_ids(connection: sqlite3.Connection) -> list[Range]:
     rows = range(first, last, (last - first) // _RANGES)
     ids = sorted({thread for row in rows for (thread,) in connection.execute(query, (row,))})
     return [*pairwise(["", *ids]), (max(ids, default=""), b"")]  # a blob sorts after all text
+
+
+def load_for_scan(path: Path, threads: int) -> None:
+    """Ask for the file in long runs, if these threads are much of it. A slow disk or a huge file gives only its start.
+
+    Call it only in a process that has no connection to the file: closing a descriptor drops that process's locks.
+    """
+    if hasattr(os, "posix_fadvise") and (size := path.stat().st_size) <= threads * _MOST_FOR_A_THREAD:
+        deadline = time.monotonic() + _MOST_SECONDS
+        with path.open("rb", buffering=0) as file:
+            for offset in range(0, size, _PIECE):
+                if time.monotonic() > deadline:
+                    break
+                os.posix_fadvise(file.fileno(), offset, _PIECE, os.POSIX_FADV_WILLNEED)
