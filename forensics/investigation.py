@@ -310,7 +310,7 @@ class Investigation:
         """Save the threads that `impact` would choose as packets, always masked. The folder opens as a source."""
         from forensics.incident.export import save_packets
 
-        return save_packets(self._source, self._choose(sample, seed, filters).threads, Path(folder))
+        return save_packets(self._source, lambda: self._choose(sample, seed, filters).threads, Path(folder))
 
     def what_if(
         self, thread_id: str, edits: dict[str, Any], options: ReplayOptions, *, cancel: threading.Event | None = None

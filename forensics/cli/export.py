@@ -1,14 +1,13 @@
 """packet."""
 
 import os
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from forensics.cli.options import STEP_OR_ID, format_option, graph_option, on_source
+from forensics.cli.options import STEP_OR_ID, format_option, graph_option, guard_output, on_source
 from forensics.cli.output import print_json, say, warn
 from forensics.cli.replay import read_options, replay_options
 from forensics.core.errors import ConfigError
@@ -16,6 +15,8 @@ from forensics.incident.exported_test import identifier
 from forensics.investigation import Investigation
 from forensics.output.packet import export_json
 from forensics.replay.options import ReplayOptions
+from forensics.sources.output_file import write_output
+from forensics.sources.packet_folder import SUFFIX
 
 _TEST_PASSES = ("passes", "not-reproduced")
 _MARK = 40  # every packet, and every test, starts with the same so many bytes
@@ -53,12 +54,13 @@ def packet(
     if with_test and not given["graph"]:
         raise ConfigError("--test needs --graph, to name the code that the test will run.")
     options = read_options(given)
-    made = investigation.packet(thread, shapes_only=shapes_only, options=options)
-    files = {}
-    path = output or Path(f"{identifier(thread).replace('_', '-')}.packet.json")
-    if form != "markdown" or output or with_test:
-        files[path] = made.to_json()
+    path = output or Path(f"{identifier(thread).replace('_', '-')}{SUFFIX}")
     test = path.with_name(f"test_{identifier(path.name.partition('.')[0])}.py") if with_test else None
+    writes_packet = form != "markdown" or output or with_test
+    guard_output(path if writes_packet else None, kind=SUFFIX)
+    guard_output(test, kind=".py")
+    made = investigation.packet(thread, shapes_only=shapes_only, options=options)
+    files = {path: made.to_json()} if writes_packet else {}
     if test:
         files[test] = made.regression_test(options, path.name)
     _write(files, force)
@@ -88,15 +90,7 @@ def _write(files: dict[Path, str], force: bool) -> None:
             or_force = ", or pass --force" if ours else ""
             raise ConfigError(f"{path} already exists. Name another with --output{or_force}.")
     for path, text in files.items():
-        draft = path.with_name(f".forensics-{os.getpid()}.tmp")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_text(text, encoding="utf-8")
-            draft.replace(path)  # a full disk leaves no half of a file, and costs no earlier one
-        except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
-            raise ConfigError(f"Cannot write {path}: {error.strerror}. Name another place with --output.") from None
+        write_output(path, text)
 
 
 def _start_of(path: Path) -> bytes:

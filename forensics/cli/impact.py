@@ -6,7 +6,16 @@ from typing import Any
 
 import click
 
-from forensics.cli.options import STEP_OR_ID, format_option, graph_option, on_source, pairs, reveal_option, scan_options
+from forensics.cli.options import (
+    STEP_OR_ID,
+    format_option,
+    graph_option,
+    guard_output,
+    on_source,
+    pairs,
+    reveal_option,
+    scan_options,
+)
 from forensics.cli.output import COLOURS, paragraph, print_json, progress_line, say
 from forensics.cli.replay import baseline_options, debug_option, json_or_text, read_options, run_options
 from forensics.cli.threads import thread_filters
@@ -18,6 +27,7 @@ from forensics.impact.result import Impact
 from forensics.impact.what_if import WhatIf
 from forensics.investigation import Investigation
 from forensics.output.impact import impact_json, impact_junit, impact_markdown, what_if_json
+from forensics.sources.output_file import write_output
 
 _FILTERS = ("status", "since", "until", "contains", "key", "text")
 _MOST_SHOWN = 20
@@ -48,6 +58,7 @@ _MOST_SHOWN = 20
 @format_option("markdown", "junit")
 def impact(investigation: Investigation, form: str, junit: Path | None, save: Path | None, **given: Any) -> None:
     """Show what a change of code would do to recorded threads."""
+    guard_output(junit)
     chosen = {name: given.pop(name) for name in (*_FILTERS, "sample", "seed")}
     chosen |= {
         "metadata": pairs(given.pop("metadata"), "--metadata"),
@@ -73,8 +84,7 @@ def impact(investigation: Investigation, form: str, junit: Path | None, save: Pa
     else:
         say(impact_markdown(found) if form == "markdown" else impact_junit(found), nl=False)
     if junit:
-        junit.parent.mkdir(parents=True, exist_ok=True)
-        junit.write_text(impact_junit(found), encoding="utf-8")
+        write_output(junit, impact_junit(found))
     click.get_current_context().exit(0 if found.ok else 1)
 
 

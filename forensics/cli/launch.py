@@ -14,6 +14,7 @@ from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.core.errors import ConfigError
 from forensics.sources import SeveralDatabasesError, open_source
+from forensics.sources.output_file import check_new_folder
 from forensics.ui.bundled import DASHBOARD, SAMPLE_DATABASE, SAMPLES
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -89,8 +90,7 @@ def _check_before_serving(sources: tuple[str, ...], choices: dict[str, str | boo
 @format_option()
 def samples(folder: Path, form: str) -> None:
     """Copy the sample agents and their database into a new folder."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ConfigError(f"{folder} already exists. Name a new or empty folder.")
+    check_new_folder(folder)
     try:
         shutil.copytree(SAMPLES, folder, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True)
     except OSError as error:

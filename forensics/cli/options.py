@@ -2,7 +2,8 @@
 
 import functools
 import json
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import click
 
 from forensics.cli.output import warn
 from forensics.config.contract import Contract
-from forensics.config.settings import Settings
+from forensics.config.settings import DEFAULT_FILE, Settings
 from forensics.config.user_file import is_deeper, pasted_character, read_text
 from forensics.core.errors import ConfigError
 from forensics.investigation import Investigation
@@ -55,12 +56,15 @@ def format_option(*more: str) -> Callable[[Any], Any]:
     )
 
 
+def _load_contract(context: click.Context, _: click.Parameter, path: str | None) -> Contract | None:
+    context.meta["contract_file"] = path
+    return Contract.load(path) if path else None
+
+
 settings_option = click.option("--settings", metavar="FILE", help="Thresholds and ignores. [default: ./forensics.toml]")
 reveal_option = click.option("--reveal", is_flag=True, help="Show recognised secrets.")
 python_option = click.option("--python", metavar="PATH", help="The agent's interpreter, if not this one.")
-contract_option = click.option(
-    "--contract", metavar="FILE", callback=lambda _, __, path: path and Contract.load(path), help="A state contract."
-)
+contract_option = click.option("--contract", metavar="FILE", callback=_load_contract, help="A state contract.")
 scan_options = stack(
     click.option(
         "--workers", type=click.IntRange(1), help="Processes to scan with. [default: the cores, if it is large]"
@@ -95,6 +99,27 @@ def on_source(command: Command) -> Command:
         command(investigation, **given)
 
     return opened
+
+
+def guard_output(path: Path | None, *, kind: str = "") -> None:
+    """Refuse an output file that would replace a database, or anything that the running command was given to read.
+
+    Options that name an output are of the type Path. Every other option is taken as a possible input.
+    """
+    from forensics.sources.output_file import check_output
+
+    if path:
+        context = click.get_current_context()
+        named = [name for value in context.params.values() for name in _file_names(value)]
+        implied = (context.meta.get("contract_file"), os.environ.get("FORENSICS_SETTINGS"), DEFAULT_FILE)
+        check_output(path, [*named, *implied], kind=kind)
+
+
+def _file_names(value: Any) -> Iterator[str]:
+    """Each file that an option's value may name: itself, or as in `@file`, `KEY=@file` and `file.py:graph`."""
+    for text in value if isinstance(value, tuple) else (value,):
+        if isinstance(text, str):
+            yield from (text, text.partition("@")[2], text.partition(":")[0], text.rpartition(":")[0])
 
 
 def _note_steps(investigation: Investigation, given: dict[str, Any]) -> None:

@@ -1,9 +1,7 @@
 """report."""
 
 import io
-import os
 import sys
-from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -12,7 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from forensics.cli.options import contract_option, format_option, open_investigation, scan_options, settings_option
+from forensics.cli.options import (
+    contract_option,
+    format_option,
+    guard_output,
+    open_investigation,
+    scan_options,
+    settings_option,
+)
 from forensics.cli.output import paragraph, print_json, progress_line, say, table, warn
 from forensics.config.contract import Contract
 from forensics.core.errors import ConfigError
@@ -20,7 +25,7 @@ from forensics.core.times import parse_time, parse_until, show_time
 from forensics.core.wording import count
 from forensics.investigation import Investigation
 from forensics.output.records import record
-from forensics.sources.sqlite_file import MAGIC
+from forensics.sources.output_file import write_output
 
 if TYPE_CHECKING:
     from forensics.sizes.compare import Comparison
@@ -31,7 +36,6 @@ if TYPE_CHECKING:
 _SUFFIXES = {".json": "json", ".csv": "csv", ".html": "html", ".htm": "html"}
 _NOT_OURS = (".pdf", ".xlsx", ".xls", ".docx", ".png", ".svg", ".parquet", ".xml", ".yaml", ".yml", ".tsv")
 _BAR_WIDTH = 20
-_SIDE_FILES = ("-wal", "-shm", "-journal")
 
 
 @click.command(epilog="Example: forensics report runs.db --contract contract.toml --output review.html")
@@ -75,8 +79,7 @@ def report(
     investigation = open_investigation(source, dict(given))
     saved = load_review(against) if against and is_saved_report(against) else None
     other = open_investigation(against, dict(given)) if against and not saved else None
-    if output:
-        _protect(output, [investigation, *filter(None, [other])])
+    guard_output(output)
 
     result: Review | Comparison | DiskUsage
     review = None
@@ -125,24 +128,6 @@ def _disk_usage(investigation: Investigation) -> "DiskUsage":
     return DiskUsage.from_review(_review(investigation, None, None, None))
 
 
-def _protect(output: Path, sources: Sequence[Investigation]) -> None:
-    """Runs before the scan, so that a slip costs neither a database nor the wait."""
-    paths = [one.path for one in sources if one.path]
-    theirs = [Path(f"{path}{suffix}") for path in paths for suffix in ("", *_SIDE_FILES)]
-    try:
-        target = Path(os.path.realpath(output))
-        if any(target == path or (target.exists() and path.exists() and target.samefile(path)) for path in theirs):
-            raise ConfigError(f"{output} is the source or part of it, which is never written. Choose another --output.")
-        if target.is_dir() or not target.parent.is_dir():
-            raise ConfigError(f"Cannot write {output}: --output must name a file in a folder that exists.")
-        if target.is_file():
-            with target.open("rb") as file:
-                if file.read(len(MAGIC)) == MAGIC:
-                    raise ConfigError(f"{output} is a SQLite database. Choose another --output.")
-    except OSError as error:
-        raise ConfigError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
-
-
 def _deliver(
     result: "Review | Comparison | DiskUsage", review: "Review | None", form: str, output: Path | None
 ) -> None:
@@ -153,10 +138,7 @@ def _deliver(
     else:
         with redirect_stdout(io.StringIO()) as text:
             _print(result, review, form)
-        try:
-            output.write_text(text.getvalue(), encoding="utf-8", errors="backslashreplace", newline="")
-        except OSError as error:
-            raise ConfigError(f"Cannot write {output}: {error.strerror}. Choose another --output.") from None
+        write_output(output, text.getvalue())
         warn(f"Wrote {output}.")
     if output or form != "text":  # whoever reads the log of a failed job must see why
         warn(*(f"Note: {notice}" for notice in notices_of(result)))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from forensics.cli.options import contract_option, settings_option
+from forensics.cli.options import contract_option, guard_output, settings_option
 from forensics.cli.output import say, warn
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
@@ -52,7 +52,12 @@ def _print_text(alert: Alert) -> None:
 )
 @click.option("--notify", "urls", metavar="URL", multiple=True, help="An Apprise URL, or env:NAME. May be repeated.")
 @click.option("--dashboard", metavar="URL", default=DASHBOARD, show_default=True, help="Where alerts link to.")
-@click.option("--state", metavar="FILE", help="What was reported. [default: a file in the user's state folder]")
+@click.option(
+    "--state",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="What was reported. [default: a file in the user's state folder]",
+)
 @click.option("--notes", is_flag=True, help="Report notes too, besides errors and warnings.")
 @contract_option
 @settings_option
@@ -66,7 +71,7 @@ def watch(
     once: bool,
     urls: tuple[str, ...],
     dashboard: str,
-    state: str | None,
+    state: Path | None,
     notes: bool,
     contract: Contract | None,
     settings: str | None,
@@ -74,7 +79,8 @@ def watch(
     form: str,
 ) -> None:
     """Poll SOURCE, and report each finding once when it is new, has come back, or has grown sharply."""
-    seconds, file = _interval(every), StateFile(Path(state) if state else default_state_path(source))
+    seconds, file = _interval(every), StateFile(state or default_state_path(source))
+    guard_output(file.path)
     if not re.fullmatch(r"https?://[^\s@<>]+", dashboard):
         raise ConfigError("--dashboard takes the address that you open it at, such as http://localhost:8501.")
     Settings.load(settings)  # a mistake here is the user's to see now, and no alert

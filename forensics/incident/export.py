@@ -1,10 +1,11 @@
 """Makes packets of a source's threads: one with its fault, or many for a folder."""
 
+from collections.abc import Callable
 from contextlib import closing
 from itertools import count
 from pathlib import Path
 
-from forensics.core.errors import ConfigError, NotFoundError
+from forensics.core.errors import NotFoundError
 from forensics.diagnosis.finding import Finding
 from forensics.diagnosis.profile import Profile
 from forensics.history import load_history
@@ -15,6 +16,7 @@ from forensics.replay.options import ReplayOptions
 from forensics.replay.replayer import Replayer
 from forensics.scan import Scan
 from forensics.scan.findings import Observe
+from forensics.sources.output_file import check_new_folder, write_output
 from forensics.sources.packet_folder import SUFFIX
 from forensics.sources.rows import Source
 
@@ -41,10 +43,10 @@ def export_packet(
     return make_packet(source, history, fault, old or new, options.context, shapes_only, options.checkpoint)
 
 
-def save_packets(source: Source, thread_ids: list[str], folder: Path) -> list[Path]:
-    """Each thread whole, in a packet of its own."""
-    if folder.exists() and any(folder.iterdir()):
-        raise ConfigError(f"{folder} is not empty. Name a new folder, or delete this one to renew its threads.")
+def save_packets(source: Source, choose: Callable[[], list[str]], folder: Path) -> list[Path]:
+    """Save each chosen thread whole, in a packet of its own. The folder is checked before any thread is read."""
+    check_new_folder(folder, [source.path])
+    thread_ids = choose()
     folder.mkdir(parents=True, exist_ok=True)
     files: dict[Path, None] = {}
     for thread_id in thread_ids:
@@ -52,5 +54,5 @@ def save_packets(source: Source, thread_ids: list[str], folder: Path) -> list[Pa
         stem = identifier(thread_id).replace("_", "-")
         names = (folder / f"{stem}{f'-{number}' * bool(number)}{SUFFIX}" for number in count())
         files[file := next(name for name in names if name not in files)] = None
-        file.write_text(packet.to_json(), encoding="utf-8")
+        write_output(file, packet.to_json())
     return list(files)

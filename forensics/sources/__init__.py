@@ -52,7 +52,7 @@ def postgres_address(text: str) -> PostgresAddress:
 
 
 def _open_path(path: Path) -> Source:
-    if _is_database(path):  # the other readers are not even loaded
+    if is_database(path):  # the other readers are not even loaded
         return SqliteSource(path)
     from forensics.sources.dev_files import dev_folder
     from forensics.sources.packet import PacketSource, looks_like_json
@@ -85,10 +85,10 @@ def _open_project(path: Path, dev: Path) -> Source:
 
 def databases_in(folder: Path) -> list[Path]:
     """The SQLite files directly in a folder, whatever their names."""
-    return [path for path in sorted(folder.iterdir()) if _is_database(path)]
+    return [path for path in sorted(folder.iterdir()) if is_database(path)]
 
 
-def _is_database(path: Path) -> bool:
+def is_database(path: Path) -> bool:
     try:
         return path.is_file() and ((start := start_of(path)) is None or start.startswith(MAGIC))
     except OSError:

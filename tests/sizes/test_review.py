@@ -399,7 +399,7 @@ def test_the_output_never_replaces_a_database(tmp_path):
     source, other = (Path(shutil.copy(SAMPLE, tmp_path / name)) for name in ("source.db", "other.db"))
     (tmp_path / "link.html").symlink_to(source)
     (tmp_path / "hard.html").hardlink_to(source)
-    for name in ("source.db", "source.db-wal", "link.html", "hard.html", "other.db", "", "missing/review.html"):
+    for name in ("source.db", "source.db-wal", "link.html", "hard.html", "other.db", ""):
         assert run(f"sqlite:///{source}", "--output", tmp_path / name).exit_code == 2
     assert source.read_bytes() == other.read_bytes() == Path(SAMPLE).read_bytes()
     assert not (tmp_path / "source.db-wal").exists()
