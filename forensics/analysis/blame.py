@@ -6,7 +6,8 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from forensics.core.model import Checkpoint, written
-from forensics.core.values import Path, as_list, compact
+from forensics.core.paths import Path
+from forensics.core.values import as_list, compact
 from forensics.core.wording import actor
 
 Walk = Callable[[Path, Any, Any], Iterable[tuple[Path, str, Any, Any]]]

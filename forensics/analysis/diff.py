@@ -9,7 +9,8 @@ from typing import Any, Literal
 
 from forensics.analysis.blame import Author, Blame, identity_of, route_between
 from forensics.core.model import Checkpoint, History
-from forensics.core.values import TYPE, Message, Path, Typed, Unreadable, compact
+from forensics.core.paths import Path
+from forensics.core.values import TYPE, Message, Typed, Unreadable, compact
 from forensics.core.wording import count
 
 Kind = Literal["added", "removed", "changed", "moved"]

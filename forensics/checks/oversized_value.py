@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from forensics.core.model import START, Checkpoint
-from forensics.core.values import Message, compact, full_length, is_conversation, leaves, path_text
+from forensics.core.paths import leaves, path_text
+from forensics.core.values import Message, compact, full_length, is_conversation
 from forensics.core.wording import actor, size
 from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.consequences import is_about_size

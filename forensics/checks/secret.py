@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from forensics.core.model import START, Checkpoint, History
-from forensics.core.values import Path, is_conversation, leaves, path_text
+from forensics.core.paths import Path, leaves, path_text
+from forensics.core.values import is_conversation
 from forensics.core.wording import actor
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext, author

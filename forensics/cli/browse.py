@@ -12,9 +12,10 @@ from forensics.cli.options import STEP_OR_ID, format_option, on_source, reveal_o
 from forensics.cli.output import COLOURS, paragraph, print_json, say, table, warn
 from forensics.config.settings import TOKENIZERS
 from forensics.core.model import Checkpoint
+from forensics.core.paths import path_text
 from forensics.core.text import one_line
 from forensics.core.times import show_time
-from forensics.core.values import path_text, preview, shorten
+from forensics.core.values import preview, shorten
 from forensics.core.wording import count, names, size
 from forensics.investigation import Investigation
 from forensics.output.browse import diff_json, history_json

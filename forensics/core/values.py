@@ -7,11 +7,11 @@ we never import. Checkpoints of one thread share equal values, so treat them as 
 import json
 import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
+from forensics.core.paths import leaves
+
 TYPE = "__type__"
-Path = tuple[str | int, ...]
 
 
 class Message(dict[str, Any]):
@@ -44,7 +44,7 @@ class Unreadable(Typed):
 def to_json(value: Any) -> Any:
     """The value in strict JSON terms. Bytes become their length and first few, so they cannot carry a secret out."""
     if isinstance(value, dict):
-        return {key if isinstance(key, str) else _key_text(key, value): to_json(item) for key, item in value.items()}
+        return {_key_text(key, value): to_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [to_json(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
@@ -54,7 +54,20 @@ def to_json(value: Any) -> Any:
     return _stand_in(value)
 
 
+def plain(value: Any) -> Any:
+    """As `to_json`, with each object as its fields or its value. JSON that a user types cannot name a class."""
+    if isinstance(value, dict) and value.keys() == {TYPE, "value"}:
+        return plain(value["value"])
+    if isinstance(value, dict):
+        return {_key_text(key, value): plain(item) for key, item in value.items() if key != TYPE}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return to_json(value)
+
+
 def _key_text(key: Any, beside: dict[Any, Any]) -> str:
+    if isinstance(key, str):
+        return key
     text = compact(key)
     return f"{text} ({kind_of(key)})" if text in beside else text  # 1 and "1" are two keys
 
@@ -98,11 +111,6 @@ def _cut(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - tail - 1]}…{text[-tail:]}"
 
 
-def path_text(path: Path) -> str:
-    """A path as it would be typed: `cart.items[2].sku`."""
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path).removeprefix(".")
-
-
 _KINDS = (
     (type(None), "null"),
     (bool, "boolean"),  # before int, which it extends
@@ -141,18 +149,6 @@ def full_length(content: str | bytes) -> int:
 
 def is_empty(value: Any) -> bool:
     return value is None or (isinstance(value, str | list | dict) and not value)
-
-
-def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """Every scalar inside a value, with its path."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield from leaves(item, (*path, key))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from leaves(item, (*path, index))
-    else:
-        yield path, value
 
 
 def scalars(value: Any) -> list[Any]:

@@ -8,7 +8,8 @@ from typing import Any
 from msgspec import Struct
 
 from forensics.core.model import START, Checkpoint, History, Task
-from forensics.core.values import Message, is_conversation, leaves, message_text, messages_in, shorten
+from forensics.core.paths import leaves
+from forensics.core.values import Message, is_conversation, message_text, messages_in, shorten
 from forensics.diagnosis.callers import enclosing_task, entrypoint_input, hosting_tool, is_tool_node, pending_calls
 from forensics.diagnosis.finding import Place
 from forensics.diagnosis.symptoms import Symptom, read_error, refuses_arguments

@@ -10,7 +10,8 @@ import msgspec
 
 from forensics.core.errors import ConfigError, NotFoundError
 from forensics.core.model import START, Checkpoint
-from forensics.core.values import path_text, to_json
+from forensics.core.paths import path_text
+from forensics.core.values import to_json
 from forensics.core.wording import near_miss
 from forensics.history import load_history
 from forensics.replay import masking

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from forensics.analysis.growth import Point
-from forensics.core.errors import NotFoundError
 from forensics.core.model import Status
+from forensics.core.paths import look_up
 from forensics.core.values import to_json
-from forensics.core.wording import names
 from forensics.diagnosis.finding import Finding
 from forensics.investigation import Investigation
 from forensics.mcp.answers import page
@@ -60,7 +59,7 @@ class ReadingTools:
         history = self._investigation.history(thread_id)
         checkpoint = history.latest if step is None else history.checkpoint(str(step))
         about = {**checkpoint_json(checkpoint, with_values=False), "inferred": checkpoint.inferred}
-        entries = _entries(_inside(to_json(checkpoint.values), path))
+        entries = _entries(look_up(to_json(checkpoint.values), path))
         sent = to_json(checkpoint.input)
         return page("entries", entries, offset, checkpoint=about, input=sent, notices=history.notices)
 
@@ -112,17 +111,6 @@ def _field(points: list[Point]) -> dict[str, Any]:
         "tokens_by_step": {str(point.step): point.tokens for point in spread},
         "inferred": any(point.inferred for point in points),
     }
-
-
-def _inside(value: Any, path: tuple[str | int, ...]) -> Any:
-    for part in path:
-        try:
-            value = value[int(part)] if isinstance(value, list) else value[str(part)]
-        except (LookupError, TypeError, ValueError):
-            has = f"It has {len(value):,} items." if isinstance(value, list) else "It has no parts."
-            has = f"It has {names(value, 30)}." if isinstance(value, dict) and value else has
-            raise NotFoundError(f"There is no {part!r} on that path. {has}") from None
-    return value
 
 
 def _entries(value: Any) -> list[dict[str, Any]]:

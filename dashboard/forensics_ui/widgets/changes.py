@@ -7,7 +7,8 @@ from typing import Any
 from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, Diff, text_edits
 from forensics.core.model import Checkpoint
-from forensics.core.values import path_text, shorten
+from forensics.core.paths import path_text
+from forensics.core.values import shorten
 from forensics.core.wording import count
 from forensics_ui.markup import Child, Element, el, muted, notice, pill, prose
 from forensics_ui.widgets.values import Budget, field_dot, field_name, node_name, node_names, text_view, value_view

@@ -3,7 +3,8 @@
 from typing import Any
 
 from forensics.core.model import Checkpoint, written
-from forensics.core.values import TYPE, compact, is_conversation, leaves
+from forensics.core.paths import leaves
+from forensics.core.values import TYPE, compact, is_conversation
 from forensics.core.wording import names
 from forensics.replay.run import Run
 from forensics.verdict.comparison import Comparison

@@ -3,7 +3,8 @@
 from typing import Any
 
 from forensics.core.model import START
-from forensics.core.values import Message, as_list, leaves, scalars
+from forensics.core.paths import leaves
+from forensics.core.values import Message, as_list, scalars
 from forensics.core.wording import names
 from forensics.replay.run import Run, brief
 from forensics.runner.child.protocol import Call
