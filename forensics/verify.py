@@ -121,7 +121,7 @@ class Verifier:
         return sorted(results, key=lambda result: result.was_healthy)
 
     def _repair(self, fault: Occurrence | None) -> Repair | None:
-        return checks.in_use(self.settings)[fault.shown_as or fault.check].repair(fault) if fault else None
+        return checks.in_use(self.settings)[fault.check].repair(fault) if fault else None
 
     def _prepare(self, thread_id: str, finding: Finding | None) -> tuple[Plan, Population]:
         history = load_history(self.source, thread_id)

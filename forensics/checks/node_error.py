@@ -1,14 +1,18 @@
 """Any error that no other check explains."""
 
+import re
 from collections.abc import Iterator
 
 from forensics.diagnosis.check import Check
+from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Proceed
 from forensics.diagnosis.symptoms import error_type
 
 NAME = "node-error"
+_CANCELLED = ("CancelledError", "KeyboardInterrupt", "AbortError")  # the last is JavaScript's
+_REFUSED_ACCOUNT = re.compile(r"^\w*Authentication|insufficient_quota")
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
@@ -17,7 +21,6 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
             if failure.swallowed:
                 continue  # the model was told, and the run went on
             later = " The thread went on with new input." if failure.place.turn < profile.latest.turn else ""
-            outside = failure.symptom == "outside"
             yield Occurrence(
                 check=NAME,
                 severity="error",
@@ -28,11 +31,29 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
                 place=failure.place,
                 failed=failure.place,
                 explains=(index,),
-                summary=f"`{failure.actor}` failed with {failure.brief}, and no retry recovered it.{later}",
-                fix=f"Give `{failure.node}` a `RetryPolicy`, or handle the error."
-                if outside
-                else "Replay the thread to see the traceback, which the database does not store.",
+                summary=f"{_what_happened(failure)}.{later}",
+                fix=_advice(failure),
             )
+
+
+def _was_cancelled(failure: Failure) -> bool:
+    return error_type(failure.error) in _CANCELLED
+
+
+def _what_happened(failure: Failure) -> str:
+    if _was_cancelled(failure):
+        return f"The run was cancelled while `{failure.actor}` ran ({failure.brief})"
+    return f"`{failure.actor}` failed with {failure.brief}, and no retry recovered it"
+
+
+def _advice(failure: Failure) -> str:
+    if _was_cancelled(failure):
+        return "If nobody meant to stop it, look for the caller's timeout, a closed connection or a shutdown."
+    if _REFUSED_ACCOUNT.search(failure.error):
+        return "Check the credentials and the quota of the service. A retry would be refused too."
+    if failure.symptom == "outside" and "Cancelled" not in error_type(failure.error):
+        return f"Give `{failure.node}` a `RetryPolicy`, or handle the error."
+    return "Replay the thread to see the traceback, which the database does not store."
 
 
 CHECK = Check(

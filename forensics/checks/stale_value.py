@@ -7,10 +7,10 @@ from forensics.core.model import START, Checkpoint, Task, graph_path
 from forensics.core.values import is_conversation
 from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext
 from forensics.diagnosis.finding import Clue, Occurrence, Place
-from forensics.diagnosis.graph_view import READS, GraphView, runner, where
+from forensics.diagnosis.graph_view import GraphView, runner, where
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Proceed
-from forensics.runner.facts import Access, Code
+from forensics.runner.facts import READS, Access, Code
 
 NAME = "stale-value"
 _MOST_PATHS = 4  # kept for each key of a thread

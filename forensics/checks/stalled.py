@@ -45,9 +45,8 @@ CHECK = Check(
     priority=170,
     version=1,
     needs=frozenset({"history"}),
-    filed_under="unserializable",
     detects="A run stopped with work still due, and stored no error. A breakpoint, the recursion limit, a killed "
-    "process and a failed save all look like this, so it is a note. In JSON its `check` is `unserializable`.",
+    "process and a failed save all look like this, so it is a note.",
     hurts="If nobody resumes the thread, the user never gets an answer.",
     fix=_FIX,
     example="graph.invoke(None, config)  # goes on from where it stopped",

@@ -125,7 +125,6 @@ class Check:
     aside: Callable[[Occurrence], bool] = lambda fault: False
     leads_to: Callable[[Occurrence, Occurrence], bool] | None = None  # whether a later fault follows from this one
     stops_runs: bool = False  # its faults account for a run that ended with work still due, and no error
-    filed_under: str | None = None  # the check that a release reported these under; JSON and ids keep that name
     origin: str = ""  # a mark of the code, for a check that is not ours
     # None where the fix lies with the caller, which a replay cannot show.
     repair: Callable[[Occurrence], Repair | None] = lambda fault: None
@@ -135,8 +134,6 @@ class Check:
 
     def label(self, fault: Occurrence) -> Occurrence:
         """The fault, with what this check declares about it."""
-        if self.filed_under:
-            fault = replace(fault, check=self.filed_under, shown_as=self.name)
         if self.stops_runs:
             fault = replace(fault, stops_run=True)
         return replace(fault, aside=True) if self.aside(fault) else fault

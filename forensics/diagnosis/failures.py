@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from forensics.core.model import START, Checkpoint, History, Task
 from forensics.core.paths import leaves
-from forensics.core.values import Message, is_conversation, message_text, messages_in, shorten
+from forensics.core.values import Message, is_conversation, is_empty, message_text, messages_in, shorten
 from forensics.diagnosis.callers import enclosing_task, entrypoint_input, hosting_tool, is_tool_node, pending_calls
 from forensics.diagnosis.finding import Place
 from forensics.diagnosis.symptoms import Symptom, read_error, refuses_arguments
@@ -42,6 +42,7 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     is_data: bool = False  # what it names is a value or a nested key in this state, so not a state key
     present: tuple[str, ...] = ()  # the keys that held a value
     none: tuple[str, ...] = ()  # the keys that held None
+    empty: tuple[str, ...] = ()  # the keys that held None, or an empty text, list or dict
     outer: tuple[str, ...] = ()  # the keys of the enclosing graph
     left_inside: dict[str, LeftInside] = {}  # of the keys in `wanted`
     input: tuple[str, ...] | None = None  # the functional API has no state, only the keys of its input
@@ -220,6 +221,7 @@ def _failure(thread: _Thread, step: _Step, task: Task, error: str, message: Mess
         is_data=symptom == "key" and _is_data(wanted[0], step, calls, sent or given),
         present=tuple(key for key, value in values.items() if value is not None),
         none=tuple(key for key, value in values.items() if value is None),
+        empty=tuple(key for key, value in values.items() if is_empty(value)),
         outer=tuple(checkpoint.outer.values) if checkpoint.outer else (),
         left_inside={key: found for key in wanted if (found := _left_inside(thread, step, key))},
         input=None if given is None else tuple(map(str, given)),

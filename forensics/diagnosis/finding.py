@@ -15,6 +15,8 @@ from forensics.core.times import NEVER
 Severity = Literal["error", "warning", "note"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
 CHECK_FAILED = "check-failed"  # the cause of the warning that stands for a check that raised
+# Users' watch states and mutes hold ids, so a check that is renamed keeps the name that its ids were made from.
+_NAME_IN_IDS = {"stalled": "unserializable"}
 
 
 class Place(Struct, frozen=True, array_like=True, gc=False):
@@ -58,7 +60,6 @@ class Occurrence(Struct, frozen=True, kw_only=True, omit_defaults=True):
     measures: bool = False  # it says that a key is too large, and not what made it so
     aside: bool = False  # see `Check.aside`
     caused_by: str | None = None  # the id of the finding that it follows from
-    shown_as: str | None = None  # the check that found it, when it is filed under another
 
     # What a replay needs in order to judge it.
     related: tuple[str, ...] = ()  # other keys concerned, such as a misspelling or an old name
@@ -86,15 +87,10 @@ class Finding:
     last_seen: datetime | None
     occurrences: tuple[Occurrence, ...]  # the first in each thread, in the order of `threads`
     caused_by: str | None = None  # the id of the finding that it follows from, in every one of its threads
-    shown_as: str | None = None  # the check that found it, when it is filed under another
-
-    @property
-    def found_by(self) -> str:
-        return self.shown_as or self.check
 
     @property
     def title(self) -> str:
-        return self.shown_as or (f"{self.check}/{self.cause}" if self.cause else self.check)
+        return f"{self.check}/{self.cause}" if self.cause and self.cause != self.check else self.check
 
 
 def root_first(fault: Occurrence) -> tuple[bool, bool, int, bool, bool, str]:
@@ -109,7 +105,7 @@ def finding_id(fault: Occurrence) -> str:
 
 
 def _fingerprint(fault: Occurrence) -> tuple[str | None, ...]:
-    return fault.check, fault.severity, fault.key, fault.cause, fault.node
+    return _NAME_IN_IDS.get(fault.check, fault.check), fault.severity, fault.key, fault.cause, fault.node
 
 
 def group(occurrences: Iterable[Occurrence]) -> list[Finding]:
@@ -164,5 +160,4 @@ def _finding(members: list[Occurrence]) -> Finding:
         first_seen=min(times, default=None),
         last_seen=max(times, default=None),
         occurrences=tuple(ordered),
-        shown_as=example.shown_as,
     )

@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 from forensics.runner.facts import Access, Catch, Code, Effect, GraphFacts, Schema, ValueUse
 
-READS = ("read", "default", "test")
-
 
 class GraphView:
     def __init__(self, facts: GraphFacts) -> None:
@@ -56,6 +54,11 @@ class GraphView:
     def runs(self, nodes: tuple[str, ...]) -> bool:
         """Whether a thread that ran these nodes looks like one of this graph's, perhaps from before a rename."""
         return 2 * sum(node in self.root.nodes for node in nodes) >= len(nodes)
+
+
+def is_fully_read(code: list[Code]) -> bool:
+    """Whether every use of a key in this code is known."""
+    return bool(code) and not any(one.unknown for one in code)
 
 
 def runner(code: Code) -> str:

@@ -14,12 +14,21 @@ _ARGUMENT = re.compile(r"(\w+)\(\) missing \d+ required (?:positional|keyword-on
 _NO_RUNTIME = re.compile(r"missing_runtime: |unexpected keyword argument \W+runtime|\bruntime\s+Field required")
 _HIDDEN = re.compile(rf"\b(?:{_INJECTED})(?::|\n|\\n)\s+Field required|with error:\s+Please fix")
 _OUTSIDE = re.compile(r"Timeout|Connect|RateLimit|Overloaded|Unavailable|InternalServer|Cancelled|Authentication")
+_SERVICE_CLASS = re.compile(r"API\w*Error|BadRequest|HTTP\w*Error|ResponseError|ContextOverflow|GenerativeAI")
+_SERVICE_TEXT = re.compile(
+    r"""(?i:error|status)[ _]code\W+[45]\d\d\b|^\w+\(['"][45]\d\d[ :]|error occurred \(\w+\) when"""
+)
 _RUNTIME_PARTS = ("state", "context", "tool_call_id", "store", "config", "stream_writer")
 _BUILT_IN = ("str", "list", "dict", "int", "float", "tuple", "set", "bool", "bytes")
 
 
 def error_type(error: str) -> str:
     return error.partition("(")[0].partition(":")[0].strip()[:60]
+
+
+def is_from_service(error: str) -> bool:
+    """Whether a provider or another server refused a request. Its text is then about the request, not the state."""
+    return bool(_SERVICE_CLASS.search(error_type(error)) or _SERVICE_TEXT.search(error))
 
 
 def read_error(error: str, tools: tuple[str, ...]) -> tuple[Symptom, tuple[str, ...]]:

@@ -1,15 +1,12 @@
 """A packet's summary in Markdown. Everything that came from the database stands in code spans."""
 
-from forensics.checks import CHECKS
 from forensics.core.markdown import code, prose
 from forensics.core.values import compact, shorten
 from forensics.sources.packet import PacketFile, PacketFinding
 
 
 def _title(finding: PacketFinding) -> str:
-    named = CHECKS.get(finding.cause or "")
-    check = named.name if named and named.filed_under == finding.check else finding.check
-    return prose(check) + (f" on {code(finding.key)}" if finding.key else "")
+    return prose(finding.check) + (f" on {code(finding.key)}" if finding.key else "")
 
 
 def ticket(packet: PacketFile) -> str:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from forensics import checks
-from forensics.checks import node_error, unserializable
+from forensics.checks import node_error, stalled, unserializable
 from forensics.checks.missing_key.causes import NAME as MISSING_KEY
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
@@ -58,7 +58,7 @@ def observed_in(
     """What the checks find in a run's new checkpoints. Its code is read only for a fault that nothing else shows."""
     thread_id, profile = run.history.thread_id, Observe.under(settings, contract)(run.history)
     found = checks.judge([profile], settings, None, contract).found.get(thread_id, [])
-    check = checks.in_use(settings)[fault.shown_as or fault.check] if fault else None
+    check = checks.in_use(settings)[fault.check] if fault else None
     # A check that reads the code for one cause may need it for some forms of its other causes too.
     if fault and check and "graph" in (*check.needs, *check.cause_needs.values()) and fault.check != MISSING_KEY:
         with_code = checks.judge([profile], settings, run.facts, contract).found
@@ -94,7 +94,7 @@ def refine_cause(fault: Occurrence | None, run: Run) -> Occurrence | None:
     """What the probes saw that neither the rows nor the code could show. None if they add nothing."""
     if fault is None or (fault.check == MISSING_KEY and not fault.writer and fault.cause in _VAGUE_CAUSES):
         return _lost_write(fault, run)
-    if fault.check == unserializable.NAME and not fault.key:
+    if fault.check in (stalled.NAME, unserializable.NAME) and not fault.key:
         return _refused_key(fault, run)
     return _failing_tool(fault, run) if fault.check == node_error.NAME else None
 
@@ -103,7 +103,7 @@ def _refused_key(fault: Occurrence, run: Run) -> Occurrence | None:
     if not (stop := run.stop("save")):
         return None
     summary = f"`{fault.node}` wrote a value to `{stop.subject}` that cannot be saved: {stop.detail}."
-    return replace(fault, key=stop.subject, cause="save", summary=summary)
+    return replace(fault, check=unserializable.NAME, key=stop.subject, cause="save", summary=summary)
 
 
 def _failing_tool(fault: Occurrence, run: Run) -> Occurrence | None:

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+READS = ("read", "default", "test")  # the modes of an Access that look a key up
+
 
 class StateKey(Struct, frozen=True):
     """One key of a graph's state."""
@@ -130,6 +132,10 @@ class Code(Struct, frozen=True):
     routes: tuple[tuple[str, ...], ...] = ()
     parent_routes: tuple[tuple[str, ...], ...] = ()  # the same, with `graph=Command.PARENT`
     values: tuple[ValueUse, ...] = ()
+
+    @property
+    def reads(self) -> list[Access]:
+        return [access for access in self.accesses if access.mode in READS]
 
 
 class GraphFacts(Struct, frozen=True):

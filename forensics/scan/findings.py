@@ -79,7 +79,7 @@ class CheckResult:
 
     @property
     def checks(self) -> dict[str, Check]:
-        """Those in use, a team's own too. `Finding.found_by` is a key of this."""
+        """Those in use, a team's own too. `Finding.check` is a key of this."""
         return checks.in_use(self._population.settings)
 
     def why_skipped(self) -> list[str]:
@@ -178,8 +178,7 @@ def conclude(
 
 
 def is_ignored(fault: Occurrence, settings: Settings, thread_id: str | None) -> bool:
-    names = filter(None, (fault.check, fault.shown_as))
-    return any(settings.ignores(name, fault.key, fault.node, thread_id) for name in names)
+    return settings.ignores(fault.check, fault.key, fault.node, thread_id)
 
 
 def _skipped_checks(

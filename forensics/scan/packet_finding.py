@@ -15,8 +15,7 @@ def with_packet_finding(profile: Profile, history: History, finding: PacketFindi
     # Where it names no cause, judging afresh can only do better: the reader may have the graph.
     if severity is None or finding.check not in CHECKS or finding.check == "node-error" or finding.cause == "unknown":
         return profile
-    observed = (CHECKS[found.check].label(found) for found in profile.observed if found.check in CHECKS)
-    shows_here = any((found.check, found.key) == (finding.check, finding.key) for found in observed)
+    shows_here = any((found.check, found.key) == (finding.check, finding.key) for found in profile.observed)
     if shows_here or (finding.first_bad and finding.first_bad not in places):
         return profile
     start = places.get(finding.start or "")

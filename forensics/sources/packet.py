@@ -45,6 +45,10 @@ class PacketFinding(Struct, kw_only=True, omit_defaults=True):
     failed: str | None = None
     start: str | None = None
 
+    def __post_init__(self) -> None:
+        if (self.check, self.cause) == ("unserializable", "stalled"):  # as releases before 0.3.0 wrote it
+            self.check = "stalled"
+
 
 class PacketWrite(Struct, array_like=True):
     task_id: str

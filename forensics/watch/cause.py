@@ -19,7 +19,7 @@ _MISSING_KEY = {
 def title(finding: Finding) -> str:
     """Such as `missing-key/schema`. The cause of a `node-error` is the start of an error, which may be free text."""
     is_name = finding.cause and re.fullmatch(r"[a-z-]+|[\w.]*[A-Z][a-z]+(?:[A-Z][A-Za-z]*)+|Exception", finding.cause)
-    return finding.title if is_name else finding.found_by
+    return finding.title if is_name else finding.check
 
 
 def cause_of(finding: Finding, check: Check) -> str:

@@ -90,11 +90,11 @@ class Timeline:
     def exposure(self, finding: Finding) -> Exposure:
         if not finding.threads:
             return Exposure((), {})
-        return exposure_of(finding, self._checks[finding.found_by], self._population, self._activities)
+        return exposure_of(finding, self._checks[finding.check], self._population, self._activities)
 
     def cause(self, finding: Finding) -> str:
         """One sentence that quotes no state value."""
-        return cause_of(finding, self._checks[finding.found_by])
+        return cause_of(finding, self._checks[finding.check])
 
     def _entry_keys(self, exposure: Exposure, by: str | None, release: Release) -> list[str]:
         if by:
@@ -115,7 +115,7 @@ class Timeline:
         if not part.main_line:
             return False
         # What a thread already held looks new in the first step of a part, so the same node must be at fault.
-        same = (finding.found_by, finding.key, finding.cause, finding.node)
+        same = (finding.check, finding.key, finding.cause, finding.node)
         return any(
             (found.check, found.key, found.cause, found.node) == same and found.place and found.place.at in times
             for found in self._observe(part).observed

@@ -99,13 +99,25 @@ def sample_result():
     return Investigation(SAMPLE_DATABASE).check(graph="sample_checkpoints/broken.py:graph")
 
 
-def test_a_breakpoint_is_shown_as_stalled_and_keeps_its_released_fields(recorded):
+def test_a_breakpoint_is_stalled_and_keeps_the_id_that_users_have_stored(recorded):
     path = recorded(routes.join_waits_at_a_breakpoint).path
-    assert "unserializable" not in run("check", path).stdout
     (finding,) = json.loads(run("check", path, "--format", "json").stdout)["findings"]
-    assert [finding[name] for name in ("title", "check", "cause")] == ["stalled", "unserializable", "stalled"]
-    assert Investigation(path).packet(finding["threads"][0]).to_markdown().startswith("### stalled\n")
+    assert [finding[name] for name in ("title", "check", "cause", "id")] == [
+        "stalled",
+        "stalled",
+        "stalled",
+        "833313eabe",
+    ]
     assert not Investigation(path, settings=Settings(ignore=(Ignore(check="stalled"),))).check().findings
+
+
+def test_a_packet_that_filed_a_stall_under_unserializable_opens_as_stalled(recorded, tmp_path):
+    investigation = Investigation(recorded(routes.join_waits_at_a_breakpoint).path)
+    (finding,) = investigation.check().findings
+    packet = json.loads(investigation.packet(finding.threads[0]).to_json())
+    packet["finding"]["check"] = "unserializable"
+    (tmp_path / "old.json").write_text(json.dumps(packet))
+    assert [(f.check, f.id) for f in Investigation(tmp_path / "old.json").check().findings] == [("stalled", finding.id)]
 
 
 def test_a_filter_that_leaves_no_thread_is_not_a_clean_result():

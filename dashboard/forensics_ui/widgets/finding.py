@@ -55,7 +55,7 @@ def finding_card(finding: Finding, result: CheckResult, trend: Child = None) -> 
             el("a.end", "Verify on a thread that ran it", href=links.to("threads")),
         ]
     cause = result.finding(finding.caused_by) if finding.caused_by else None
-    check = result.checks.get(finding.found_by)  # a team may have removed its check since the scan
+    check = result.checks.get(finding.check)  # a team may have removed its check since the scan
     return el(
         f"article.card.{tone_of(finding.severity)}{'.follows' if cause else ''}",
         lead,

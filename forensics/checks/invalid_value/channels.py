@@ -7,10 +7,10 @@ from forensics.checks.invalid_value.schema import NAME
 from forensics.core.values import as_list
 from forensics.diagnosis.check import ThreadContext
 from forensics.diagnosis.finding import Clue, Occurrence, Place
-from forensics.diagnosis.graph_view import READS, GraphView, runner
+from forensics.diagnosis.graph_view import GraphView, runner
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
-from forensics.runner.facts import Schema, StateKey
+from forensics.runner.facts import READS, Schema, StateKey
 
 _UNSTABLE = {
     "varies": (

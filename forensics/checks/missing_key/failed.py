@@ -9,10 +9,10 @@ from forensics.checks.missing_key.causes import NAME, Cause
 from forensics.core.wording import near_miss
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Occurrence, Place
-from forensics.diagnosis.graph_view import READS, runner
+from forensics.diagnosis.graph_view import runner
 from forensics.diagnosis.population import Peers
 from forensics.diagnosis.profile import Profile
-from forensics.runner.facts import Access, Code
+from forensics.runner.facts import READS, Access, Code
 
 _SAYS_MISSING = re.compile(
     r"missing|required|not (set|found|provided|available|in state)|\bno \w+|without", re.IGNORECASE

@@ -6,8 +6,8 @@ from forensics.checks.missing_key import causes
 from forensics.checks.missing_key.causes import NAME, Cause
 from forensics.core.wording import near_miss
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.graph_view import READS, GraphView, runner, where
-from forensics.runner.facts import Access, Code, Schema
+from forensics.diagnosis.graph_view import GraphView, runner, where
+from forensics.runner.facts import READS, Access, Code, Schema
 
 ALWAYS_FAILS = ", so the read always fails"
 # LangChain adds these to some agents and not to others, so shared code asks for them politely.
