@@ -4,6 +4,7 @@ import streamlit as st
 from forensics_ui import links
 from forensics_ui.markup import el
 from forensics_ui.widgets import sidebar
+from forensics_ui.widgets.downloads import send_download
 from forensics_ui.widgets.errors import errors_shown
 from forensics_ui.widgets.surface import show
 
@@ -33,3 +34,5 @@ with errors_shown("page"):
     show("question", el("p.question", links.QUESTIONS.get(links.current_page())))
     sidebar.draw()
     page.run()
+with errors_shown("download"):
+    send_download()

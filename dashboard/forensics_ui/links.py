@@ -127,3 +127,18 @@ def bound(name: str, default: Any, *, allowed: Collection[str] | None = None) ->
         follow(here(**{name: st.session_state[seen]}))
 
     return {"key": key, "on_change": write}
+
+
+def bound_number(name: str, default: int, least: int, most: int) -> dict[str, Any]:
+    """The arguments that tie a number box to a parameter."""
+    text = param(name) or str(default)
+    if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
+        raise NotFoundError(f"There is no {name} {text!r}. It can be from {least:,} to {most:,}.")
+    key = f"{current_page()}-{name}"
+    if st.session_state.get(key) != int(text):
+        st.session_state[key] = int(text)
+
+    def write() -> None:
+        follow(here(**{name: str(st.session_state[key])}))
+
+    return {"min_value": least, "max_value": most, "key": key, "on_change": write}

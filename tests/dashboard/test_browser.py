@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 from forensics import Investigation, render_html
 from forensics.ui.bundled import SAMPLE_DATABASE
@@ -182,8 +183,8 @@ def test_a_masked_value_never_reaches_the_browser(plain_server, page):
 def test_a_large_value_is_cut_on_the_page_and_whole_in_the_download(plain_server, page):
     page.goto(f"{plain_server}thread?source=draft.db&thread=draft&tab=State&key=text")
     expect(page.get_by_text("of 2,400,008 characters")).to_be_visible()
-    assert len(json.loads(downloaded(page, "This value").path().read_text())) == 2_400_008
     assert max(map(len, page.received)) < 200_000
+    assert len(json.loads(downloaded(page, "This value").path().read_text())) == 2_400_008
 
 
 def test_a_shared_server_follows_its_one_live_source(serve, page, tmp_path):
@@ -216,6 +217,69 @@ def test_every_press_of_j_counts_however_fast(plain_server, page):
     address = page.url
     page.get_by_role("textbox", name="Thread id").press_sequentially("jj")
     assert page.url == address
+
+
+def test_holding_j_runs_to_the_end_and_leaves_the_page_alive(plain_server, page):
+    last = Investigation(SAMPLE_DATABASE).history("ticket-1030").checkpoints[-1]
+    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1030")
+    expect(page.get_by_role("heading", name="Step 3:")).to_be_visible()
+    for _ in range(130):
+        page.keyboard.down("j")
+    page.keyboard.up("j")
+    expect(page.get_by_role("heading", name=f"Step {last.step}:")).to_be_visible()
+    open_tab(page, "State")
+    expect(page.get_by_text("Metadata and ids")).to_be_visible()
+    assert not any(ForwardMsg.FromString(frame).ref_hash for frame in page.received)
+
+
+def test_what_is_typed_or_downloaded_outlasts_a_slow_connection_and_a_reload(plain_server, page):
+    held, is_slow = [], False
+
+    def relay(browser):
+        server = browser.connect_to_server()
+        server.on_message(lambda frame: held.append((browser, frame)) if is_slow else browser.send(frame))
+
+    def catch_up():
+        """Deliver what the server has sent, once it has finished a run that the browser has not yet seen."""
+        nonlocal is_slow
+        while not any(ForwardMsg.FromString(frame).HasField("script_finished") for _, frame in held):
+            page.wait_for_timeout(50)
+        while held:
+            browser, frame = held.pop(0)
+            browser.send(frame)
+        is_slow = False
+
+    page.route_web_socket(re.compile("_stcore/stream"), relay)
+    page.goto(f"{plain_server}impact?source=draft.db")
+    expect(page.get_by_text("Name the new code and the old")).to_be_visible()
+    is_slow = True
+    type_into(page, "Candidate", "new.py:graph")
+    while not any(b"Name the new" in frame for _, frame in held):
+        page.wait_for_timeout(50)
+    type_into(page, "Baseline", "old.py:graph")
+    catch_up()
+    expect(page.get_by_role("textbox", name="Id contains")).to_be_visible()
+    expect(page.get_by_role("textbox", name="Baseline")).to_have_value("old.py:graph")
+
+    page.goto(f"{plain_server}threads?source=samples")
+    expect(page.get_by_role("button", name="CSV")).to_be_visible()
+    is_slow = True
+    page.get_by_role("button", name="Refresh").click()
+    while not any(b"CSV" in frame for _, frame in held):
+        page.wait_for_timeout(50)
+    with page.expect_download() as download:
+        page.get_by_role("button", name="CSV").click()  # the button of a run that the server has since replaced
+        catch_up()
+    assert "ticket-1042" in download.value.path().read_text()
+
+    page.goto(f"{plain_server}verify?source=samples&thread=ticket-1042&scope=all")
+    for label, number in (("Latest threads", "2"), ("Healthy threads", "0")):
+        page.get_by_role("spinbutton", name=label).fill(number)
+        page.get_by_role("spinbutton", name=label).press("Enter")
+        expect(page).to_have_url(re.compile(f"={number}$"))
+    page.reload()
+    expect(page.get_by_role("spinbutton", name="Latest threads")).to_have_value("2")
+    expect(page.get_by_role("spinbutton", name="Healthy threads")).to_have_value("0")
 
 
 def test_an_opened_source_its_keys_and_a_saved_report_survive_a_reload(serve, page, tmp_path):

@@ -194,5 +194,5 @@ def test_cancel_ends_a_replay(start, tmp_path):
         assert time.monotonic() < deadline
         time.sleep(0.1)
     dashboard.widget("button", "Cancel").click()
-    assert "Cancelled" in dashboard.settle().text()
+    assert "To start it again, press Run." in dashboard.settle().text()
     assert not dashboard.widget("button", "Run").disabled

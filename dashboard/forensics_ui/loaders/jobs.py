@@ -13,9 +13,13 @@ _MOST_KEPT, _MOST_REVISIONS = 24, 2
 
 
 class Job(Generic[T]):
-    """`work` is given the job, for its `report` and `cancel`. It must not call Streamlit."""
+    """`work` is given the job, for its `report` and `cancel`. It must not call Streamlit.
 
-    def __init__(self, work: "Callable[[Job[T]], T]") -> None:
+    `restarted_by` names the button that starts the work again after it has been cancelled.
+    """
+
+    def __init__(self, work: "Callable[[Job[T]], T]", restarted_by: str) -> None:
+        self._restarted_by = restarted_by
         self.cancel = threading.Event()
         self.done, self.total = 0, 0
         self.value: T | None = None
@@ -28,6 +32,9 @@ class Job(Generic[T]):
     def _run(self, work: "Callable[[Job[T]], T]") -> None:
         try:
             self.value = work(self)
+        except CancelledError:
+            said = f"It was stopped before there was an answer. To start it again, press {self._restarted_by}."
+            self.error = CancelledError(said)
         except Exception as error:
             self.error = error
         finally:
@@ -68,7 +75,7 @@ class Jobs:
 
     def start(self, key: Question, work: Callable[[Job[T]], T]) -> Job[T]:
         with self._lock:
-            job = self._jobs.pop(key, None) or Job(work)
+            job = self._jobs.pop(key, None) or Job(work, "Refresh in the sidebar")
             self._jobs[key] = job  # at the end, so that the least recently asked for go first
             finished = [old for old, one in self._jobs.items() if not one.running]
             # A followed source asks the same question at every revision, and each answer can be large.

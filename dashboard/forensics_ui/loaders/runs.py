@@ -55,7 +55,7 @@ def require_permission() -> None:
 def start(source: Snapshot, subject: Hashable, request: R, work: Callable[[Job[T]], T]) -> None:
     require_permission()
     typed = {str(name): value for name, value in st.session_state.items() if str(name).startswith(BOX)}
-    started = Started(_key(source, subject), request, Job(work), datetime.now(UTC), typed)
+    started = Started(_key(source, subject), request, Job(work, "Run"), datetime.now(UTC), typed)
     own = _own()
     own.pop(started.key, None)
     own[started.key] = started

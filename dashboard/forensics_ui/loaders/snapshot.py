@@ -70,7 +70,7 @@ def refresh(name: str) -> None:
     """Also redo what failed, and what was worked out from code, which may have been edited since."""
     catch_up(name)
     catalogue().close(name)
-    jobs().forget(lambda key, job: key.source == name and (job.error is not None or key.reads_code))
+    jobs().forget(lambda key, job: job.error is not None or (key.source == name and key.reads_code))
 
 
 @st.cache_resource(max_entries=4, show_spinner="Listing threads…")

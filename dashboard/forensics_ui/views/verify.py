@@ -69,8 +69,9 @@ def scope_controls(source: Snapshot, request: Request) -> Request:
         )
         if scope == "all":
             most = len(finding.threads)
-            limit = st.number_input("Latest threads", 1, most, min(most, _USUAL_THREADS), width=130) if most > 1 else 1
-            healthy = st.number_input("Healthy threads", 0, 50, 3, width=130)
+            latest = links.bound_number("limit", min(most, _USUAL_THREADS), 1, most)
+            limit = st.number_input("Latest threads", width=130, **latest) if most > 1 else 1
+            healthy = st.number_input("Healthy threads", width=130, **links.bound_number("healthy", 3, 0, 50))
             return replace(request, thread_id=finding.threads[0], whole_finding=True, limit=limit, healthy=healthy)
     if step := links.param("step"):
         checkpoint = source.history(request.thread_id).checkpoint(step)

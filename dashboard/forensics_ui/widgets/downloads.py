@@ -1,17 +1,25 @@
-"""Download buttons. Each file is made when its button is clicked, and not on every rerun."""
+"""Download buttons. A file is made when its button is clicked, and sent with the page until the browser has saved it.
+
+Streamlit's own button for a file that is made on request forgets the file after two reruns of any session. On a busy
+machine that is sooner than the browser can fetch it.
+"""
 
 import json
 import re
+import secrets
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import streamlit as st
+from streamlit.components.v2 import component
 
 from forensics.core.text import name_suffix, safe_json
 from forensics.core.values import to_json
 from forensics.sizes.render.spreadsheet import to_csv
 
-_TYPES = {"csv": "text/csv", "json": "application/json"}
+_saver = component("forensics_saver", js=Path(__file__).with_suffix(".js").read_text(encoding="utf-8"))
 
 
 def file_name(*parts: object, suffix: str) -> str:
@@ -21,17 +29,28 @@ def file_name(*parts: object, suffix: str) -> str:
 
 
 def download(label: str, name: str, make: Callable[[], str], *, key: str | None = None) -> None:
-    st.download_button(
-        label,
-        lambda: make().encode(errors="backslashreplace"),
-        name,
-        # Anything else is served as bytes, so that a browser saves it and never shows it.
-        _TYPES.get(name.rpartition(".")[2], "application/octet-stream"),
-        key=key,
-        icon=":material/download:",
-        size="small",
-        on_click="ignore",
-    )
+    def ask() -> None:
+        st.session_state["download"] = secrets.token_hex(6), name, cache(make)
+
+    st.button(label, key=key or f"download-{label}-{name}", icon=":material/download:", size="small", on_click=ask)
+
+
+def send_download() -> None:
+    """Send the file that was last asked for, unless the browser has saved it."""
+    if "download" not in st.session_state:
+        return
+    token, name, make = st.session_state["download"]
+
+    def forget() -> None:
+        if st.session_state.get("download", [None])[0] == token:
+            del st.session_state["download"]
+
+    try:
+        text = make().encode(errors="backslashreplace").decode()
+    except Exception:
+        forget()
+        raise
+    _saver(key=f"saver-{token}", data={"id": token, "name": name, "text": text}, on_saved_change=forget)
 
 
 def download_json(label: str, name: Sequence[object], value: Callable[[], Any]) -> None:

@@ -29,10 +29,7 @@ def errors_shown(key: str) -> Iterator[None]:
 
 def problem(error: Exception, *ways_on: Child, title: str = "That did not work") -> Child:
     if isinstance(error, CancelledError):
-        title, text = (
-            "Cancelled",
-            "It was stopped before there was an answer. Refresh, in the sidebar, starts it again.",
-        )
+        title, text = "Cancelled", str(error)
     elif isinstance(error, NotFoundError):
         title, text = "Not found", mask(str(error))
     elif isinstance(error, ForensicsError):

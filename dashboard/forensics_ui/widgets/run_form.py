@@ -36,7 +36,10 @@ class Boxes:
     def text(self, name: str, label: str, placeholder: str, value: str = "", *, disabled: bool = False) -> str:
         key, offered = self.key(name), f"offered-{self.key(name)}"
         # A box that was left alone follows its default, as when a graph has since been added on another page.
-        if key not in st.session_state or st.session_state[key] == st.session_state.get(offered):
+        # It is set only to change it: a value that is sent late would replace what has been typed meanwhile.
+        now = st.session_state.get(key, "")
+        is_left_alone = key not in st.session_state or now == st.session_state.get(offered)
+        if is_left_alone and now != value:
             st.session_state[key] = value
         st.session_state[offered] = value
         typed = st.text_input(

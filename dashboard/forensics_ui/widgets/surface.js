@@ -36,16 +36,31 @@ function follow(address) {
   if (leaving) document.querySelector(".stMain")?.scrollTo(0, 0);
 }
 
-// Counts from the address, which changes at once, and not from the row that is drawn as current, which lags.
+// Each request stops the drawing of the one before, so presses are added up while a step is being drawn.
+const PATIENCE = 2000; // milliseconds, in case that step is never drawn
+
 function move(root, by) {
+  root.presses = (root.presses ?? 0) + by;
+  if (!root.drawing) sendPresses(root);
+}
+
+// Counts from the address, which changes at once, and not from the row that is drawn as current, which lags.
+function sendPresses(root) {
+  clearTimeout(root.drawing);
+  root.drawing = null;
   const address = new URL(location.href);
   const rows = [...root.querySelectorAll("[data-checkpoint]")];
+  if (!root.presses || !root.isConnected || !rows.length) return void (root.presses = 0);
   const named = rows.findIndex((row) => row.dataset.checkpoint === address.searchParams.get("checkpoint"));
-  const next = rows[(named < 0 ? rows.findIndex((row) => row.hasAttribute("aria-current")) : named) + by];
-  if (!next) return;
-  address.searchParams.set("checkpoint", next.dataset.checkpoint);
+  const from = named < 0 ? rows.findIndex((row) => row.hasAttribute("aria-current")) : named;
+  const to = Math.min(Math.max(from + root.presses, 0), rows.length - 1);
+  // Presses that lead past the rows that are drawn wait for the next rows. At an end of the thread they are dropped.
+  root.presses = to === from ? 0 : root.presses - (to - from);
+  if (to === from) return;
+  address.searchParams.set("checkpoint", rows[to].dataset.checkpoint);
   for (const name of ["against", "upto"]) address.searchParams.delete(name);
   follow(address);
+  root.drawing = setTimeout(() => sendPresses(root), PATIENCE);
 }
 
 function listenForKeys(root) {
@@ -73,7 +88,10 @@ export default function ({ data, parentElement }) {
     if (!link) return;
     event.preventDefault();
     if (link.dataset.move) move(root, Number(link.dataset.move));
-    else follow(link);
+    else {
+      root.presses = 0;
+      follow(link);
+    }
   };
 
   // An unchanged tree is left alone, so that what the reader unfolded stays open.
@@ -87,4 +105,5 @@ export default function ({ data, parentElement }) {
   const list = root.querySelector(".scroll");
   if (list) keepInView(list, scrolled);
   if (focused) root.querySelector("[aria-current]")?.focus({ preventScroll: true });
+  if (root.drawing) sendPresses(root);
 }
