@@ -17,7 +17,7 @@ from pathlib import Path
 from databases import FULL_SCALE, in_folder
 
 from forensics import Investigation, Settings
-from forensics.ui.bundled import SAMPLE_DATABASE
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.watch.state import StateFile
 from forensics.watch.watcher import Watcher
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 
-from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 
 FIXTURES = Path(__file__).with_name("fixtures")
 AES_KEY = "corpus-test-key-0123456789abcdef"

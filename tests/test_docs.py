@@ -13,8 +13,8 @@ import pytest
 from click.testing import CliRunner
 
 from forensics import Contract, Settings
+from forensics.bundled import SAMPLES
 from forensics.cli import commands
-from forensics.ui.bundled import SAMPLES
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -8,8 +8,8 @@ from typing import NoReturn
 
 import streamlit as st
 
-from forensics.cli.launch import is_loopback
 from forensics.core.errors import ConfigError
+from forensics.core.hosts import is_loopback
 
 
 @dataclass(frozen=True)

@@ -21,32 +21,37 @@ _CLOSED_PIPE = 141  # what a shell reports for any program that `| head` cuts sh
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _REFUSED = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
 
-# Each command's module, in the order of use. Only the one that is called for is imported, so it starts sooner.
-_MODULES = {
-    "launch": ("ui", "samples"),
-    "threads": ("threads",),
-    "browse": ("history", "diff", "growth"),
-    "keys": ("keys",),
-    "store": ("store",),
-    "diagnose": ("check", "explain"),
-    "inventory": ("inventory", "contract"),
-    "replay": ("replay", "verify"),
-    "impact": ("impact", "what-if"),
-    "rollout": ("trend", "rollout"),
-    "watch": ("watch",),
-    "mcp": ("mcp",),
-    "export": ("packet",),
-    "review": ("report",),
+# The commands by task, each with its module. Only the module that is called for is imported, so it starts sooner.
+_TASKS = {
+    "Start here": {"ui": "launch", "check": "diagnose", "explain": "diagnose", "samples": "launch"},
+    "Look into a thread": {
+        "threads": "threads",
+        "history": "browse",
+        "diff": "browse",
+        "keys": "keys",
+        "growth": "browse",
+        "store": "store",
+    },
+    "Try a change": {"replay": "replay", "verify": "replay", "impact": "impact", "what-if": "impact"},
+    "After the deploy": {"rollout": "rollout", "trend": "rollout", "watch": "watch"},
+    "Review the state": {"report": "review", "inventory": "inventory", "contract": "inventory"},
+    "Hand over": {"packet": "export", "mcp": "mcp"},
 }
+_MODULES = {name: module for task in _TASKS.values() for name, module in task.items()}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for names in _MODULES.values() for name in names]
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        module = next((module for module, names in _MODULES.items() if cmd_name in names), None)
-        return getattr(import_module(f"forensics.cli.{module}"), cmd_name.replace("-", "_")) if module else None
+        return _load(cmd_name) if cmd_name in _MODULES else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for task, names in _TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str(120)) for name in names])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _errors_printed():  # --help prints from here
@@ -55,6 +60,10 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with _errors_printed():
             return super().invoke(ctx)
+
+
+def _load(name: str) -> click.Command:
+    return getattr(import_module(f"forensics.cli.{_MODULES[name]}"), name.replace("-", "_"))
 
 
 @contextmanager

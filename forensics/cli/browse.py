@@ -8,7 +8,7 @@ from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, text_edits
 from forensics.analysis.growth import Point
 from forensics.analysis.presence import dropped_on_entry
-from forensics.cli.options import STEP_OR_ID, format_option, on_source, reveal_option
+from forensics.cli.options import STEP_OR_ID, command, format_option, on_source, reveal_option
 from forensics.cli.output import COLOURS, paragraph, print_json, say, table, warn
 from forensics.config.settings import TOKENIZERS
 from forensics.core.model import Checkpoint
@@ -22,7 +22,7 @@ from forensics.output.browse import diff_json, history_json
 from forensics.output.records import record
 
 
-@click.command(epilog="Example: forensics history runs.db ticket-1042 --values")
+@command(example="forensics history runs.db ticket-1042 --values")
 @on_source
 @click.argument("thread")
 @click.option("--values", "with_values", is_flag=True, help="Include each checkpoint's state.")
@@ -76,7 +76,7 @@ def _events(checkpoint: Checkpoint) -> list[str]:
     return events
 
 
-@click.command(epilog="Example: forensics diff runs.db ticket-1042 --from 2 --to 8")
+@command(example="forensics diff runs.db ticket-1042 --from 2 --to 8")
 @on_source
 @click.argument("thread")
 @click.option("--from", "from_id", metavar="STEP|ID", help=f"{STEP_OR_ID} [default: the parent]")
@@ -123,7 +123,7 @@ def _print_change(change: Change) -> None:
         say("    " + "  →  ".join(preview(value, 200) for value in shown))
 
 
-@click.command(epilog="Example: forensics growth runs.db ticket-1030")
+@command(example="forensics growth runs.db ticket-1030")
 @on_source
 @click.argument("thread")
 @click.option("--tokenizer", type=click.Choice(TOKENIZERS), help="[default: the settings', o200k_base]")

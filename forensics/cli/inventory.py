@@ -7,6 +7,7 @@ import click
 from forensics import runner
 from forensics.cli.diagnose import print_finding
 from forensics.cli.options import (
+    command,
     format_option,
     graph_option,
     open_investigation,
@@ -23,7 +24,7 @@ from forensics.scan.inventory import DeclaredKey, Inventory, take_inventory
 from forensics.scan.keys import contract_from_graph
 
 
-@click.command(epilog="Example: forensics inventory runs.db --graph agent.py:graph")
+@command(example="forensics inventory runs.db --graph agent.py:graph")
 @click.argument("source", required=False)
 @graph_option(required=True)
 @python_option
@@ -92,7 +93,7 @@ def _print_inventory(found: Inventory) -> None:
             paragraph(" ".join(thread.risks), f"  {thread.thread_id}: ")
 
 
-@click.command(epilog="Example: forensics contract --graph agent.py:graph > contract.toml")
+@command(example="forensics contract --graph agent.py:graph > contract.toml")
 @click.argument("source", required=False)
 @graph_option()
 @python_option

@@ -3,7 +3,7 @@
 import click
 
 from forensics.analysis.presence import key_history, keys_along, presence
-from forensics.cli.options import format_option, on_source, reveal_option, scan_options
+from forensics.cli.options import command, format_option, on_source, reveal_option, scan_options
 from forensics.cli.output import print_json, progress_line, say, table, warn
 from forensics.core.errors import NotFoundError
 from forensics.core.model import History
@@ -16,7 +16,7 @@ from forensics.scan.keys import KeySummary
 _MARKS = {"value": "█", "empty": "○", "none": "∅", "absent": "·", "undecodable": "?"}
 
 
-@click.command(epilog="Example: forensics keys runs.db ticket-1038 --beside ticket-1039")
+@command(example="forensics keys runs.db ticket-1038 --beside ticket-1039")
 @on_source
 @click.argument("thread", required=False)
 @click.option("--key", help="With THREAD: who set, changed or emptied this key.")

@@ -1,6 +1,5 @@
 """ui and samples."""
 
-import ipaddress
 import shutil
 import socket
 from contextlib import suppress
@@ -8,41 +7,40 @@ from pathlib import Path
 
 import click
 
-from forensics.cli.options import format_option, graph_option, python_option, settings_option
+from forensics.bundled import DASHBOARD, SAMPLE_DATABASE, SAMPLES
+from forensics.cli.options import command, format_option, graph_option, python_option, section, settings_option
 from forensics.cli.output import print_json, say, warn
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.core.errors import ConfigError
+from forensics.core.hosts import is_loopback
 from forensics.sources import SeveralDatabasesError, open_source
 from forensics.sources.output_file import check_new_folder
-from forensics.ui.bundled import DASHBOARD, SAMPLE_DATABASE, SAMPLES
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 
 
-def is_loopback(address: str | None) -> bool:
-    """No address means every interface. A name other than localhost may lead anywhere."""
-    try:
-        return address == "localhost" or ipaddress.ip_address(address or "").is_loopback
-    except ValueError:
-        return False
-
-
-@click.command(epilog="Example: forensics ui runs.db --graph agent.py:graph --baseline-ref HEAD")
+@command(example="forensics ui runs.db --graph agent.py:graph --baseline-ref HEAD")
 @click.argument("sources", metavar="[SOURCE]...", nargs=-1)
 @graph_option()
 @click.option("--baseline", metavar="G", help="The old code, for Verify fix.")
 @click.option("--baseline-ref", metavar="GITREF", help="Take the old code from git: --graph as it was at this ref.")
-@python_option
 @click.option("--contract", metavar="FILE", help="A state contract.")
+@python_option
+@section(
+    "The server",
+    click.option("--port", type=click.IntRange(1, 65535), help="[default: 8501, or the next free one]"),
+    click.option("--no-browser", is_flag=True, help="Do not open a browser."),
+)
+@section(
+    "Hosting for a team",
+    click.option("--shared", is_flag=True, help="Open only these sources, with replay and reveal off."),
+    click.option("--host", default="127.0.0.1", show_default=True, help="Any beyond loopback implies --shared."),
+    click.option("--allowed-host", "names", metavar="NAME", multiple=True, help="A name that visitors reach it by."),
+    click.option("--allow-replay", is_flag=True, help="When shared, let visitors run replays, which run code here."),
+    click.option("--allow-reveal", is_flag=True, help="When shared, let visitors reveal secrets."),
+)
 @settings_option
-@click.option("--port", type=click.IntRange(1, 65535), help="[default: 8501, or the next free one]")
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any address beyond loopback implies --shared.")
-@click.option("--allowed-host", "names", metavar="NAME", multiple=True, help="A name that visitors reach it by.")
-@click.option("--shared", is_flag=True, help="Open only these sources, with replay and reveal off. Use behind a proxy.")
-@click.option("--allow-replay", is_flag=True, help="When shared, let visitors run replays, which run code here.")
-@click.option("--allow-reveal", is_flag=True, help="When shared, let visitors reveal secrets.")
-@click.option("--no-browser", is_flag=True, help="Do not open a browser.")
 def ui(
     sources: tuple[str, ...],
     port: int | None,
@@ -85,7 +83,7 @@ def _check_before_serving(sources: tuple[str, ...], choices: dict[str, str | boo
             open_source(source)
 
 
-@click.command(epilog="Example: forensics samples demo")
+@command(example="forensics samples demo")
 @click.argument("folder", type=click.Path(path_type=Path), default="sample_checkpoints")
 @format_option()
 def samples(folder: Path, form: str) -> None:

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,49 @@ from forensics.investigation import Investigation
 
 Command = Callable[..., None]
 STEP_OR_ID = "A step, a checkpoint id, or a unique start or end of an id."
+_EVERYDAY, _GENERAL = "Options", "Output and settings"
 _CHECKPOINT_OPTIONS = ("checkpoint", "from_id", "to_id")
 _MAX_JSON_BYTES, _MAX_JSON_DEPTH = 100_000_000, 100
 
 
 def stack(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda command: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), command)
+    return lambda function: functools.reduce(lambda inner, decorate: decorate(inner), reversed(decorators), function)
+
+
+def section(title: str, *options: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Add options that --help lists under a title. Those with no title are the everyday ones, and come first."""
+
+    def add(function: Any) -> Any:
+        known = len(getattr(function, "__click_params__", ()))
+        function = stack(*options)(function)
+        for option in function.__click_params__[known:]:
+            option.section = title
+        return function
+
+    return add
+
+
+def command(*, example: str) -> Callable[[Command], click.Command]:
+    """Make a command whose --help has sections, and ends with an example."""
+    return click.command(cls=_SectionedCommand, epilog=f"Example: {example}")
+
+
+class _SectionedCommand(click.Command):
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        given = super().get_params(ctx)
+        rank = {title: place for place, title in enumerate(dict.fromkeys(map(_section_of, given)), 1)}
+        rank |= {_EVERYDAY: 0, _GENERAL: len(rank) + 1}
+        return sorted(given, key=lambda param: rank[_section_of(param)])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = (param for param in self.get_params(ctx) if isinstance(param, click.Option) and not param.hidden)
+        for title, listed in groupby(options, _section_of):
+            with formatter.section(title):
+                formatter.write_dl(list(filter(None, (option.get_help_record(ctx) for option in listed))))
+
+
+def _section_of(param: click.Parameter) -> str:
+    return _GENERAL if "--help" in param.opts else getattr(param, "section", _EVERYDAY)
 
 
 def parse_json(text: str, flag: str) -> Any:
@@ -51,9 +89,10 @@ def pairs(given: tuple[str, ...], flag: str) -> dict[str, str]:
 
 def format_option(*more: str) -> Callable[[Any], Any]:
     choices = click.Choice(["text", "json", *more])
-    return click.option(
+    option = click.option(
         "--format", "form", type=choices, default="text", show_default=True, help="The form of the output."
     )
+    return section(_GENERAL, option)
 
 
 def _load_contract(context: click.Context, _: click.Parameter, path: str | None) -> Contract | None:
@@ -61,11 +100,14 @@ def _load_contract(context: click.Context, _: click.Parameter, path: str | None)
     return Contract.load(path) if path else None
 
 
-settings_option = click.option("--settings", metavar="FILE", help="Thresholds and ignores. [default: ./forensics.toml]")
-reveal_option = click.option("--reveal", is_flag=True, help="Show recognised secrets.")
+settings_option = section(
+    _GENERAL, click.option("--settings", metavar="FILE", help="Thresholds and ignores. [default: ./forensics.toml]")
+)
+reveal_option = section(_GENERAL, click.option("--reveal", is_flag=True, help="Show recognised secrets."))
 python_option = click.option("--python", metavar="PATH", help="The agent's interpreter, if not this one.")
 contract_option = click.option("--contract", metavar="FILE", callback=_load_contract, help="A state contract.")
-scan_options = stack(
+scan_options = section(
+    "Large sources",
     click.option(
         "--workers", type=click.IntRange(1), help="Processes to scan with. [default: the cores, if it is large]"
     ),
@@ -87,16 +129,16 @@ def open_investigation(source: str, given: dict[str, Any]) -> Investigation:
     return investigation
 
 
-def on_source(command: Command) -> Command:
+def on_source(function: Command) -> Command:
     """Adds the SOURCE argument, and hands the command an open Investigation in its place."""
 
     @click.argument("source")
     @settings_option
-    @functools.wraps(command)
+    @functools.wraps(function)
     def opened(source: str, **given: Any) -> None:
         investigation = open_investigation(source, given)
         _note_steps(investigation, given)
-        command(investigation, **given)
+        function(investigation, **given)
 
     return opened
 

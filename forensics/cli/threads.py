@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 import click
 
-from forensics.cli.options import format_option, on_source, pairs, reveal_option, scan_options, stack
+from forensics.cli.options import command, format_option, on_source, pairs, reveal_option, scan_options, stack
 from forensics.cli.output import print_json, progress_line, say, table, warn
 from forensics.core.model import Status, ThreadSummary
 from forensics.core.times import FORMS, show_time
@@ -24,7 +24,7 @@ thread_filters = stack(
 )
 
 
-@click.command(epilog="Example: forensics threads runs.db --status failed --since 6h")
+@command(example="forensics threads runs.db --status failed --since 6h")
 @on_source
 @thread_filters
 @reveal_option

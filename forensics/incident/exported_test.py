@@ -55,7 +55,7 @@ def regression_test(packet: PacketFile, options: ReplayOptions, packet_name: str
     summary = "".join(c if c.isprintable() else " " for c in finding.summary) if finding else ""
     folder = "" if checkout.folder == "." else f" / {checkout.folder!r}"
     return _TEMPLATE.format(
-        imports="from forensics.ui.bundled import SAMPLES\n" if checkout.is_sample else "",
+        imports="from forensics.bundled import SAMPLES\n" if checkout.is_sample else "",
         comment="".join(f"# {line}\n" for line in textwrap.wrap(summary, 100)),
         packet=packet_name,
         graph=f"str(SAMPLES / {checkout.graph!r})" if checkout.is_sample else repr(checkout.graph),

@@ -4,7 +4,7 @@ import pytest
 
 from forensics import ForensicsError, Investigation, ReplayOptions, Settings
 from forensics.analysis.commit import commit_in, recorded_commit
-from forensics.ui.bundled import SAMPLE_DATABASE
+from forensics.bundled import SAMPLE_DATABASE
 from tests.watch.production import Production
 
 AGENT = """

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from forensics import Investigation
 from forensics.analysis.diff import diff_checkpoints, diff_values, text_edits
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.core.model import Checkpoint, Task, Write
-from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.databases import unpack
 
 seeded = settings(max_examples=300, derandomize=True, deadline=None, database=None)

@@ -8,8 +8,8 @@ import pytest
 from forensics import ForensicsError, Investigation
 from forensics.analysis import tokens
 from forensics.analysis.tokens import TokenCounter
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.core.values import Message
-from forensics.ui.bundled import SAMPLE_DATABASE
 
 
 def reference(text, name="o200k_base"):

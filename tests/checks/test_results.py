@@ -18,13 +18,13 @@ from pydantic import Field, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from forensics import Contract, Investigation, KeyRule, Settings, checks
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.cli import commands
 from forensics.config.settings import Ignore
 from forensics.diagnosis.finding import root_first
 from forensics.diagnosis.validation import unmet_demand
 from forensics.scan import Scan
 from forensics.scan.findings import conclude
-from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.checks.silent import conversations, routes
 from tests.checks.silent.kit import create_agent, record, wire
 from tests.databases import restore, unpack

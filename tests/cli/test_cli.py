@@ -1,6 +1,7 @@
 """The command's contract: its JSON fields, its exit codes, and its errors."""
 
 import json
+import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -13,9 +14,9 @@ from langchain.agents import create_agent
 from langchain.tools import ToolRuntime, tool
 
 import forensics
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.cli import commands
 from forensics.guard import MissingRuntimeState, StateGuardMiddleware, require_state
-from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.databases import BROKEN, FIXED, config, line, run, saver_at
 from tests.incidents.kit import all_cases, on_words, record, say
 
@@ -219,3 +220,14 @@ def test_the_command_and_the_guard_load_nothing_heavy_that_they_do_not_use():
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"
     script = "import sys, forensics.guard; print(sorted(m for m in sys.modules if m.startswith('forensics')))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "['forensics', 'forensics.guard']\n"
+
+
+def test_help_is_grouped_by_task_with_the_everyday_flags_first():
+    def titles_and_flags(*command):
+        text = CliRunner().invoke(commands, [*command, "--help"]).stdout
+        return re.findall(r"(?m)^(?:[A-Z][\w ]+:$|  --[\w-]+)", text)
+
+    listed = titles_and_flags("keys")
+    assert listed[:4] == ["Options:", "  --key", "  --beside", "Large sources:"]
+    assert listed.index("Output and settings:") < listed.index("  --settings")
+    assert titles_and_flags()[-6:-4] == ["Start here:", "Look into a thread:"]

@@ -18,10 +18,10 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from forensics import ForensicsError, Investigation
 from forensics.analysis.growth import measure_growth
 from forensics.analysis.tokens import TokenCounter
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.cli import commands
 from forensics.cli.output import safe_streams, table
 from forensics.core.values import Unreadable
-from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.databases import config, line, run, saver_at, unpack
 
 ODD = "\x1b]0;title\x07\x9b2J\u202e\nFORGED [bold]x[/bold]"

@@ -5,9 +5,9 @@ from typing import Any, NotRequired, TypedDict
 import pytest
 
 from forensics import Contract, ForensicsError, Investigation, KeyRule, ReplayOptions, Settings
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.runner import GraphRef, describe
 from forensics.scan.keys import contract_from_graph
-from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.databases import FIXED, line, run
 
 CONTRACT = """version = 1

@@ -7,8 +7,8 @@ from datetime import UTC, date, datetime
 import pytest
 
 from forensics import ForensicsError, Investigation
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.core.times import read_span
-from forensics.ui.bundled import SAMPLE_DATABASE
 
 NOW = datetime(2026, 3, 12, 10, 0, tzinfo=UTC)
 MOMENTS = {

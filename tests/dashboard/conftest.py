@@ -14,7 +14,7 @@ from forensics_ui import links
 from streamlit import config
 from streamlit.testing.v1 import AppTest
 
-from forensics.ui.bundled import DASHBOARD
+from forensics.bundled import DASHBOARD
 from tests.dashboard.stored import record_draft, record_hostile
 
 PATIENCE = 120  # seconds; the machine may be busy, and every wait ends as soon as its condition holds

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 from forensics import Investigation, render_html
-from forensics.ui.bundled import SAMPLE_DATABASE
+from forensics.bundled import SAMPLE_DATABASE
 from tests.dashboard.stored import HOSTILE_KEY, HOSTILE_THREAD, MARKUP, SAMPLE_SECRET, record_draft
 
 pytestmark = pytest.mark.slow

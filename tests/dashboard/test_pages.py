@@ -7,7 +7,7 @@ import pytest
 from langgraph.types import interrupt
 
 from forensics import Investigation
-from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 from tests.dashboard.stored import MISSPELLING_AGENT, Draft, record, record_draft
 from tests.databases import damaged_samples
 

@@ -5,8 +5,8 @@ import socket
 import pytest
 from click.testing import CliRunner
 
+from forensics.bundled import DASHBOARD, SAMPLE_DATABASE
 from forensics.cli import commands
-from forensics.ui.bundled import DASHBOARD, SAMPLE_DATABASE
 from tests.dashboard.stored import SAMPLE_SECRET
 
 SECRET_STATE = "thread?thread=ticket-1040&tab=State"

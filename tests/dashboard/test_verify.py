@@ -10,9 +10,9 @@ import streamlit as st
 from forensics_ui.loaders.jobs import Jobs, Question
 
 from forensics import Investigation
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 from forensics.core.errors import CancelledError
 from forensics.replay.plan import BatchPlan
-from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
 from forensics.verify import ReplayResult
 from tests.dashboard.stored import CLASHING_AGENT
 

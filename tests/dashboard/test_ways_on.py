@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from forensics import Investigation
-from forensics.ui.bundled import SAMPLE_DATABASE
+from forensics.bundled import SAMPLE_DATABASE
 from tests.dashboard.stored import MISSPELLING_AGENT, Draft, record, record_draft
 
 

@@ -12,10 +12,10 @@ from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
 from forensics import ForensicsError, Investigation, ReplayOptions
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 from forensics.cli import commands
 from forensics.incident.checkout import Checkout
 from forensics.incident.exported_test import identifier
-from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
 from tests.databases import FIXED, line, run
 
 

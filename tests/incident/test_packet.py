@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from forensics import ForensicsError, Investigation, ReplayOptions
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.cli import commands
 from forensics.core.values import to_json
-from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.checks.test_incidents import options_for
 from tests.databases import BROKEN, FIXED, FIXTURES, line, restore, run, sample_copy, unpack
 from tests.incidents.kit import all_cases, record

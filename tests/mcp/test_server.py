@@ -11,9 +11,9 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from forensics import Investigation, ReplayOptions
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 from forensics.mcp.answers import LARGEST, NOTICE, page
 from forensics.mcp.server import build_server
-from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
 
 READING = {"findings", "threads", "state", "diff", "growth"}
 

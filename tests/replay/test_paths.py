@@ -11,8 +11,8 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Command
 
 from forensics import ForensicsError, Investigation, ReplayOptions
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 from forensics.core.errors import CancelledError
-from forensics.ui.bundled import SAMPLE_DATABASE, SAMPLES
 from tests.databases import AES_KEY, BROKEN, FIXED, config, saver_at
 from tests.replay import agents
 from tests.replay.pairs import ASK, confirmed_log, pair

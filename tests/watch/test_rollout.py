@@ -5,9 +5,9 @@ import pytest
 from click.testing import CliRunner
 
 from forensics import ForensicsError, Investigation, Settings
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.cli import commands
 from forensics.config.settings import Ignore
-from forensics.ui.bundled import SAMPLE_DATABASE
 from tests.watch.production import Undeclared, agent
 
 TIER, TENANT = "3b0c6183b5", "4bb715e800"

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import streamlit as st
 
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.config.settings import Settings
 from forensics.core.errors import NotFoundError, SourceError
 from forensics.investigation import Investigation
 from forensics.sources import SeveralDatabasesError, databases_in
 from forensics.sources.postgres_url import is_postgres, parse_address
-from forensics.ui.bundled import SAMPLE_DATABASE
 from forensics_ui.startup import Startup, startup
 
 SAMPLES = "samples"

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import streamlit as st
 
-from forensics.ui.bundled import SAMPLES
+from forensics.bundled import SAMPLES
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.check_inputs import CheckInputs, check_again, check_inputs, keys_in, keys_text
 from forensics_ui.loaders.snapshot import Snapshot

@@ -7,9 +7,9 @@ from typing import Any
 
 import streamlit as st
 
+from forensics.bundled import SAMPLES
 from forensics.core.errors import ConfigError
 from forensics.replay.options import ReplayOptions
-from forensics.ui.bundled import SAMPLES
 from forensics_ui import links
 from forensics_ui.controls import CONTROLS
 from forensics_ui.loaders import runs
