@@ -51,7 +51,7 @@ def reference_page() -> str:
         assert command
         context = click.Context(command, info_name=f"forensics {name}")
         usage = " ".join(["forensics", name, *command.collect_usage_pieces(context)])
-        options = (param for param in command.get_params(context) if param.name != "help")
+        options = (param for param in command.get_params(context) if "--help" not in param.opts)
         records = (option.get_help_record(context) for option in options if isinstance(option, click.Option))
         rows = [(f"`{flags}`", meaning) for flags, meaning in filter(None, records)]
         lines += [f"## {name}", f"`{usage}`", _prose(command.help), _table("| Option | Meaning |", rows)]
