@@ -160,6 +160,7 @@ class Investigation:
         graph: str | None = None,
         graph_ref: str | None = None,
         python: str | None = None,
+        allow_writes: bool = False,
         contract: Contract | None = None,
         since: When = None,
         threads: Sequence[str] = (),
@@ -177,7 +178,8 @@ class Investigation:
         if graph_ref and not graph:
             raise ConfigError("--graph-ref needs --graph, to name the code to take from that ref.")
         threads = [threads] if isinstance(threads, str) else threads
-        facts = self._describe(graph, python, self._git_ref(graph_ref, next(iter(threads), None))) if graph else None
+        git_ref = self._git_ref(graph_ref, next(iter(threads), None))
+        facts = self._describe(graph, python, git_ref, allow_writes) if graph else None
         start, only = parse_time(since), list(threads) or None
         if start:
             only = [t.thread_id for t in self.threads(since=start) if only is None or t.thread_id in only]
@@ -211,12 +213,14 @@ class Investigation:
 
         return contract_from_threads(self.check(progress=progress)._population)
 
-    def inventory(self, graph: str, *, python: str | None = None, progress: Progress | None = None) -> Inventory:
+    def inventory(
+        self, graph: str, *, python: str | None = None, allow_writes: bool = False, progress: Progress | None = None
+    ) -> Inventory:
         """What the graph's code reads and writes, and whether the threads now paused would survive it."""
         from forensics import checks
         from forensics.scan.inventory import take_inventory
 
-        facts = self._describe(graph, python)
+        facts = self._describe(graph, python, None, allow_writes)
         profiles = list(self._profiles(None, None, progress).results.values())
         return take_inventory(facts, checks.judge(profiles, self.settings, facts))
 
@@ -402,11 +406,14 @@ class Investigation:
         packet_finding = self._source.finding if isinstance(self._source, PacketSource) else None
         return replace(Observe.under(self.settings, contract), packet_finding=packet_finding, for_graph=for_graph)
 
-    def _describe(self, graph: str, python: str | None, git_ref: str | None = None) -> GraphFacts:
+    def _describe(self, graph: str, python: str | None, git_ref: str | None, allow_writes: bool) -> GraphFacts:
         from forensics.runner import GraphRef, describe
 
         return describe(
-            GraphRef(graph, python, git_ref), protect=self.path, configs=lambda: recent_configs(self._source)
+            GraphRef(graph, python, git_ref),
+            protect=self.path,
+            allow_writes=allow_writes,
+            configs=lambda: recent_configs(self._source),
         )
 
     def _scan(

@@ -5,6 +5,7 @@ import re
 CONTROLS = {
     "--accept": "Accept",
     "--allow-network": "Allow network",
+    "--allow-writes": "Allow writes",
     "--baseline": "Baseline",
     "--config": "Config",
     "--context": "Context",

@@ -10,6 +10,7 @@ import click
 from forensics.checks import in_use
 from forensics.cli.first_findings import FirstFindings
 from forensics.cli.options import (
+    allow_writes_option,
     contract_option,
     format_option,
     graph_option,
@@ -37,6 +38,7 @@ from forensics.scan.findings import NEEDS_GRAPH
     "--graph-ref", metavar="GITREF", help="Take --graph as it was at this ref: the code that wrote the threads."
 )
 @python_option
+@allow_writes_option
 @contract_option
 @click.option(
     "--since", metavar="TIME", help="Only threads updated since: 2026-03-09T14:30 (UTC), or an age such as 6h."

@@ -7,6 +7,7 @@ import click
 from forensics import runner
 from forensics.cli.diagnose import print_finding
 from forensics.cli.options import (
+    allow_writes_option,
     command,
     format_option,
     graph_option,
@@ -28,16 +29,18 @@ from forensics.scan.keys import contract_from_graph
 @click.argument("source", required=False)
 @graph_option(required=True)
 @python_option
+@allow_writes_option
 @settings_option
 @scan_options
 @format_option()
-def inventory(source: str | None, graph: str, python: str | None, form: str, **given: Any) -> None:
+def inventory(source: str | None, graph: str, python: str | None, allow_writes: bool, form: str, **given: Any) -> None:
     """List what a graph's code reads and writes. With SOURCE, exits 1 if a paused thread would not survive it."""
     if source:
         with progress_line("Read") as progress:
-            found = open_investigation(source, given).inventory(graph, python=python, progress=progress)
+            investigation = open_investigation(source, given)
+            found = investigation.inventory(graph, python=python, allow_writes=allow_writes, progress=progress)
     else:
-        found = take_inventory(runner.describe(runner.GraphRef(graph, python)), None)
+        found = take_inventory(runner.describe(runner.GraphRef(graph, python), allow_writes=allow_writes), None)
     if form == "json":
         print_json(inventory_json(found))
     else:
@@ -97,10 +100,13 @@ def _print_inventory(found: Inventory) -> None:
 @click.argument("source", required=False)
 @graph_option()
 @python_option
+@allow_writes_option
 @settings_option
 @scan_options
 @format_option()
-def contract(source: str | None, graph: str | None, python: str | None, form: str, **given: Any) -> None:
+def contract(
+    source: str | None, graph: str | None, python: str | None, allow_writes: bool, form: str, **given: Any
+) -> None:
     """Print a starting contract, from a graph or from SOURCE."""
     if bool(source) == bool(graph):
         raise ConfigError("Give either SOURCE or --graph to write the contract from.")
@@ -108,7 +114,7 @@ def contract(source: str | None, graph: str | None, python: str | None, form: st
         with progress_line("Read") as progress:
             found = open_investigation(source, given).suggest_contract(progress=progress)
     else:
-        found = contract_from_graph(runner.describe(runner.GraphRef(str(graph), python)))
+        found = contract_from_graph(runner.describe(runner.GraphRef(str(graph), python), allow_writes=allow_writes))
     if not found.keys:
         raise ConfigError("No state keys were found there, so there is nothing to write a contract about.")
     if form == "json":

@@ -106,6 +106,9 @@ settings_option = section(
 reveal_option = section(_GENERAL, click.option("--reveal", is_flag=True, help="Show recognised secrets."))
 python_option = click.option("--python", metavar="PATH", help="The agent's interpreter, if not this one.")
 contract_option = click.option("--contract", metavar="FILE", callback=_load_contract, help="A state contract.")
+allow_writes_option = click.option(
+    "--allow-writes", is_flag=True, help="Let the agent's code change real files. The source is still not written."
+)
 scan_options = section(
     "Large sources",
     click.option(

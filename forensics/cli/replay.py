@@ -8,6 +8,7 @@ import click
 
 from forensics.cli.options import (
     STEP_OR_ID,
+    allow_writes_option,
     contract_option,
     format_option,
     graph_option,
@@ -55,6 +56,7 @@ run_options = stack(
     ),
     click.option("--live-model", is_flag=True, help="Call the real model in every node that runs. It is billed."),
     click.option("--allow-network", is_flag=True, help="Let the agent's code connect out and start programs."),
+    allow_writes_option,
     click.option("--max-steps", type=click.IntRange(1), help="For each turn. [default: its recorded steps plus 25]"),
     click.option("--timeout", type=click.FloatRange(1), default=120, show_default=True, help="Seconds for each run."),
 )

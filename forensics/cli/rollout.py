@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from forensics.cli.options import (
+    allow_writes_option,
     contract_option,
     format_option,
     graph_option,
@@ -32,6 +33,7 @@ check_options = stack(
     graph_option(),
     click.option("--graph-ref", metavar="GITREF", help="Take --graph as it was at this ref."),
     python_option,
+    allow_writes_option,
     contract_option,
     scan_options,
 )

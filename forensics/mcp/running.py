@@ -28,7 +28,7 @@ class RunningTools:
         check: Callable[[], CheckResult],
     ) -> None:
         self._investigation, self._contract, self._check = investigation, contract, check
-        self._options = replace(options, live_model=False, live_model_in=(), allow_network=False)
+        self._options = replace(options, live_model=False, live_model_in=(), allow_network=False, allow_writes=False)
 
     def verify(
         self,

@@ -1,6 +1,5 @@
 """Masks what a replay shows. Live code can quote a secret from its options or its environment, too."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -9,10 +8,11 @@ from forensics.core.model import History
 from forensics.privacy.masker import Masker, mask
 from forensics.replay.options import ReplayOptions
 from forensics.replay.run import Run
+from forensics.runner.variables import agent_variables
 
 
 def masker_for(histories: list[History], runs: list[Run | None], options: ReplayOptions) -> Masker:
-    given = [options.context, options.contexts, options.config, options.input, options.replies, dict(os.environ)]
+    given = [options.context, options.contexts, options.config, options.input, options.replies, *agent_variables()]
     secrets = {text: secret for text, secret in Masker.for_values(given).secrets.items() if secret.certain}
     for history in (*histories, *(run.history for run in runs if run)):
         secrets = Masker.for_history(history).secrets | secrets

@@ -22,6 +22,7 @@ class ReplayOptions:
     live_tools: tuple[str, ...] = ()
     live_model: bool = False
     allow_network: bool = False
+    allow_writes: bool = False  # change the real files, not a private copy
     max_steps: int | None = None  # for each turn; by default its recorded steps plus 25
     timeout: float = 120  # seconds for each run
     serve: tuple[str, ...] = ()  # nodes that get their recorded writes even if they changed

@@ -35,6 +35,7 @@ class Plan:
     live_code: tuple[str, ...]  # the nodes that really run; others do only if their input differs
     live_model: bool
     allow_network: bool
+    allow_writes: bool
     candidate_file: str
     baseline_file: str | None
     warnings: tuple[str, ...]
@@ -98,7 +99,7 @@ def _what_runs(plans: Sequence[Plan]) -> list[str]:
     else:
         code = f"These nodes really run: {names(nodes, 20)}. " if nodes else ""
         code += "Any other node gets its recorded writes, and runs only if its input differs."
-    times = "once for each version" if first.allow_network else "up to three times"
+    times = "once for each version" if first.allow_network or first.allow_writes else "up to three times"
     connections = "Other outbound connections are refused." if first.live_model else "Outbound connections are refused."
     sentences = [
         "Model calls are real, and may be billed." if first.live_model else "Model replies come from the recording.",
@@ -108,6 +109,7 @@ def _what_runs(plans: Sequence[Plan]) -> list[str]:
         f"Of those, {names(by_state, 20)} would run if the state differs from the recording." if by_state else "",
         f"Code that really runs is run {times}, so its side effects may repeat." if first.baseline_file else "",
         "Outbound connections are allowed, so side effects happen again." if first.allow_network else connections,
+        "Files are really changed." if first.allow_writes else "Files are changed only in a private copy.",
         "The source is not written. This is not a sandbox, so replay only code and data that you trust.",
     ]
     return list(filter(None, sentences))
@@ -165,6 +167,7 @@ def make_plan(
         live_code=tuple(dict.fromkeys(u.name for u in nodes if tries_all or u.id in live.why or u.name in failed)),
         live_model=options.calls_a_model,
         allow_network=options.allow_network,
+        allow_writes=options.allow_writes,
         candidate_file=changes.new.file,
         baseline_file=changes.old.file if changes.old else None,
         warnings=(*warnings, *_cautions(line, changes, live, options, has_context, store)),

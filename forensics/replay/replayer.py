@@ -11,6 +11,7 @@ from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.repair import Repair
 from forensics.history import load_rows
 from forensics.replay.job import config_of, context_of, make_job
+from forensics.replay.masking import masker_for
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import Plan, make_plan
 from forensics.replay.rows import Rows
@@ -85,6 +86,8 @@ class Replayer:
 
     def job(self, plan: Plan, rows: list[Row] | None = None, *, rerun_failures: bool = True) -> Job:
         history = plan._history
+        for agent in filter(None, (self.sides.old, self.sides.new)):
+            agent.mask_errors_with(lambda: masker_for([history], [], self._options))
         stored = Rows(history, load_rows(self._source, history.thread_id, lambda row: True) if rows is None else rows)
         policy = plan._live.for_candidate(rerun_failures=rerun_failures)
         job = make_job(history, plan._line, stored, policy, self._options, self._stored_contexts(history))

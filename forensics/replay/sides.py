@@ -45,7 +45,7 @@ class Sides:
         self._options = options
         keys = options.calls_a_model or options.allow_network
         old, timeout = baseline_ref(options), options.timeout
-        debugged = Permissions(protect, options.allow_network, keys, terminal=options.debug is not None)
+        debugged = Permissions(protect, options.allow_network, keys, options.debug is not None, options.allow_writes)
         self.new = Agent(candidate_ref(options), debugged, timeout=timeout, cancel=cancel)
         self.old = Agent(old, replace(debugged, terminal=False), timeout=timeout, cancel=cancel) if old else None
         if against_itself:
@@ -102,8 +102,8 @@ class Sides:
             return Runs(after)
         old_job = _with(job, **for_baseline(job["policy"], report, changes))
         before = self._run_old(old_job, changes)
-        if self._options.allow_network or self._options.debug:  # a further run would repeat real side effects
-            return Runs(after, before)
+        if self._options.allow_network or self._options.allow_writes or self._options.debug:
+            return Runs(after, before)  # a further run would repeat real side effects
         if not job["policy"]["texts"] and not self._options.calls_a_model and (texts := _texts(before)):
             return self.run(_with(job, texts=texts), changes, only_new, crosses=crosses)
         tasks = [task for task in after.task_runs if task.how == "live" and task.node != START]

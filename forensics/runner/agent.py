@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, TypeVar
 import msgspec
 
 from forensics.core.errors import GraphError
+from forensics.privacy.masker import Masker
 from forensics.runner.child.protocol import Job, Manifest, Report, Request
 from forensics.runner.facts import GraphFacts
 from forensics.runner.launcher import ChildProcess, Permissions
@@ -40,6 +41,10 @@ class Agent:
     def close(self) -> None:
         self._process.close()
 
+    def mask_errors_with(self, masker: Callable[[], Masker]) -> None:
+        """For a masker that also knows a thread's secrets. Its environment's are masked without this."""
+        self._process.masker = masker
+
     def facts(self, config: dict[str, Any], context: Any = None) -> GraphFacts:
         """What the static reader finds. No step is run."""
         return self._describe("facts", GraphFacts, config, context)
@@ -66,12 +71,13 @@ def describe(
     ref: GraphRef,
     *,
     protect: str | Path | None = None,
+    allow_writes: bool = False,
     timeout: float = 120,
     cancel: threading.Event | None = None,
     configs: Callable[[], list[dict[str, Any]]] = list,
 ) -> GraphFacts:
     """Import the graph and read its schemas and code. A factory that fails with no config is tried with `configs`."""
-    with Agent(ref, Permissions(protect), timeout=timeout, cancel=cancel) as agent:
+    with Agent(ref, Permissions(protect, allow_writes=allow_writes), timeout=timeout, cancel=cancel) as agent:
         try:
             return agent.facts({})
         except GraphError as error:

@@ -1,6 +1,7 @@
 """Starts the child process, talks to it, and turns whatever happens into a result or a clear error."""
 
 import contextlib
+import io
 import json
 import os
 import queue
@@ -12,26 +13,29 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
-from dotenv import dotenv_values
-
 from forensics.core.errors import CancelledError, ConfigError, GraphError, GraphTimeoutError
+from forensics.privacy.masker import Masker
+from forensics.runner import reaper, variables
 from forensics.runner.archive import Archive, unpack
 from forensics.runner.child import protocol
 from forensics.runner.ref import GraphRef, Target, locate, split_spec, unquote
 
 CHILD = Path(__file__).resolve().parent / "child"
+_KEPT_OUTPUT = 100_000  # bytes, from the end of what the child prints
 
 
 @dataclass(frozen=True)
 class Permissions:
-    protect: str | Path | None = None  # a SQLite file that the user's code must not be able to open
+    protect: str | Path | None = None  # the source, which is not written even with `allow_writes`
     allow_network: bool = False
     keep_keys: bool = False  # the model providers' API keys
     terminal: bool = False  # it may use our input and output, for a debugger
+    allow_writes: bool = False
 
 
 class ChildProcess:
@@ -42,6 +46,7 @@ class ChildProcess:
         self._child: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
         self._archive: Archive | None = None
+        self.masker: Callable[[], Masker] = variables.variables_masker  # for errors, before they are cut
 
     def close(self) -> None:
         self._child = None
@@ -56,85 +61,124 @@ class ChildProcess:
             self.close()
             raise
         if "error" in reply:
-            error = GraphError(reply["error"])
+            mask = self.masker().text
+            error = GraphError(_shortened(mask(reply["error"])))
             if "traceback" in reply:
-                error.add_note(reply["traceback"])
+                error.add_note(mask(reply["traceback"]))
             raise error
         if self._archive and "file" in reply["result"]:
             reply["result"]["file"] = reply["result"]["file"].replace(os.sep, "/") + f" ({self._archive.commit})"
         return reply["result"]
 
     def _launch(self) -> None:
-        ref, allowed, cleanup = self._ref, self._permissions, self._cleanup
-        self._python, self._has_started = _interpreter(ref.python), False
-        where, attr = split_spec(ref.spec)
+        allowed, cleanup = self._permissions, self._cleanup
+        self._python, self._has_started = _interpreter(self._ref.python), False
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="forensics-", ignore_cleanup_errors=True))
         scratch = Path(folder).resolve()
-        if ref.git_ref:
-            self._archive, target = unpack(unquote(ref.git_ref), where, attr, scratch)
-        else:
-            target = locate(where, attr, Path.cwd())
+        target = self._locate(scratch)
+        copies = scratch / "files"
+        copies.mkdir()
         terminal = _lend_terminal(cleanup) if allowed.terminal else None
-        self._log = scratch / "output.txt"
-        with self._log.open("wb") as output:
-            self._child = _start(self._python, target.folder, output, terminal or [])
+        self._child = _start(self._python, target.folder, copies, terminal or [])
         cleanup.callback(_end, self._child)
-        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        cleanup.callback(self._requests.put, b"")
-        # From threads, so that a child that never reads or writes cannot hold us past the deadline.
-        threading.Thread(target=_send, args=(self._child.stdin, self._requests), daemon=True).start()
-        threading.Thread(target=_receive, args=(self._child.stdout, self._replies), daemon=True).start()
+        cleanup.callback(_end, cleanup.enter_context(_start_reaper(self._child, scratch)))
+        self._connect(self._child)
         archive = self._archive
         start: protocol.Start = {
             "target": _for_child(target),
             "archive": {"tree": str(archive.tree), "root": str(archive.root), "ref": archive.ref} if archive else None,
-            "scratch": str(scratch),
+            "scratch": str(copies),
             "protect": str(Path(allowed.protect).expanduser().resolve()) if allowed.protect else None,
             "allow_network": allowed.allow_network,
+            "allow_writes": allowed.allow_writes,
             "keep_keys": allowed.keep_keys,
             "terminal": terminal,
         }
+        variables.note(start["target"]["env"])
         self._exchange(start)
         self._has_started = True
 
+    def _locate(self, scratch: Path) -> Target:
+        where, attr = split_spec(self._ref.spec)
+        if not self._ref.git_ref:
+            return locate(where, attr, Path.cwd())
+        self._archive, target = unpack(unquote(self._ref.git_ref), where, attr, scratch)
+        return target
+
+    def _connect(self, child: subprocess.Popen[bytes]) -> None:
+        """Threads do the talking, so that a child that never reads or writes cannot hold us past the deadline."""
+        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._output = bytearray()
+        self._cleanup.callback(self._requests.put, b"")
+        self._listener = threading.Thread(target=_keep_end, args=(child.stderr, self._output), daemon=True)
+        self._listener.start()
+        threading.Thread(target=_send, args=(child.stdin, self._requests), daemon=True).start()
+        threading.Thread(target=_receive, args=(child.stdout, self._replies), daemon=True).start()
+
     def _exchange(self, message: protocol.Start | protocol.Request) -> dict[str, Any]:
         self._requests.put(json.dumps(message, default=repr).encode() + b"\n")
-        deadline, label, line = time.monotonic() + self._timeout, self._ref.label, None
-        while line is None:
+        deadline = time.monotonic() + self._timeout
+        while line := self._next_line(deadline):
+            reply = json.loads(self._with_short_paths(line.decode(), lambda text: json.dumps(text)[1:-1]))
+            if "variables" in reply:
+                variables.note(reply["variables"])
+            elif "env_file" in reply:
+                variables.note_file(json.loads(line)["env_file"])
+            else:
+                return reply
+        raise GraphError(self._with_short_paths(self._explain_death(), str))
+
+    def _next_line(self, deadline: float) -> bytes:
+        """It is empty if the child has died."""
+        while True:
             if self._cancel and self._cancel.is_set():
-                raise CancelledError(f"The run of {label} was cancelled.")
+                raise CancelledError(f"The run of {self._ref.label} was cancelled.")
             if time.monotonic() > deadline and not self._permissions.terminal:
                 raise GraphTimeoutError(
-                    f"{label} did not finish in {self._timeout:g} s and was stopped. "
+                    f"{self._ref.label} did not finish in {self._timeout:g} s and was stopped. "
                     "Look for code that waits or loops, on import or in a node."
                 )
             with contextlib.suppress(queue.Empty):
-                line = self._replies.get(timeout=0.05)
-        if not line:
-            assert self._child
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._child.wait(2)
-            said = _explain_death(self._ref, self._python, self._child.poll() or 0, self._log, self._has_started)
-            raise GraphError(self._with_short_paths(said, str))
-        return json.loads(self._with_short_paths(line.decode(), lambda text: json.dumps(text)[1:-1]))
+                return self._replies.get(timeout=0.05)
 
-    def _with_short_paths(self, text: str, spell: Any) -> str:
+    def _explain_death(self) -> str:
+        assert self._child
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._child.wait(2)
+        self._listener.join(2)
+        text = self.masker().text(self._output.decode(errors="replace"))
+        # Its end, because the start of a long line was cut before it could be masked.
+        last = text.strip().rpartition("\n")[2].strip()[-300:]
+        said = f" Its last output was: {last}" if last else ""
+        if not self._has_started:
+            return f"{self._python} did not start as Python 3.10 or newer. Give --python the agent's interpreter.{said}"
+        label, how = self._ref.label, _how_it_ended(self._child.poll() or 0)
+        if place := _place_of_crash(text):
+            return f"{label} crashed its Python process ({how}) at {place}."
+        return f"{label} ended its Python process ({how}) before there was a result.{said}"
+
+    def _with_short_paths(self, text: str, spell: Callable[[str], str]) -> str:
         archive = self._archive
         return text.replace(spell(f"{archive.root}{os.sep}"), spell(f"{archive.ref}:")) if archive else text
 
 
 def _for_child(target: Target) -> protocol.Target:
-    from_file = dotenv_values(target.env_file, encoding="utf-8-sig") if target.env_file else {}
+    from_file = variables.read_env_file(target.env_file) if target.env_file else {}
     return {
         "folder": target.folder,
         "attr": target.attr,
         "file": target.file,
         "module": target.module,
         "roots": list(target.roots),
-        "env": {name: value for name, value in {**from_file, **(target.env or {})}.items() if value is not None},
+        "env": from_file | (target.env or {}),
         "served": target.served,
     }
+
+
+def _shortened(message: str) -> str:
+    """Its start says what failed, and its end says where and what to try."""
+    return message if len(message) <= 1000 else f"{message[:600]} … {message[-400:]}"
 
 
 def _lend_terminal(cleanup: contextlib.ExitStack) -> list[int]:
@@ -161,6 +205,13 @@ def _receive(pipe: IO[bytes], replies: "queue.SimpleQueue[bytes]") -> None:
     replies.put(b"")
 
 
+def _keep_end(pipe: io.BufferedReader, output: bytearray) -> None:
+    with pipe:
+        while piece := pipe.read1():
+            output += piece
+            del output[:-_KEPT_OUTPUT]
+
+
 def _interpreter(given: str | None) -> str:
     if not given or not unquote(given):
         return sys.executable
@@ -174,9 +225,10 @@ def _interpreter(given: str | None) -> str:
     raise GraphError(f"There is no Python interpreter at {given}. Give --python the one that runs the agent.")
 
 
-def _start(python: str, folder: str, output: IO[bytes], shared: list[int]) -> subprocess.Popen[bytes]:
+def _start(python: str, folder: str, copies: Path, shared: list[int]) -> subprocess.Popen[bytes]:
     # With one hash seed, a set is in the same order in the old code and the new.
     env = {"PYTHONHASHSEED": "0", **os.environ, "PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1"}
+    env["SQLITE_TMPDIR"] = str(copies)  # the one folder that the kernel lets it write to
     if env.get("PYTHONPATH"):  # the child may work in another folder
         env["PYTHONPATH"] = os.pathsep.join(str(Path(p).absolute()) for p in env["PYTHONPATH"].split(os.pathsep))
     try:
@@ -184,7 +236,7 @@ def _start(python: str, folder: str, output: IO[bytes], shared: list[int]) -> su
             [python, str(CHILD / "start.py")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=output,
+            stderr=subprocess.PIPE,
             cwd=folder,
             env=env,
             start_new_session=True,
@@ -196,28 +248,27 @@ def _start(python: str, folder: str, output: IO[bytes], shared: list[int]) -> su
         ) from None
 
 
-def _end(child: subprocess.Popen[bytes]) -> None:
-    """End the child and whatever it started."""
-    with contextlib.suppress(OSError):
-        if sys.platform != "win32":
-            os.killpg(child.pid, signal.SIGKILL)
-        elif child.poll() is None:
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(child.pid)], capture_output=True, check=False)
-    child.kill()
-    child.wait()
+def _start_reaper(child: subprocess.Popen[bytes], scratch: Path) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-I", "-S", reaper.__file__, str(child.pid), str(scratch)]
+    nowhere = subprocess.DEVNULL
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True)
 
 
-def _explain_death(ref: GraphRef, python: str, code: int, log: Path, has_started: bool) -> str:
-    with log.open("rb") as output:
-        output.seek(max(0, log.stat().st_size - 50_000))
-        text = output.read().decode(errors="replace")
-    last = text.strip().rpartition("\n")[2].strip()[:300]
-    said = f" Its last output was: {last}" if last else ""
-    if not has_started:
-        return f"{python} did not start as Python 3.10 or newer. Give --python the agent's interpreter.{said}"
-    how = f"{signal.strsignal(-code) or f'signal {-code}'}" if code < 0 else f"exit code {code}"
-    # The fault handler lists the frames of a native crash, innermost first.
-    for file, line in re.findall(r'File "(.+)", line (\d+)', text.partition("Fatal Python error")[2]):
+def _end(process: subprocess.Popen[bytes]) -> None:
+    reaper.end(process.pid)
+    process.kill()
+    process.wait()
+
+
+def _how_it_ended(code: int) -> str:
+    if code >= 0:
+        return f"exit code {code}"
+    return signal.strsignal(-code) or f"signal {-code}"
+
+
+def _place_of_crash(output: str) -> str | None:
+    """The fault handler lists the frames of a native crash, innermost first. This is the first that is the user's."""
+    for file, line in re.findall(r'File "(.+)", line (\d+)', output.partition("Fatal Python error")[2]):
         if not re.search(r"site-packages|dist-packages|^<|[/\\]lib[/\\]python3", file) and str(CHILD) not in file:
-            return f"{ref.label} crashed its Python process ({how}) at {file}, line {line}."
-    return f"{ref.label} ended its Python process ({how}) before there was a result.{said}"
+            return f"{file}, line {line}"
+    return None

@@ -186,6 +186,7 @@ def test_cancel_ends_a_replay(start, tmp_path):
     dashboard.widget("text_input", "Candidate").set_value(f"{tmp_path / 'slow.py'}:graph")
     dashboard.widget("text_input", "Baseline").set_value("")
     dashboard.widget("number_input", "Seconds").set_value(900)
+    dashboard.widget("toggle", "Allow writes").set_value(True)
     dashboard.settle()
     flag.touch()
     dashboard.widget("button", "Run").click().run()

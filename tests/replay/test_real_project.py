@@ -54,7 +54,8 @@ class Project:
         self.server.requests, self.stored = 0, (self.folder / "prod.db").read_bytes()
 
     def replay(self, graph="shop.py:graph", **options):
-        result = Investigation("prod.db").replay("t", ReplayOptions(graph=graph, **options))
+        # With writes allowed, the outbox shows whether the tool ran.
+        result = Investigation("prod.db").replay("t", ReplayOptions(graph=graph, allow_writes=True, **options))
         assert (self.folder / "prod.db").read_bytes() == self.stored
         assert (self.folder / "outbox").read_text() == "sent\n", "the innocent tool ran again"
         assert self.server.requests == 0 or options.get("live_model")

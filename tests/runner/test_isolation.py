@@ -49,8 +49,10 @@ def test_no_database_of_the_users_is_touched(write, stack):
         {builder}
         source = pathlib.Path("the source.db")
         for name in (source, "link.db", source.resolve().as_uri() + "?mode=rw"):
-            sqlite3.connect(name, uri=True).execute("create table added (n)")
-        for attempt in (source.unlink, lambda: source.write_text(""), lambda: sqlite3.Connection(source)):
+            sqlite3.connect(name, uri=True).execute("insert into kept values (1)").connection.commit()
+        sqlite3.Connection(source).executescript("insert into kept values (1)")
+        sqlite3.connect(":memory:").executescript("attach 'link.db' as s; insert into s.kept values (1)")
+        for attempt in (source.unlink, lambda: source.write_text(""), lambda: source.rename("moved")):
             with contextlib.suppress(OSError):
                 attempt()
         saver = SqliteSaver(sqlite3.connect("other.db"))
@@ -70,7 +72,7 @@ def test_no_database_of_the_users_is_touched(write, stack):
         """,
     )
     ref = GraphRef("agent.py:graph", python=python_for(stack))
-    assert describe(ref, protect="the source.db").has_checkpointer
+    assert describe(ref, protect="the source.db", allow_writes=True).has_checkpointer
     assert {path: path.read_bytes() for path in Path().glob("*.db*")} == before
     assert report() == {"n": 1}  # both savers were fronts for the scratch one
 
@@ -121,7 +123,7 @@ def test_nothing_leaves_the_process(write, listener, monkeypatch):
         pathlib.Path("report.json").write_text(json.dumps([os.environ["OPENAI_API_KEY"], sys.executable, refused]))
         """,
     )
-    describe(GraphRef("agent.py:graph"))
+    describe(GraphRef("agent.py:graph"), allow_writes=True)
     key, python, refused = report()
     connection = f"a connection to 127.0.0.1:{listener.getsockname()[1]}"
     model, worker = "a call to a model outside any node", "starting a multiprocessing worker"
@@ -142,7 +144,7 @@ def test_the_network_and_keys_can_be_allowed(write, listener, monkeypatch):
         pathlib.Path("report.json").write_text(json.dumps(os.environ["OPENAI_API_KEY"]))
         """,
     )
-    with Agent(GraphRef("agent.py"), Permissions(allow_network=True, keep_keys=True)) as agent:
+    with Agent(GraphRef("agent.py"), Permissions(allow_network=True, allow_writes=True, keep_keys=True)) as agent:
         agent.facts({})
     assert was_reached(listener)
     assert report() == "the-users-own"
@@ -171,5 +173,5 @@ def test_strict_decoding_rebuilds_the_users_classes_and_no_others(write):
         pathlib.Path("report.json").write_text(json.dumps([type(v).__name__ for v in saver.serde.loads_typed(stored)]))
         """,
     )
-    describe(GraphRef("agent.py"))
+    describe(GraphRef("agent.py"), allow_writes=True)
     assert report() == ["Model", "Record", "dict"]

@@ -137,7 +137,7 @@ def test_cancel_ends_the_child_and_what_it_started(write):
     watcher.start()
     with (
         pytest.raises(CancelledError),
-        Agent(GraphRef("agent.py"), Permissions(allow_network=True), cancel=cancel) as agent,
+        Agent(GraphRef("agent.py"), Permissions(allow_network=True, allow_writes=True), cancel=cancel) as agent,
     ):
         agent.facts({})
     watcher.join(10)

@@ -92,7 +92,7 @@ def impact_page(source: Snapshot) -> None:
         with button:
             if run_button(last) or is_asked_again(boxes):
                 start(source, options, chosen)
-    if last is None or options.calls_a_model or options.allow_network:
+    if last is None or options.calls_a_model or options.allow_network or options.allow_writes:
         show("what-runs", notice(*what_really_runs(options)))
     if last and last.job.running:
         watch(last.job, "Replaying", waiting=True)

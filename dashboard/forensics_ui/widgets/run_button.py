@@ -29,6 +29,8 @@ def what_really_runs(options: ReplayOptions) -> tuple[str, str]:
         "Connections are allowed, so side effects happen again."
         if options.allow_network
         else "Connections are refused.",
+        "Files are really changed." if options.allow_writes else "Files are changed only in a private copy.",
         "The source is not written.",
     ]
-    return " ".join(said), "orange" if options.calls_a_model or options.allow_network else "gray"
+    is_risky = options.calls_a_model or options.allow_network or options.allow_writes
+    return " ".join(said), "orange" if is_risky else "gray"

@@ -188,4 +188,5 @@ def run_options(source: Snapshot, *, many_threads: bool) -> dict[str, Any]:
         given["allow_network"] = st.toggle(
             f"{CONTROLS['--allow-network']}, so side effects repeat", key=f"network-{page}"
         )
+        given["allow_writes"] = st.toggle(f"{CONTROLS['--allow-writes']}, so real files change", key=f"writes-{page}")
     return given

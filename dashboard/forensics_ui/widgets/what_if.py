@@ -54,7 +54,7 @@ def what_if_panel(source: Snapshot, history: History, checkpoint: Checkpoint) ->
 
         runs.start(source, subject, (typed, options), work)
         st.rerun()
-    if last is None or options.calls_a_model or options.allow_network:
+    if last is None or options.calls_a_model or options.allow_network or options.allow_writes:
         show("what-runs", el(".small", notice(*what_really_runs(options))))
     if last and last.job.running:
         watch(last.job, "Running on from this step", waiting=True)

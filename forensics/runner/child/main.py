@@ -6,11 +6,8 @@ import importlib
 import importlib.metadata
 import json
 import os
-import shutil
-import signal
 import sys
 import threading
-import time
 import traceback
 from collections.abc import Callable
 from functools import cache
@@ -31,6 +28,7 @@ PACKAGES = (
     "langchain-anthropic",
     "pydantic",
 )
+_sending = threading.Lock()
 
 
 def main() -> None:
@@ -41,11 +39,10 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     start: Start = json.loads(requests.readline())
     _reply(replies, lambda: "started")
-    threading.Thread(target=_leave_with_parent, args=(os.getppid(), start["scratch"]), daemon=True).start()
-    session = cache(lambda: _open(start))
+    session = cache(lambda: _open(start, replies))
     for line in requests:
         _reply(replies, lambda line=line: session().answer(json.loads(line)))  # type: ignore[misc]
-    _leave(start["scratch"])
+    os._exit(0)  # the user's threads, pools and exit handlers must neither keep us waiting nor run
 
 
 def _reply(replies: IO[bytes], work: Callable[[], Any]) -> None:
@@ -55,18 +52,24 @@ def _reply(replies: IO[bytes], work: Callable[[], Any]) -> None:
         text = json.dumps({"error": str(refusal)})
     except BaseException as error:
         text = json.dumps({"error": f"The run stopped: {project.explain(error)}", "traceback": traceback.format_exc()})
-    replies.write(b"\n" + MARK + text.encode() + b"\n")
-    replies.flush()
+    _send(replies, text)
+
+
+def _send(replies: IO[bytes], text: str) -> None:
+    with _sending:
+        replies.write(b"\n" + MARK + text.encode() + b"\n")
+        replies.flush()
 
 
 def _encode(value: Any) -> Any:
     return vars(value) if dataclasses.is_dataclass(value) else repr(value)
 
 
-def _open(start: Start) -> Any:
+def _open(start: Start, replies: IO[bytes]) -> Any:
     project.keep_free_of_bytecode()
     environment.prepare(start["target"]["env"], keep_keys=start["keep_keys"])
-    isolation.install(protect=start["protect"], allow_network=start["allow_network"], is_own=project.is_own)
+    environment.watch(lambda message: _send(replies, json.dumps(message)))
+    isolation.install(start, project.is_own)
     _require_langgraph()
     try:
         from .session import Session
@@ -94,19 +97,3 @@ def _packages() -> dict[str, str]:
         except importlib.metadata.PackageNotFoundError:
             continue
     return versions
-
-
-def _leave_with_parent(parent: int, scratch: str) -> None:
-    """We have our own process group, so nothing else would end us if the parent were killed."""
-    sleep = time.sleep  # the user's code may replace it
-    while os.getppid() == parent:
-        sleep(0.2)
-    _leave(scratch)
-
-
-def _leave(scratch: str) -> None:
-    """The user's threads, pools and exit handlers must neither keep us waiting nor run."""
-    shutil.rmtree(scratch, ignore_errors=True)
-    if sys.platform != "win32" and os.getpgid(0) == os.getpid():
-        os.killpg(0, signal.SIGKILL)
-    os._exit(0)

@@ -1,7 +1,8 @@
 """Every message between the parent and the child process. It is the only file of the child that the parent imports.
 
 Each message is one line of JSON. The parent sends a `Start`, and then any number of `Request`s. The child answers each
-with a line that begins with `MARK`, and holds a `result`, or an `error` for the user.
+with a line that begins with `MARK`, and holds a `result`, or an `error` for the user. At any time it may also send
+`variables` that the user's code has set, or name an `env_file` that it has read, so that the parent can mask them.
 """
 
 from dataclasses import dataclass, field
@@ -30,9 +31,10 @@ class Target(TypedDict):
 class Start(TypedDict):
     target: Target
     archive: dict[str, str] | None  # `tree`, `root` and `ref` of code that came from git
-    scratch: str  # the child removes this folder if the parent is killed
-    protect: str | None  # a SQLite file that the user's code must not open
+    scratch: str  # an empty folder for private copies of files
+    protect: str | None  # the source, which is not written even with `allow_writes`
     allow_network: bool
+    allow_writes: bool
     keep_keys: bool
     terminal: list[int] | None  # the descriptors of the user's input and output, for a debugger
 
@@ -359,3 +361,4 @@ class Report:
     turns: list[TurnResult]
     unbuilt: list[str]  # stored classes that the run got as plain data
     lines: list[tuple[str, int]]  # those of the watched lines that ran
+    file_writes: dict[str, Any] = field(default_factory=dict)  # what it changed, by each file's portable name

@@ -7,6 +7,7 @@ from typing import Any
 from . import execute
 from .execute.module_state import ModuleState
 from .execute.scratch import ScratchSaver, ScratchStore
+from .isolation import files
 from .loading import project, savers
 from .loading.loader import Loader
 from .protocol import Manifest, Request, Start
@@ -53,6 +54,7 @@ class Session:
     def _build(self, request: Request, *, fresh: bool) -> _Built:
         given = request["config"], request["context"]
         if self._built is None or fresh or (self._loader.takes_config and given != self._built.given):
+            files.begin_build()
             graph = self._loader.build(*given)
             if self._built is None or graph is not self._built.graph:
                 self._built = _Built(graph, given)
@@ -67,10 +69,10 @@ class Session:
 
     def _manifest(self, built: _Built) -> Manifest:
         units = built.units
-        files = {
+        used = {
             *(file for unit in units.all.values() for file in unit.files),
             *filter(None, map(project.file_of, project.modules())),
         }
         return Manifest(
-            tuple(units.all.values()), units.keys, self._loader.file, tuple(sorted(files)), self._loader.takes_config
+            tuple(units.all.values()), units.keys, self._loader.file, tuple(sorted(used)), self._loader.takes_config
         )

@@ -5,6 +5,7 @@ It only observes. The parent process derives the verdict.
 
 from typing import Any
 
+from ..isolation.files import private_view
 from ..isolation.refusals import on_blocked
 from ..protocol import Job, Report
 from ..schema.manifest import Units
@@ -38,11 +39,11 @@ def replay(
     recording = Recording(job, saver, Artifacts(units.all.values()))
     active[:] = [Replay(job, log, recording, units, saver, debugger)]
     try:
-        with tracer.running():
+        with private_view() as files, tracer.running():
             Driver(graph, saver, log, job).run()
     finally:
         active.clear()
         probes.forget()
     stops = [*log.stops, *store.misses()]
     rows, unbuilt, lines = saver.rows(graph), sorted(saver.unbuilt), sorted(tracer.lines)
-    return Report(rows, log.tasks, log.finished_calls(), log.prompts, stops, log.turns, unbuilt, lines)
+    return Report(rows, log.tasks, log.finished_calls(), log.prompts, stops, log.turns, unbuilt, lines, files.writes())

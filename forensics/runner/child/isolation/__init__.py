@@ -1,20 +1,17 @@
-"""Keep the user's code away from the source database, the network and other programs.
+"""Keep the user's code from changing their files, and away from the network and other programs.
 
-This prevents accidents. It is not a sandbox: native code that opens its own sockets or files is not seen.
+This prevents accidents. It is not a sandbox: native code that opens its own sockets is not seen.
 """
 
 import os
-import sqlite3
-import sqlite3.dbapi2
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from ..hooks import after_import
-from . import postgres
+from ..protocol import Start
+from . import files, postgres
 from .refusals import refuse
 
 _SENDS = {"socket.connect", "socket.sendto", "socket.sendmsg"}
@@ -28,11 +25,10 @@ exemptions: list[Callable[[], bool]] = []
 """While any of these is true, connections are let through: a live model needs them, and tools still must not."""
 
 
-def install(*, protect: str | None, allow_network: bool, is_own: Callable[[str], bool]) -> None:
+def install(start: Start, is_own: Callable[[str], bool]) -> None:
     """`is_own` tells the user's files from a library's."""
-    if protect:
-        _protect(Path(protect))
-    if not allow_network:
+    files.install(start["scratch"], start["protect"], allow_writes=start["allow_writes"])
+    if not start["allow_network"]:
         sys.addaudithook(partial(_watch_network, is_own))
         postgres.unplug()
         after_import("uvloop", _use_plain_loop)
@@ -95,46 +91,3 @@ def _use_plain_loop(uvloop: Any) -> None:
     import asyncio
 
     uvloop.Loop = asyncio.SelectorEventLoop
-
-
-def _protect(source: Path) -> None:
-    names = {f"{source}{suffix}" for suffix in ("", "-wal", "-shm", "-journal")}
-    connect = sqlite3.connect
-
-    def is_source(name: Any) -> bool:
-        if not isinstance(name, (str, bytes, os.PathLike)):
-            return False
-        try:
-            path = Path(_without_uri(os.fsdecode(name)))
-            real = os.path.realpath(path)  # `langgraph dev`'s source is a folder of files
-            return real in names or Path(real).parent == source or path.samefile(source)
-        except (OSError, ValueError):
-            return False
-
-    def connect_elsewhere(database: Any, *args: Any, **kwargs: Any) -> Any:
-        return connect(":memory:" if is_source(database) else database, *args, **kwargs)
-
-    def watch_files(event: str, args: tuple[Any, ...]) -> None:
-        if event == "open":
-            touched = args[:1] if args[2] & (os.O_WRONLY | os.O_RDWR) else ()
-        elif event in ("sqlite3.connect", "os.remove", "os.truncate"):
-            touched = args[:1]
-        elif event == "os.rename":
-            touched = args[:2]
-        elif event == "shutil.rmtree" and source.is_relative_to(os.path.realpath(os.fsdecode(args[0]))):
-            touched = (source,)
-        else:
-            return
-        if any(is_source(name) for name in touched):
-            refuse(f"a change to the source database {source.name}")
-
-    for module in (sqlite3, sqlite3.dbapi2):  # aiosqlite calls the first, SQLAlchemy the second
-        vars(module)["connect"] = connect_elsewhere
-    sys.addaudithook(watch_files)
-
-
-def _without_uri(name: str) -> str:
-    if not name.startswith("file:"):
-        return name
-    path = unquote(urlsplit(name).path)
-    return path[1:] if os.name == "nt" and path[2:3] == ":" else path

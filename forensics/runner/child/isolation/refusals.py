@@ -16,3 +16,7 @@ def refuse(what: str) -> NoReturn:
     for listener in on_blocked:
         listener(what)
     raise Blocked(f"Checkpoint Forensics refused {what}")
+
+
+def refuse_write(path: str) -> NoReturn:
+    refuse(f"a change to {path} that cannot be kept private (--allow-writes lets it through)")

@@ -1,6 +1,10 @@
 """The environment that the user's code sees: their own, without tracing and without real model keys."""
 
 import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ..hooks import after_import
@@ -18,6 +22,7 @@ FIXED = {
     "OTEL_SDK_DISABLED": "true",
     "LANGGRAPH_STRICT_MSGPACK": "true",
 }
+_ENV_FILE = re.compile(r"\.env([.-][^/\\]*)?$")
 
 
 def prepare(variables: dict[str, str], *, keep_keys: bool) -> None:
@@ -32,6 +37,18 @@ def prepare(variables: dict[str, str], *, keep_keys: bool) -> None:
     # Many modules switch tracing back on as they are imported, so the variables are not enough.
     after_import("langsmith.utils", _never_trace)
     after_import("langsmith.client", _never_upload)
+
+
+def watch(tell: Callable[[dict[str, Any]], None]) -> None:
+    """Tell of each variable that the user's code sets, and each `.env` that it reads. They may hold secrets."""
+
+    def notice(event: str, args: tuple[Any, ...]) -> None:
+        if event == "os.putenv":
+            tell({"variables": {os.fsdecode(args[0]): os.fsdecode(args[1])}})
+        elif event == "open" and isinstance(args[0], str) and _ENV_FILE.search(args[0]):
+            tell({"env_file": str(Path(args[0]).absolute())})
+
+    sys.addaudithook(notice)
 
 
 def _never_trace(module: Any) -> None:

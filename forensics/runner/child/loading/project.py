@@ -12,6 +12,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ..isolation import files
 from ..isolation.refusals import Blocked
 from ..protocol import Target
 from ..refusal import Refusal
@@ -65,8 +66,8 @@ def lies_unused(module: str) -> bool:
     """Whether the project has a file for this module, and has not imported it. Nothing is imported to find out."""
     if module in sys.modules or not all(part.isidentifier() for part in module.split(".")):
         return False
-    files = (Path(folder, *module.split(".")).with_suffix(".py") for folder in sys.path)
-    return any(file.is_file() and is_own(str(file)) for file in files)
+    places = (Path(folder, *module.split(".")).with_suffix(".py") for folder in sys.path)
+    return any(file.is_file() and is_own(str(file)) for file in places)
 
 
 def keep_free_of_bytecode() -> None:
@@ -89,6 +90,7 @@ def enter(target: Target, archive: dict[str, str] | None) -> str:
     first += [root / "src" for root in first]
     last: list[Path] = []
     name = target["module"] or ""
+    files.roots.append(str(folder.resolve()))
     if target["file"]:
         file = Path(target["file"])
         root = _import_root(file, folder)
@@ -97,6 +99,7 @@ def enter(target: Target, archive: dict[str, str] | None) -> str:
         # Last, so that they serve imports written for another way of starting it and hide no library.
         top = next((p for p in file.parents if any((p / marker).exists() for marker in _MARKERS)), root)
         last = [file.parent, top, top / "src"]
+        files.roots += [str(root), str(top)]
         if archive:
             last = [path for path in last if path.is_relative_to(archive["root"])]
     sys.path[:] = dict.fromkeys([*(str(p) for p in first if p.is_dir()), *sys.path, *map(str, last)])
@@ -105,6 +108,7 @@ def enter(target: Target, archive: dict[str, str] | None) -> str:
         _archive = _Archive(Path(archive["tree"]), Path(archive["root"]), archive["ref"])
         sys.path[:] = [str(_archive.twin(entry) or entry) for entry in sys.path]
         sys.meta_path.insert(0, _archive)
+        files.roots += [root.replace(archive["root"], archive["tree"], 1) for root in files.roots]
     return name
 
 
@@ -146,9 +150,14 @@ def explain(error: BaseException) -> str:
     cause: BaseException | None = error
     for _ in range(20):  # HTTP clients rewrap our refusal several times
         if isinstance(cause, Blocked):
-            return f"{cause}{place}. Move that call into a node or tool, or under a __main__ check."
+            cure = (
+                ""
+                if "--allow-writes" in str(cause)
+                else " Move that call into a node or tool, or under a __main__ check."
+            )
+            return f"{cause}{place}.{cure}"
         cause = cause and (cause.__cause__ or cause.__context__)
-    text = f"{type(error).__name__}: {' '.join(str(error).split())[:500]}{place}."
+    text = f"{type(error).__name__}: {' '.join(str(error).split())}{place}."
     if isinstance(error, ModuleNotFoundError):
         return f"{text} If the agent has its own environment, name it with --python."
     if isinstance(error, KeyError) and re.fullmatch(r"'[A-Z][A-Z0-9_]+'", str(error)):
