@@ -19,15 +19,14 @@ _PRELOAD = ["tests.preloaded"]
 _STARTING = threading.Lock()
 
 
-def _child(stdin, stdout, folder, log, environment):
+def _child(stdin, stdout, stderr, folder, environment):
     os.setsid()
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    for end, number in ((stdin, 0), (stdout, 1)):
+    for end, number in ((stdin, 0), (stdout, 1), (stderr, 2)):
         os.dup2(end.fileno(), number)
         end.close()
-    os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
     # The child wraps this function before anything imports it, and here the package already has.
     agents = sys.modules["langchain.agents"]
     del agents.create_agent
@@ -40,11 +39,13 @@ def _child(stdin, stdout, folder, log, environment):
 class _Process:
     """As much of Popen as the launcher uses."""
 
-    def __init__(self, python, folder, output, shared):
+    def __init__(self, python, folder, copies, shared):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload(_PRELOAD)
         (its_input, requests), (replies, its_output) = context.Pipe(duplex=False), context.Pipe(duplex=False)
-        arguments = (its_input, its_output, folder, output.name, dict(os.environ))
+        printed, its_errors = context.Pipe(duplex=False)
+        with _STARTING:
+            arguments = (its_input, its_output, its_errors, folder, dict(os.environ))
         self._process = context.Process(target=_child, args=arguments)
         # LangGraph reads the variable as it is imported. A new process runs `__main__` again, and after a page
         # test that is the dashboard's script.
@@ -56,7 +57,8 @@ class _Process:
                 sys.modules["__main__"] = main
         self.pid, self.kill = self._process.pid, self._process.kill
         self.stdin, self.stdout = os.fdopen(os.dup(requests.fileno()), "wb"), os.fdopen(os.dup(replies.fileno()), "rb")
-        for end in (its_input, requests, replies, its_output):
+        self.stderr = os.fdopen(os.dup(printed.fileno()), "rb")
+        for end in (its_input, requests, replies, its_output, printed, its_errors):
             end.close()
 
     def poll(self):
@@ -72,9 +74,13 @@ class _Process:
 def warm_children():
     """A context manager. Where there is no fork server, children start in the usual way."""
     available = "forkserver" in multiprocessing.get_all_start_methods()
-    usual = launcher._start
+    usual, usual_reaper = launcher._start, launcher._start_reaper
 
     def start(python, *rest):
         return (_Process if available and python == sys.executable else usual)(python, *rest)
 
-    return mock.patch.object(launcher, "_start", start)
+    def start_reaper(*arguments):
+        with _STARTING:  # a program cannot be started while another thread changes the environment
+            return usual_reaper(*arguments)
+
+    return mock.patch.multiple(launcher, _start=start, _start_reaper=start_reaper)
