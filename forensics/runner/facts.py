@@ -43,7 +43,6 @@ class Schema(Struct, frozen=True):
     name: str  # the state class
     nodes: tuple[str, ...]
     keys: dict[str, StateKey]
-    edges: tuple[tuple[str, str], ...] = ()
     breakpoints: tuple[str, ...] = ()  # the nodes that it was compiled to pause before
     fixed_edges: tuple[tuple[str, str], ...] = ()  # always followed; those to END or a deferred node are left out
     routed: tuple[str, ...] = ()  # the nodes that have a router
@@ -115,16 +114,12 @@ class Code(Struct, frozen=True):
     node: str  # the node whose task runs it
     file: str
     line: int
-    digest: str  # changes with its code, decorators, argument schema, and the project's helpers and constants it uses
     accesses: tuple[Access, ...] = ()
     unknown: tuple[str, ...] = ()  # what could not be read statically, a short phrase each
     receives: tuple[str, ...] | None = None  # its state keys, when its own input schema narrows them
     hides_runtime: str | None = None  # why the runtime or state it asks for will not be injected
     invoked_by: str | None = None  # the user's own code that calls this tool without them, where that is why
-    hands_off: bool = False  # returns Command(goto=...)
-    returns_state: bool = False  # returns the state it received, whole, so every key is written again
     sent: tuple[str, ...] | None = None  # the literal keys of the Send payloads aimed at its node; else None
-    sent_unknown: bool = False  # a payload may hold more keys than `sent`
     asks: bool = False  # calls `interrupt`
     effects: tuple[Effect, ...] = ()
     catches: tuple[Catch, ...] = ()

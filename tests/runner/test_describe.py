@@ -97,7 +97,6 @@ def test_keys_are_described_as_declared(stack):
     assert (keys["must"].json_types, keys["client"].json_types) == (("string",), ())
     assert (root.context_type, root.context_keys) == ("Context", ("region",))
     assert root.unused_schemas == {"coupon": "Forgotten"}
-    assert ("reads", "worker") in root.edges
 
 
 def test_code_points_at_the_line_that_uses_the_key():
@@ -112,16 +111,10 @@ def test_code_points_at_the_line_that_uses_the_key():
 def test_sends_are_payloads_and_not_writes():
     router = next(code for code in described("workflow").code if code.kind == "router")
     assert (router.name, router.node, uses(router)) == ("fan_out", "reads", {"read items"})
-    assert [(node(name).sent, node(name).sent_unknown) for name in ("worker", "open_worker", "reads")] == [
-        (("item",), False),
-        ((), True),
-        (None, False),
-    ]
+    assert [node(name).sent for name in ("worker", "open_worker", "reads")] == [("item",), (), None]
 
 
-def test_flags_on_nodes():
-    assert (node("commands").hands_off, node("reads").hands_off) == (True, False)
-    assert (node("spreads").returns_state, node("reads").returns_state) == (True, False)
+def test_a_node_with_its_own_schema_receives_only_those_keys():
     assert (node("dataclass_state").receives, node("reads").receives) == (("a", "tenant"), None)
 
 

@@ -87,7 +87,7 @@ def _bad_reads(graph: GraphView) -> Iterator[tuple[Cause, Code, str]]:
 def unreachable(graph: GraphView, schema: Schema, code: Code, access: Access) -> Cause | None:
     """Why this read can never find its key."""
     key = access.key
-    if code.sent is not None or code.sent_unknown or key in _SOMETIMES_THERE:
+    if code.sent is not None or key in _SOMETIMES_THERE:
         return None  # a Send carries any keys that it likes
     if key in schema.keys:
         if code.receives is None or key in code.receives:

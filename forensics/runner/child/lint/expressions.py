@@ -1,335 +1,278 @@
-"""Evaluate expressions to what they may be, recording each use of a key on the way."""
+"""Evaluate one function's expressions to what they may be, recording each use of a key on the way."""
+
+from __future__ import annotations
 
 import ast
 import builtins
-import enum
 import itertools
-from abc import ABC, abstractmethod
+import types
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..schema import fields
-from ..schema.source import MISSING, cells, is_a, is_own_function, peek
-from .conduct import is_tuple, joined
-from .key_accesses import KeyAccesses
+from ..schema.source import Function, cells, is_a
+from .conduct import is_shared, joined
+from .keys import Key
 from .values import (
     UNKNOWN,
-    Arguments,
-    Bag,
-    Frame,
-    Holder,
+    Call,
+    Given,
     Items,
-    Keys,
+    Keyed,
     Known,
     Nested,
-    Part,
     Place,
-    Proof,
     Value,
-    as_bag,
+    as_keyed,
     either,
     element,
     options,
-    proof,
     strings,
 )
 
+if TYPE_CHECKING:
+    from .reader import Reader
 
-class Expressions(ABC):
-    def __init__(self, seen: KeyAccesses) -> None:
-        self.seen = seen
-        self.frame = Frame(None, "")
+_ACCUMULATES = {"append", "appendleft", "extend", "insert", "pop", "popleft"}
 
-    @abstractmethod
-    def call(self, callee: Value, arguments: Arguments, place: Place) -> Value: ...
 
-    @abstractmethod
-    def call_expression(self, node: ast.Call) -> Value: ...
+class Expressions(ast.NodeVisitor):
+    """Each `visit_` method returns a Value. Syntax that has no method is only searched for uses."""
 
-    def place(self, node: ast.expr | ast.stmt) -> Place:
-        return self.frame.file, node.lineno
+    def __init__(self, reader: Reader, function: Any, outer: Expressions | None = None) -> None:
+        self.reader, self.uses, self.conduct = reader, reader.uses, reader.uses.conduct
+        self.function = function  # the live function whose globals and closure are in sight
+        self.outer = outer
+        self.names: dict[str, Value] = {}
+        self.returns: list[Value] = []
+        self.nested: list[Nested] = []
 
-    def evaluate(self, node: ast.expr | None) -> Value:
-        match node:
-            case None:
-                return Known(None)
-            case ast.Constant():
-                return Known(node.value)
-            case ast.Name():
-                return self.lookup(node.id)
-            case ast.Attribute():
-                return either(
-                    self.attribute(o, node.attr, self.place(node)) for o in options(self.evaluate(node.value))
-                )
-            case ast.Subscript():
-                owner, key = self.evaluate(node.value), self.evaluate(node.slice)
-                if isinstance(node.slice, ast.Slice):
-                    return UNKNOWN
-                self.seen.conduct.used(owner, "[]", self.place(node))
-                self.seen.conduct.used(key, "as a key", self.place(node))
-                return either(self.item(option, key, "read", self.place(node)) for option in options(owner))
-            case ast.Call():
-                return self.call_expression(node)
-            case ast.Await():
-                return self.evaluate(node.value)
-            case ast.NamedExpr():
-                value = self.frame.names[node.target.id] = self.evaluate(node.value)
-                return value
-            case ast.Dict():
-                return self._dict(node)
-            case ast.List() | ast.Tuple() | ast.Set():
-                return replace(self.sequence(node.elts), is_tuple=isinstance(node, ast.Tuple))
-            case ast.ListComp() | ast.SetComp() | ast.GeneratorExp() | ast.DictComp():
-                return self._comprehension(node)
-            case ast.IfExp():
-                shown = proof(self.evaluate(node.test))
-                with self.assuming(shown.if_true):
-                    first = self.evaluate(node.body)
-                with self.assuming(shown.if_false):
-                    return either([first, self.evaluate(node.orelse)])
-            case ast.BoolOp():
-                return self._and(node) if isinstance(node.op, ast.And) else self._or(node)
-            case ast.UnaryOp(op=ast.Not()):
-                shown = proof(self.evaluate(node.operand))
-                return Proof(shown.if_false, shown.if_true)
-            case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int(number))):
-                return Known(-number)
-            case ast.Compare(ops=[operator], comparators=[right]):
-                return self._compare(self.evaluate(node.left), operator, self.evaluate(right), self.place(node))
-            case ast.BinOp():
-                return self.combine(self.evaluate(node.left), node.op, self.evaluate(node.right), self.place(node))
-            case ast.JoinedStr():
-                return _joined([self.evaluate(part) for part in node.values])
-            case ast.FormattedValue(conversion=-1, format_spec=None):
-                value = self.evaluate(node.value)
-                # How an enum formats depends on the Python version.
-                return UNKNOWN if isinstance(value, Known) and type(value.value) is not str else value
-            case ast.Lambda():
-                return self.define(node)
-            case ast.Yield():
-                self.frame.yields.append(self.evaluate(node.value))
-                return UNKNOWN
-            case ast.YieldFrom():
-                self.frame.yields.append(element(self.evaluate(node.value)))
-                return UNKNOWN
-        for child in ast.iter_child_nodes(node):
-            if isinstance(child, ast.expr):
-                self.evaluate(child)
+    def place(self, node: ast.expr | ast.stmt | ast.arg | ast.ExceptHandler) -> Place:
+        return self.function.__code__.co_filename, node.lineno
+
+    def generic_visit(self, node: ast.AST) -> Value:
+        super().generic_visit(node)
         return UNKNOWN
 
-    def define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> Value:
-        self.frame.nested.append(Nested(node, self.frame))
-        return self.frame.nested[-1]
-
-    def lookup(self, name: str) -> Value:
-        frame: Frame | None = self.frame
-        while frame:
-            if name in frame.names:
-                return frame.names[name]
-            frame = frame.outer
-        function = self.frame.function
-        if name in function.__code__.co_varnames:  # a local that we did not see being set
-            return UNKNOWN
-        for namespace in (cells(function), function.__globals__, vars(builtins)):
-            if name in namespace:
-                return known(namespace[name])
-        return UNKNOWN
+    def keys_asked_by(self, test: ast.expr) -> frozenset[Key]:
+        """Evaluate a condition, and return the keys whose presence it asks about."""
+        start = len(self.uses.asked)
+        if self.visit(test) is self.uses.context:
+            self.uses.asked.append(("context", "*"))
+        return frozenset(self.uses.asked[start:])
 
     @contextmanager
-    def assuming(self, present: Keys) -> Iterator[None]:
-        before, effects = self.seen.present, self.seen.conduct.so_far
-        self.seen.present |= present
-        self.frame.branches += 1
+    def conditionally(self, guarded: frozenset[Key] = frozenset()) -> Iterator[None]:
+        """Read code that may not run, under a condition that asked about these keys."""
+        before, effects = self.uses.guarded, self.conduct.so_far
+        self.uses.guarded |= guarded
+        self.uses.conditions += 1
         yield
-        self.seen.conduct.so_far = joined([effects, self.seen.conduct.so_far])
-        self.frame.branches -= 1
-        self.seen.present = before
+        self.uses.conditions -= 1
+        self.uses.guarded, self.conduct.so_far = before, joined(effects, self.conduct.so_far)
 
-    def attribute(self, owner: Value, name: str, place: Place, mode: str = "read") -> Value:
-        if isinstance(owner, Holder):
-            return self._held(owner.role, name)
-        if isinstance(owner, Part):
-            return owner.inner(Known(name))
-        if isinstance(owner, Bag):
-            return self._field(owner, name, place, mode)
-        if not isinstance(owner, Known):
-            return UNKNOWN
-        if isinstance(owner.value, enum.Enum) and name in ("value", "name"):
-            return Known(getattr(owner.value, name))
-        if name == "tools_by_name" and is_a(owner.value, "ToolNode", "_ToolNode"):
-            return Known(owner.value.tools_by_name)
-        if isinstance(owner.value, enum.EnumMeta) and name in owner.value.__members__:
-            return Known(owner.value.__members__[name])
-        value = peek(owner.value, name)
-        if isinstance(value, property):
-            return self.call(Known(value.fget), Arguments([owner]), place) if is_own_function(value.fget) else UNKNOWN
-        return UNKNOWN if value is MISSING else known(value)
+    def local(self, name: str) -> Value | None:
+        return self.names.get(name) or (self.outer.local(name) if self.outer else None)
 
-    def _held(self, role: str, name: str) -> Value:
-        if role in ("runtime", "request") and name == "state":
-            return self.seen.state
-        if role == "runtime" and name == "context":
-            return self.seen.context
-        if (role, name) in (("runtime", "config"), ("runtime", "store"), ("request", "runtime")):
-            return Holder(name)
-        return UNKNOWN
-
-    def _field(self, bag: Bag, name: str, place: Place, mode: str) -> Value:
-        if name.startswith("__"):
-            return UNKNOWN if name != "__dict__" else replace(bag, kind=None)
-        if bag.kind is None:
-            # Without a declared class, a context can be any object. A dict has no such attributes.
-            if bag.scope == "context" and not hasattr(dict, name) and not name.startswith("model_"):
-                return self.seen.read(bag, Known(name), mode, place, error="AttributeError")
-            if bag.scope:
-                self.seen.note(f"uses the attribute {name!r} of a {bag.scope} that is declared as a dict", place)
-            return UNKNOWN
-        if name not in bag.entries and name not in fields.hints(bag.kind):
-            member = peek(bag.kind, name)
-            if isinstance(member, property) and is_own_function(member.fget):
-                return self.call(Known(member.fget), Arguments([bag]), place)
-            if member is not MISSING or name.startswith("_"):
-                return Known(member) if isinstance(member, str) else UNKNOWN
-        return self.seen.read(bag, Known(name), mode, place, error="AttributeError")
-
-    def item(self, owner: Value, key: Value, mode: str, place: Place) -> Value:
-        if isinstance(owner, Holder):
-            is_configurable = owner.role == "config" and strings(key) == ["configurable"]
-            return Bag(scope="config") if is_configurable else UNKNOWN
-        if isinstance(owner, Part):
-            return owner.inner(key)
-        if bag := as_bag(owner, place):
-            return self.seen.read(bag, key, mode, place)
-        if isinstance(owner, Items) and owner.exact and isinstance(key, Known) and isinstance(key.value, int):
-            return owner.items[key.value] if -len(owner.items) <= key.value < len(owner.items) else UNKNOWN
-        if isinstance(owner, Known) and isinstance(owner.value, type):  # Command[Literal["a"]]
-            return owner
-        return element(owner)
-
-    def sequence(self, nodes: list[ast.expr]) -> Items:
-        found = Items([])
-        for node in nodes:
-            if isinstance(node, ast.Starred):
-                inner = self.evaluate(node.value)
-                is_exact = isinstance(inner, Items) and inner.exact
-                found.items += inner.items if isinstance(inner, Items) else [element(inner)]
-                found.exact &= is_exact
-            else:
-                found.items.append(self.evaluate(node))
-        return found
+    def outlives_the_run(self, node: ast.expr) -> bool:
+        """Whether the expression is, or is inside, an object that was made when the module was imported."""
+        name = root_name(node)
+        root = self.visit(name) if name else None
+        if name is None or not isinstance(root, Known) or isinstance(root.value, types.ModuleType):
+            return False
+        return name is not node or is_shared(root) or not self.local(name.id)  # a local number is only bound anew
 
     def bind(self, target: ast.expr, value: Value) -> None:
         """Assign to a name, key, attribute or tuple of those."""
-        place = self.place(target)
         if isinstance(target, ast.Name):
-            self.frame.names[target.id] = value
+            self.names[target.id] = value
         elif isinstance(target, (ast.Tuple, ast.List)):
-            starred = any(isinstance(part, ast.Starred) for part in target.elts)
             for index, part in enumerate(target.elts):
-                taken = (_unpacked(option, index, len(target.elts)) for option in options(value))
-                self.bind(part.value if isinstance(part, ast.Starred) else part, UNKNOWN if starred else either(taken))
+                self.bind(part, either(_unpacked(option, index, len(target.elts)) for option in options(value)))
         elif isinstance(target, (ast.Subscript, ast.Attribute)):
-            key = self.evaluate(target.slice) if isinstance(target, ast.Subscript) else Known(target.attr)
-            for owner in options(self.evaluate(target.value)):
-                self.store(owner, key, value, place)
+            key = self.visit(target.slice) if isinstance(target, ast.Subscript) else Known(target.attr)
+            for owner in options(self.visit(target.value)):
+                self.reader.members.set(owner, key, value, self.place(target))
 
-    def store(self, owner: Value, key: Value, value: Value, place: Place) -> None:
-        self.seen.mutate(owner, place)
-        if isinstance(owner, Bag) and not (owner.kind and owner.scope and (strings(key) or [""])[0].startswith("_")):
-            self.seen.put(owner, key, value, place)
-        elif isinstance(owner, Items):
-            owner.items.append(value)
-            owner.exact = False
+    def visit_Constant(self, node: ast.Constant) -> Value:
+        return Known(node.value)
 
-    def combine(self, left: Value, operator: ast.operator, right: Value, place: Place) -> Value:
-        if isinstance(operator, ast.BitOr) and any(as_bag(o, place) for o in (*options(left), *options(right))):
-            merged = Bag()
-            self.seen.merge(merged, left, place)
-            self.seen.merge(merged, right, place)
-            return merged
-        if not isinstance(operator, ast.Add):
+    def visit_Name(self, node: ast.Name) -> Value:
+        if value := self.local(node.id):
+            return value
+        if node.id not in self.function.__code__.co_varnames:
+            for namespace in (cells(self.function), self.function.__globals__, vars(builtins)):
+                if node.id in namespace:
+                    return known(namespace[node.id])
+        return UNKNOWN
+
+    def visit_Attribute(self, node: ast.Attribute) -> Value:
+        return self.reader.members.attribute(self.visit(node.value), node.attr, self.place(node))
+
+    def visit_Subscript(self, node: ast.Subscript) -> Value:
+        owner, key, place = self.visit(node.value), self.visit(node.slice), self.place(node)
+        if isinstance(node.slice, ast.Slice):
             return UNKNOWN
-        self.seen.conduct.used(either([left, right]), "+", place)
-        if isinstance(left, Items) or isinstance(right, Items):
-            return Items([element(left), element(right)], exact=False)
-        return _joined([left, right])
+        self.conduct.used(owner, "[]", place)
+        self.conduct.used(key, "as a key", place)
+        return either(self.reader.members.item(option, key, "read", place) for option in options(owner))
 
-    def _dict(self, node: ast.Dict) -> Value:
-        bag = Bag()
+    def visit_Call(self, node: ast.Call) -> Value:
+        if not isinstance(node.func, ast.Attribute):
+            return self.reader.call(self.visit(node.func), self._arguments(node))
+        owner, name, call = self.visit(node.func.value), node.func.attr, self._arguments(node)
+        adds_to_store = name in ("put", "aput") and "uuid" in ast.unparse(node)
+        queues = name.startswith("put") and isinstance(owner, Known) and is_a(owner.value, "Queue")
+        if adds_to_store or queues or (name in _ACCUMULATES and self.outlives_the_run(node.func.value)):
+            self.conduct.effect(call.label, call.place)
+        return either([self.reader.call_method(option, name, call) for option in options(owner)])
+
+    def _arguments(self, node: ast.Call) -> Call:
+        positional = self._sequence(node.args)
+        call = Call(self.place(node), ast.unparse(node.func)[-60:], positional.items, incomplete=not positional.exact)
+        call.forwarded = any(isinstance(argument, ast.Starred) for argument in node.args)
+        for keyword in node.keywords:
+            if keyword.arg:
+                call.named[keyword.arg] = self.visit(keyword.value)
+                continue
+            spread = Keyed().update(self.visit(keyword.value), call.place)
+            call.named.update({name: item for name, (item, _) in spread.entries.items()})
+            call.spread.append(spread)
+            call.incomplete |= not spread.is_complete
+            call.forwarded = True
+        return call
+
+    def visit_Await(self, node: ast.Await) -> Any:
+        return self.visit(node.value)
+
+    def visit_NamedExpr(self, node: ast.NamedExpr) -> Value:
+        self.bind(node.target, self.visit(node.value))
+        return self.names[node.target.id]
+
+    def visit_Yield(self, node: ast.Yield | ast.YieldFrom) -> Value:
+        self.returns.append(UNKNOWN)
+        return self.generic_visit(node)
+
+    visit_YieldFrom = visit_Yield
+
+    def visit_Lambda(self, node: Function) -> Value:
+        self.nested.append(Nested(node, self))
+        return self.nested[-1]
+
+    def visit_Dict(self, node: ast.Dict) -> Value:
+        made = Keyed()
         for key, value in zip(node.keys, node.values, strict=True):
             if key is None:
-                self.seen.merge(bag, self.evaluate(value), self.place(value))
+                made.update(self.visit(value), self.place(value))
             else:
-                self.seen.put(bag, self.evaluate(key), self.evaluate(value), self.place(key))
-        return bag
+                self.uses.put(made, self.visit(key), self.visit(value), self.place(key))
+        return made
 
-    def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
-        names = dict(self.frame.names)
-        with self.assuming(frozenset()):
+    def visit_List(self, node: ast.List | ast.Tuple | ast.Set) -> Value:
+        return self._sequence(node.elts, is_tuple=isinstance(node, ast.Tuple))
+
+    visit_Tuple = visit_Set = visit_List
+
+    def _sequence(self, nodes: list[ast.expr], *, is_tuple: bool = False) -> Items:
+        made = Items([], exact=True, is_tuple=is_tuple)
+        for node in nodes:
+            if not isinstance(node, ast.Starred):
+                made.items.append(self.visit(node))
+            elif isinstance(inner := self.visit(node.value), Items):
+                made.items += inner.items
+                made.exact &= inner.exact
+            else:
+                made.items.append(element(inner))
+                made.exact = False
+        return made
+
+    def visit_ListComp(self, node: ast.ListComp | ast.SetComp | ast.GeneratorExp | ast.DictComp) -> Value:
+        names = dict(self.names)
+        with self.conditionally():
             for loop in node.generators:
-                self.bind(loop.target, element(self.evaluate(loop.iter)))
-                for condition in loop.ifs:
-                    self.seen.present |= proof(self.evaluate(condition)).if_true
-            if isinstance(node, ast.DictComp):
-                result: Value = Bag()
-                key, value = self.evaluate(node.key), self.evaluate(node.value)
-                # A filter may keep any of the keys or none, so none can be called written.
-                is_filtered = any(loop.ifs for loop in node.generators)
-                self.store(result, UNKNOWN if is_filtered else key, value, self.place(node))
-            else:
-                result = Items([self.evaluate(node.elt)], exact=False)
-        self.frame.names = names
-        return result
+                self.bind(loop.target, element(self.visit(loop.iter)))
+                for test in loop.ifs:
+                    self.uses.guarded |= self.keys_asked_by(test)
+            made = self._dict_of(node) if isinstance(node, ast.DictComp) else Items([self.visit(node.elt)])
+        self.names = names
+        return made
 
-    def _and(self, node: ast.BoolOp) -> Value:
-        present: Keys = frozenset()
-        for operand in node.values:
-            with self.assuming(present):
-                present |= proof(self.evaluate(operand)).if_true
-        return Proof(present)
+    visit_SetComp = visit_GeneratorExp = visit_DictComp = visit_ListComp
 
-    def _or(self, node: ast.BoolOp) -> Value:
-        present: Keys = frozenset()
-        values: list[Value] = []
-        for operand in node.values:
-            with self.assuming(present):
-                value = self.evaluate(operand)
-            present |= proof(value).if_false
-            is_context = isinstance(value, Bag) and value.scope == "context"
-            values.append(replace(value, fallback=True) if isinstance(value, Bag) and is_context else value)
-        return Proof(if_false=present) if present else either(values)
+    def _dict_of(self, node: ast.DictComp) -> Value:
+        made, key = Keyed(), self.visit(node.key)
+        is_filtered = any(loop.ifs for loop in node.generators)  # so none of its keys is sure to be there
+        self.uses.put(made, UNKNOWN if is_filtered else key, self.visit(node.value), self.place(node))
+        return made
 
-    def _compare(self, left: Value, operator: ast.cmpop, right: Value, place: Place) -> Value:
-        present: Keys = frozenset()
-        negated = isinstance(operator, (ast.NotIn, ast.IsNot, ast.NotEq))
-        is_membership = isinstance(operator, (ast.In, ast.NotIn))
-        if is_tuple(left) or is_tuple(element(right) if is_membership else right):
-            self.seen.conduct.used(either([left, right]), "compared with a tuple", place)
+    def visit_IfExp(self, node: ast.IfExp) -> Value:
+        with self.conditionally(self.keys_asked_by(node.test)):
+            return either([self.visit(node.body), self.visit(node.orelse)])
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> Value:
+        start = len(self.uses.asked)
+        values = [self.visit(node.values[0])]
+        for operand in node.values[1:]:
+            with self.conditionally(frozenset(self.uses.asked[start:])):
+                values.append(self.visit(operand))
+        return either(values) if isinstance(node.op, ast.Or) else UNKNOWN
+
+    def visit_Compare(self, node: ast.Compare) -> Value:
+        left, right, *_ = [self.visit(part) for part in (node.left, *node.comparators)]
+        place, is_membership = self.place(node), isinstance(node.ops[0], (ast.In, ast.NotIn))
+        if _is_tuple(left) or _is_tuple(element(right) if is_membership else right):
+            self.conduct.used(either([left, right]), "compared with a tuple", place)
         if is_membership:
-            self.seen.conduct.used(right, "in", place)
-            for bag in options(right):
-                if isinstance(bag, Bag) and bag.scope:
-                    self.seen.read(bag, left, "test", place)
-                    present |= {(bag.scope, key) for key in strings(left) or ()}
-            if isinstance(right, (Items, Known)):
-                present = proof(left).if_true
-        elif isinstance(operator, (ast.Is, ast.IsNot, ast.Eq, ast.NotEq)):
-            present = proof(left).if_true
-            negated ^= isinstance(right, Known) and right.value is None
-        elif isinstance(operator, ast.Gt):
-            present = proof(left).if_true
-        return Proof(if_false=present) if negated else Proof(if_true=present)
+            self.conduct.used(right, "in", place)
+            for owner in options(right):
+                if isinstance(owner, Keyed):
+                    self.uses.read(owner, left, "test", place)
+        return UNKNOWN
+
+    def visit_BinOp(self, node: ast.BinOp) -> Value:
+        left, right, place = self.visit(node.left), self.visit(node.right), self.place(node)
+        both = either([left, right])
+        if isinstance(node.op, ast.BitOr) and any(as_keyed(option, place) for option in options(both)):
+            return Keyed().update(both, place)
+        if not isinstance(node.op, ast.Add):
+            return UNKNOWN
+        self.conduct.used(both, "+", place)
+        if isinstance(left, Items) or isinstance(right, Items):
+            return Items([element(left), element(right)])
+        return _concatenated([left, right])
+
+    def visit_JoinedStr(self, node: ast.JoinedStr) -> Value:
+        return _concatenated([self.visit(part) for part in node.values])
+
+    def visit_FormattedValue(self, node: ast.FormattedValue) -> Any:
+        value = self.visit(node.value)
+        is_enum = isinstance(value, Known) and type(value.value) is not str  # its text depends on Python's version
+        return UNKNOWN if is_enum or node.format_spec or node.conversion != -1 else value
 
 
 def known(value: Any) -> Value:
-    return Holder("store") if is_a(value, "BaseStore") else Known(value)
+    return Given("store") if is_a(value, "BaseStore") else Known(value)
 
 
-def _joined(parts: list[Value]) -> Value:
-    choices = [strings(part) or [] for part in parts]
-    return either(Known("".join(words)) for words in itertools.islice(itertools.product(*choices), 201))
+def root_name(node: ast.expr) -> ast.Name | None:
+    """Return the variable at the start of `a.b[c].setdefault(d)`."""
+    if isinstance(node, (ast.Attribute, ast.Subscript)):
+        return root_name(node.value)
+    if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("setdefault", "get"):
+        return root_name(node.func)
+    return node if isinstance(node, ast.Name) else None
+
+
+def _is_tuple(value: Value) -> bool:
+    return any(
+        (isinstance(one, Items) and one.is_tuple) or (isinstance(one, Known) and type(one.value) is tuple)
+        for one in options(value)
+    )
+
+
+def _concatenated(parts: list[Value]) -> Value:
+    choices = itertools.product(*map(strings, parts))
+    return either(Known("".join(words)) for words in itertools.islice(choices, 201))  # `either` gives up past 200
 
 
 def _unpacked(value: Value, index: int, count: int) -> Value:

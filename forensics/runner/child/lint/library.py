@@ -1,286 +1,259 @@
-"""What calls into Python, Pydantic and LangGraph do to the values that we track."""
+"""What calls into Python, Pydantic and LangGraph do to the values that the reader follows."""
 
-import ast
-from abc import ABC
-from collections.abc import Iterator
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
-
-import typing_extensions
+from typing import TYPE_CHECKING, Any
 
 from ..schema import fields
-from .key_accesses import Sending
-from .statements import Statements
+from .keys import KeyUses, Send
 from .values import (
-    FROM_STATE,
-    SEND,
+    NONE,
     UNKNOWN,
-    Arguments,
-    Bag,
-    Holder,
+    Call,
+    Command,
+    Given,
     Items,
+    Keyed,
+    KeyValue,
     Known,
     Made,
-    Nested,
-    Part,
-    Place,
-    Proof,
-    Update,
     Value,
-    as_bag,
-    carried,
+    as_keyed,
     either,
     element,
+    is_none,
+    one_string,
     options,
-    proof,
     strings,
 )
 
+if TYPE_CHECKING:
+    from .reader import Reader
+
 _CHANGES = {"append", "appendleft", "extend", "insert", "add", "update", "setdefault"}
 _CHANGES |= {"pop", "popitem", "remove", "discard", "clear", "sort", "reverse"}
-_LOOKS = {"print", "pprint", "len", "type", "id", "bool", "str", "repr", "dir", "log_contract"}
-_LOOKS |= {"debug", "info", "warning", "error", "exception", "critical", "log"}
-_SOURCES = {"get_runtime": "runtime", "get_config": "config", "ensure_config": "config", "get_store": "store"}
 _STORE_MODES = {"get": "default", "search": "default", "put": "write", "delete": "write"}
+_DUMPS = ("asdict", "model_dump", "dict")
 
 
-class Library(Statements, ABC):
-    def unreadable(self, name: str, arguments: Arguments, place: Place) -> Value:
-        """A call that cannot be followed."""
-        self.seen.conduct.unread_call(name, arguments, place)
-        given = next(filter(None, map(carried, arguments.all())), None)
-        if not given or name.rpartition(".")[2] in _LOOKS:
-            return UNKNOWN
-        self.seen.note(f"passes the {given} to {name}", place)
-        return FROM_STATE
+def call_function(reader: Reader, function: Any, call: Call) -> Value | None:
+    """Return the result of a library's function or class, or None if it is not one that we know."""
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    package = {"langchain": "langgraph", "langchain_core": "langgraph", "typing_extensions": "typing"}.get(
+        package, package
+    )
+    name = function.__name__
+    handler = _FUNCTIONS.get(package, {}).get(name)
+    return handler(reader, name, call) if handler else None
 
-    def library_function(self, function: Any, arguments: Arguments, place: Place) -> Value | None:
-        """The result of a call that we know by name, or None."""
-        name, module = getattr(function, "__name__", ""), str(getattr(function, "__module__", "")).partition(".")[0]
-        first, second = arguments.get(0) or UNKNOWN, arguments.get(1) or UNKNOWN
-        if module in ("langgraph", "langchain", "langchain_core"):
-            return self._langgraph(name, arguments, place)
-        match module, name:
-            case "builtins", "dict":
-                return self._dict_call(arguments, place)
-            case "builtins", "getattr" | "hasattr":
-                return self._getattr(first, second, "test" if name == "hasattr" else None, arguments, place)
-            case "builtins", "setattr":
-                for owner in options(first):
-                    self.store(owner, second, arguments.get(2) or UNKNOWN, place)
-                return Known(None)
-            case "builtins", "isinstance":
-                if isinstance(second, Known) and second.value is tuple:
-                    self.seen.conduct.used(first, "compared with a tuple", place)
-                return Proof(proof(first).if_true)
-            case "builtins", "list" | "tuple" | "set" | "sorted" | "reversed" | "iter":
-                items, source = (
-                    [element(first)] if arguments.positional else [],
-                    first if isinstance(first, Known) else None,
-                )
-                return Items(items, exact=False, is_tuple=name == "tuple", copy_of=source)
-            case "collections", "Counter" | "defaultdict" | "OrderedDict":
-                return Made(name)
-            case "collections", "deque" if bound := arguments.get(1, "maxlen"):
-                return Made(f"deque:{bound.value if isinstance(bound, Known) else ''}")
-            case "builtins", "next":
-                if isinstance(first, Known) and isinstance(first.value, Iterator):
-                    self.seen.conduct.effect("next(...)", place)
-                return element(first)
-            case "builtins", "all":
-                return Proof(proof(element(first)).if_true)
-            case "builtins", "any":
-                return Proof(if_false=proof(element(first)).if_false)
-            case "builtins", "enumerate":
-                return Items([Items([UNKNOWN, element(first)])], exact=False)
-            case "builtins", "vars":
-                return self.attribute(first, "__dict__", place)
-            case "typing" | "typing_extensions", "cast":
-                return second
-            case ("copy", "copy" | "deepcopy") | ("dataclasses", "asdict" | "replace"):
-                return either(self._copy(option, name, arguments, place) for option in options(first))
-            case "asyncio", "run" | "wait_for" | "create_task" | "shield":
-                return first
-            case "asyncio", "gather":
-                return Items(arguments.positional, exact=not arguments.incomplete)
-            case "asyncio", "to_thread":
-                return self.call(first, replace(arguments, positional=arguments.positional[1:]), place)
+
+def new_dict(call: Call) -> Keyed:
+    made = Keyed(rest=UNKNOWN if call.incomplete and not call.spread else None)
+    for source in (*call.positional, *call.spread):
+        made.update(source, call.place)
+    made.entries.update({name: (value, call.place) for name, value in call.named.items()})
+    return made
+
+
+def new_record(kind: type, call: Call) -> Keyed:
+    """Make a Pydantic model or dataclass that holds the keys which LangGraph would write from it."""
+    declared = fields.hints(kind)
+    given = {**dict(zip(declared, call.positional, strict=False)), **call.named}
+    if not fields.is_model(kind):
+        given = {**dict.fromkeys(declared, UNKNOWN), **given}
+    for name, field in fields.model_fields(kind).items():
+        if field.alias in given:
+            given[name] = given.pop(field.alias)
+        elif field.default is not None:
+            given.setdefault(name, UNKNOWN)
+    entries = {name: (value, call.place) for name, value in given.items()}
+    return Keyed(entries, kind=kind, rest=UNKNOWN if call.incomplete else None)
+
+
+def _getattr(reader: Reader, name: str, call: Call) -> Value | None:
+    mode = "test" if name == "hasattr" else "default" if len(call.positional) > 2 else "read"
+    values = [reader.members.attribute(call.get(0), key, call.place, mode) for key in strings(call.get(1))]
+    return either(values) if values else None
+
+
+def _isinstance(reader: Reader, name: str, call: Call) -> Value:
+    if isinstance(kind := call.get(1), Known) and kind.value is tuple:
+        reader.uses.conduct.used(call.get(0), "compared with a tuple", call.place)
+    return UNKNOWN
+
+
+def _collect(reader: Reader, name: str, call: Call) -> Value:
+    return Items([element(source) for source in call.positional[:1]], is_tuple=name == "tuple", copy_of=call.get(0))
+
+
+def _next(reader: Reader, name: str, call: Call) -> Value:
+    if isinstance(source := call.get(0), Known) and isinstance(source.value, Iterator):
+        reader.uses.conduct.effect("next(...)", call.place)
+    return element(source)
+
+
+def _deque(reader: Reader, name: str, call: Call) -> Value | None:
+    if len(call.positional) < 2 and "maxlen" not in call.named:
         return None
+    return Made(f"deque:{getattr(call.get(1, 'maxlen'), 'value', '')}")
 
-    def _langgraph(self, name: str, arguments: Arguments, place: Place) -> Value | None:
-        if name in _SOURCES:
-            return Holder(_SOURCES[name])
-        if name == "interrupt":
-            self.seen.conduct.pause()
-        if name == "Command":
-            graph = arguments.named.get("graph", Known(None))
-            to_parent = not (isinstance(graph, Known) and graph.value is None)
-            self.seen.hands_off |= "goto" in arguments.named
-            if to_parent and "goto" in arguments.named:
-                for sending in self.seen.sends:
-                    sending.to_parent = True
-            absent = UNKNOWN if arguments.incomplete else Known(None)
-            return Update(arguments.named.get("update", absent), to_parent, arguments.named.get("goto", absent))
-        if name == "Send":
-            for payload in options(arguments.get(1, "arg") or UNKNOWN):
-                self.seen.pass_on(payload)
-                bag = as_bag(payload, place) or Bag(rest=UNKNOWN)
-                keys = [*bag.entries, *(fields.hints(bag.kind) if bag.kind else ())]
-                self.seen.sends.append(Sending(strings(arguments.get(0, "node")), keys, not (bag.rest or bag.scope)))
-            return SEND
-        if name == "ExtendedModelResponse":
-            return arguments.get(1, "command") or UNKNOWN
-        return None
 
-    def require_state(self, arguments: Arguments, place: Place) -> Value:
-        holder = arguments.get(0)
-        state = holder if isinstance(holder, Bag) else self.seen.state
-        values = [self.seen.read(state, key, "read", place) for key in arguments.positional[1:]]
-        return values[0] if len(values) == 1 and not arguments.incomplete else Items(values, not arguments.incomplete)
+def _copy(reader: Reader, name: str, call: Call) -> Value:
+    originals = (as_keyed(option, call.place) for option in options(call.get(0)))
+    return either(_copy_of(original, name, call) if original else UNKNOWN for original in originals)
 
-    def record_of(self, kind: type, arguments: Arguments, place: Place) -> Bag:
-        """A new TypedDict, Pydantic model or dataclass, holding the keys that LangGraph would write from it."""
-        if typing_extensions.is_typeddict(kind):
-            return self._dict_call(arguments, place)
-        declared = fields.hints(kind)
-        bag = Bag(kind=kind, rest=UNKNOWN if arguments.incomplete else None)
-        given = {**dict(zip(declared, arguments.positional, strict=False)), **arguments.named}
-        if fields.is_model(kind):
-            for name, field in fields.model_fields(kind).items():
-                if field.alias in given:
-                    given[name] = given.pop(field.alias)
-                elif field.default is not None:
-                    given.setdefault(name, UNKNOWN)
-        else:
-            given = {**dict.fromkeys(declared, UNKNOWN), **given}
-        bag.entries = {name: (value, place) for name, value in given.items()}
-        return bag
 
-    def _dict_call(self, arguments: Arguments, place: Place) -> Bag:
-        bag = Bag(rest=UNKNOWN if arguments.incomplete and not arguments.spread else None)
-        for source in (*arguments.positional, *arguments.spread):
-            self.seen.merge(bag, source, place)
-        bag.entries.update({name: (value, place) for name, value in arguments.named.items()})
-        return bag
-
-    def _getattr(self, owner: Value, key: Value, mode: str | None, arguments: Arguments, place: Place) -> Value:
-        mode = mode or ("default" if len(arguments.positional) > 2 else "read")
-        names = strings(key)
-        if names is None:
-            return self.unreadable("getattr with a computed name", arguments, place)
-        value = either(self.attribute(option, name, place, mode) for option in options(owner) for name in names)
-        if mode == "test":
-            return Proof(frozenset((part.scope, part.key) for part in options(value) if isinstance(part, Part)))
-        return value
-
-    def _copy(self, value: Value, how: str, arguments: Arguments, place: Place) -> Value:
-        bag = as_bag(value, place)
-        if bag is None:
-            return UNKNOWN
-        is_dump = how in ("asdict", "model_dump", "dict")
-        is_deep = is_dump or how == "deepcopy" or "deep" in arguments.named
-        copy = bag.copy(detached=bag.detached or is_deep, kind=None if is_dump else bag.kind)
-        for name, (item, where) in bag.entries.items() if is_deep else ():
+def _copy_of(original: Keyed, how: str, call: Call) -> Value:
+    copy = replace(original, entries=dict(original.entries))
+    if how in (*_DUMPS, "deepcopy") or "deep" in call.named:
+        copy.is_deep_copy = True
+        for name, (item, place) in original.entries.items():
             if isinstance(item, Known) and isinstance(item.value, (list, dict, set)):
-                copy.entries[name] = UNKNOWN, where
-        if how == "replace":
-            copy.absorb(self._dict_call(replace(arguments, positional=[]), place))
-        elif "update" in arguments.named:
-            self.seen.merge(copy, arguments.named["update"], place)
-        elif is_dump and {"include", "exclude", "exclude_defaults", "by_alias"} & set(arguments.named):
-            return Bag(rest=UNKNOWN)
-        elif is_dump and bag.kind and not bag.scope and not {"exclude_unset", "exclude_none"} & set(arguments.named):
-            copy.entries = {**dict.fromkeys(fields.hints(bag.kind), (UNKNOWN, place)), **copy.entries}
-        return copy
+                copy.entries[name] = UNKNOWN, place
+    if how in _DUMPS:
+        return _as_dict(copy, call)
+    changes = new_dict(replace(call, positional=[])) if how == "replace" else call.named.get("update", NONE)
+    return copy.update(changes, call.place)
 
-    def library_method(self, owner: Value, name: str, arguments: Arguments, place: Place) -> Value | None:
-        """The result of calling a method on something that we track, or None."""
-        first = arguments.get(0) or UNKNOWN
-        if isinstance(owner, Holder):
-            return self._holder_method(owner, name, arguments, place)
-        if name in _CHANGES and isinstance(owner, (Part, Known)):
-            self.seen.mutate(owner, place)
-        if isinstance(owner, Part):
-            self.seen.conduct.used(owner, name, place)
-            return owner.inner(first) if name in ("get", "setdefault") else None
-        if isinstance(owner, Items) and name in ("append", "add", "insert", "extend"):
-            self.store(owner, UNKNOWN, element(first) if name == "extend" else either(arguments.all()[-1:]), place)
-            return Known(None)
-        if name in ("submit", "run_in_executor") and not isinstance(owner, (Bag, Nested)):
-            job = arguments.positional[name == "run_in_executor" :]
-            if job:
-                result = self.call(job[0], replace(arguments, positional=job[1:]), place)
-                return FROM_STATE if name == "submit" and carried(Items(job)) else result
-        bag = as_bag(owner, place)
-        return bag and self._dict_method(bag, name, arguments, place)
 
-    def _dict_method(self, bag: Bag, name: str, arguments: Arguments, place: Place) -> Value | None:
-        key, fallback = arguments.get(0) or UNKNOWN, arguments.get(1, "default")
-        match name:
-            case "get":
-                self.seen.conduct.used(key, "as a key", place)
-                value = self.seen.read(bag, key, "default", place)
-                return replace(value, fallback=fallback) if isinstance(value, Part) and not value.path else value
-            case "pop":
-                return self.remove(bag, key, "default" if fallback else "read", place)
-            case "setdefault":
-                value = self.seen.read(bag, key, "default", place)
-                if not isinstance(value, Part):
-                    value = either([value, fallback or UNKNOWN]) if value is not UNKNOWN else fallback or UNKNOWN
-                if bag.received:  # alone it is a way to read with a default, so it is no lost assignment
-                    self.seen.present |= {("state", found) for found in strings(key) or ()}
-                else:
-                    self.seen.put(bag, key, value, place)
-                return value
-            case "update":
-                bag.absorb(self._dict_call(arguments, place))
-                return Known(None)
-            case "copy" | "model_copy" | "model_dump" | "dict":
-                return self._copy(bag, name, arguments, place)
-            case "keys":
-                return bag
-            case "items" | "values":
-                if bag.scope:
-                    self.seen.note(f"goes through every {bag.scope} key", place)
-                pairs = [Items([Known(found), value]) for found, (value, _) in bag.entries.items()]
-                pairs += [Items([UNKNOWN, bag.rest or UNKNOWN])] if bag.rest or bag.scope else []
-                return Items([pair if name == "items" else pair.items[1] for pair in pairs], exact=False)
-        return UNKNOWN if bag.scope and not arguments.all() else None
+def _as_dict(record: Keyed, call: Call) -> Value:
+    if call.named.keys() & {"include", "exclude", "exclude_defaults", "by_alias"}:
+        return Keyed(rest=UNKNOWN)
+    if record.kind and not record.scope and not call.named.keys() & {"exclude_unset", "exclude_none"}:
+        record.entries = {**dict.fromkeys(fields.hints(record.kind), (UNKNOWN, call.place)), **record.entries}
+    return replace(record, kind=None)
 
-    def _holder_method(self, owner: Holder, name: str, arguments: Arguments, place: Place) -> Value | None:
-        if owner.role == "config" and name in ("get", "setdefault"):
-            return self.item(owner, arguments.get(0) or UNKNOWN, "default", place)
-        if name in ("override", "copy"):
-            state = arguments.named.get("state")
-            if state and state is not self.seen.state:
-                self.seen.note("replaces the state for one call", place)
-            return owner
-        action = name.removeprefix("a")
-        if owner.role == "store" and action in _STORE_MODES:
-            namespace = arguments.get(0, "namespace") or UNKNOWN
-            if isinstance(namespace, Known) and isinstance(namespace.value, tuple):
-                namespace = Items([Known(part) for part in namespace.value])
-            parts = namespace.items if isinstance(namespace, Items) and namespace.exact else [UNKNOWN]
-            key = None if action == "search" else arguments.get(1, "key")
-            words = [strings(part) or [] for part in (*parts, key)]
-            path = "/".join(word[0] if len(word) == 1 else "*" for word in words)
-            self.seen.record("store", path, _STORE_MODES[action], place)
-            return UNKNOWN
-        return None
 
-    def arguments(self, node: ast.Call) -> Arguments:
-        positional = self.sequence(node.args)
-        found = Arguments(positional.items, incomplete=not positional.exact)
-        found.forwarded = any(isinstance(argument, ast.Starred) for argument in node.args)
-        for keyword in node.keywords:
-            value = self.evaluate(keyword.value)
-            if keyword.arg:
-                found.named[keyword.arg] = value
-                continue
-            bag = Bag()
-            self.seen.merge(bag, value, self.place(node))
-            found.named.update({name: item for name, (item, _) in bag.entries.items()})
-            found.spread.append(bag)
-            found.incomplete |= bool(bag.rest or bag.scope)
-            found.forwarded = True
-        return found
+def _interrupt(reader: Reader, name: str, call: Call) -> None:
+    reader.uses.conduct.may_pause("interrupt")
+
+
+def _command(reader: Reader, name: str, call: Call) -> Value:
+    to_parent = not is_none(call.named.get("graph", NONE))
+    if to_parent and "goto" in call.named:
+        for send in reader.uses.sends:
+            send.to_parent = True
+    absent = UNKNOWN if call.incomplete else NONE
+    return Command(call.named.get("update", absent), call.named.get("goto", absent), to_parent)
+
+
+def _send(reader: Reader, name: str, call: Call) -> Value:
+    for option in options(call.get(1, "arg")):
+        reader.uses.pass_on(option)
+        payload = as_keyed(option, call.place) or Keyed(rest=UNKNOWN)
+        keys = [*payload.entries, *(fields.hints(payload.kind) if payload.kind else ())]
+        reader.uses.sends.append(Send(strings(call.get(0, "node")), keys))
+    return Known("(send)")  # as `facts.Code.routes` names it
+
+
+_FUNCTIONS: dict[str, dict[str, Callable[[Reader, str, Call], Value | None]]] = {
+    "builtins": {
+        **dict.fromkeys(("list", "tuple", "set", "sorted", "reversed", "iter"), _collect),
+        **dict.fromkeys(("getattr", "hasattr"), _getattr),
+        "dict": lambda reader, name, call: new_dict(call),
+        "enumerate": lambda reader, name, call: Items([Items([UNKNOWN, element(call.get(0))], exact=True)]),
+        "isinstance": _isinstance,
+        "next": _next,
+    },
+    "collections": {
+        **dict.fromkeys(("Counter", "defaultdict", "OrderedDict"), lambda reader, name, call: Made(name)),
+        "deque": _deque,
+    },
+    "copy": {"copy": _copy, "deepcopy": _copy},
+    "dataclasses": {"asdict": _copy, "replace": _copy},
+    "typing": {"cast": lambda reader, name, call: call.get(1)},
+    "asyncio": {
+        **dict.fromkeys(("run", "wait_for", "create_task", "shield"), lambda reader, name, call: call.get(0)),
+        "gather": lambda reader, name, call: Items(call.positional, exact=not call.incomplete),
+        "to_thread": lambda reader, name, call: reader.call(call.get(0), replace(call, positional=call.positional[1:])),
+    },
+    "langgraph": {
+        **dict.fromkeys(("get_runtime", "get_config", "get_store"), lambda reader, name, call: Given(name[4:])),
+        "ensure_config": lambda reader, name, call: Given("config"),
+        "interrupt": _interrupt,
+        "Command": _command,
+        "Send": _send,
+        "ExtendedModelResponse": lambda reader, name, call: call.get(1, "command"),
+    },
+}
+
+
+def call_method(reader: Reader, owner: Value, name: str, call: Call) -> Value | None:
+    """Return the result of a method of a dict, a list or something that LangGraph gives. None for any other."""
+    if isinstance(owner, Given):
+        return _given_method(reader, owner, name, call)
+    if name in _CHANGES:
+        reader.uses.mutate(owner, call.place)
+    if isinstance(owner, KeyValue):
+        reader.uses.conduct.used(owner, name, call.place)
+        return owner.inner(call.get(0)) if name in ("get", "setdefault") else None
+    if isinstance(owner, Items) and name in ("append", "add", "insert", "extend"):
+        added = either(call.positional[-1:])
+        reader.members.set(owner, UNKNOWN, element(added) if name == "extend" else added, call.place)
+        return NONE
+    keyed = as_keyed(owner, call.place)
+    return _dict_method(reader, keyed, name, call) if keyed else None
+
+
+def _dict_method(reader: Reader, owner: Keyed, name: str, call: Call) -> Value | None:
+    if name in ("get", "setdefault"):
+        return _get(reader.uses, owner, name, call)
+    if name == "pop":
+        return reader.members.remove(owner, call.get(0), "default" if call.positional[1:] else "read", call.place)
+    if name == "update":
+        owner.update(new_dict(call), call.place)
+        return NONE
+    if name in ("copy", "model_copy", *_DUMPS):
+        return _copy_of(owner, name, call)
+    if name in ("items", "values"):
+        return _entries(reader.uses, owner, name, call)
+    if name == "keys":
+        return owner
+    return UNKNOWN if owner.scope and not call.all().items else None
+
+
+def _get(uses: KeyUses, owner: Keyed, name: str, call: Call) -> Value:
+    key, fallback = call.get(0), call.get(1, "default")
+    value = uses.read(owner, key, "default", call.place)
+    if name == "get":
+        uses.conduct.used(key, "as a key", call.place)
+        return replace(value, fallback=fallback) if isinstance(value, KeyValue) and not value.path else value
+    if not isinstance(value, KeyValue):
+        value = fallback if value is UNKNOWN else either([value, fallback])
+    if owner is uses.state:  # alone, `setdefault` is a way to read with a default, so it is no lost assignment
+        uses.guarded |= {("state", one_string(key))}
+    else:
+        uses.put(owner, key, value, call.place)
+    return value
+
+
+def _entries(uses: KeyUses, owner: Keyed, name: str, call: Call) -> Value:
+    if owner.scope:
+        uses.note(f"goes through every {owner.scope} key", call.place)
+    pairs: list[list[Value]] = [[Known(key), value] for key, (value, _) in owner.entries.items()]
+    if not owner.is_complete:
+        pairs.append([UNKNOWN, owner.rest or UNKNOWN])
+    return Items([Items(pair, exact=True) if name == "items" else pair[1] for pair in pairs])
+
+
+def _given_method(reader: Reader, owner: Given, name: str, call: Call) -> Value | None:
+    if owner.role == "config" and name in ("get", "setdefault"):
+        return reader.members.item(owner, call.get(0), "default", call.place)
+    if name in ("override", "copy"):
+        if call.named.get("state", reader.uses.state) is not reader.uses.state:
+            reader.uses.note("replaces the state for one call", call.place)
+        return owner
+    if owner.role == "store" and (mode := _STORE_MODES.get(name.removeprefix("a"))):
+        key = UNKNOWN if name.endswith("search") else call.get(1, "key")
+        path = "/".join(map(one_string, (*_labels(call.get(0, "namespace")), key)))
+        reader.uses.record("store", path, mode, call.place)
+        return UNKNOWN
+    return None
+
+
+def _labels(namespace: Value) -> list[Value]:
+    if isinstance(namespace, Known) and isinstance(namespace.value, tuple):
+        return [Known(label) for label in namespace.value]
+    return namespace.items if isinstance(namespace, Items) and namespace.exact else [UNKNOWN]

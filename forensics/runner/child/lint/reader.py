@@ -4,6 +4,7 @@ import ast
 import functools
 import inspect
 import types
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,270 +12,276 @@ import typing_extensions
 
 from ..schema import fields, injection
 from ..schema.source import MISSING, Function, definition, is_a, is_own_class, is_own_function, peek, wrapped_by_library
-from .conduct import MODEL_CALL, joined
-from .key_accesses import Invocation, KeyAccesses
-from .library import Library
+from . import library
+from .conduct import MODEL_CALL
+from .keys import KeyUses
+from .members import Members
+from .statements import Body
 from .values import (
     FROM_STATE,
     UNKNOWN,
-    Arguments,
-    Bag,
-    Frame,
-    Holder,
+    Call,
+    Given,
     Items,
+    Keyed,
+    KeyValue,
     Known,
     Nested,
-    Part,
     Place,
     Value,
-    as_bag,
-    carried,
+    as_keyed,
     either,
     options,
+    scope_in,
 )
 
-MAX_DEPTH = 12
-MAX_CALLS = 1500
+_MOST_DEPTH, _MOST_CALLS = 12, 1500
 # A helper that is not given the state can still build the update or call get_config(), but seldom deep down.
-MAX_IDLE_DEPTH = 5
+_MOST_DEPTH_WITHOUT_STATE, _MOST_CALLS_WITHOUT_STATE = 5, 750
 _INVOKES = {"invoke", "ainvoke", "stream", "astream", "astream_events", "batch", "abatch", "run", "arun"}
-_ACCUMULATES = {"append", "appendleft", "extend", "insert", "pop", "popleft"}
+_ONLY_LOOKS = {"print", "pprint", "len", "type", "id", "bool", "str", "repr", "dir", "log_contract"}
+_ONLY_LOOKS |= {"debug", "info", "warning", "error", "exception", "critical", "log"}
+RUNS_OTHER_CODE = ("Pregel", "ToolNode", "_ToolNode")
 
 
-class Reader(Library):
-    def __init__(self, seen: KeyAccesses, *, wraps_tool: bool = False) -> None:
-        super().__init__(seen)
+class Reader:
+    """Each method returns what the call may return, and records in `uses` what it does on the way."""
+
+    def __init__(self, uses: KeyUses, *, wraps_tool: bool = False) -> None:
+        self.uses = uses
+        self.members = Members(uses, self.call)
         self._wraps_tool = wraps_tool
         self._stack: list[Function] = []
         self._calls = 0
 
-    def call_expression(self, node: ast.Call) -> Value:
-        place, label = self.place(node), ast.unparse(node.func)[-60:]
-        if not isinstance(node.func, ast.Attribute):
-            return self.call(self.evaluate(node.func), self.arguments(node), place, label)
-        owners, arguments = options(self.evaluate(node.func.value)), self.arguments(node)
-        name = node.func.attr
-        adds_to_store = name in ("put", "aput") and "uuid" in ast.unparse(node)
-        queues = name.startswith("put") and any(isinstance(o, Known) and is_a(o.value, "Queue") for o in owners)
-        if adds_to_store or queues or (name in _ACCUMULATES and self.outlives_the_run(node.func.value)):
-            self.seen.conduct.effect(label, place)
-        runs_code = any(isinstance(o, Known) and is_a(o.value, "BaseTool", "Pregel", "ToolNode") for o in owners)
-        if name in (*_INVOKES, "create") and not runs_code:
-            self.seen.prompt(either(arguments.all()))
-        return either([self._method(owner, name, arguments, place, label) for owner in owners])
+    def call(self, callee: Value, call: Call) -> Value:
+        return either([self._call(option, call) or self._unreadable(call) for option in options(callee)])
 
-    def call(self, callee: Value, arguments: Arguments, place: Place, label: str = "another function") -> Value:
-        return either([self._call(option, arguments, place, label) for option in options(callee)])
+    def _unreadable(self, call: Call) -> Value:
+        self.uses.conduct.library_call(call)
+        scope = scope_in(call.all())
+        if not scope or call.label.rpartition(".")[2] in _ONLY_LOOKS:
+            return UNKNOWN
+        self.uses.note(f"passes the {scope} to {call.label}", call.place)
+        return FROM_STATE
 
-    def _call(self, callee: Value, arguments: Arguments, place: Place, label: str) -> Value:
+    def _call(self, callee: Value, call: Call) -> Value | None:
         if isinstance(callee, Nested):
             callee.was_read = True
-            frame = Frame(callee.frame.function, callee.frame.file, outer=callee.frame)
-            return self._enter(callee.node, frame, arguments, place, label)
-        if isinstance(callee, Holder) and callee.role == "handler":
+            return self._enter(callee.node, Body(self, callee.outer.function, callee.outer), call)
+        if isinstance(callee, Given) and callee.role == "handler":
             if self._wraps_tool:
-                self.seen.pass_on(self.seen.state)
-                self.seen.conduct.delegate("tools")
+                self.uses.pass_on(self.uses.state)
+                self.uses.conduct.may_pause("tools")
             return UNKNOWN
-        if isinstance(callee, Bag) and callee.kind:
-            return self._method(callee, "__call__", arguments, place, label)
-        if not isinstance(callee, Known):
-            return self.unreadable(label, arguments, place)
-        target = callee.value
+        if isinstance(callee, Keyed) and callee.kind:
+            return self.call_method(callee, "__call__", call)
+        if isinstance(callee, Known):
+            return self._call_own(callee.value, call) or self._call_library(callee.value, call)
+        return None
+
+    def _call_own(self, target: Any, call: Call) -> Value | None:
         if isinstance(target, functools.partial):
-            named = {**{name: Known(value) for name, value in target.keywords.items()}, **arguments.named}
-            positional = [*map(Known, target.args), *arguments.positional]
-            return self._call(Known(target.func), replace(arguments, positional=positional, named=named), place, label)
+            named = {name: Known(value) for name, value in target.keywords.items()} | call.named
+            return self.call(Known(target.func), replace(call, named=named).preceded_by(*map(Known, target.args)))
         if isinstance(target, types.MethodType):
-            return self._call(Known(target.__func__), _with_self(Known(target.__self__), arguments), place, label)
-        if isinstance(target, types.FunctionType) and _is_our_guard(target):
-            is_read = target.__name__ == "require_state"
-            return self.require_state(arguments, place) if is_read else UNKNOWN
+            return self.call(Known(target.__func__), call.preceded_by(Known(target.__self__)))
+        if _is_our_guard(target):
+            return self._require_state(call) if target.__name__ == "require_state" else UNKNOWN
         if is_own_function(target) and (node := definition(target)):
-            return self._enter(node, Frame(target, target.__code__.co_filename), arguments, place, label)
-        if isinstance(target, type) and (is_own_class(target) or typing_extensions.is_typeddict(target)):
-            return self._construct(target, arguments, place, label)
+            return self._enter(node, Body(self, target), call)
+        if typing_extensions.is_typeddict(target):
+            return library.new_dict(call)
+        return self._construct(target, call) if is_own_class(target) else None
+
+    def _call_library(self, target: Any, call: Call) -> Value | None:
         if is_a(target, "Runnable"):
-            return self.invoke(target, arguments.get(0) or UNKNOWN, place, label)
+            return self.invoke(target, call.get(0), call)
         if isinstance(target, (type, types.FunctionType, types.BuiltinFunctionType)):
-            if result := self.library_function(target, arguments, place):
+            if result := library.call_function(self, target, call):
                 return result
         elif is_own_function(inspect.getattr_static(type(target), "__call__", None)):
-            return self._call(Known(peek(target, "__call__")), arguments, place, label)
-        if inner := wrapped_by_library(target):
-            is_task = is_a(target, "_TaskFunction")
-            self.seen.conduct.in_task += is_task
-            result = self._call(Known(inner), arguments, place, label)
-            self.seen.conduct.in_task -= is_task
-            return result
-        return self.unreadable(label, arguments, place)
+            return self.call(Known(peek(target, "__call__")), call)
+        if not (inner := wrapped_by_library(target)):
+            return None
+        is_task = is_a(target, "_TaskFunction")
+        self.uses.conduct.in_task += is_task
+        result = self.call(Known(inner), call)
+        self.uses.conduct.in_task -= is_task
+        return result
 
-    def _method(self, owner: Value, name: str, arguments: Arguments, place: Place, label: str) -> Value:
-        if isinstance(owner, Bag) and owner.kind:
-            if name in owner.entries:
-                return self.call(owner.entries[name][0], arguments, place, label)
-            method = inspect.getattr_static(owner.kind, name, None)
-            if is_own_function(method):
-                return self._call(Known(method), _with_self(owner, arguments), place, label)
-            if isinstance(method, (classmethod, staticmethod)):
-                return self._method(Known(owner.kind), name, arguments, place, label)
-            if name in fields.hints(owner.kind):  # a field that holds a function
-                self.attribute(owner, name, place)
-        is_runnable = isinstance(owner, Known) and is_a(owner.value, "Runnable")
-        if isinstance(owner, Known) and is_runnable and not is_own_function(peek(type(owner.value), name)):
+    def _require_state(self, call: Call) -> Value:
+        state = first if isinstance(first := call.get(0), Keyed) else self.uses.state
+        values = [self.uses.read(state, key, "read", call.place) for key in call.positional[1:]]
+        return values[0] if len(values) == 1 and not call.incomplete else Items(values, not call.incomplete)
+
+    def _construct(self, kind: type, call: Call) -> Value | None:
+        if fields.is_record(kind):
+            if any(isinstance(spread, Keyed) and spread.scope for spread in call.spread):
+                self._unreadable(call)
+            return library.new_record(kind, call)
+        create = inspect.getattr_static(kind, "__init__", None)
+        if issubclass(kind, (dict, BaseException)) or not (is_own_function(create) or kind.__base__ is object):
+            return None
+        instance = Keyed(kind=kind)
+        if is_own_function(create):
+            self.call(Known(create), call.preceded_by(instance))
+        return instance
+
+    def call_method(self, owner: Value, name: str, call: Call) -> Value:
+        runs_code = isinstance(owner, Known) and is_a(owner.value, "BaseTool", *RUNS_OTHER_CODE)
+        if name in (*_INVOKES, "create") and not runs_code:
+            self.uses.show_to_model(call.all())
+        result = self._method_of_instance(owner, name, call) if isinstance(owner, Keyed) else None
+        result = result or library.call_method(self, owner, name, call)
+        if result is None and isinstance(owner, Known):
+            return self._method_of_object(owner, name, call)
+        return result or self._unreadable(call)
+
+    def _method_of_instance(self, owner: Keyed, name: str, call: Call) -> Value | None:
+        """Call a method of an object that was made, or passed in, while the code ran."""
+        if owner.kind is None:
+            return None
+        if name in owner.entries or name in fields.hints(owner.kind):  # a field that holds a function
+            return self.call(self.members.attribute(owner, name, call.place), call)
+        method = inspect.getattr_static(owner.kind, name, None)
+        if is_own_function(method):
+            return self.call(Known(method), call.preceded_by(owner))
+        is_of_class = isinstance(method, (classmethod, staticmethod))
+        return self.call_method(Known(owner.kind), name, call) if is_of_class else None
+
+    def _method_of_object(self, owner: Known, name: str, call: Call) -> Value:
+        """Call a method of an object that exists now."""
+        if is_a(owner.value, "Runnable") and not is_own_function(peek(type(owner.value), name)):
             if name in _INVOKES:
-                result = self.invoke(owner.value, arguments.get(0, "input") or UNKNOWN, place, label)
+                result = self.invoke(owner.value, call.get(0, "input"), call)
                 return result if name.endswith(("invoke", "run")) else UNKNOWN
             if name in ("with_config", "with_retry", "bind"):
                 return owner
-        if modelled := self.library_method(owner, name, arguments, place):
-            return modelled
-        if isinstance(owner, Known):
-            if name == "model_validate" and fields.is_model(owner.value):
-                source = arguments.get(0)
-                return source.copy(kind=owner.value) if isinstance(source, Bag) and source.scope else UNKNOWN
-            return self.call(self.attribute(owner, name, place), arguments, place, label)
-        return self.unreadable(label, arguments, place)
+        if name == "model_validate" and fields.is_model(owner.value):
+            copy = Keyed(kind=owner.value).update(call.get(0), call.place)
+            return copy if copy.scope else UNKNOWN
+        return self.call(self.members.attribute(owner, name, call.place), call)
 
-    def _construct(self, kind: type, arguments: Arguments, place: Place, label: str) -> Value:
-        if fields.is_record(kind) or typing_extensions.is_typeddict(kind):
-            made = self.record_of(kind, arguments, place)
-            if made.kind and any(isinstance(bag, Bag) and bag.scope for bag in arguments.spread):
-                self.unreadable(label, arguments, place)
-            return made
-        create = inspect.getattr_static(kind, "__init__", None)
-        if issubclass(kind, (dict, BaseException)) or not (is_own_function(create) or kind.__base__ is object):
-            return self.unreadable(label, arguments, place)
-        instance = Bag(kind=kind)
-        if is_own_function(create):
-            self._call(Known(create), _with_self(instance, arguments), place, label)
-        return instance
-
-    def invoke(self, runnable: Any, given: Value, place: Place, label: str = "a runnable") -> Value:
+    def invoke(self, runnable: Any, given: Value, call: Call) -> Value:
         """Pass a value through a LangChain runnable."""
-        self.seen.pass_on(given)
-        if is_a(runnable, "Pregel", "ToolNode", "_ToolNode"):
-            self.seen.invoked.append(Invocation(runnable))
-            self.seen.conduct.delegate("subgraph" if is_a(runnable, "Pregel") else "tools")
-            return FROM_STATE if carried(given) else UNKNOWN
+        self.uses.pass_on(given)
+        if is_a(runnable, *RUNS_OTHER_CODE):
+            self.uses.invoked.append((runnable, Call(call.place)))
+            self.uses.conduct.may_pause("subgraph" if is_a(runnable, "Pregel") else "tools")
+            return FROM_STATE if scope_in(given) else UNKNOWN
         if is_a(runnable, "BaseTool"):
-            return self._invoke_tool(runnable, given, place)
+            return self._invoke_tool(runnable, given, call.place)
         if is_a(runnable, "RunnableSequence", "RunnableSeq"):
-            for step in runnable.steps:
-                given = self.invoke(step, given, place, label)
-            return given
+            return functools.reduce(lambda value, step: self.invoke(step, value, call), runnable.steps, given)
         if is_a(runnable, "RunnableParallel"):
-            return Bag({key: (self.invoke(step, given, place), place) for key, step in runnable.steps__.items()})
-        if is_a(runnable, "RunnableBindingBase"):
-            return self.invoke(runnable.bound, given, place, label)
-        if is_a(runnable, "RunnableWithFallbacks"):
-            return either([self.invoke(option, given, place, label) for option in runnable.runnables])
-        if is_a(runnable, "BasePromptTemplate") and isinstance(given, Bag) and given.kind is None:
+            return Keyed({key: (self.invoke(step, given, call), call.place) for key, step in runnable.steps__.items()})
+        if inner := parts_of(runnable):
+            return either([self.invoke(option, given, call) for option in inner])
+        return self._invoke_single(runnable, given, Call(call.place, call.label, [given]))
+
+    def _invoke_single(self, runnable: Any, given: Value, call: Call) -> Value:
+        if is_a(runnable, "BasePromptTemplate") and isinstance(given, Keyed) and given.kind is None:
             for name in runnable.input_variables:
-                self.seen.read(given, Known(name), "read", place)
+                self.uses.read(given, Known(name), "read", call.place)
             return UNKNOWN
         if is_a(runnable, "BaseLanguageModel"):
-            self.seen.conduct.effect(MODEL_CALL, place)
-        results = []
-        for function in callables(runnable):
-            named: dict[str, Value] = {name: Holder(name) for name in _accepted(function, "config", "runtime", "store")}
-            results.append(self._call(Known(function), Arguments([given], named), place, label))
-        return either(results) if results else self.unreadable(label, Arguments([given]), place)
+            self.uses.conduct.effect(MODEL_CALL, call.place)
+        results = [self.call(Known(one), replace(call, named=_injected_by_name(one))) for one in callables(runnable)]
+        return either(results) if results else self._unreadable(call)
 
     def _invoke_tool(self, tool: Any, given: Value, place: Place) -> Value:
-        bag = as_bag(given, place)
-        if bag and "args" in bag.entries and "name" in bag.entries:  # a whole tool call
-            given = bag.entries["args"][0]
-            bag = as_bag(given, place)
-        # Arguments taken straight from the model's message hold only what the model can send.
-        from_model = isinstance(given, Part) and given.key == "messages" and given.key not in self.seen.mutated
-        if from_model:
-            arguments = Arguments(named=dict.fromkeys(injection.model_arguments(tool), UNKNOWN))
-        elif bag:
-            named = {name: value for name, (value, _) in bag.entries.items()}
-            arguments = Arguments(named=named, incomplete=bool(bag.rest or bag.scope))
-        else:
-            arguments = Arguments(incomplete=True)
-        arguments.forwarded = True
-        self.seen.invoked.append(Invocation(tool, arguments))
-        withheld = list(self.seen.withheld)  # that is the called tool's fault to report, not the caller's
-        result = either([self._call(Known(each), arguments, place, tool.name) for each in injection.functions(tool)])
-        self.seen.withheld = withheld
+        arguments = as_keyed(given, place)
+        if arguments and {"name", "args"} <= arguments.entries.keys():  # a whole tool call
+            given = arguments.entries["args"][0]
+            arguments = as_keyed(given, place)
+        call = Call(place, tool.name, incomplete=True, forwarded=True)
+        if isinstance(given, KeyValue) and given.key == "messages" and given.key not in self.uses.mutated:
+            # Arguments taken straight from the model's message hold only what the model can send.
+            call.named, call.incomplete = dict.fromkeys(injection.model_arguments(tool), UNKNOWN), False
+        elif arguments:
+            call.named = {name: value for name, (value, _) in arguments.entries.items()}
+            call.incomplete = not arguments.is_complete
+        self.uses.invoked.append((tool, call))
+        withheld = list(self.uses.withheld)  # what the tool lacks is reported on the tool, and not on its caller
+        result = either([self.call(Known(function), call) for function in injection.functions(tool)])
+        self.uses.withheld = withheld
         return result
 
-    def granted(self, wish: injection.Wish, place: Place) -> Value:
-        """The value of an injected argument."""
+    def injected(self, wish: injection.Wish, place: Place) -> Value:
+        """Return the value of an argument that LangGraph fills in."""
         if wish.role != "state":
-            return Holder(wish.role)
+            return Given(wish.role)
         if wish.key is None:
-            return self.seen.state
-        return self.seen.read(self.seen.state, Known(wish.key), "default" if wish.optional else "read", place)
+            return self.uses.state
+        return self.uses.read(self.uses.state, Known(wish.key), "default" if wish.optional else "read", place)
 
-    def _enter(self, node: Function, frame: Frame, arguments: Arguments, place: Place, label: str) -> Value:
-        is_idle = not frame.outer and not any(map(carried, arguments.all()))
+    def _enter(self, node: Function, body: Body, call: Call) -> Value:
         self._calls += 1
-        too_deep = len(self._stack) >= (MAX_IDLE_DEPTH if is_idle else MAX_DEPTH)
-        # Twice, not once: one decorator's wrapper may be met again around another function.
-        if too_deep or self._stack.count(node) >= 2 or self._calls > (MAX_CALLS // 2 if is_idle else MAX_CALLS):
-            return self.unreadable(label, arguments, place)
-        caller, present = self.frame, self.seen.present
-        self.frame = frame
+        if self._is_too_deep(node, has_state=bool(body.outer or scope_in(call.all()))):
+            return self._unreadable(call)
+        guarded = self.uses.guarded
         self._stack.append(node)
-        self._bind_parameters(node, arguments)
-        if isinstance(node, ast.Lambda):
-            frame.returns.append(self.evaluate(node.body))
-        elif self.run(node.body):
-            frame.returns.append(Known(None))
-            frame.effects.append(self.seen.conduct.so_far)
-        if frame.effects:
-            self.seen.conduct.so_far = joined(frame.effects)
-        for nested in frame.nested:  # handed to a library, which will call it with values of its own
-            if not nested.was_read and not any(nested in options(value) for value in frame.returns):
-                self._call(nested, Arguments(incomplete=True), place, label)
+        self._bind_parameters(node, body, call)
+        result = body.read(node)
+        for nested in body.nested:  # handed to a library, which will call it with values of its own
+            if not nested.was_read and nested not in options(result):
+                self.call(nested, Call(call.place, call.label, incomplete=True))
         self._stack.pop()
-        self.frame, self.seen.present = caller, present
-        if frame.yields:
-            return Items(frame.yields, exact=False)
-        return either(frame.returns) if frame.returns else Known(None)
+        self.uses.guarded = guarded
+        return result
 
-    def _bind_parameters(self, node: Function, arguments: Arguments) -> None:
-        frame, spec = self.frame, node.args
+    def _is_too_deep(self, node: Function, *, has_state: bool) -> bool:
+        depth, calls = (
+            (_MOST_DEPTH, _MOST_CALLS) if has_state else (_MOST_DEPTH_WITHOUT_STATE, _MOST_CALLS_WITHOUT_STATE)
+        )
+        # Twice, not once: one decorator's wrapper may be met again around another function.
+        return len(self._stack) >= depth or self._calls > calls or self._stack.count(node) >= 2
+
+    def _bind_parameters(self, node: Function, body: Body, call: Call) -> None:
+        spec, named = node.args, dict(call.named)
         ordered = [*spec.posonlyargs, *spec.args]
-        given = dict(zip((parameter.arg for parameter in ordered), arguments.positional, strict=False))
-        named = dict(arguments.named)
-        defaults = {} if frame.outer else _defaults(frame.function, [parameter.arg for parameter in ordered])
+        given = dict(zip(ordered, call.positional, strict=False))
         for parameter in (*ordered, *spec.kwonlyargs):
-            name, place = parameter.arg, (frame.file, parameter.lineno)
-            value = given.get(name) or named.pop(name, None)
-            wish = None if frame.outer or value not in (None, UNKNOWN) else self._wish(parameter)
-            if wish and value is None and (name not in defaults or (arguments.forwarded and parameter.annotation)):
-                if wish.role in ("runtime", "state") and not arguments.incomplete:
-                    self.seen.withheld.append(name)
-                # Bound all the same, to learn which keys the function would read.
-                value = self.granted(replace(wish, optional=name in defaults), place)
-            elif wish and value and wish.role != "state" and parameter.annotation:
-                value = Holder(wish.role)
-            elif value is None:
-                value = UNKNOWN if arguments.incomplete or name not in defaults else Known(defaults[name])
-                self.seen.conduct.defaults.add(id(defaults.get(name)))
-            frame.names[name] = value
+            value = given.get(parameter) or named.pop(parameter.arg, None)
+            if body.outer:
+                body.names[parameter.arg] = value or UNKNOWN
+            else:
+                body.names[parameter.arg] = (
+                    _as_annotated(value, parameter, body) if value else self._omitted(parameter, body, call)
+                )
         if spec.vararg:
-            frame.names[spec.vararg.arg] = Items(arguments.positional[len(ordered) :], not arguments.incomplete)
+            body.names[spec.vararg.arg] = Items(call.positional[len(ordered) :], exact=not call.incomplete)
         if spec.kwarg:
-            entries = {name: (value, (frame.file, node.lineno)) for name, value in named.items()}
-            frame.names[spec.kwarg.arg] = Bag(entries, rest=UNKNOWN if arguments.incomplete else None)
+            body.names[spec.kwarg.arg] = library.new_dict(
+                Call(body.place(node), named=named, incomplete=call.incomplete)
+            )
 
-    def _wish(self, parameter: ast.arg) -> injection.Wish | None:
-        function, hint = self.frame.function, None
-        if parameter.annotation:
-            # functools.wraps overwrites a wrapper's annotations, so its own are taken from the text.
-            live = MISSING if hasattr(function, "__wrapped__") else function.__annotations__.get(parameter.arg, MISSING)
-            hint = fields.resolve(ast.unparse(parameter.annotation) if live is MISSING else live, function.__globals__)
-        return injection.wish(parameter.arg, hint)
+    def _omitted(self, parameter: ast.arg, body: Body, call: Call) -> Value:
+        """Return the value of a parameter that the call gives nothing for."""
+        default, wish = _default(body.function, parameter.arg), _wish(body.function, parameter)
+        if wish and (default is MISSING or (call.forwarded and parameter.annotation)):
+            if wish.role in ("runtime", "state") and not call.incomplete:
+                self.uses.withheld.append(parameter.arg)
+            # It is bound all the same, to learn which keys the function would read.
+            return self.injected(replace(wish, optional=default is not MISSING), body.place(parameter))
+        self.uses.conduct.defaults.add(id(default))
+        return UNKNOWN if call.incomplete or default is MISSING else Known(default)
+
+
+def parts_of(runnable: Any) -> list[Any]:
+    """Return the runnables that a chain, a binding or a set of fallbacks is directly made of."""
+    if is_a(runnable, "RunnableSequence", "RunnableSeq"):
+        return list(runnable.steps)
+    if is_a(runnable, "RunnableParallel"):
+        return list(runnable.steps__.values())
+    if is_a(runnable, "RunnableWithFallbacks"):
+        return list(runnable.runnables)
+    return [runnable.bound] if is_a(runnable, "RunnableBindingBase") else []
 
 
 def callables(runnable: Any) -> list[Any]:
-    """The functions that a RunnableLambda, a RunnableCallable or the user's own Runnable class runs."""
+    """Return the functions that a RunnableLambda, a RunnableCallable or the user's own Runnable class runs."""
     if is_a(runnable, "RunnableLambda", "RunnableCallable"):
         function, coroutine = peek(runnable, "func"), peek(runnable, "afunc")
         # For a sync function, LangGraph makes up an async one that only calls it.
@@ -283,23 +290,35 @@ def callables(runnable: Any) -> list[Any]:
     return [peek(runnable, name) for name in ("invoke", "ainvoke") if is_own_function(peek(type(runnable), name))]
 
 
-def _accepted(function: Any, *names: str) -> list[str]:
-    try:
+def _injected_by_name(function: Any) -> dict[str, Value]:
+    with suppress(TypeError, ValueError):  # it has no signature
         parameters = list(inspect.signature(function).parameters)[1:]
-    except (TypeError, ValueError):
-        return []
-    return [name for name in names if name in parameters]
+        return {name: Given(name) for name in ("config", "runtime", "store") if name in parameters}
+    return {}
 
 
-def _defaults(function: Any, ordered: list[str]) -> dict[str, Any]:
-    last = dict(zip(reversed(ordered), reversed(function.__defaults__ or ()), strict=False))
-    return {**last, **(function.__kwdefaults__ or {})}
+def _as_annotated(value: Value, parameter: ast.arg, body: Body) -> Value:
+    """An argument that could not be followed is what its annotation says, if that is the runtime, config or store."""
+    wish = _wish(body.function, parameter) if value is UNKNOWN and parameter.annotation else None
+    return Given(wish.role) if wish and wish.role != "state" else value
 
 
-def _with_self(owner: Value, arguments: Arguments) -> Arguments:
-    return replace(arguments, positional=[owner, *arguments.positional])
+def _wish(function: Any, parameter: ast.arg) -> injection.Wish | None:
+    hint = None
+    if parameter.annotation:
+        # functools.wraps overwrites a wrapper's annotations, so its own are taken from the text.
+        live = {} if hasattr(function, "__wrapped__") else function.__annotations__
+        hint = fields.resolve(live.get(parameter.arg, ast.unparse(parameter.annotation)), function.__globals__)
+    return injection.wish(parameter.arg, hint)
 
 
-def _is_our_guard(function: types.FunctionType) -> bool:
+def _default(function: Any, name: str) -> Any:
+    positional = function.__code__.co_varnames[: function.__code__.co_argcount]
+    defaults = dict(zip(reversed(positional), reversed(function.__defaults__ or ()), strict=False))
+    return (defaults | (function.__kwdefaults__ or {})).get(name, MISSING)
+
+
+def _is_our_guard(function: Any) -> bool:
     """Teams copy forensics.guard under any name, so it is known by the error class beside it."""
-    return function.__name__ in ("require_state", "log_contract") and "MissingRuntimeState" in function.__globals__
+    is_named = isinstance(function, types.FunctionType) and function.__name__ in ("require_state", "log_contract")
+    return is_named and "MissingRuntimeState" in function.__globals__

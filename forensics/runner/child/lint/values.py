@@ -1,15 +1,15 @@
-"""What the static reader believes an expression to be."""
+"""What the reader knows about the value of an expression."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
 Place = tuple[str, int]  # file and line
-Keys = frozenset[tuple[str, str]]  # scope and key
+_MOST_OPTIONS = 200
 
 
 class Value:
@@ -17,7 +17,7 @@ class Value:
 
 
 UNKNOWN = Value()
-FROM_STATE = Value()  # the result of unreadable code that was given the state, so it may carry the state back
+FROM_STATE = Value()  # the result of unreadable code that was given the state, so it may hold the state
 
 
 @dataclass(eq=False)
@@ -27,7 +27,7 @@ class Known(Value):
     value: Any
 
 
-SEND = Known(None)  # a Send, which writes nothing
+NONE = Known(None)
 
 
 @dataclass(eq=False)
@@ -38,96 +38,69 @@ class Made(Value):
 
 
 @dataclass(eq=False)
-class Holder(Value):
-    """Something that LangGraph hands over: runtime, request, config, store or handler."""
+class Given(Value):
+    """Something that LangGraph passes in: the runtime, request, config, store or handler."""
 
     role: str
 
 
 @dataclass(eq=False)
-class Bag(Value):
-    """A dict or an object with fields. With a `scope`, keys that it does not hold itself are read from there."""
+class Keyed(Value):
+    """A dict, or an object with fields. With a `scope`, keys that are not in `entries` are read from that scope."""
 
     entries: dict[str, tuple[Value, Place]] = field(default_factory=dict)
-    scope: str | None = None
+    scope: str | None = None  # state, context or config
     kind: type | None = None  # its class, unless it is a dict
-    received: bool = False  # the very state that the function was given, not a copy
-    detached: bool = False  # a deep copy
-    fallback: bool = False  # as in `runtime.context or Context()`
-    rest: Value | None = None  # what lies under keys that could not be read; None if there are no such keys
+    is_deep_copy: bool = False
+    rest: Value | None = None  # what lies under computed keys; None if it has none
 
-    def copy(self, **changes: Any) -> Bag:
-        return replace(self, entries=dict(self.entries), received=False, **changes)
+    @property
+    def is_complete(self) -> bool:
+        """Whether `entries` has all of its keys."""
+        return not (self.scope or self.rest)
 
-    def absorb(self, other: Bag) -> None:
-        self.entries.update(other.entries)
-        self.rest = other.rest or self.rest
-        if other.scope and not self.scope:
-            self.scope, self.detached = other.scope, other.detached
+    def update(self, value: Value, place: Place) -> Keyed:
+        """Do as `dict.update` does, and return this."""
+        for option in options(value):
+            if other := as_keyed(option, place):
+                self.entries.update(other.entries)
+                self.rest = other.rest or self.rest
+                if not self.scope:
+                    self.scope, self.is_deep_copy = other.scope, other.is_deep_copy
+            elif not is_none(option):
+                self.rest = FROM_STATE if option is FROM_STATE else UNKNOWN
+        return self
 
 
 @dataclass(eq=False)
-class Part(Value):
-    """The value of a state key, or something inside it. Changing it changes the state."""
+class KeyValue(Value):
+    """The value of a state, context or config key, or something inside it."""
 
     scope: str
     key: str
-    shared: bool = True
-    proves: bool = False  # came from `.get`, so the key is there wherever this is truthy
+    is_copy: bool = False  # if not, changing it changes the state
     path: tuple[str, ...] = ()  # the way to it inside the value, with "*" for a computed step
     fallback: Value | None = None  # the default given to `.get`
 
-    def inner(self, step: Value | None = None) -> Part:
-        names = strings(step) or []
-        return replace(self, proves=False, path=(*self.path, names[0] if len(names) == 1 else "*"))
+    def inner(self, step: Value = UNKNOWN) -> KeyValue:
+        return replace(self, path=(*self.path, one_string(step)), fallback=None)
 
 
 @dataclass(eq=False)
 class Items(Value):
-    """A list, tuple or set. Unless `exact`, the items are only the kinds of thing it holds."""
+    """A list, tuple or set. Unless `exact`, the items are only the kinds of thing that it holds."""
 
     items: list[Value]
-    exact: bool = True
+    exact: bool = False
     is_tuple: bool = False
-    copy_of: Known | None = None
+    copy_of: Value = UNKNOWN
 
 
 @dataclass(eq=False)
-class Update(Value):
-    """A Command."""
-
+class Command(Value):
     update: Value
+    goto: Value
     to_parent: bool
-    goto: Value | None = None
-
-
-@dataclass(eq=False)
-class Proof(Value):
-    """A condition, with the keys that must be present when it is true and when it is false."""
-
-    if_true: Keys = frozenset()
-    if_false: Keys = frozenset()
-
-
-@dataclass(eq=False)
-class Either(Value):
-    options: list[Value]
-
-
-@dataclass(eq=False)
-class Frame:
-    """One call being read."""
-
-    function: Any  # the live function whose globals and closure are in sight
-    file: str
-    outer: Frame | None = None
-    names: dict[str, Value] = field(default_factory=dict)
-    returns: list[Value] = field(default_factory=list)
-    yields: list[Value] = field(default_factory=list)
-    nested: list[Nested] = field(default_factory=list)
-    exits: list[dict[str, Value]] = field(default_factory=list)  # the variables at each break and continue
-    effects: list[Any] = field(default_factory=list)  # the outside effects so far, at each return
-    branches: int = 0  # how many conditions or loops enclose the current statement
 
 
 @dataclass(eq=False)
@@ -135,23 +108,35 @@ class Nested(Value):
     """A function or lambda defined inside the one being read."""
 
     node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-    frame: Frame
+    outer: Any  # the reader of the enclosing function
     was_read: bool = False
 
 
+@dataclass(eq=False)
+class Either(Value):
+    options: list[Value]
+
+
 @dataclass
-class Arguments:
+class Call:
+    """The arguments of a call, and where it stands."""
+
+    place: Place
+    label: str = "another function"  # what is called, as it is written
     positional: list[Value] = field(default_factory=list)
     named: dict[str, Value] = field(default_factory=dict)
     spread: list[Value] = field(default_factory=list)  # the dicts passed with **
     incomplete: bool = False  # some came from a * or ** that could not be read
     forwarded: bool = False  # they come from LangGraph, or are passed on with * or **
 
-    def get(self, index: int, name: str = "") -> Value | None:
-        return self.positional[index] if index < len(self.positional) else self.named.get(name)
+    def get(self, index: int, name: str = "") -> Value:
+        return self.positional[index] if index < len(self.positional) else self.named.get(name, UNKNOWN)
 
-    def all(self) -> list[Value]:
-        return [*self.positional, *self.named.values(), *self.spread]
+    def all(self) -> Items:
+        return Items([*self.positional, *self.named.values(), *self.spread])
+
+    def preceded_by(self, *first: Value) -> Call:
+        return replace(self, positional=[*first, *self.positional])
 
 
 def options(value: Value) -> list[Value]:
@@ -159,70 +144,67 @@ def options(value: Value) -> list[Value]:
 
 
 def either(values: Iterable[Value]) -> Value:
-    flat = list({id(option): option for value in values for option in options(value)}.values())
-    if not flat or len(flat) > 200:
+    flat = list(dict.fromkeys(option for value in values for option in options(value)))
+    if not flat or len(flat) > _MOST_OPTIONS:
         return UNKNOWN
     return Either(flat) if len(flat) > 1 else flat[0]
 
 
-def strings(value: Value | None) -> list[str] | None:
-    """Every string that the value may be, or None if it may be something else."""
-    found = []
-    for option in options(value or UNKNOWN):
-        text = option.value if isinstance(option, Known) else None
-        if not isinstance(text, str):
-            return None
-        found.append(text.value if isinstance(text, Enum) else text)
-    return found
+def is_none(value: Value) -> bool:
+    return isinstance(value, Known) and value.value is None
 
 
-def as_bag(value: Value, place: Place) -> Bag | None:
-    """The value as a dict, if it is one."""
+def strings(value: Value) -> list[str]:
+    """Return every string that the value may be, or none if it may be something else."""
+    found = [option.value if isinstance(option, Known) else None for option in options(value)]
+    texts = [text.value if isinstance(text, Enum) else text for text in found if isinstance(text, str)]
+    return texts if len(texts) == len(found) else []
+
+
+def one_string(value: Value) -> str:
+    """Return the string that the value is sure to be, or else "*"."""
+    texts = strings(value)
+    return texts[0] if len(texts) == 1 else "*"
+
+
+def as_keyed(value: Value, place: Place) -> Keyed | None:
     if isinstance(value, Known) and type(value.value) is dict:
         entries = {key: (Known(item), place) for key, item in value.value.items() if isinstance(key, str)}
         # An empty module-level dict is there to be filled while the agent runs.
-        return Bag(dict(entries), rest=None if entries else UNKNOWN)
-    return value if isinstance(value, Bag) else None
+        return Keyed(dict(entries), rest=None if entries else UNKNOWN)
+    return value if isinstance(value, Keyed) else None
 
 
 def element(value: Value) -> Value:
-    """What a loop over the value yields."""
-    found: list[Value] = []
+    """Return what a loop over the value yields."""
+    if isinstance(value, Either):
+        return either(map(element, value.options))
+    if isinstance(value, Items):
+        return either(value.items)
+    if isinstance(value, Known) and type(value.value) in (list, tuple, set, frozenset, dict):
+        return either(map(Known, value.value))
+    if isinstance(value, Keyed) and value.is_complete:
+        return either(map(Known, value.entries))
+    return value.inner() if isinstance(value, KeyValue) else UNKNOWN
+
+
+def contents(value: Value, depth: int = 3) -> Iterator[Value]:
+    """Yield all that the value may be, and what those hold."""
     for option in options(value):
-        if isinstance(option, Items):
-            found += option.items
-        elif isinstance(option, Known) and type(option.value) in (list, tuple, set, frozenset, dict):
-            found += map(Known, option.value)
-        elif isinstance(option, Part):
-            found.append(option.inner())
-        elif isinstance(option, Bag) and not option.scope and not option.rest:
-            found += map(Known, option.entries)
-        else:
-            found.append(UNKNOWN)
-    return either(found)
+        yield option
+        if depth and isinstance(option, Items):
+            for item in option.items:
+                yield from contents(item, depth - 1)
+        elif depth and isinstance(option, Keyed):
+            for item, _ in option.entries.values():
+                yield from contents(item, depth - 1)
 
 
-def proof(value: Value) -> Proof:
-    """What testing the value for truth shows."""
-    parts = [part for part in options(value) if isinstance(part, Part) and part.proves]
-    if len(parts) == len(options(value)):  # several when the key is a loop variable
-        return Proof(frozenset((part.scope, part.key) for part in parts))
-    if isinstance(value, Bag) and value.scope == "context":
-        return Proof(frozenset({("context", "*")}))
-    return value if isinstance(value, Proof) else Proof()
-
-
-def carried(value: Value, depth: int = 3) -> str | None:
-    """The name of what it is or holds, if that is something whose keys we are tracking."""
-    if isinstance(value, Holder):
-        return value.role if value.role in ("runtime", "request") else None
-    if isinstance(value, Bag) and value.scope:
-        return value.scope
-    inner: list[Value] = []
-    if isinstance(value, Bag):
-        inner = [item for item, _ in value.entries.values()]
-    elif isinstance(value, Items):
-        inner = value.items
-    elif isinstance(value, Either):
-        inner = value.options
-    return next(filter(None, (carried(item, depth - 1) for item in inner)), None) if depth else None
+def scope_in(value: Value) -> str | None:
+    """Name the state, context, config, runtime or request that the value is or holds."""
+    for part in contents(value):
+        if isinstance(part, Given) and part.role in ("runtime", "request"):
+            return part.role
+        if isinstance(part, Keyed) and part.scope:
+            return part.scope
+    return None

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -130,22 +130,24 @@ def _fold(channel: Any, write: Any, between_turns: Callable[[Any], Any]) -> Any:
 
 
 def _bound_in_source(key: str) -> int | None:
-    """A `deque(maxlen=...)` that is given the key's name anywhere in the project, as a caller's first input is."""
+    """Find a `deque(maxlen=...)` that is given the key's name anywhere in the project, such as in a caller's input."""
     for module in project.modules():
-        for node in ast.walk(tree(str(project.file_of(module)))):
-            if isinstance(node, ast.Dict):
-                named: list[ast.AST] = [
-                    v for k, v in zip(node.keys, node.values, strict=True) if getattr(k, "value", None) == key
-                ]
-            else:
-                names = getattr(node, "arg", None), getattr(getattr(node, "target", None), "id", None)
-                named = [node] if key in names else []
-            for part in (part for value in named for part in ast.walk(value)):
+        for value in _values_named(key, tree(str(project.file_of(module)))):
+            for part in ast.walk(value):
                 if isinstance(part, ast.keyword) and part.arg == "maxlen":
                     bound = getattr(part.value, "value", None) or peek(module, getattr(part.value, "id", ""))
                     if isinstance(bound, int):
                         return bound
     return None
+
+
+def _values_named(key: str, module: ast.Module) -> Iterator[ast.AST]:
+    """Yield the dict entries, keyword arguments and annotated assignments that have this name."""
+    for node in ast.walk(module):
+        if isinstance(node, ast.Dict):
+            yield from (v for k, v in zip(node.keys, node.values, strict=True) if getattr(k, "value", None) == key)
+        elif key in (getattr(node, "arg", None), getattr(getattr(node, "target", None), "id", None)):
+            yield node
 
 
 class _Record(dict[str, Any]):
@@ -175,24 +177,23 @@ def delta_reducer(channel: Any) -> dict[str, Any]:
     function = innermost(peek(channel, "reducer")) if is_a(channel, "DeltaChannel") else None
     if function is None:
         return {}
-    with_ids, without = ([t for shape in group if (t := _try(channel, shape))] for group in (_WITH_IDS, _WITHOUT_IDS))
-    called = {getattr(node.func, "attr", "") for node in _calls(function)}
-    traits = {trait for found in (*with_ids, *without) for trait in found}
+    with_ids, without_ids = (
+        {trait for shape in shapes for trait in _try(channel, shape)} for shapes in (_WITH_IDS, _WITHOUT_IDS)
+    )
+    traits = with_ids | without_ids
     unstable = None
-    if any("varies" in found for found in with_ids) or ("varies" in traits and not with_ids):
-        unstable = "varies"
-    elif "varies" in traits:
-        unstable = "ids"
-    elif called & _CLOCK:  # two folds in one second may agree
+    if "varies" in traits:
+        unstable = "ids" if with_ids and "varies" not in with_ids else "varies"
+    elif _reads_clock(function):  # two folds in a second may agree
         unstable = "varies"
     elif "batches" in traits:
         unstable = "batches"
     return {"unstable": unstable, "grows": "grows" in traits if traits else None}
 
 
-def _calls(function: Any) -> list[ast.Call]:
-    node = definition(function)
-    return [part for part in ast.walk(node) if isinstance(part, ast.Call)] if node else []
+def _reads_clock(function: Any) -> bool:
+    parts = ast.walk(definition(function) or ast.Pass())
+    return any(getattr(part.func, "attr", "") in _CLOCK for part in parts if isinstance(part, ast.Call))
 
 
 def _try(channel: Any, shape: Callable[[int], Any]) -> set[str]:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import typing_extensions
@@ -35,7 +36,6 @@ def describe_schema(graph: Any, path: str) -> Facts:
         "name": graph.name,
         "nodes": [name for name in graph.nodes if name != "__start__"],
         "keys": {},
-        "edges": [],
         "context_type": getattr(context, "__name__", None),
         "context_keys": list(fields.hints(context)) if context else [],
         "keyless": True,
@@ -45,12 +45,10 @@ def describe_schema(graph: Any, path: str) -> Facts:
     if builder is None:
         return facts
     classes = declaring_classes(graph)
-    facts.update(name=classes[0].__name__ if classes else str(builder.state_schema), edges=_edges(builder))
-    facts["breakpoints"] = _breakpoints(graph, facts)
+    facts["name"] = classes[0].__name__ if classes else str(builder.state_schema)
+    facts["breakpoints"] = _breakpoints(graph, facts["nodes"])
     facts.update(_routing(graph))
-    given = {name: fields.plain(node.input_schema) for name, node in builder.nodes.items()}
-    demands = {kind: keeping.validation(kind) for kind in set(given.values())}
-    facts["validation"] = {name: demands[kind] for name, kind in given.items() if demands[kind]}
+    facts["validation"] = _validation(builder)
     if "__root__" not in builder.channels:
         declared = [(kind, fields.hints(kind)) for kind in dict.fromkeys(classes)]
         names = (*builder.channels, *builder.managed)
@@ -60,23 +58,42 @@ def describe_schema(graph: Any, path: str) -> Facts:
 
 def _routing(graph: Any) -> Facts:
     builder = graph.builder
-    deferred = {name for name, node in builder.nodes.items() if getattr(node, "defer", False)}
-    fixed = {(start, end) for start, end in builder.edges if end != "__end__" and end not in deferred}
-    if made := recipe(graph):  # its router goes back to the model, whatever a tool returns
-        fixed.add(("tools", "model" if made["maker"] == "create_agent" else "agent"))
-    nodes = (node.runnable for node in builder.nodes.values())
+    runnables = (node.runnable for node in builder.nodes.values())
     return {
-        "fixed_edges": sorted((str.__str__(start), str.__str__(end)) for start, end in fixed),
+        "fixed_edges": _fixed_edges(graph),
         "routed": [str.__str__(name) for name, branches in builder.branches.items() if branches],
         "destinations": {name: list(node.ends) for name, node in builder.nodes.items() if node.ends},
-        "tools": [name for node in nodes if is_a(node, "ToolNode", "_ToolNode") for name in node.tools_by_name],
+        "tools": [name for node in runnables if is_a(node, "ToolNode", "_ToolNode") for name in node.tools_by_name],
     }
 
 
-def _breakpoints(graph: Any, facts: Facts) -> list[str]:
+def _fixed_edges(graph: Any) -> list[tuple[str, str]]:
+    deferred = {name for name, node in graph.builder.nodes.items() if getattr(node, "defer", False)}
+    fixed = {(start, end) for start, end in graph.builder.edges if end != "__end__" and end not in deferred}
+    if made := recipe(graph):  # its router goes back to the model, whatever a tool returns
+        fixed.add(("tools", "model" if made["maker"] == "create_agent" else "agent"))
+    return sorted((str.__str__(start), str.__str__(end)) for start, end in fixed)  # a name may be a str enum
+
+
+def _validation(builder: Any) -> Facts:
+    given = {name: fields.plain(node.input_schema) for name, node in builder.nodes.items()}
+    demands = {kind: keeping.validation(kind) for kind in set(given.values())}
+    return {name: demands[kind] for name, kind in given.items() if demands[kind]}
+
+
+def _breakpoints(graph: Any, nodes: list[str]) -> list[str]:
+    """Return the nodes that the graph was compiled to pause before."""
     given = (graph.interrupt_before_nodes, graph.interrupt_after_nodes)
-    before, after = (facts["nodes"] if nodes == "*" else nodes for nodes in given)
-    return sorted({*before, *(end for start, end in facts["edges"] if start in after)})
+    before, after = (nodes if chosen == "*" else chosen for chosen in given)
+    return sorted({*before, *(str.__str__(end) for start in after for end in _successors(graph.builder, start))})
+
+
+def _successors(builder: Any, node: str) -> list[str]:
+    found = [end for start, end in builder.edges if start == node]
+    found += [end for starts, end in builder.waiting_edges if node in starts]
+    for branch in builder.branches.get(node, {}).values():
+        found += branch.ends.values() if branch.ends else builder.nodes  # a router that lists none may choose any
+    return [*found, *(builder.nodes[node].ends or ())]
 
 
 def _key(builder: Any, name: str, declared: list[tuple[Any, dict[str, Any]]]) -> Facts:
@@ -126,18 +143,6 @@ def _function_name(function: Any) -> str:
     return f"operator.{name}" if module == "_operator" else name
 
 
-def _edges(builder: Any) -> list[tuple[str, str]]:
-    edges = set(builder.edges)
-    edges |= {(start, end) for starts, end in builder.waiting_edges for start in starts}
-    for start, branches in builder.branches.items():
-        for branch in branches.values():
-            # A router that lists no destinations may choose any node.
-            ends = branch.ends.values() if branch.ends else (*builder.nodes, "__end__")
-            edges |= {(start, end) for end in ends}
-    edges |= {(name, end) for name, node in builder.nodes.items() for end in node.ends or ()}
-    return sorted((str.__str__(start), str.__str__(end)) for start, end in edges)
-
-
 def merge(first: Facts, second: Facts) -> None:
     """Fold a second subgraph at the same path into the first. A key is required only if both require it."""
     for name, key in {**second["keys"], **first["keys"]}.items():
@@ -151,30 +156,38 @@ def merge(first: Facts, second: Facts) -> None:
     first["name"] = " / ".join(dict.fromkeys([*first["name"].split(" / "), second["name"]]))
     first["context_type"] = first["context_type"] or second["context_type"]
     first["keyless"] |= second["keyless"]
-    for field in ("nodes", "edges", "context_keys"):
+    for field in ("nodes", "context_keys"):
         first[field] = list(dict.fromkeys([*first[field], *second[field]]))
 
 
 def unused_schemas(schema: Facts, used: list[Any]) -> dict[str, str]:
-    """The keys it lacks that some class of the user's declares, when that class is passed to no graph or tool."""
+    """For each key that the graph lacks, name a class of the user's that declares it and that nothing is given."""
     taken = list(used)
     for kind in taken:  # grows as it goes, to take in the bases of bases
         taken += [base for base in fields.bases(kind) if base not in taken]
     value_types = set(re.findall(r"\w+", " ".join(key["type"] for key in schema["keys"].values())))
-    ranked = []
+    spare = [kind for kind in _own_schema_classes() if kind not in taken and kind.__name__ not in value_types]
+    return {key: name for key, name in _declared_by_likeliest(spare, schema).items() if key not in schema["keys"]}
+
+
+def _own_schema_classes() -> Iterator[type]:
     for module in project.modules():
         for kind in list(vars(module).values()):
-            is_dict = typing_extensions.is_typeddict(kind)
-            if not (is_own_class(kind) and (is_dict or fields.is_record(kind))):
-                continue
-            if any(base.__name__ == "Serializable" for base in kind.__mro__):  # a chat model, tool or message
-                continue
-            keys = fields.hints(kind)
-            likeness = len(keys.keys() & schema["keys"].keys()) + ("state" in kind.__name__.lower())
-            # Most models are arguments, replies or tools, so one must look like a state to count.
-            if (likeness or is_dict) and kind not in taken and kind.__name__ not in value_types:
-                ranked.append((likeness, kind.__name__, list(keys)))
-    return {key: name for _, name, keys in sorted(ranked) for key in keys if key not in schema["keys"]}
+            if is_own_class(kind) and (typing_extensions.is_typeddict(kind) or fields.is_record(kind)):
+                if not any(base.__name__ == "Serializable" for base in kind.__mro__):  # a chat model, tool or message
+                    yield kind
+
+
+def _declared_by_likeliest(classes: list[type], schema: Facts) -> dict[str, str]:
+    """For each key of these classes, name the one that looks most like the graph's state."""
+    ranked = []
+    for kind in classes:
+        keys = fields.hints(kind)
+        likeness = len(keys.keys() & schema["keys"].keys()) + ("state" in kind.__name__.lower())
+        # Most models are arguments, replies or tools, so one must look like a state to count.
+        if likeness or typing_extensions.is_typeddict(kind):
+            ranked.append((likeness, kind.__name__, list(keys)))
+    return {key: name for _, name, keys in sorted(ranked) for key in keys}
 
 
 def remarks(graph: Any, schema: Facts) -> list[str]:
