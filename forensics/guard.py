@@ -79,18 +79,20 @@ def build_initial_state(
     fields = _input_fields(schema)
     if required is None:
         needed = [key for key, field in fields.items() if field.required]
+        nullable = {key for key, field in fields.items() if field.nullable}
     else:
-        needed = [required] if isinstance(required, str) else list(required)
-
-    if undeclared := [str(key) for key in dict.fromkeys([*state, *needed]) if key not in fields]:
-        near = [match for key in undeclared for match in difflib.get_close_matches(key, fields, n=1, cutoff=0.8)]
-        advice = f"did you mean {', '.join(near)}?" if near else "declare it in the state schema"
-        raise _error("undeclared_state_key", undeclared, f"the graph would drop this input; {advice}")
-
-    nullable = {key for key, field in fields.items() if field.nullable and required is None}
+        needed, nullable = [required] if isinstance(required, str) else list(required), set()
+    _refuse_undeclared([*state, *needed], fields)
     if missing := [key for key in needed if key not in state or (state[key] is None and key not in nullable)]:
         raise _error("missing_runtime_state", missing)
     return state
+
+
+def _refuse_undeclared(keys: Iterable[str], declared: Mapping[str, Any]) -> None:
+    if undeclared := [str(key) for key in dict.fromkeys(keys) if key not in declared]:
+        near = [match for key in undeclared for match in difflib.get_close_matches(key, declared, n=1, cutoff=0.8)]
+        advice = f"did you mean {', '.join(near)}?" if near else "declare it in the state schema"
+        raise _error("undeclared_state_key", undeclared, f"the graph would drop this input; {advice}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,36 +102,44 @@ class _Field:
 
 
 def _input_fields(schema: Any) -> dict[str, _Field]:
-    """The keys that a graph with this schema accepts as input."""
+    """Return the keys that a graph with this schema accepts as input."""
     if not isinstance(schema, type):
         builder = getattr(schema, "builder", schema)
         schema = getattr(builder, "input_schema", None) or get_origin(schema) or schema
-
-    if is_typeddict(schema):
-        declared = {key: key in schema.__required_keys__ for key in schema.__annotations__}
-    elif isinstance(schema, type) and issubclass(schema, BaseModel):
-        declared = {key: field.is_required() for key, field in schema.model_fields.items()}
-    elif dataclasses.is_dataclass(schema):
-        declared = {f.name: f.default is f.default_factory is dataclasses.MISSING for f in dataclasses.fields(schema)}
-    else:
-        name = getattr(schema, "__name__", type(schema).__name__)
-        raise TypeError(f"Cannot read state keys from {name}. Pass a TypedDict, Pydantic model, dataclass or graph.")
-
-    # Postponed annotations hide NotRequired from __required_keys__, so the resolved hints have the last word.
+    declared = _declared_keys(schema)
     hints = get_type_hints(schema, include_extras=True)
     fields = {}
     for key, required in declared.items():
         kind, marks = _unwrap(hints[key])
-        if any(is_managed_value(m) or (type(m).__name__ == "OmitFromSchema" and m.input) for m in marks):
-            continue
-        # As in LangGraph, only the last mark can be a reducer.
-        has_reducer = any(isinstance(m, BaseChannel) or callable(m) for m in marks[-1:])
-        if any(m is Required for m in marks):
-            required = True
-        elif any(m is NotRequired for m in marks) or has_reducer:  # a reducer's channel starts out empty
-            required = False
-        fields[key] = _Field(required, nullable=kind is Any or type(None) in (kind, *_union_members(kind)))
+        if not any(map(_keeps_out_of_input, marks)):
+            nullable = kind is Any or type(None) in (kind, *_union_members(kind))
+            fields[key] = _Field(_is_required(marks, by_class=required), nullable)
     return fields
+
+
+def _declared_keys(schema: Any) -> dict[str, bool]:
+    """Return each key of the class, and whether the class says that it is required."""
+    if is_typeddict(schema):
+        return {key: key in schema.__required_keys__ for key in schema.__annotations__}
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        return {key: field.is_required() for key, field in schema.model_fields.items()}
+    if dataclasses.is_dataclass(schema):
+        return {f.name: f.default is f.default_factory is dataclasses.MISSING for f in dataclasses.fields(schema)}
+    name = getattr(schema, "__name__", type(schema).__name__)
+    raise TypeError(f"Cannot read state keys from {name}. Pass a TypedDict, Pydantic model, dataclass or graph.")
+
+
+def _keeps_out_of_input(mark: Any) -> bool:
+    return is_managed_value(mark) or (type(mark).__name__ == "OmitFromSchema" and mark.input)
+
+
+def _is_required(marks: list[Any], *, by_class: bool) -> bool:
+    """Postponed annotations hide NotRequired from the class, so the marks have the last word."""
+    if any(mark is Required for mark in marks):
+        return True
+    # As in LangGraph, only the last mark can be a reducer. A reducer's channel starts out empty.
+    has_reducer = any(isinstance(mark, BaseChannel) or callable(mark) for mark in marks[-1:])
+    return by_class and not has_reducer and not any(mark is NotRequired for mark in marks)
 
 
 def _unwrap(hint: Any) -> tuple[Any, list[Any]]:
@@ -166,10 +176,8 @@ def require_state(runtime: Any, /, *keys: str, allow_none: bool = False) -> Any:
         raise _error("missing_runtime", keys, "the tool got no runtime; check its args_schema and wrappers")
     state = _state_of(runtime)
     absent = object()
-    if isinstance(state, Mapping):
-        found = {key: state.get(key, absent) for key in keys}
-    else:
-        found = {key: getattr(state, key, absent) for key in keys}
+    look_up = state.get if isinstance(state, Mapping) else functools.partial(getattr, state)
+    found = {key: look_up(key, absent) for key in keys}
     if missing := [key for key, value in found.items() if value is absent or (value is None and not allow_none)]:
         raise _error("missing_runtime_state", missing)
     return found[keys[0]] if len(keys) == 1 else tuple(found[key] for key in keys)

@@ -82,15 +82,7 @@ def judge(
     checks = in_use(settings)
     by_id = profiles if isinstance(profiles, Mapping) else {profile.thread_id: profile for profile in profiles}
     population = Population(by_id, settings, GraphView(facts) if facts else None, contract)
-    observed: dict[str, list[Occurrence]] = {name: [] for name in checks}
-    for profile in population.with_occurrences:
-        if brought := profile.packet_finding:
-            population.record(checks[brought.check].label(brought))
-        for found in profile.observed:
-            if found.cause == CHECK_FAILED:
-                population.record(found)
-            else:
-                observed[found.check].append(found)
+    observed = _observed_by_check(population, checks)
     for name, check in checks.items():
         try:
             judged = [check.label(found) for found in check.judge(population, observed[name])]
@@ -100,6 +92,20 @@ def judge(
             population.record(found)
     link_consequences(population.found, checks)
     return population
+
+
+def _observed_by_check(population: Population, checks: dict[str, Check]) -> dict[str, list[Occurrence]]:
+    """Sort what is still to be judged by check. A packet's finding and a check's own failure are recorded at once."""
+    observed: dict[str, list[Occurrence]] = {name: [] for name in checks}
+    for profile in population.with_occurrences:
+        if brought := profile.packet_finding:
+            population.record(checks[brought.check].label(brought))
+        for found in profile.observed:
+            if found.cause == CHECK_FAILED:
+                population.record(found)
+            else:
+                observed[found.check].append(found)
+    return observed
 
 
 def _failed(check: Check, error: Exception, masker: Masker, history: History | None) -> Occurrence:

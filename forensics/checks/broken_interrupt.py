@@ -22,29 +22,38 @@ _RAISED = re.compile(r"\(Interrupt\(value=|\b(?:Graph|Node)Interrupt(?:\([(\[]|:
 _SAYS_ERROR = re.compile(r"error|fail|exception", re.IGNORECASE)
 _ANOTHER_ERROR = re.compile(r"\w(?:Error|Exception)\W+\w")  # whose own words quote an interrupt
 _NEAR_THE_START = 300
+_Paused = dict[tuple[Checkpoint | None, str], list[Checkpoint]]  # subgraph runs, by enclosing checkpoint and path
 _LET_IT_PASS = (
     "Add `except GraphBubbleUp: raise` (from `langgraph.errors`) ahead of the handler that catches everything."
 )
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
-    seen: set[tuple[str, ...]] = set()
-    for checkpoint in thread.history.current if thread.pauses else ():
-        for task in checkpoint.writers:
-            if task.interrupts:
-                tools = _tools(checkpoint, task)
-                if (identity := (checkpoint.graph_path, task.name, *tools)) not in seen and checkpoint.parent:
-                    seen.add(identity)
-                    yield Clue(NAME, "resumed", Place.of(checkpoint.parent), task.name, None, tools, len(task.answers))
-    any_caught = _caught_interrupt([write.value for _, _, write in thread.writes])
-    for checkpoint, task, write in thread.writes if any_caught else ():
-        if task.name == START or task.interrupts:
-            continue
-        if (task.name,) not in seen and (holder := _caught_interrupt([write.value])):
-            seen.add((task.name,))
-            yield _swallowed(thread, checkpoint, task, write.key, holder)
+    if thread.pauses:
+        yield from _resumed_tasks(thread)
+    if _caught_interrupt([write.value for _, _, write in thread.writes]):  # one quick pass over all of them
+        yield from _swallowed_interrupts(thread)
     if len(thread.history.current) > len(thread.history.main_line):
         yield from _restarts(thread)
+
+
+def _resumed_tasks(thread: ThreadContext) -> Iterator[Clue]:
+    seen = set()
+    for checkpoint in thread.history.current:
+        for task in checkpoint.writers:
+            if task.interrupts and checkpoint.parent:
+                tools = _tools(checkpoint, task)
+                if (identity := (checkpoint.graph_path, task.name, tools)) not in seen:
+                    seen.add(identity)
+                    yield Clue(NAME, "resumed", Place.of(checkpoint.parent), task.name, None, tools, len(task.answers))
+
+
+def _swallowed_interrupts(thread: ThreadContext) -> Iterator[Occurrence]:
+    seen = {START}
+    for checkpoint, task, write in thread.writes:
+        if task.name not in seen and not task.interrupts and (holder := _caught_interrupt([write.value])):
+            seen.add(task.name)
+            yield _swallowed(thread, checkpoint, task, write.key, holder)
 
 
 def _tools(checkpoint: Checkpoint, task: Task) -> tuple[str, ...]:
@@ -53,7 +62,7 @@ def _tools(checkpoint: Checkpoint, task: Task) -> tuple[str, ...]:
 
 
 def _caught_interrupt(written: Iterable[Any]) -> Any:
-    """The message or text, in or near the top of these writes, that holds a caught interrupt."""
+    """Return the message or text that holds a caught interrupt, looking three levels into these writes."""
     level = written
     for _ in range(3):
         inner: list[Any] = []
@@ -105,21 +114,33 @@ def _swallowed(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: s
 
 
 def _restarts(thread: ThreadContext) -> Iterator[Occurrence]:
-    """A task's id depends on its checkpoint. So after an update or an input, a paused subgraph is not found."""
-    paused: dict[tuple[Checkpoint | None, str], list[Checkpoint]] = {}
+    """Find paused subgraphs that began again. After an update or an input, their task has a new id and no past."""
+    paused: _Paused = {}
     for run in thread.runs:
-        outer, path = run[0].outer, run[0].graph_path
-        cause = None
-        while outer and (outer.source != "loop" or outer.nodes == (START,)) and (outer, path) not in paused:
-            cause, outer = outer, outer.parent
+        path = run[0].graph_path
+        outer, cause = _before_outside_changes(run[0].outer, path, paused)
         if cause and (first := paused.pop((outer, path), None)):
-            again = {node for checkpoint in run for node in checkpoint.nodes}
-            repeated = [n for checkpoint in first for n in checkpoint.nodes if n in again and n != START]
             # A subgraph that only stopped may have died, and a new input is then the usual way on.
-            if repeated and (cause.source == "update" or (cause.source == "input" and first[-1].status == "waiting")):
+            cut_in = cause.source == "update" or (cause.source, first[-1].status) == ("input", "waiting")
+            if cut_in and (repeated := _nodes_of_both(first, run)):
                 yield _restarted(thread, cause, path, repeated)
         if run[-1].outer and run[-1].status in ("waiting", "unfinished"):
             paused[run[-1].outer, path] = run
+
+
+def _before_outside_changes(
+    outer: Checkpoint | None, path: str, paused: _Paused
+) -> tuple[Checkpoint | None, Checkpoint | None]:
+    """Go back past the updates and inputs that led here. Return where they began, and the first of them."""
+    change = None
+    while outer and (outer.source != "loop" or outer.nodes == (START,)) and (outer, path) not in paused:
+        change, outer = outer, outer.parent
+    return outer, change
+
+
+def _nodes_of_both(first: list[Checkpoint], second: list[Checkpoint]) -> list[str]:
+    again = {node for checkpoint in second for node in checkpoint.nodes} - {START}
+    return [node for checkpoint in first for node in checkpoint.nodes if node in again]
 
 
 def _restarted(thread: ThreadContext, cause: Checkpoint, path: str, repeated: list[str]) -> Occurrence:
@@ -183,7 +204,7 @@ def _forgetful_subgraphs(population: Population, graph: GraphView) -> Iterator[O
 
 
 def _catch_alls(graph: GraphView) -> Iterator[Occurrence]:
-    """A handler that keeps the error's text out of the state leaves nothing in the rows."""
+    """Find handlers in the code that catch an interrupt. The rows show one only if it saves the error's text."""
     for code in graph.facts.code:
         for catch in code.catches:
             if asker := _asker_inside(graph, code, catch):
@@ -237,20 +258,20 @@ def _repeated_effects(population: Population, graph: GraphView) -> Iterator[Occu
 
 
 def _done_again(graph: GraphView, path: str, node: str | None, tools: tuple[str, ...]) -> tuple[Code, Effect] | None:
-    """The surest effect that a task repeats when it is resumed."""
-    here = [c for c in graph.facts.code if (c.path, c.node) == (path, node) and c.kind != "router"]
-    here = [code for code in here if code.kind != "tool" or code.name in tools]
-    inner_asks = not any(code.asks for code in here)
-    found = [
-        (code, effect)
-        for code in here
-        for effect in code.effects
-        if effect.before == "interrupt"
-        or (effect.before == "subgraph" and inner_asks)
-        # One task runs all of a message's tool calls, so one tool's pause repeats the others whole.
-        or (code.kind == "tool" and not code.asks and any(o.asks and o.kind == "tool" for o in here))
-    ]
+    """Return the surest effect that a task repeats when it is resumed."""
+    at_node = [code for code in graph.facts.code if (code.path, code.node) == (path, node)]
+    here = [code for code in at_node if code.kind != "router" and (code.kind != "tool" or code.name in tools)]
+    askers: set[str] = {code.kind for code in here if code.asks}
+    found = [(code, effect) for code in here for effect in _repeated_by(code, askers)]
     return max(found, key=lambda pair: pair[1].sure, default=None)
+
+
+def _repeated_by(code: Code, askers: set[str]) -> list[Effect]:
+    """Return the effects that a resume runs again. `askers` are the kinds of code in the task that call `interrupt`."""
+    if code.kind == "tool" and not code.asks and "tool" in askers:
+        return list(code.effects)  # one task runs all of a message's calls, so one tool's pause repeats the others
+    stages = ("interrupt",) if askers else ("interrupt", "subgraph")
+    return [effect for effect in code.effects if effect.before in stages]
 
 
 def _repeated(code: Code, effect: Effect, ending: str) -> partial[Occurrence]:

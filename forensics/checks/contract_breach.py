@@ -1,6 +1,6 @@
 """A key of the wrong type, or over its budget."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec.structs import replace
 
@@ -10,9 +10,10 @@ from forensics.core.model import graph_path
 from forensics.core.wording import size
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence, Severity
-from forensics.diagnosis.population import Population
+from forensics.diagnosis.population import Peers, Population
 from forensics.diagnosis.profile import Profile
 from forensics.diagnosis.repair import Proceed, Shrink
+from forensics.runner.facts import Schema
 
 NAME = "contract"
 
@@ -20,21 +21,27 @@ NAME = "contract"
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     for peers in population.groups:
         stated = population.contract.keys if population.contract and peers.is_bound_by(population.contract) else {}
-        declared = peers.graph.root.keys if peers.graph else {}
-        # A reducer may take one type and keep another, and LangGraph enforces no annotation, so those are notes.
-        hinted = {
-            name: KeyRule(type=key.json_types)
-            for name, key in declared.items()
-            if key.json_types and key.channel == "plain" and not key.builtin and name not in stated
-        }
-        for profile in peers.threads:
-            for key, rule in stated.items():
-                yield from _wrong_types(profile, key, rule, by_contract=True)
-                yield from _over_budget(profile, key, rule)
-            for key, rule in hinted.items():
-                for found in _wrong_types(profile, key, rule, by_contract=False):
-                    # Pydantic converts "3" to 3, or else refuses it, and that is `invalid-value`.
-                    yield replace(found, severity="note") if peers.graph and peers.graph.root.validation else found
+        if stated:
+            for profile in peers.threads:
+                for key, rule in stated.items():
+                    yield from _wrong_types(profile, key, rule, by_contract=True)
+                    yield from _over_budget(profile, key, rule)
+        if peers.graph:
+            yield from _against_annotations(peers, peers.graph.root, stated)
+
+
+def _against_annotations(peers: Peers, schema: Schema, stated: Container[str]) -> Iterator[Occurrence]:
+    # A reducer may take one type and keep another, so only plain keys are held to their annotation.
+    rules = {
+        name: KeyRule(type=key.json_types)
+        for name, key in schema.keys.items()
+        if key.json_types and key.channel == "plain" and not key.builtin and name not in stated
+    }
+    for profile in peers.threads:
+        for name, rule in rules.items():
+            for found in _wrong_types(profile, name, rule, by_contract=False):
+                # Pydantic converts "3" to 3, or else refuses it, and that is `invalid-value`.
+                yield replace(found, severity="note") if schema.validation else found
 
 
 def _last_writer(profile: Profile, key: str) -> str | None:

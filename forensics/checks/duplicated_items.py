@@ -32,15 +32,19 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
             yield found
     for key, value in thread.history.latest.values.items():
         if key not in reported and type(value) is list and len(value) > 1 and isinstance(value[-1], dict):
-            kinds = [item["type"] if type(item) is Message else _kind(item) for item in value]
-            if kinds.count("system") >= _FEWEST_PROMPTS:
-                yield from _repeated_prompt(thread, key, value)
-            if ("human", "human") in pairwise(kinds):
-                yield from _echoed_input(thread, key)
+            yield from _repeated_messages(thread, key, value)
+
+
+def _repeated_messages(thread: ThreadContext, key: str, items: list[Any]) -> Iterator[Occurrence]:
+    kinds = [item["type"] if type(item) is Message else _kind(item) for item in items]
+    if kinds.count("system") >= _FEWEST_PROMPTS:
+        yield from _repeated_prompt(thread, key, items)
+    if ("human", "human") in pairwise(kinds):
+        yield from _echoed_input(thread, key)
 
 
 def _suspects(thread: ThreadContext) -> dict[tuple[Checkpoint, str], list[tuple[Task, list[Any]]]]:
-    """The writes that made a list grow by twice their length, or that begin as the list does. Few do."""
+    """Find the few writes that made a list grow by twice their length, or that begin as the list does."""
     suspects: dict[tuple[Checkpoint, str], list[tuple[Task, list[Any]]]] = {}
     for checkpoint, task, write in thread.writes:
         if type(items := write.value) is list and items and checkpoint.parent:
@@ -58,19 +62,15 @@ def _duplication(
     old, new = checkpoint.parent.values.get(key) or [], checkpoint.values[key]
     gained = len(new) - len(old)
     given = sum(len(as_list(value)) for value in written(checkpoint.writers, key))
-    one_step = checkpoint.step == (checkpoint.parent.step or 0) + 1
     innocent = set()  # in a fan-out, one task of a node answers for the rest that wrote alike
     for task, items in suspects:
-        echoed, writer = _echoed(old, items) if gained >= given else 0, tool_or_node(task)
+        echoed = _echoed(old, items) if gained >= given else 0
         if (alike := (task.name, echoed, len(items))) in innocent:
             continue
+        writer = tool_or_node(task)
         if echoed and _is_no_coincidence(thread.history, checkpoint, task, key, echoed):
-            cause, who, fix = _echo_story(thread.history, checkpoint, task, key)
-            what = count(echoed, "item")
-            if echoed == 1 and cause != "subgraph" and _kind(as_message(items[0])) == "system":
-                cause, what, fix = "prompt", "the system message", _PROMPT_FIX
-            story = f"{who} {what} that `{key}` already held, which the reducer added again"
-        elif one_step and gained > given and _twice(new[len(old) :], items):
+            cause, story, fix = _echo_story(thread.history, checkpoint, task, key, items[:echoed])
+        elif gained > given and _is_one_step(checkpoint) and _twice(new[len(old) :], items):
             cause, story = "in-place", f"The {count(len(items), 'item')} that {actor(writer)} wrote went in twice"
             fix = f"Do not change `{key}` in place, in the node or in its reducer; build a new list."
         else:
@@ -83,6 +83,10 @@ def _duplication(
     return None
 
 
+def _is_one_step(checkpoint: Checkpoint) -> bool:
+    return checkpoint.parent is not None and checkpoint.step == (checkpoint.parent.step or 0) + 1
+
+
 def _kind(item: Any) -> str | None:
     if type(item) is Message:
         return str(item["type"])
@@ -91,7 +95,7 @@ def _kind(item: Any) -> str | None:
 
 
 def _prompts(items: Any) -> Counter[str]:
-    """The system messages by their text. A prompt that tells the time is still the same prompt."""
+    """Count the system messages by their text, leaving out any dates and times in it."""
     texts = (compact(item["content"]) for item in as_list(items) if _kind(item) == "system")
     return Counter(_TIMES.sub("", text) for text in texts)
 
@@ -114,7 +118,7 @@ def _repeated_prompt(thread: ThreadContext, key: str, items: list[Any]) -> Itera
 
 
 def _is_added_every_turn(line: list[Checkpoint], at: Checkpoint, key: str, text: str) -> bool:
-    """From its first copy to its last, since a release may have brought the fault, and another mended it."""
+    """Whether each turn from the first copy to the last added one. A release may have brought or mended the fault."""
     adders = at.written_by(key)
     ran = [(c.turn, task) for c in line for task in c.writers if task.name in adders]
     added = {turn for turn, task in ran if any(_prompts(value)[text] for value in written([task], key))}
@@ -122,27 +126,34 @@ def _is_added_every_turn(line: list[Checkpoint], at: Checkpoint, key: str, text:
     return all(turn in added for turn, _ in ran if turn in span)
 
 
-def _echoed_input(thread: ThreadContext, key: str) -> Iterator[Occurrence]:
-    """A human message next to its copy, both from one turn. People do repeat themselves, but in a later turn."""
+def _turns_with_a_doubled_input(history: History, key: str) -> dict[int, Checkpoint]:
+    """Find each human message that is next to a copy from the same turn. People repeat themselves in later ones."""
     doubled: dict[int, Checkpoint] = {}
-    start = 0
-    for checkpoint in thread.history.main_line:
-        parent, new = checkpoint.parent, checkpoint.values.get(key)
-        old = as_list(parent.values.get(key, [])) if parent else []
-        # What an update adds just before an input belongs to that input's turn.
-        if (
-            parent is None
-            or checkpoint.source == "update"
-            or (checkpoint.turn != parent.turn and parent.source != "update")
-        ):
+    start = 0  # where the turn's messages begin
+    for checkpoint in history.main_line:
+        new = checkpoint.values.get(key)
+        old = as_list(checkpoint.parent.values.get(key, [])) if checkpoint.parent else []
+        if _begins_a_turn(checkpoint):
             start = len(old)
         if any(task.answers for task in checkpoint.writers):  # two questions may get the same answer
             start = len(as_list(new))
-        elif isinstance(new, list) and new is not old:
-            pairs = pairwise(new[max(start, len(old) - 1) :])
-            if any(_kind(a) == _kind(b) == "human" and same_item(as_message(a), as_message(b)) for a, b in pairs):
-                doubled.setdefault(checkpoint.turn, checkpoint)
-    if doubled:
+        elif isinstance(new, list) and new is not old and _has_doubled_input(new[max(start, len(old) - 1) :]):
+            doubled.setdefault(checkpoint.turn, checkpoint)
+    return doubled
+
+
+def _begins_a_turn(checkpoint: Checkpoint) -> bool:
+    """What an update adds just before an input belongs to that input's turn."""
+    parent = checkpoint.parent
+    return not parent or checkpoint.source == "update" or (checkpoint.turn != parent.turn and parent.source != "update")
+
+
+def _has_doubled_input(items: list[Any]) -> bool:
+    return any(_kind(a) == _kind(b) == "human" and same_item(as_message(a), as_message(b)) for a, b in pairwise(items))
+
+
+def _echoed_input(thread: ThreadContext, key: str) -> Iterator[Occurrence]:
+    if doubled := _turns_with_a_doubled_input(thread.history, key):
         at = next(iter(doubled.values()))
         writer, turns = author(at, key), thread.history.latest.turn
         who = "The caller sent" if writer == START else f"{actor(writer, capital=True)} added"
@@ -161,7 +172,7 @@ def _echoed_input(thread: ThreadContext, key: str) -> Iterator[Occurrence]:
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
-    """One doubled message may be a double click. The only turn of several threads is not."""
+    """One doubled message may be a double click. It is a warning if several one-turn threads have one."""
     once = [found for found in observed if found.severity == "note" and population.thread_of(found).latest.turn == 1]
     habits = Counter((found.key, found.node) for found in once)
     for found in observed:
@@ -169,19 +180,26 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
         yield replace(found, severity="warning") if is_habit else found
 
 
-def _echo_story(history: History, checkpoint: Checkpoint, task: Task, key: str) -> tuple[str, str, str]:
-    """The cause, who did what, and the fix."""
+def _echo_story(
+    history: History, checkpoint: Checkpoint, task: Task, key: str, echoed: list[Any]
+) -> tuple[str, str, str]:
+    """Return the cause, the start of the summary, and the fix."""
+    what, writer = count(len(echoed), "item"), actor(tool_or_node(task))
     if task.name == START:
-        return "resent", "The caller sent", "Send only what is new: the checkpointer already holds the rest."
-    if _is_subgraph(history, checkpoint, task):
+        cause, who, fix = "resent", "The caller sent", "Send only what is new: the checkpointer already holds the rest."
+    elif _is_subgraph(history, checkpoint, task):
+        cause, who = "subgraph", f"The subgraph `{task.name}` handed back"
         fix = f"Keep `{key}` out of the subgraph's input schema, or wrap it in a node that returns only new items."
-        return "subgraph", f"The subgraph `{task.name}` handed back", fix
-    writer = actor(tool_or_node(task))
-    return "echo", f"{writer} returned", f"Return only the new items from {writer}; the reducer does the appending."
+    else:
+        cause, who = "echo", f"{writer} returned"
+        fix = f"Return only the new items from {writer}; the reducer does the appending."
+    if len(echoed) == 1 and cause != "subgraph" and _kind(as_message(echoed[0])) == "system":
+        cause, what, fix = "prompt", "the system message", _PROMPT_FIX
+    return cause, f"{who} {what} that `{key}` already held, which the reducer added again", fix
 
 
 def _echoed(old: list[Any], items: list[Any]) -> int:
-    """How many leading items of the write repeat the list."""
+    """Count the leading items of the write that repeat the list."""
     if not old or not items or not same_item(old[0], items[0]):
         return 0
     # A caller that resends a conversation often leaves out the tool traffic.
@@ -194,27 +212,43 @@ def _echoed(old: list[Any], items: list[Any]) -> int:
 
 
 def _is_no_coincidence(history: History, checkpoint: Checkpoint, task: Task, key: str, echoed: int) -> bool:
-    """People do order the same drink twice, and nodes do log the same line again."""
+    """Whether the repeated items came from the list. People do order one drink twice, and nodes log a line again."""
     assert checkpoint.parent
-    old = checkpoint.parent.values[key]
-    items = written([task], key)[0]
-    first = as_message(items[0]) if isinstance(old[0], Message) else None
-    if _is_subgraph(history, checkpoint, task) or (first and (first["type"] == "system" or echoed > 1)):
+    oldest, items = checkpoint.parent.values[key][0], written([task], key)[0]
+    if _is_subgraph(history, checkpoint, task):
         return True
-    if first:
-        return first["id"] == old[0]["id"] and task.name != START
-    # A caller that starts the list empty wrote none of its items.
-    earlier = [one.name for step in checkpoint.parent.lineage() for one in step.writers if any(written([one], key))]
-    varied = len({content_key(item) for item in items}) > 1
-    if len(items) == echoed:  # nothing new in it: an echo only if someone else wrote those items
-        if task.name in earlier:
-            return varied and task.name not in (START, earlier[0])
-        return task.name != START and (echoed > 1 or isinstance(old[0], dict) or len(task.writes) > 2)
-    if echoed > 1 or task.name not in earlier:
-        return varied
-    # One item in common could be chance, unless the node does it again.
-    later = (c for c in history.current if c.id > checkpoint.id and c.parent and c.namespace == checkpoint.namespace)
-    return varied and task.name != START and (isinstance(old[0], dict) or any(_echoes(c, key) for c in later))
+    if isinstance(oldest, Message) and (first := as_message(items[0])):
+        return first["type"] == "system" or echoed > 1 or (first["id"] == oldest["id"] and task.name != START)
+    if len(items) == echoed:
+        return _hands_back_the_list(checkpoint.parent, task, key, items)
+    return _is_varied(items) and (echoed > 1 or _repeats_one_item(history, checkpoint, task, key))
+
+
+def _is_varied(items: list[Any]) -> bool:
+    return len(set(map(content_key, items))) > 1
+
+
+def _earlier_writers(checkpoint: Checkpoint, key: str) -> list[str]:
+    """Name those who wrote items to the list. A caller that started it empty wrote none."""
+    return [task.name for step in checkpoint.lineage() for task in step.writers if any(written([task], key))]
+
+
+def _hands_back_the_list(before: Checkpoint, task: Task, key: str, items: list[Any]) -> bool:
+    """A write with nothing new in it is an echo only if someone else wrote those items."""
+    earlier = _earlier_writers(before, key)
+    if task.name in earlier:
+        return _is_varied(items) and task.name not in (START, earlier[0])
+    return task.name != START and (len(items) > 1 or isinstance(before.values[key][0], dict) or len(task.writes) > 2)
+
+
+def _repeats_one_item(history: History, checkpoint: Checkpoint, task: Task, key: str) -> bool:
+    """One item in common could be chance, unless another node wrote it, it is a record, or it happens again."""
+    assert checkpoint.parent
+    if task.name not in _earlier_writers(checkpoint.parent, key):
+        return True
+    later = (c for c in history.current if c.id > checkpoint.id and c.namespace == checkpoint.namespace)
+    is_record = isinstance(checkpoint.parent.values[key][0], dict)
+    return task.name != START and (is_record or any(_echoes(step, key) for step in later))
 
 
 def _echoes(checkpoint: Checkpoint, key: str) -> bool:

@@ -45,21 +45,14 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 
 
 def _failed_summary(thread: ThreadContext, checkpoint: Checkpoint) -> Occurrence | None:
-    before = checkpoint.parent.values if checkpoint.parent else {}
     for task in checkpoint.writers:
         for write in task.writes:
-            old, new = before.get(write.key), checkpoint.values.get(write.key)
-            if type(old) is list and type(new) is list and old and type(old[-1]) is Message:
-                # A pinned first message may stay, so the second tells too.
-                if len(new) >= len(old) and all(a is b or a == b for a, b in zip(old[:2], new, strict=False)):
-                    continue
-                kept = {message["id"] or id(message) for message in messages_in(new)}
-                removed = sum((message["id"] or id(message)) not in kept for message in messages_in(old))
-                summaries = _summaries(task, old, new) if removed else []
-                key, what = write.key, f"{count(removed, 'message')} in `{write.key}`"
-            elif write.key == _EVENT and isinstance(write.value, dict):
+            if write.key == _EVENT and isinstance(write.value, dict):
                 summaries = [message_text(message) for message in messages_in(write.value.get("summary_message"))]
                 key, what = "messages", "the earlier `messages`"
+            elif removed := _count_removed(checkpoint, write.key):
+                summaries = _summaries(task, checkpoint, write.key)
+                key, what = write.key, f"{count(removed, 'message')} in `{write.key}`"
             else:
                 continue
             if summaries and None not in (failures := [_failure(text) for text in summaries]):
@@ -67,22 +60,45 @@ def _failed_summary(thread: ThreadContext, checkpoint: Checkpoint) -> Occurrence
     return None
 
 
-def _summaries(task: Task, old: list[Any], new: list[Any]) -> list[str]:
-    """The texts that a task left in the place of the messages that it removed."""
+def _identity(message: Message) -> object:
+    return message["id"] or id(message)
+
+
+def _count_removed(checkpoint: Checkpoint, key: str) -> int:
+    old, new = checkpoint.parent and checkpoint.parent.values.get(key), checkpoint.values.get(key)
+    if not (type(old) is list and type(new) is list and is_conversation(old)):
+        return 0
+    if len(new) >= len(old) and old[:2] == new[:2]:  # a pinned first message may stay, so the second tells too
+        return 0
+    kept = set(map(_identity, messages_in(new)))
+    return sum(_identity(message) not in kept for message in messages_in(old))
+
+
+def _summaries(task: Task, checkpoint: Checkpoint, key: str) -> list[str]:
+    """Return the texts that a task left in the place of the messages that it removed."""
     if _RESET.search(task.name) or task.name == START:
         return []
-    summarises = bool(_SUMMARY.search(task.name))
-    known = {message["id"] or id(message) for message in messages_in(old)}
-    added = [m for m in messages_in(new) if (m["id"] or id(m)) not in known and m["type"] != "tool"]
+    summarises, added = _SUMMARY.search(task.name), _added_messages(checkpoint, key)
     texts = [message_text(message) for message in added if not message.get("tool_calls")]
-    texts = [text for text in texts if summarises or _SUMMARY.search(text, 0, 120)]
-    if summarises or len(added) < len(new):  # emptying both the conversation and its summary is a reset
-        texts += [w.value or "" for w in task.writes if _SUMMARY.search(w.key) and isinstance(w.value, str | None)]
+    if not summarises:
+        texts = [text for text in texts if _SUMMARY.search(text, 0, 120)]
+    if summarises or len(added) < len(checkpoint.values[key]):  # emptying both the messages and the summary is a reset
+        texts += _written_summaries(task)
     return texts
 
 
+def _added_messages(checkpoint: Checkpoint, key: str) -> list[Message]:
+    assert checkpoint.parent
+    known = set(map(_identity, messages_in(checkpoint.parent.values[key])))
+    return [m for m in messages_in(checkpoint.values[key]) if _identity(m) not in known and m["type"] != "tool"]
+
+
+def _written_summaries(task: Task) -> list[str]:
+    return [w.value or "" for w in task.writes if _SUMMARY.search(w.key) and isinstance(w.value, str | None)]
+
+
 def _failure(text: str) -> str | None:
-    """What the summary says, if it is empty or only reports a failure."""
+    """Return what the summary says if it is empty or only reports a failure. Otherwise None."""
     text = tagged[1] if (tagged := _TAGGED.search(text)) else text
     for _ in range(_MOST_HEADINGS):  # a model may give the heading that it was shown, and nothing more
         if _FALLBACK.match(text[:500]):
@@ -113,26 +129,36 @@ def _summary_lost(thread: ThreadContext, at: Checkpoint, task: Task, key: str, w
 
 
 def _concurrent(thread: ThreadContext) -> Iterator[Occurrence]:
-    history = thread.history
+    for kept, other in _forks(thread.history):
+        if found := _ended_together(thread, kept, other) or _ran_together(thread, kept, other):
+            yield found
+            return
+
+
+def _forks(history: History) -> Iterator[tuple[Checkpoint, Checkpoint]]:
+    """Yield each checkpoint of the main line with each sibling that was abandoned."""
     roots = [c for c in history.checkpoints if not c.namespace and c.parent_id is None]
     for kept in history.main_line:
         siblings = history.children(kept.parent) if kept.parent else roots if kept in roots else []
-        for other in (other for other in siblings if other is not kept):
-            if found := _ended_together(thread, kept, other):
-                yield found
-                return
-            if {kept.source, other.source} & {"input", "update"}:
-                won, lost = _one_call(history, kept), _one_call(history, other)
-                if _overlap(won, lost) and (found := _overwritten(thread, won, lost)):
-                    yield found
-                    return
+        yield from ((kept, other) for other in siblings if other is not kept)
+
+
+def _ran_together(thread: ThreadContext, kept: Checkpoint, other: Checkpoint) -> Occurrence | None:
+    if not {kept.source, other.source} & {"input", "update"}:
+        return None
+    won, lost = _one_call(thread.history, kept), _one_call(thread.history, other)
+    return _overwritten(thread, won, lost) if _overlap(won, lost) else None
+
+
+def _is_saved_on_exit(checkpoint: Checkpoint) -> bool:
+    """Whether it is the only checkpoint of a call that took several steps."""
+    first_step = (checkpoint.parent.step or 0) + 1 if checkpoint.parent else -1
+    return checkpoint.source == "loop" and (checkpoint.step or 0) > first_step
 
 
 def _ended_together(thread: ThreadContext, kept: Checkpoint, other: Checkpoint) -> Occurrence | None:
-    """A call that is saved on exit leaves no time of its start. A person needs longer than this to go back a turn."""
-    first_step = (kept.parent.step or 0) + 1 if kept.parent else -1
-    are_whole_calls = all(one.source == "loop" and (one.step or 0) > first_step for one in (kept, other))
-    if not (are_whole_calls and kept.created_at and other.created_at):
+    """Calls that are saved on exit store no start, so compare their ends. A person is slower to go back a turn."""
+    if not (_is_saved_on_exit(kept) and _is_saved_on_exit(other) and kept.created_at and other.created_at):
         return None
     before = kept.parent.values if kept.parent else {}
     keys = [key for key, value in other.values.items() if value not in (before.get(key), kept.values.get(key))]
@@ -147,7 +173,7 @@ def _ended_together(thread: ThreadContext, kept: Checkpoint, other: Checkpoint) 
 
 
 def _one_call(history: History, first: Checkpoint) -> list[Checkpoint]:
-    """It, and what the same call saved after it."""
+    """Return the checkpoint, and those that the same call saved after it."""
     steps = [first]
     while later := [c for c in history.children(steps[-1]) if c.source == "loop" and not c.resumed]:
         steps.append(later[0])

@@ -22,11 +22,12 @@ _LONG_RUN = 20  # steps; a shorter run that is still due may only be at a breakp
 _LONGEST_CYCLE = 8
 _COUNTS = re.compile(r"step|loop|iter|attempt|retr(?:y|ies)|tries|round|revision|calls", re.IGNORECASE)
 _LIMITS = re.compile(r"max|limit|budget|total_steps", re.IGNORECASE)
+_ENDINGS: dict[str | None, str] = {"unfinished": ", until the run was cut off", "failed": ", until the run failed"}
 _MAY_BE_RUNNING = ", or it is still running"
 
 
 def _runs(history: History) -> Iterator[list[Checkpoint]]:
-    """Stretches of steps with no word from outside. Each new input or answer starts another."""
+    """Split the steps of each graph and subgraph at every new input or answer."""
     spaces: dict[str, list[Checkpoint]] = {}
     for checkpoint in history.current:
         spaces.setdefault(checkpoint.namespace, []).append(checkpoint)
@@ -61,7 +62,6 @@ class _Round(NamedTuple):
     tool: str
     arguments: Any
     result: str
-    is_error: bool
 
     @property
     def call(self) -> str:
@@ -79,7 +79,7 @@ def _rounds_by_call(run: list[Checkpoint]) -> list[list[_Round]]:
             for call in tool_calls(message):
                 waiting[str(call.get("id"))] = step, str(call.get("name")), call.get("args")
             if asked := waiting.pop(str(message.get("tool_call_id")), None):
-                answered = _Round(*asked, compact(message["content"]), message.get("status") == "error")
+                answered = _Round(*asked, compact(message["content"]))
                 rounds.setdefault(answered.call, []).append(answered)
     return list(rounds.values())
 
@@ -87,36 +87,39 @@ def _rounds_by_call(run: list[Checkpoint]) -> list[list[_Round]]:
 def _repeated_call(thread: ThreadContext, run: list[Checkpoint]) -> Occurrence | None:
     enough = thread.settings.loop_repeats
     for rounds in _rounds_by_call(run):
-        last, times = rounds[-1], len({one.asked_at for one in rounds})
+        times = len({one.asked_at for one in rounds})
         streaks = [len(list(same)) for _, same in groupby(one.result for one in rounds)]
-        cut_off = _was_cut_off(run) and last.asked_at in run[-6:]
+        end = run[-1].status if rounds[-1].asked_at in run[-6:] else None  # None if the run went on to other work
         # Polling repeats too, and then gets another answer.
-        if times < enough or not (cut_off or streaks[-1] >= enough):
-            continue
-        arguments = preview(thread.masker.value(last.arguments), 80)
-        same = " and got the same result each time" if len(streaks) == 1 else ""
-        failed = run[-1].status == "failed" and last.asked_at in run[-6:]
-        ending = ", until the run was cut off" if cut_off else ", until the run failed" if failed else ""
-        summary = f"The model called `{last.tool}` {times} times in one turn with {arguments}{same}{ending}."
-        fix = (
-            f"Make the result of `{last.tool}` tell the model what to do next. `ToolCallLimitMiddleware` caps the "
-            "cost, and leaves the cause."
-        )
-        if counter := _stuck_counter(run[run.index(rounds[0].asked_at) :], times) if ending else None:
-            summary += f" `{counter}` is written in every round and never changes, so no limit on it is reached."
-            fix = f"Make `{counter}` count: write its old value plus one, or give it `operator.add`. {fix}"
-        return thread.occurrence(
-            NAME,
-            "error" if cut_off or failed else "warning",
-            rounds[1].asked_at,
-            summary,
-            cause="tool",
-            node=last.tool,
-            reader=last.tool,
-            related=(counter,) if counter else (),
-            fix=fix,
-        )
+        if times >= enough and (end == "unfinished" or streaks[-1] >= enough):
+            return _call_occurrence(thread, run, rounds, times, _ENDINGS.get(end, ""))
     return None
+
+
+def _call_occurrence(
+    thread: ThreadContext, run: list[Checkpoint], rounds: list[_Round], times: int, ending: str
+) -> Occurrence:
+    tool, arguments = rounds[-1].tool, preview(thread.masker.value(rounds[-1].arguments), 80)
+    same = " and got the same result each time" if len({one.result for one in rounds}) == 1 else ""
+    summary = f"The model called `{tool}` {times} times in one turn with {arguments}{same}{ending}."
+    fix = (
+        f"Make the result of `{tool}` tell the model what to do next. `ToolCallLimitMiddleware` caps the cost, and "
+        "leaves the cause."
+    )
+    if counter := _stuck_counter(run[run.index(rounds[0].asked_at) :], times) if ending else None:
+        summary += f" `{counter}` is written in every round and never changes, so no limit on it is reached."
+        fix = f"Make `{counter}` count: write its old value plus one, or give it `operator.add`. {fix}"
+    return thread.occurrence(
+        NAME,
+        "error" if ending else "warning",
+        rounds[1].asked_at,
+        summary,
+        cause="tool",
+        node=tool,
+        reader=tool,
+        related=(counter,) if counter else (),
+        fix=fix,
+    )
 
 
 def _stuck_counter(steps: list[Checkpoint], rounds: int) -> str | None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from forensics.core.model import START, Checkpoint, OpenJoin, graph_path
@@ -17,6 +18,7 @@ from forensics.runner.facts import Code, Schema
 
 NAME = "misrouted"
 _END = "__end__"
+_Route = tuple[str, ...]  # as in `Code.routes`
 _MEANT_TO_REPEAT = re.compile(r"(?:^|_)(?:log|logger|audit|progress|trace|metrics?|telemetry|heartbeat)(?:_|$)")
 _ONE_WAY_OUT = (
     "Remove the edge out of `{}`, and return a `goto` on every path. A `goto` adds a branch, and cancels none."
@@ -41,14 +43,17 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
 
 def _starved(thread: ThreadContext, run: list[Checkpoint], join: OpenJoin) -> Occurrence | None:
     arrivals = [checkpoint for checkpoint in run if not set(join.arrived).isdisjoint(checkpoint.nodes)]
-    if not arrivals or any(join.node in c.nodes for c in run if c.id > arrivals[-1].id):
+    joined = [checkpoint for checkpoint in run if join.node in checkpoint.nodes]
+    if not arrivals or (joined and joined[-1].id > arrivals[-1].id):
         return None  # it is left from an earlier turn, or another edge led to the node
     if _completed_later(thread, run[-1], join):
         return None
-    again = any(join.node in checkpoint.nodes for checkpoint in run)
+    return _starved_occurrence(thread, join, arrivals[-1] if joined else arrivals[0], again=bool(joined))
+
+
+def _starved_occurrence(thread: ThreadContext, join: OpenJoin, began: Checkpoint, *, again: bool) -> Occurrence:
     # After one full round, a branch that goes on by another edge may be done with the join.
-    went_on = again and any(task.goto for task in arrivals[-1].writers if task.name in join.arrived)
-    began = arrivals[-1] if again else arrivals[0]
+    went_on = again and any(task.goto for task in began.writers if task.name in join.arrived)
     return thread.occurrence(
         NAME,
         "note" if went_on else "warning",
@@ -65,7 +70,7 @@ def _starved(thread: ThreadContext, run: list[Checkpoint], join: OpenJoin) -> Oc
 
 
 def _completed_later(thread: ThreadContext, end: Checkpoint, join: OpenJoin) -> bool:
-    """A join may be meant to gather its branches over several turns."""
+    """Whether the join ran in a later turn. Some are meant to gather their branches over several."""
     for later in thread.history.current:
         if later.id > end.id and later.namespace == end.namespace:
             if join.node in later.nodes:
@@ -89,28 +94,32 @@ _UNTRIGGERED = _Trigger(frozenset(), frozenset())
 
 
 def _early_join(thread: ThreadContext, run: list[Checkpoint]) -> Iterator[Occurrence]:
-    """A node ran twice, and its first run did not lead to its second, as it would in a loop."""
+    """Find a node that ran twice, although its first run did not lead to its second as it would in a loop."""
     due: dict[str, _Trigger] = {}
     latest: dict[str, tuple[Checkpoint, _Trigger]] = {}
     for checkpoint in run:
         edges: dict[str, set[str]] = {}
         for task in checkpoint.writers:
             edges.setdefault(task.name, set()).update(task.goto)
-        sent = {task.name for task in checkpoint.writers if task.kind != "node"}
         started = {node: due.pop(node) if node in due else _by_join(checkpoint, node, latest) for node in edges}
         for node, trigger in started.items():
-            if node in latest and node not in trigger.ancestors and node not in sent:
-                first, why = latest[node]
-                if why.nodes and trigger.nodes - why.nodes:
-                    yield _ran_again(thread, node, first, why, trigger, sum(node in one.nodes for one in run))
-                    return
+            if node in latest and _is_another_branch(checkpoint, node, latest[node][1], trigger):
+                yield _ran_again(thread, node, *latest[node], trigger, sum(node in one.nodes for one in run))
+                return
             latest[node] = checkpoint, trigger
             for target in edges[node]:
                 due[target] = due.get(target, _UNTRIGGERED).plus(node, trigger)
 
 
+def _is_another_branch(checkpoint: Checkpoint, node: str, first: _Trigger, again: _Trigger) -> bool:
+    """Whether the node's second run was started by other nodes than its first, and by no loop or Send."""
+    if node in again.ancestors or not (first.nodes and again.nodes - first.nodes):
+        return False
+    return all(task.kind == "node" for task in checkpoint.writers if task.name == node)
+
+
 def _by_join(checkpoint: Checkpoint, node: str, latest: dict[str, tuple[Checkpoint, _Trigger]]) -> _Trigger:
-    """An edge from a list leaves no `goto`. Where nothing tells why a node ran, anything may have led to it."""
+    """Find why a node ran that no `goto` led to: an edge from a list, or else any of the earlier nodes."""
     trigger = _UNTRIGGERED
     for channel in checkpoint.versions:
         sources, _, target = channel.removeprefix("join:").rpartition(":")
@@ -162,18 +171,28 @@ def _exits(graph: GraphView) -> Iterator[_Exit]:
     schemas = {schema.path: schema for schema in graph.facts.schemas}
     for code in graph.facts.code:
         outer, _, host = code.path.rpartition("|")
-        # A tool is one of its node's paths, and so is a handoff out of a subgraph.
+        # A tool is only one of its node's paths, and so is a handoff out of a subgraph.
         ways = [(code.path, code.node, code.routes, code.kind == "tool"), (outer, host, code.parent_routes, True)]
-        for path, node, routes, sometimes in ways:
-            if not (node and any(routes) and (schema := schemas.get(path))):
-                continue
-            edges = {end for start, end in schema.fixed_edges if start == node}
-            declared = [(name,) for name in schema.destinations.get(node, ())]
-            known = [one for route in routes for one in (declared if route == ("*",) and declared else [route])]
-            others = [route for route in known if route and edges.isdisjoint(route) and "(send)" not in route]
-            sometimes |= any(not route or edges.issuperset(route) for route in known) or known == [(_END,)]
-            if others and sometimes and (edges or node in schema.routed):
-                yield _Exit(code, schema, node, {target for route in others for target in route}, edges)
+        for path, node, routes, is_one_path in ways:
+            if node and any(routes) and (schema := schemas.get(path)):
+                if found := _exit(code, schema, node, _with_declared(routes, schema, node), is_one_path=is_one_path):
+                    yield found
+
+
+def _with_declared(routes: tuple[_Route, ...], schema: Schema, node: str) -> list[_Route]:
+    """Replace a computed `goto` by the destinations that the node declares."""
+    declared: list[_Route] = [(name,) for name in schema.destinations.get(node, ())]
+    return [one for route in routes for one in (declared if route == ("*",) and declared else [route])]
+
+
+def _exit(code: Code, schema: Schema, node: str, routes: list[_Route], *, is_one_path: bool) -> _Exit | None:
+    """A node that always adds the same branch is a fan-out. One that does so only sometimes meant to choose."""
+    edges = {end for start, end in schema.fixed_edges if start == node}
+    detours = [route for route in routes if edges.isdisjoint(route) and "(send)" not in route]
+    targets = set(chain(*detours))
+    sometimes = is_one_path or any(map(edges.issuperset, routes)) or routes == [(_END,)]
+    has_edges = edges or node in schema.routed
+    return _Exit(code, schema, node, targets, edges) if targets and sometimes and has_edges else None
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
@@ -197,27 +216,35 @@ def _double_routes(population: Population, way: _Exit) -> Iterator[Occurrence]:
     )
     shown = False
     for profile, clue in population.clues_of_graph(NAME, "double-route"):
-        if (graph_path(clue.place.namespace), clue.node) != (way.schema.path, node):
-            continue
-        if code.kind == "tool" and code.path == way.schema.path and code.name not in clue.detail:
-            continue
-        chosen = [name for name in clue.names if name in way.targets or ("*" in way.targets and way.edges)]
-        chosen = [name for name in chosen if name not in way.edges]
-        if chosen and (also := [name for name in clue.names if name not in chosen]):
+        if summary := _both_ran(way, clue):
             shown = True
-            summary = (
-                f"`{code.name}` went to {names(chosen)} by a Command ({where(code)}), and the edge from `{node}` to "
-                f"{names(also)} was followed too, so both branches ran."
-            )
             yield report(severity="warning", summary=summary, thread_id=profile.thread_id, place=clue.place)
     if way.edges and not shown:  # a `goto` to END stores nothing, so no thread can show it
-        ends = _END in way.targets
-        goes = "END" if ends else "another node" if "*" in way.targets else names(sorted(way.targets))
-        summary = (
-            f"`{code.name}` can go to {goes} by a Command ({where(code)}), and {names(sorted(way.edges))} then runs "
-            f"all the same, because `{node}` has an edge to it."
-        )
-        yield report(severity="warning" if ends else "note", summary=summary)
+        yield report(severity="warning" if _END in way.targets else "note", summary=_both_can_run(way))
+
+
+def _both_ran(way: _Exit, clue: Clue) -> str | None:
+    """Return the summary, if the clue's task took both this `goto` and an edge."""
+    code = way.code
+    is_other_tool = (code.kind, code.path) == ("tool", way.schema.path) and code.name not in clue.detail
+    if (graph_path(clue.place.namespace), clue.node) != (way.schema.path, way.node) or is_other_tool:
+        return None
+    targets = set(clue.names) if "*" in way.targets and way.edges else way.targets
+    chosen = [name for name in clue.names if name in targets - way.edges]
+    if not 0 < len(chosen) < len(clue.names):
+        return None
+    return (
+        f"`{code.name}` went to {names(chosen)} by a Command ({where(code)}), and the edge from `{way.node}` to "
+        f"{names(name for name in clue.names if name not in chosen)} was followed too, so both branches ran."
+    )
+
+
+def _both_can_run(way: _Exit) -> str:
+    goes = "END" if _END in way.targets else "another node" if "*" in way.targets else names(sorted(way.targets))
+    return (
+        f"`{way.code.name}` can go to {goes} by a Command ({where(way.code)}), and {names(sorted(way.edges))} then "
+        f"runs all the same, because `{way.node}` has an edge to it."
+    )
 
 
 def _leads_to(cause: Occurrence, fault: Occurrence) -> bool:

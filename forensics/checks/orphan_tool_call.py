@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from forensics.core.model import START, Checkpoint, written
+from forensics.core.model import START, Checkpoint, Task, written
 from forensics.core.values import as_list, as_message, is_conversation, messages_in, tool_calls
 from forensics.diagnosis.check import Check, ThreadContext
+from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.repair import Keep
@@ -19,7 +20,7 @@ _REJECTION = re.compile(r"tool[ _-]?(call|use|result|message)|role \W*tool|INVAL
 
 
 def broken_pairs(messages: list[Any], *, sent: bool = False) -> dict[str, tuple[str, str]]:
-    """By call id: the tool's name, and whether its `result` or its `call` is missing.
+    """Return, for each broken call id, the tool's name and whether its `result` or its `call` is missing.
 
     Calls at the very end are merely pending, unless the list was `sent` to a model as it is.
     """
@@ -45,19 +46,29 @@ def broken_pairs(messages: list[Any], *, sent: bool = False) -> dict[str, tuple[
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
-    history = thread.history
-    ends = {checkpoint.namespace: checkpoint for checkpoint in history.current if not checkpoint.problem}
+    ends = {checkpoint.namespace: checkpoint for checkpoint in thread.history.current if not checkpoint.problem}
     seen: set[str] = set()
     for end in sorted(ends.values(), key=lambda checkpoint: len(checkpoint.namespace)):
-        for key, messages in end.values.items():
-            broken = broken_pairs(messages, sent=_was_rejected(end)) if is_conversation(messages) else {}
+        for orphan in _orphans(end):
+            if orphan.call_id not in seen:
+                seen.add(orphan.call_id)
+                if found := _occurrence(thread, end, orphan):
+                    yield found
+
+
+class _Orphan(NamedTuple):
+    key: str
+    call_id: str
+    tool: str
+    missing: str  # "call" or "result"
+
+
+def _orphans(end: Checkpoint) -> Iterator[_Orphan]:
+    for key, messages in end.values.items():
+        if is_conversation(messages) and (broken := broken_pairs(messages, sent=_was_rejected(end))):
             # A subagent is handed the call that started it, and its result comes only when it returns.
-            inherited = _call_ids(end.outer) if end.outer and broken else set()
-            for call_id, (tool, missing) in broken.items():
-                if call_id not in seen and call_id not in inherited:
-                    seen.add(call_id)
-                    if found := _occurrence(thread, end, key, call_id, tool, missing):
-                        yield found
+            inherited = _call_ids(end.outer) if end.outer else set()
+            yield from (_Orphan(key, call_id, *pair) for call_id, pair in broken.items() if call_id not in inherited)
 
 
 def _was_rejected(checkpoint: Checkpoint) -> bool:
@@ -79,48 +90,30 @@ def _call_ids(checkpoint: Checkpoint) -> set[str]:
     return {str(call.get("id")) for chat in chats for message in messages_in(chat) for call in tool_calls(message)}
 
 
-def _answered_the_others(line: list[Checkpoint], key: str, call_id: str) -> str | None:
-    """The node that wrote results for other calls of the same message. The line starts where that message is new."""
-    batches = ({str(call.get("id")) for call in tool_calls(one)} for one in messages_in(line[0].values[key]))
+def _answered_the_others(steps: list[Checkpoint], key: str, call_id: str) -> str | None:
+    """Name the node that wrote results for other calls of the same message. The first step is where that is new."""
+    batches = ({str(call.get("id")) for call in tool_calls(one)} for one in messages_in(steps[0].values[key]))
     batch = next((ids for ids in batches if call_id in ids), set())
-    for task in (task for checkpoint in line[1:] for task in checkpoint.writers if task.name != START):
-        results = (as_message(item) for value in written([task], key) for item in as_list(value))
-        if any(result and result.get("tool_call_id") in batch for result in results):
-            return task.name
-    return None
+    tasks = (task for checkpoint in steps[1:] for task in checkpoint.writers if task.name != START)
+    return next((task.name for task in tasks if _answers_any(task, key, batch)), None)
 
 
-def _occurrence(
-    thread: ThreadContext, end: Checkpoint, key: str, call_id: str, tool: str, missing: str
-) -> Occurrence | None:
+def _answers_any(task: Task, key: str, call_ids: set[str]) -> bool:
+    results = (as_message(item) for value in written([task], key) for item in as_list(value))
+    return any(result and result.get("tool_call_id") in call_ids for result in results)
+
+
+def _occurrence(thread: ThreadContext, end: Checkpoint, orphan: _Orphan) -> Occurrence | None:
+    key, call_id = orphan.key, orphan.call_id
     line = [c for c in end.lineage() if is_conversation(c.values.get(key))]
     bad = next(c for c in line if call_id in broken_pairs(c.values[key], sent=_was_rejected(c)))
     asked = next((c for c in line if call_id in _call_ids(c)), None)
     if asked is None and key != "messages":
         return None  # a list that only ever collects results
     asked = asked or bad
-    raised = (f for f in thread.failures if call_id in f.call_ids and not f.swallowed)
-    cause = next((f for f in raised if not _is_rejection(f.node, f.error)), None)
-    paused = any(task.waiting for c in line[line.index(asked) : line.index(bad)] for task in c.tasks)
-    trimmer = next(iter(bad.written_by(key)), None) if _lost_messages(bad, key) else None
-    skipper = _answered_the_others(line[line.index(asked) : line.index(bad) + 1], key, call_id)
-    fix = "Answer every tool call with a ToolMessage, even when the tool fails or is skipped."
-    if missing == "call":
-        how = f"A result of `{tool}` is in `{key}` without the call that asked for it"
-        fix = _KEEP_PAIRS
-    elif trimmer:
-        how = f"`{trimmer}` removed the result of a call to `{tool}` from `{key}`, and kept the call"
-        fix = _KEEP_PAIRS
-    elif cause:
-        how = f"`{tool}` failed with {cause.brief}, so its call in `{key}` has no result, and the conversation went on"
-        fix = "Catch the tool's error and return a ToolMessage for it, for example in `wrap_tool_call`."
-    elif paused:
-        how = f"A new message arrived while a call to `{tool}` was waiting for approval, so it has no result in `{key}`"
-        fix = "Answer the interrupt with `Command(resume=...)`, or close the open call before adding a message."
-    elif skipper:
-        how = f"`{skipper}` answered only some of the model's calls, so a call to `{tool}` has no result in `{key}`"
-    else:
-        how = f"A call to `{tool}` has no result in `{key}`, and the conversation went on"
+    steps = line[line.index(asked) : line.index(bad) + 1] or [bad]
+    how, fix, writer = _story(thread, steps, orphan)
+    tool = orphan.tool
     return thread.occurrence(
         NAME,
         "warning",
@@ -129,33 +122,61 @@ def _occurrence(
         key=key,
         node=tool,
         reader=tool,
-        writer=trimmer or (None if cause or paused else skipper),
+        writer=writer,
         fix=fix,
         related=(call_id,),
         from_turn=asked.turn,
     )
 
 
+def _story(thread: ThreadContext, steps: list[Checkpoint], orphan: _Orphan) -> tuple[str, str, str | None]:
+    """Return what happened, the fix, and the node at fault. The steps lead from the call to the broken history."""
+    key, call_id, tool, missing = orphan
+    trimmer = next(iter(steps[-1].written_by(key)), None) if _lost_messages(steps[-1], key) else None
+    if missing == "call":
+        return f"A result of `{tool}` is in `{key}` without the call that asked for it", _KEEP_PAIRS, trimmer
+    if trimmer:
+        how = f"`{trimmer}` removed the result of a call to `{tool}` from `{key}`, and kept the call"
+        return how, _KEEP_PAIRS, trimmer
+    if error := _error_of(thread, call_id):
+        how = f"`{tool}` failed with {error}, so its call in `{key}` has no result, and the conversation went on"
+        return how, "Catch the tool's error and return a ToolMessage for it, for example in `wrap_tool_call`.", None
+    if any(task.waiting for step in steps[:-1] for task in step.tasks):
+        how = f"A new message arrived while a call to `{tool}` was waiting for approval, so it has no result in `{key}`"
+        return (
+            how,
+            "Answer the interrupt with `Command(resume=...)`, or close the open call before adding a message.",
+            None,
+        )
+    how = f"A call to `{tool}` has no result in `{key}`, and the conversation went on"
+    if skipper := _answered_the_others(steps, key, call_id):
+        how = f"`{skipper}` answered only some of the model's calls, so a call to `{tool}` has no result in `{key}`"
+    return how, "Answer every tool call with a ToolMessage, even when the tool fails or is skipped.", skipper
+
+
+def _error_of(thread: ThreadContext, call_id: str) -> str | None:
+    raised = (failure for failure in thread.failures if call_id in failure.call_ids and not failure.swallowed)
+    return next((failure.brief for failure in raised if not _is_rejection(failure.node, failure.error)), None)
+
+
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     for found in observed:
-        assert found.place
-        open_failures = [(i, f) for i, f in population.unexplained(population.thread_of(found)) if not f.swallowed]
-        causes = [i for i, f in open_failures if found.related[0] in f.call_ids]
-        rejected = [
-            (i, f)
-            for i, f in open_failures
-            if f.place.checkpoint_id >= found.place.checkpoint_id and _REJECTION.search(f.error)
-        ]
-        ending = "; hosted models reject such a history."
-        if rejected:
-            ending = f"; `{rejected[0][1].node}` then failed on that history."
-        yield replace(
-            found,
-            severity="error" if rejected else "warning",
-            summary=found.summary + ending,
-            explains=(*causes, *(index for index, _ in rejected)),
-            failed=rejected[0][1].place if rejected else None,
-        )
+        raised = {n: f for n, f in population.unexplained(population.thread_of(found)) if not f.swallowed}
+        yield _with_failures(found, raised)
+
+
+def _with_failures(found: Occurrence, failures: dict[int, Failure]) -> Occurrence:
+    """Add the tool's own error, and the later ones in which a model rejected the history."""
+    assert found.place
+    causes = [n for n, failure in failures.items() if found.related[0] in failure.call_ids]
+    later = {n: failure for n, failure in failures.items() if failure.place.checkpoint_id >= found.place.checkpoint_id}
+    rejected = [n for n, failure in later.items() if _REJECTION.search(failure.error)]
+    found = replace(found, explains=(*causes, *rejected))
+    if not rejected:
+        return replace(found, summary=f"{found.summary}; hosted models reject such a history.")
+    first = failures[rejected[0]]
+    summary = f"{found.summary}; `{first.node}` then failed on that history."
+    return replace(found, severity="error", summary=summary, failed=first.place)
 
 
 CHECK = Check(

@@ -44,19 +44,25 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 
 
 def _added_at_once(checkpoint: Checkpoint, key: str, limit: int) -> int:
-    """The bytes that one step added. A list that got large item by item is growth, not a large value."""
+    """Return the bytes that one step added, if they reach the limit. A list that got large item by item is growth."""
     parent, value = checkpoint.parent, checkpoint.values[key]
     if checkpoint.outer and (parent is None or START in checkpoint.nodes):
         return 0  # handed down by the enclosing graph, where it is judged
     added = checkpoint.sizes[key] - (parent.sizes.get(key, 0) if parent else 0)
-    if parent and added < limit:
-        return 0
-    one_step = parent is not None and not parent.problem and (checkpoint.step or 0) <= (parent.step or 0) + 1
-    if isinstance(value, list) and (is_conversation(value) or not one_step):  # the items may have come one by one
-        old = parent.values.get(key) if parent else None
-        known = set(map(id, old)) if isinstance(old, list) else set()
-        added = max((full_length(compact(item)) for item in value if id(item) not in known), default=0)
+    if added >= limit and isinstance(value, list) and (is_conversation(value) or not _is_one_step(checkpoint)):
+        added = _largest_new_item(checkpoint, key)  # the items may have come one by one
     return added if added >= limit else 0
+
+
+def _is_one_step(checkpoint: Checkpoint) -> bool:
+    parent = checkpoint.parent
+    return parent is not None and not parent.problem and (checkpoint.step or 0) <= (parent.step or 0) + 1
+
+
+def _largest_new_item(checkpoint: Checkpoint, key: str) -> int:
+    old = checkpoint.parent.values.get(key) if checkpoint.parent else None
+    known = set(map(id, old)) if isinstance(old, list) else set()
+    return max((full_length(compact(item)) for item in checkpoint.values[key] if id(item) not in known), default=0)
 
 
 def _what(key: str, value: Any) -> str:

@@ -1,6 +1,7 @@
 """A list was replaced where it was meant to grow."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,34 +31,47 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 
 
 def _lost_beside_another(thread: ThreadContext) -> Iterator[Occurrence]:
-    """Several tasks each added to the list in one step, and its reducer kept only the last. The first comes last."""
+    """Find steps in which several tasks added to a list, and its reducer kept only the last. The latest comes first."""
     targets = [(checkpoint, write.key) for checkpoint, _, write in thread.writes if type(write.value) is list]
-    for checkpoint in reversed(thread.history.current) if len(set(targets)) < len(targets) else ():
-        writes = [write for task in checkpoint.writers for write in task.writes if type(write.value) is list]
-        if len(writes) < 2 or checkpoint.parent is None:
-            continue
-        for key in {write.key for write in writes}:
-            lists, new = [write.value for write in writes if write.key == key], checkpoint.values.get(key, [])
-            if len(lists) < 2 or new not in lists or STOCK_KEYS.fullmatch(key):
-                continue
-            old = checkpoint.parent.values.get(key) or []
-            if not isinstance(old, list) or not all(len(one) > len(old) and one[: len(old)] == old for one in lists):
-                continue
-            kept = set(map(content_key, new))
-            if lost := [item for one in lists for item in one[len(old) :] if content_key(item) not in kept]:
-                who = sorted({tool_or_node(task) for task in checkpoint.writers if task.wrote(key)})
-                yield thread.occurrence(
-                    NAME,
-                    "warning" if old else "note",  # from an empty list, adding and replacing look alike
-                    checkpoint,
-                    f"{names(who)} wrote `{key}` {len(lists)} times in one step. Its reducer kept one list, and lost "
-                    f"{count(len(lost), 'item')}.{'' if old else _DOUBT}",
-                    key=key,
-                    cause="parallel",
-                    node=", ".join(who),
-                    fix=f"Declare `{key}` as `Annotated[list, operator.add]`, and return only the new items.",
-                    from_turn=1,
-                )
+    if len(set(targets)) == len(targets):
+        return
+    for (checkpoint, key), times in reversed(Counter(targets).items()):
+        if times > 1 and not STOCK_KEYS.fullmatch(key) and (lost := _lost_additions(checkpoint, key)):
+            yield _parallel_occurrence(thread, checkpoint, key, times, lost)
+
+
+def _lost_additions(checkpoint: Checkpoint, key: str) -> int:
+    """Count the items that are gone, if each write was the old list with more items and one became the new list."""
+    lists = [value for value in written(checkpoint.writers, key) if type(value) is list]
+    new = checkpoint.values.get(key, [])
+    if checkpoint.parent is None or new not in lists:
+        return 0
+    old = checkpoint.parent.values.get(key) or []
+    if not isinstance(old, list) or not all(_extends(one, old) for one in lists):
+        return 0
+    kept = set(map(content_key, new))
+    return sum(content_key(item) not in kept for one in lists for item in one[len(old) :])
+
+
+def _extends(new: list[Any], old: list[Any]) -> bool:
+    return len(new) > len(old) and new[: len(old)] == old
+
+
+def _parallel_occurrence(thread: ThreadContext, checkpoint: Checkpoint, key: str, times: int, lost: int) -> Occurrence:
+    had_items = checkpoint.parent and checkpoint.parent.values.get(key)  # if not, adding and replacing look alike
+    who = sorted({tool_or_node(task) for task in checkpoint.writers if task.wrote(key)})
+    return thread.occurrence(
+        NAME,
+        "warning" if had_items else "note",
+        checkpoint,
+        f"{names(who)} wrote `{key}` {times} times in one step. Its reducer kept one list, and lost "
+        f"{count(lost, 'item')}.{'' if had_items else _DOUBT}",
+        key=key,
+        cause="parallel",
+        node=", ".join(who),
+        fix=f"Declare `{key}` as `Annotated[list, operator.add]`, and return only the new items.",
+        from_turn=1,
+    )
 
 
 def _replacements(thread: ThreadContext) -> Iterator[tuple[Checkpoint, Task, str, list[Any], list[Any]]]:
@@ -77,23 +91,36 @@ def _is_chat(items: list[Any]) -> bool:
 
 def _how_sure(checkpoint: Checkpoint, task: Task, key: str, old: list[Any], new: list[Any]) -> Severity | None:
     """Replacing a list is often right, as with fresh search results, so this asks for signs that it was to grow."""
-    kept = set(map(content_key, new))
-    if _ON_PURPOSE.search(task.name) or STOCK_KEYS.fullmatch(key):
-        return None
-    if any(content_key(item) in kept for item in old if not _is_system(item)):
+    if _ON_PURPOSE.search(task.name) or STOCK_KEYS.fullmatch(key) or _keeps_an_item(old, new):
         return None
     if _is_chat(old):
-        lone_question = len(old) == 1 and (first := as_message(old[0])) is not None and first["type"] == "human"
-        return None if lone_question or "summary" in compact(new[0])[:300].lower() else "warning"
+        return None if _is_lone_question(old) or "summary" in compact(new[0])[:300].lower() else "warning"
     if len(new) > len(old):
         return None
-    line = checkpoint.lineage()[:-1]
-    versions = [c.values[key] for c in line if c.written_by(key) and isinstance(c.values.get(key), list)]
-    grew = len(versions) > 1 and 0 < len(versions[-2]) < len(old) and all(map(same_item, versions[-2], old))
-    if grew and len(new) < len(old):
+    if len(new) < len(old) and _had_just_grown(checkpoint, key, old):
         return "warning"
-    previous = next((c.written_by(key) for c in reversed(line) if c.written_by(key)), [])
-    return "note" if task.name != START and (len(new) == 1 or task.name not in previous) else None
+    return "note" if _looks_like_an_addition(checkpoint, task, key, new) else None
+
+
+def _keeps_an_item(old: list[Any], new: list[Any]) -> bool:
+    kept = set(map(content_key, new))
+    return any(content_key(item) in kept for item in old if not _is_system(item))
+
+
+def _is_lone_question(messages: list[Any]) -> bool:
+    return len(messages) == 1 and (first := as_message(messages[0])) is not None and first["type"] == "human"
+
+
+def _had_just_grown(checkpoint: Checkpoint, key: str, old: list[Any]) -> bool:
+    earlier = checkpoint.lineage()[:-1]
+    versions = [c.values[key] for c in earlier if c.written_by(key) and isinstance(c.values.get(key), list)]
+    return len(versions) > 1 and 0 < len(versions[-2]) < len(old) and all(map(same_item, versions[-2], old))
+
+
+def _looks_like_an_addition(checkpoint: Checkpoint, task: Task, key: str, new: list[Any]) -> bool:
+    """Whether a node wrote a single item, or replaced the list that another node had written."""
+    earlier = (step.written_by(key) for step in reversed(checkpoint.lineage()[:-1]))
+    return task.name != START and (len(new) == 1 or task.name not in next(filter(None, earlier), []))
 
 
 def _is_system(item: Any) -> bool:

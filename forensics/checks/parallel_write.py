@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from forensics.core.model import Checkpoint, written
+from forensics.core.model import Checkpoint, Task, written
 from forensics.core.values import as_message, is_conversation
 from forensics.core.wording import names
 from forensics.diagnosis.callers import tool_or_node
@@ -24,30 +24,38 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
     history = thread.history
     went_on = {child.parent for child in history.checkpoints if child.source == "loop"}
     for checkpoint in history.current:
-        if checkpoint in went_on:
-            continue
-        tasks = [task for task in checkpoint.tasks if task.kind in ("node", "send")]
-        # LangGraph raises between steps and stores no error: every task finishes, and no checkpoint follows.
-        if not tasks or not all(task.finished and not task.error for task in tasks):
-            continue
-        writers: dict[str, list[str]] = {}
-        for task in tasks:
-            for write in task.writes:
-                if write.key not in history.delta_keys and not _is_chat(write.key, write.value):
-                    writers.setdefault(write.key, []).append(tool_or_node(task))
-        for key, who in writers.items():
-            if len(who) > 1:
-                yield thread.occurrence(
-                    NAME,
-                    "error",
-                    checkpoint,
-                    f"{_subject(who)} wrote `{key}` in one step, and it has no reducer, so the step was refused "
-                    "and never saved.",
-                    key=key,
-                    node=", ".join(sorted(set(who))),
-                    related=tuple(who),
-                    fix=_fix(checkpoint, key),
-                )
+        if checkpoint not in went_on and (tasks := _tasks_of_a_refused_step(checkpoint)):
+            for key, who in _writers_by_key(tasks, history.delta_keys).items():
+                if len(who) > 1:
+                    yield _occurrence(thread, checkpoint, key, who)
+
+
+def _tasks_of_a_refused_step(last: Checkpoint) -> list[Task]:
+    """LangGraph raises between steps and stores no error: every task finishes, and no checkpoint follows."""
+    tasks = [task for task in last.tasks if task.kind in ("node", "send")]
+    return tasks if all(task.finished and not task.error for task in tasks) else []
+
+
+def _writers_by_key(tasks: list[Task], delta_keys: frozenset[str]) -> dict[str, list[str]]:
+    writers: dict[str, list[str]] = {}
+    for task in tasks:
+        for write in task.writes:
+            if write.key not in delta_keys and not _is_chat(write.key, write.value):
+                writers.setdefault(write.key, []).append(tool_or_node(task))
+    return writers
+
+
+def _occurrence(thread: ThreadContext, checkpoint: Checkpoint, key: str, who: list[str]) -> Occurrence:
+    return thread.occurrence(
+        NAME,
+        "error",
+        checkpoint,
+        f"{_subject(who)} wrote `{key}` in one step, and it has no reducer, so the step was refused and never saved.",
+        key=key,
+        node=", ".join(sorted(set(who))),
+        related=tuple(who),
+        fix=_fix(checkpoint, key),
+    )
 
 
 def _subject(writers: list[str]) -> str:

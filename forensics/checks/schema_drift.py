@@ -84,20 +84,25 @@ def _lost_node(thread: ThreadContext, checkpoint: Checkpoint, node: str, how: st
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
-    seen = {(found.thread_id, found.key or found.node) for found in observed}
     for found in observed:
-        profile = population.thread_of(found)
-        graph = population.peers(profile).graph
         if found.cause == "key":
-            yield _with_consequence(found, profile)
-        elif graph and found.place and not found.place.namespace and found.node not in graph.root.nodes:
-            yield replace(found, summary=_no_such_node(str(found.node)) + " Its answer was lost.", severity="error")
+            yield _with_consequence(found, population.thread_of(found))
         else:
-            yield found
-    for peers in population.groups:
-        if peers.graph:
-            risks = (risk for profile in peers.threads for risk in at_risk(profile, peers.graph))
-            yield from (risk for risk in risks if (risk.thread_id, risk.key or risk.node) not in seen)
+            yield _with_graph(found, population.graph_of(found))
+    if population.graph:
+        seen = {_subject(found) for found in observed}
+        risks = (risk for profile in population.threads_of_graph() for risk in at_risk(profile, population.graph))
+        yield from (risk for risk in risks if _subject(risk) not in seen)
+
+
+def _subject(found: Occurrence) -> tuple[str | None, str | None]:
+    return found.thread_id, found.key or found.node
+
+
+def _with_graph(found: Occurrence, graph: GraphView | None) -> Occurrence:
+    if graph and found.place and not found.place.namespace and found.node not in graph.root.nodes:
+        return replace(found, summary=_no_such_node(str(found.node)) + " Its answer was lost.", severity="error")
+    return found
 
 
 def _with_consequence(found: Occurrence, profile: Profile) -> Occurrence:
@@ -107,8 +112,11 @@ def _with_consequence(found: Occurrence, profile: Profile) -> Occurrence:
         ending = ", and the thread is still paused without it." if profile.paused else "."
         return replace(found, severity="warning" if profile.paused else "note", summary=found.summary + ending)
     failure = harmed[0][1]
-    missed = tuple(key for key in failure.wanted if failure.symptom != "none" and key != found.key)
-    how = f"reading {names(missed or [found.key])}" if failure.symptom != "none" else f"with {failure.brief}"
+    missed: tuple[str, ...] = ()
+    how = f"with {failure.brief}"
+    if failure.symptom != "none":
+        missed = tuple(key for key in failure.wanted if key != found.key)
+        how = f"reading {names(missed or [found.key])}"
     return replace(
         found,
         severity="error",

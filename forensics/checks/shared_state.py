@@ -55,7 +55,7 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 
 
 def _identities(thread: ThreadContext) -> Iterator[tuple[Checkpoint, str, Any]]:
-    """Who each turn was for. Someone else may answer an interrupt, and a node may look up another customer."""
+    """Yield who each turn was for. Only its start counts, since someone else may answer an interrupt."""
     turn = None
     for checkpoint in thread.history.main_line:
         if checkpoint.turn != turn:
@@ -111,11 +111,15 @@ def _reaches(graph: GraphView, code: Code, shared: ValueUse, changer: Code, chan
         return False
     if change.detail == "itself":
         return changer is code
+    return changer is not code and (bool(change.path) or _is_handed_over_as_it_is(graph, changer, shared.key))
+
+
+def _is_handed_over_as_it_is(graph: GraphView, code: Code, key: str) -> bool:
+    """A reducer and Pydantic each build a new container, around the same items."""
     schema = graph.schema(code.path)
-    key = schema.keys.get(shared.key) if schema else None
-    # A reducer and Pydantic each build a new container, around the same items.
-    rebuilt = not (schema and key) or key.channel != "plain" or changer.node in schema.validation
-    return changer is not code and (bool(change.path) or not rebuilt)
+    if schema is None or key not in schema.keys:
+        return False
+    return schema.keys[key].channel == "plain" and code.node not in schema.validation
 
 
 CHECK = Check(

@@ -17,42 +17,52 @@ _MOST_PATHS = 4  # kept for each key of a thread
 
 
 def observe(thread: ThreadContext) -> Iterator[Clue]:
-    latest = thread.history.latest
-    if latest.turn < 2 or not thread.for_graph:
+    if thread.history.latest.turn < 2 or not thread.for_graph:
         return
+    paths: dict[str | None, set[tuple[str, ...]]] = defaultdict(set)
+    for clue in _values_from_earlier_turns(thread):
+        known = paths[clue.key]
+        if (path := (clue.cause, *clue.names)) not in known and len(known) < _MOST_PATHS:
+            known.add(path)
+            yield clue
+
+
+def _values_from_earlier_turns(thread: ThreadContext) -> Iterator[Clue]:
+    latest = thread.history.latest
     keys = {key for key, value in latest.values.items() if not (is_conversation(value) or STOCK_KEYS.fullmatch(key))}
     writers: dict[str, set[str]] = defaultdict(set)  # of the value that each key holds, and of its earlier ones
     loops: set[str] = set()  # keys that one turn wrote several times
-    paths: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for run in thread.runs:
-        if run[0].namespace:
-            continue
-        writes = [(c, task, w.key) for c in run for task in c.writers for w in task.writes if w.key in keys]
-        first_writes = {key: checkpoint for checkpoint, _, key in reversed(writes)}
-        for key in sorted(filter(run[0].values.get, writers)):
-            known = paths[key]
-            for clue in _carried(run, key, first_writes.get(key), writers[key], in_a_loop=key in loops):
-                if (path := (clue.cause, *clue.names)) not in known and len(known) < _MOST_PATHS:
-                    known.add(path)
-                    yield clue
-        first_tasks: dict[tuple[str, str], Task] = {}
-        for _, task, key in writes:
-            if task.name != START:
-                writers[key].add(task.name)
-                if first_tasks.setdefault((key, task.name), task) is not task:
-                    loops.add(key)
+        if not run[0].namespace:
+            writes = _writes_to(run, keys)
+            first_writes = {key: checkpoint for checkpoint, _, key in reversed(writes)}
+            for key in sorted(filter(run[0].values.get, writers)):
+                yield from _carried(run, key, first_writes.get(key), writers[key], in_a_loop=key in loops)
+            _note_writers(writes, writers, loops)
+
+
+def _writes_to(run: list[Checkpoint], keys: set[str]) -> list[tuple[Checkpoint, Task, str]]:
+    return [(c, task, write.key) for c in run for task in c.writers for write in task.writes if write.key in keys]
+
+
+def _note_writers(writes: list[tuple[Checkpoint, Task, str]], writers: dict[str, set[str]], loops: set[str]) -> None:
+    first_tasks: dict[tuple[str, str], Task] = {}
+    for _, task, key in writes:
+        if task.name != START:
+            writers[key].add(task.name)
+            if first_tasks.setdefault((key, task.name), task) is not task:
+                loops.add(key)
 
 
 def _carried(
     run: list[Checkpoint], key: str, first_write: Checkpoint | None, writers: set[str], *, in_a_loop: bool
 ) -> Iterator[Clue]:
-    """The nodes that ran in this turn before anything wrote the key."""
+    """Yield a clue for the nodes that ran in this turn before the key was written, and for a counter that went on."""
     ran: dict[str, Checkpoint] = {}
     version = run[0].versions.get(key)
     for checkpoint in run:
         if checkpoint is first_write or checkpoint.versions.get(key) != version:
-            old, new = run[0].values[key], checkpoint.values.get(key)
-            if in_a_loop and type(old) is int and new == old + 1 and (by := checkpoint.written_by(key)):
+            if in_a_loop and (by := _counted_up_by(checkpoint, key, run[0].values[key])):
                 yield Clue(NAME, "counted on", Place.of(checkpoint), by[0], key)
             break
         for node in checkpoint.nodes:
@@ -61,6 +71,10 @@ def _carried(
     if ran:
         node = next(filter(writers.__contains__, ran), None) or next(iter(ran))
         yield Clue(NAME, "skipped", Place.of(ran[node]), None, key, tuple(ran))
+
+
+def _counted_up_by(checkpoint: Checkpoint, key: str, old: object) -> list[str]:
+    return checkpoint.written_by(key) if type(old) is int and checkpoint.values.get(key) == old + 1 else []
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:

@@ -10,15 +10,22 @@ from forensics.diagnosis.finding import Occurrence
 NAME = "stuck-interrupt"
 
 
-def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+def _unanswered(history: History) -> dict[str, list[tuple[Checkpoint, object]]]:
+    """Return the questions that each node has asked since it last got an answer."""
     unanswered: dict[str, list[tuple[Checkpoint, object]]] = {}
-    for checkpoint in thread.history.main_line if thread.pauses else ():
+    for checkpoint in history.main_line:
         for task in {task.name: task for task in checkpoint.tasks if task.interrupts}.values():
             if task.finished or any(other.answers for other in checkpoint.tasks):
                 unanswered.pop(task.name, None)
             else:
                 unanswered.setdefault(task.name, []).append((checkpoint, task.interrupts[0]))
-    for outer_node, asks in unanswered.items():
+    return unanswered
+
+
+def observe(thread: ThreadContext) -> Iterator[Occurrence]:
+    if not thread.pauses:
+        return
+    for outer_node, asks in _unanswered(thread.history).items():
         # A different question may follow from a real change of mind, so it takes one more to be sure.
         reworded = compact(asks[-1][1]) not in [compact(question) for _, question in asks[:-1]]
         if len(asks) >= thread.settings.interrupt_repeats + reworded:
@@ -40,7 +47,7 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 
 
 def _asker(history: History, paused: Checkpoint, node: str) -> str:
-    """A subgraph's question is stored again on the node that runs it. The user must look at the one that asked."""
+    """Name the innermost node that asked. A subgraph's question is stored again on the node that runs it."""
     inner = [c for c in history.current if c.root is paused and c.graph_path.partition("|")[0] == node]
     inner.sort(key=lambda checkpoint: -len(checkpoint.namespace))
     return next((task.name for checkpoint in inner for task in checkpoint.tasks if task.waiting), node)

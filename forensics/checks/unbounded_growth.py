@@ -29,7 +29,7 @@ def turn_ends(history: History) -> list[Checkpoint]:
 
 
 def _extent(checkpoint: Checkpoint, key: str, known: dict[int, int]) -> int:
-    """Items where there are any, because the bytes of a capped list still wander."""
+    """Measure a value in items where it has any, because the bytes of a capped list still wander."""
     value: Any = checkpoint.values.get(key)
     if isinstance(value, dict):
         for item in (item for item in value.values() if id(item) not in known):  # a dict's versions share most items
@@ -50,12 +50,14 @@ def _growing_since(ends: list[Checkpoint], key: str) -> tuple[int, int]:
     grew = [index for index in range(start, len(ends)) if extents[index + 1] > extents[index]]
     if not grew:
         return 0, 0
-    # It has levelled off if it changed since without growing, or was written in vain several times.
-    later = list(pairwise(ends[grew[-1] :]))
-    writes = sum(a.versions.get(key) != b.versions.get(key) for a, b in later)
-    rewritten = writes > 2 or any(a.values.get(key) != b.values.get(key) for a, b in later)
     mostly = 2 * len(grew) >= len(ends) - grew[0]
-    return grew[0], len(grew) if mostly and not rewritten else 0
+    return grew[0], len(grew) if mostly and not _has_levelled_off(ends[grew[-1] :], key) else 0
+
+
+def _has_levelled_off(ends: list[Checkpoint], key: str) -> bool:
+    """Whether the key has changed without growing since it last grew, or was written in vain several times."""
+    writes = sum(a.versions.get(key) != b.versions.get(key) for a, b in pairwise(ends))
+    return writes > 2 or any(a.values.get(key) != b.values.get(key) for a, b in pairwise(ends))
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence]:
@@ -74,17 +76,11 @@ def _growth(thread: ThreadContext, ends: list[Checkpoint], key: str) -> Occurren
     chat = key == "messages" or is_conversation(value)  # a conversation is meant to grow
     if turns < settings.growth_turns or (chat and ends[-1].sizes[key] < 5 * settings.oversized_bytes):
         return None
-    first, final = ends[start].sizes[key], ends[-1].sizes[key]
-    steps = [c for c in thread.history.main_line if c.parent and c.sizes.get(key, 0) > c.parent.sizes.get(key, 0)]
-    steps = [step for step in steps if step.turn >= ends[start].turn] or [ends[start]]
-    writer = author(steps[-1], key)
-    items = f" ({count(len(value), 'item')})" if isinstance(value, list | dict) else ""
-    summary = (
-        f"`{key}` grew on {count(turns, 'turn')} and never shrank, from {size(first)} to {size(final)}{items}; "
-        f"{actor(writer)} adds about {size((final - first) / (turns - 1))} a turn."
-    )
+    steps = _steps_that_added(thread.history, key, ends[start])
+    writer, final = author(steps[-1], key), ends[-1].sizes[key]
+    summary = _summary(key, ends[start], ends[-1], turns, writer)
     # A delta channel is stored only as writes, so until a snapshot no row shows whether its reducer caps it.
-    if key in ends[-1].inferred and all(key in step.inferred for step in steps[len(steps) // 2 :]):
+    if all(key in step.inferred for step in (ends[-1], *steps[len(steps) // 2 :])):
         summary += _GUESS
     fix = f"Cap `{key}` where it is written or in its reducer, or keep it in a store and hold ids in state."
     return thread.occurrence(
@@ -97,6 +93,20 @@ def _growth(thread: ThreadContext, ends: list[Checkpoint], key: str) -> Occurren
         node=writer,
         writer=writer,
         fix="Trim or summarise old messages." if chat else fix,
+    )
+
+
+def _steps_that_added(history: History, key: str, since: Checkpoint) -> list[Checkpoint]:
+    steps = [c for c in history.main_line if c.parent and c.sizes.get(key, 0) > c.parent.sizes.get(key, 0)]
+    return [step for step in steps if step.turn >= since.turn] or [since]
+
+
+def _summary(key: str, start: Checkpoint, end: Checkpoint, turns: int, writer: str | None) -> str:
+    first, final, value = start.sizes[key], end.sizes[key], end.values[key]
+    items = f" ({count(len(value), 'item')})" if isinstance(value, list | dict) else ""
+    return (
+        f"`{key}` grew on {count(turns, 'turn')} and never shrank, from {size(first)} to {size(final)}{items}; "
+        f"{actor(writer)} adds about {size((final - first) / (turns - 1))} a turn."
     )
 
 

@@ -11,7 +11,7 @@ _ABSENT = object()
 
 
 class Changes:
-    """Every value of the checkpoints is in a change: one whose parent is not among them has a change for each key.
+    """The changes that some checkpoints made. One whose parent is not among them counts as changing every key.
 
     Equal values of one thread are nearly always one object. The few that are not count as changes too.
     """
@@ -33,5 +33,5 @@ class Changes:
                         self.all.append((checkpoint, key, None if old is _ABSENT else old, new, None))
 
     def of(self, checkpoints: list[Checkpoint]) -> list[Change]:
-        """Those of another choice of checkpoints, which in most threads is the same one."""
+        """Return the changes of these checkpoints. In most threads they are all of them, which costs nothing."""
         return (self if checkpoints == self._checkpoints else Changes(checkpoints)).all

@@ -23,7 +23,7 @@ def safe_json(text: str) -> str:
 
 
 def name_suffix(text: str) -> str:
-    """What tells this text's file name from another's, where the first 60 Latin letters and digits would not."""
+    """Return a checksum to end a file name with, if the text is too long or too foreign to make a unique name."""
     if text.isascii() and len(text) <= 60 and any(map(str.isalnum, text)):
         return ""
     return f"_{zlib.crc32(text.encode(errors='backslashreplace')):08x}"

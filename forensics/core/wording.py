@@ -50,12 +50,17 @@ def _likeness(first: str, second: str) -> float:
         return 0.0  # address_1 and address_2 are two keys
     if a.rstrip("s") == b.rstrip("s") or (len(a) > 3 and sorted(a) == sorted(b) and a[0] == b[0]):
         return 0.95
-    # Words in common prove nothing: min_price is no misspelling of max_price.
-    own, their = ([w for w in _words(x) if w not in _words(y)] for x, y in ((first, second), (second, first)))
-    if own and their and SequenceMatcher(None, "".join(own), "".join(their)).ratio() < 0.6:
+    if _differ_by_a_word(first, second):
         return 0.0
     ratio = SequenceMatcher(None, a, b).ratio()
     return ratio if ratio >= 0.82 else 0.0
+
+
+def _differ_by_a_word(first: str, second: str) -> bool:
+    """Words in common prove nothing: min_price is no misspelling of max_price."""
+    own = "".join(word for word in _words(first) if word not in _words(second))
+    their = "".join(word for word in _words(second) if word not in _words(first))
+    return bool(own and their) and SequenceMatcher(None, own, their).ratio() < 0.6
 
 
 def _words(name: str) -> list[str]:

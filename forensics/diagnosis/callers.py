@@ -10,7 +10,7 @@ _WIDE = 50  # tasks in one step, from which looking through them for each subgra
 
 
 def is_tool_node(task: Task) -> bool:
-    """A guess, since no row says so: `create_agent` sends each call, and hand-built graphs name the node for tools."""
+    """Guess whether the task runs tools: `create_agent` sends each call, and other graphs name the node for them."""
     return task.kind == "send" or "tool" in task.name.lower()
 
 

@@ -47,7 +47,7 @@ class ThreadContext:
 
     @cached_property
     def replaced(self) -> list[tuple[Checkpoint, str, Any, Any]]:
-        """Each key that a current checkpoint changed, with its old value and its new. A list that only grew is not."""
+        """Each changed key, with its checkpoint, old value and new value. Lists that only grew are left out."""
         changes = self.changes.of(self.history.current)
         return [
             (c, key, old, new) for c, key, old, new, added in changes if added is None and old is not new and c.parent
@@ -74,7 +74,7 @@ class ThreadContext:
 
     @cached_property
     def dead_ends(self) -> list[Checkpoint]:
-        """Work was due at each of these, and nothing came of it. Only a new input followed, if anything did."""
+        """The checkpoints at which a run stopped with work still due. Only a new input followed, if anything did."""
         ends = (run[-1] for run in self.runs if self.history.complete and run[-1].next and not run[-1].problem)
         return [
             end
@@ -108,7 +108,7 @@ def _as_observed(population: Population, observed: list[Occurrence]) -> Iterable
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """The explanation here is the only one: the command, the dashboard and the manual all show it."""
+    """A kind of fault: how to find it, and the explanation that the command, the dashboard and the manual show."""
 
     name: str
     priority: int  # lower runs first, and the first check that explains an error keeps it
@@ -156,10 +156,13 @@ def same_item(first: Any, second: Any) -> bool:
     if type(first) is type(second) is Message and first["content"] != second["content"]:
         return False
     if isinstance(first, Message) or isinstance(second, Message):
-        a, b = as_message(first), as_message(second)
-        if a is None or b is None or a["type"] != b["type"] or a["content"] != b["content"]:
-            return False
-        if a.get("name") and b.get("name") and a["name"] != b["name"]:  # two speakers
-            return False
-        return bool(a["content"]) or a.get("tool_calls") == b.get("tool_calls")
+        return _same_message(as_message(first), as_message(second))
     return bool(first == second)
+
+
+def _same_message(a: Message | None, b: Message | None) -> bool:
+    if a is None or b is None or (a["type"], a["content"]) != (b["type"], b["content"]):
+        return False
+    if a.get("name") and b.get("name") and a["name"] != b["name"]:  # two speakers
+        return False
+    return bool(a["content"]) or a.get("tool_calls") == b.get("tool_calls")

@@ -21,24 +21,33 @@ def is_about_size(cause: Occurrence, fault: Occurrence) -> bool:
 
 
 def link_consequences(found: dict[str | None, list[Occurrence]], checks: Mapping[str, Check]) -> None:
-    """Sets `caused_by`. Each check says what its faults can lead to, and a cause cannot come after its effect."""
+    """Set `caused_by`. Each check says what its faults can lead to, and a cause cannot come after its effect."""
     for thread_id, faults in found.items():
-        if thread_id is None or len(faults) < 2:
-            continue
-        firsts: dict[str, Occurrence] = {}
-        for fault in faults:
-            if fault.severity != "note" and fault.place and checks[fault.check].leads_to:
-                firsts.setdefault(finding_id(fault), fault)
-        links: dict[str, str] = {}
-        for index, fault in enumerate(faults if firsts else ()):
-            own = finding_id(fault)
-            for name, cause in firsts.items():
-                root = _root(name, links)
-                if root != own and _follows(fault, cause, checks[cause.check]):
-                    links.setdefault(own, root)
-                    faults[index] = replace(fault, caused_by=root)
-                    break
-        faults[:] = [replace(f, caused_by=_root(f.caused_by, links)) if f.caused_by else f for f in faults]
+        if thread_id is not None and len(faults) > 1 and (causes := _possible_causes(faults, checks)):
+            faults[:] = _linked(faults, causes, checks)
+
+
+def _possible_causes(faults: list[Occurrence], checks: Mapping[str, Check]) -> dict[str, Occurrence]:
+    """Return the first occurrence of each finding that can lead to others, by its id."""
+    causes: dict[str, Occurrence] = {}
+    for fault in faults:
+        if fault.severity != "note" and fault.place and checks[fault.check].leads_to:
+            causes.setdefault(finding_id(fault), fault)
+    return causes
+
+
+def _linked(faults: list[Occurrence], causes: dict[str, Occurrence], checks: Mapping[str, Check]) -> list[Occurrence]:
+    links: dict[str, str] = {}  # from a finding's id to that of its cause
+    linked = list(faults)
+    for index, fault in enumerate(faults):
+        own = finding_id(fault)
+        for name, cause in causes.items():
+            root = _root(name, links)
+            if root != own and _follows(fault, cause, checks[cause.check]):
+                links.setdefault(own, root)
+                linked[index] = replace(fault, caused_by=root)
+                break
+    return [replace(fault, caused_by=_root(fault.caused_by, links)) if fault.caused_by else fault for fault in linked]
 
 
 def _root(name: str, links: dict[str, str]) -> str:

@@ -1,6 +1,7 @@
 """The errors that stand in a thread, each with the state that it was raised in."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -75,30 +76,28 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def find_failures(history: History, masker: Masker) -> list[Failure]:
+    """Return the errors that no retry recovered, and those that were given to the model as a tool's result."""
     tasks = [task for checkpoint in history.current for task in checkpoint.tasks]
     if not _error_messages(tasks) and not [task for task in tasks if task.error is not None]:
         return []
-    failures = []
-    # A subgraph's error or message is stored again on the task that ran it. The innermost says most.
-    inner = {(c.outer, task.error) for c in history.current if c.outer for task in c.tasks if task.error}
-    seen: set[Any] = set()
     thread = _Thread(history, masker)
     steps = list(enumerate(history.current))
-    if len(steps) > len(history.main_line):
-        steps.sort(key=lambda pair: -len(pair[1].namespace))
-    for order, checkpoint in steps:
-        step = None
-        for task in checkpoint.tasks:
-            if task.error is not None and task.failed and (checkpoint, task.error) not in inner:
-                step = step or _Step(checkpoint, order)
-                if not step.is_bystander(task) and not _retried_from_outside(checkpoint):
-                    failures.append(_failure(thread, step, task, str(task.error), None))
-            for message in _error_messages([task]):
-                if (identity := (message.get("tool_call_id"), message_text(message))) not in seen:
-                    seen.add(identity)
-                    step = step or _Step(checkpoint, order)
-                    failures.append(_failure(thread, step, task, identity[1], message))
+    # A subgraph's error or message is stored again on the task that ran it. The innermost says most, so it goes first.
+    steps.sort(key=lambda pair: -len(pair[1].namespace))
+    failures = [failure for order, checkpoint in steps for failure in _failures_at(thread, checkpoint, order)]
     return sorted(failures, key=lambda failure: failure.order)
+
+
+def _failures_at(thread: "_Thread", checkpoint: Checkpoint, order: int) -> Iterator[Failure]:
+    step = _Step(checkpoint, order)
+    for task in checkpoint.tasks:
+        if task.failed and (checkpoint, task.error) not in thread.raised_inside:
+            if not step.is_bystander(task) and not _retried_from_outside(checkpoint):
+                yield _failure(thread, step, task, str(task.error), None)
+        for message in _error_messages([task]):
+            if (identity := (message.get("tool_call_id"), message_text(message))) not in thread.seen_messages:
+                thread.seen_messages.add(identity)
+                yield _failure(thread, step, task, identity[1], message)
 
 
 @dataclass
@@ -107,6 +106,12 @@ class _Thread:
 
     history: History
     masker: Masker
+    seen_messages: set[tuple[Any, str]] = field(default_factory=set)
+
+    @cached_property
+    def raised_inside(self) -> set[tuple[Checkpoint, str]]:
+        """Each error of a subgraph, with the enclosing graph's checkpoint."""
+        return {(c.outer, task.error) for c in self.history.current if c.outer for task in c.tasks if task.error}
 
     @cached_property
     def last_success(self) -> dict[Any, int]:
@@ -159,8 +164,10 @@ class _Step:
         return {key: other.name for key, tasks in self.writers.items() for other in tasks[-2:] if other is not task}
 
     def is_bystander(self, task: Task) -> bool:
-        """A handoff travels as an exception, a sibling's failure cancels the tasks still running, and the error of a
-        `@task` is stored again on its entrypoint, which has a name.
+        """Whether the task's error is no failure of its own.
+
+        A handoff travels as an exception, a sibling's failure cancels the tasks still running, and the error of a
+        `@task` is stored again on its entrypoint.
         """
         if task.kind == "call" and ("node", task.error) in self.errors:
             return True
@@ -194,18 +201,44 @@ def _failed_tool(tools: tuple[str, ...], error: str, *, ran_tools: bool) -> str 
     return tools[0] if len(tools) == 1 and ran_tools else None
 
 
+def _calls_concerned(checkpoint: Checkpoint, task: Task, message: Message | None) -> list[dict[str, Any]]:
+    """Return the call that an error message answers, or else all the calls that the task was to run."""
+    calls = pending_calls(checkpoint, task)
+    if message is None:
+        return calls
+    call_id = message.get("tool_call_id")
+    return [call for call in calls if call.get("id") == call_id] or [{"name": message.get("name"), "id": call_id}]
+
+
+def _tool_names(calls: list[dict[str, Any]]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(call["name"] for call in calls if isinstance(call.get("name"), str)))
+
+
+def _sent_state(task: Task) -> dict[str, Any] | None:
+    return task.payload if task.kind == "send" and isinstance(task.payload, dict) else None
+
+
+def _keys(values: dict[str, Any] | None) -> tuple[str, ...] | None:
+    return None if values is None else tuple(map(str, values))
+
+
+def _keys_by_value(values: dict[str, Any]) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    """Return the keys that hold a value, those that hold None, and those that are None or empty."""
+    present = tuple(key for key, value in values.items() if value is not None)
+    none = tuple(key for key, value in values.items() if value is None)
+    return present, none, tuple(key for key, value in values.items() if is_empty(value))
+
+
 def _failure(thread: _Thread, step: _Step, task: Task, error: str, message: Message | None) -> Failure:
     checkpoint, order = step.checkpoint, step.order
-    calls = pending_calls(checkpoint, task)
-    if message is not None:
-        calls = [call for call in calls if call.get("id") == message.get("tool_call_id")]
-        calls = calls or [{"name": message.get("name"), "id": message.get("tool_call_id")}]
-    tools = tuple(dict.fromkeys(call["name"] for call in calls if isinstance(call.get("name"), str)))
+    calls = _calls_concerned(checkpoint, task, message)
+    tools = _tool_names(calls)
     tool = _failed_tool(tools, error, ran_tools=message is not None or is_tool_node(task))
     error = thread.masker.text(error)[:2000]
     symptom, wanted = read_error(error, tools)
-    sent = task.payload if task.kind == "send" and isinstance(task.payload, dict) and not calls else None
-    values, given = checkpoint.values, entrypoint_input(checkpoint)
+    sent = None if calls else _sent_state(task)
+    given = entrypoint_input(checkpoint)
+    present, none, empty = _keys_by_value(checkpoint.values)
     return Failure(
         place=Place.of(checkpoint),
         order=order,
@@ -219,16 +252,16 @@ def _failure(thread: _Thread, step: _Step, task: Task, error: str, message: Mess
         call_ids=tuple(str(call.get("id")) for call in calls),
         swallowed=message is not None,
         is_data=symptom == "key" and _is_data(wanted[0], step, calls, sent or given),
-        present=tuple(key for key, value in values.items() if value is not None),
-        none=tuple(key for key, value in values.items() if value is None),
-        empty=tuple(key for key, value in values.items() if is_empty(value)),
+        present=present,
+        none=none,
+        empty=empty,
         outer=tuple(checkpoint.outer.values) if checkpoint.outer else (),
         left_inside={key: found for key in wanted if (found := _left_inside(thread, step, key))},
-        input=None if given is None else tuple(map(str, given)),
+        input=_keys(given),
         recovered=message is not None and thread.last_success.get(str(tool), -1) > order,
         host=hosting_tool(checkpoint),
         beside=step.beside(task),
-        payload=None if sent is None else tuple(map(str, sent)),
+        payload=_keys(sent),
     )
 
 
@@ -248,7 +281,7 @@ def _words(value: Any) -> set[str]:
 
 
 def _is_data(key: str, step: _Step, calls: list[dict[str, Any]], sent: Any) -> bool:
-    """`PRICES[sku]` raises the same error as `state["sku"]`, but then the error names something in the data."""
+    """Whether a KeyError names a value in the data, as that of `PRICES[sku]` does, and so no state key."""
     if not re.fullmatch(r"[a-z_][A-Za-z0-9_]*", key):
         return True
     return key.lower() in step.words or key.lower() in _words([[call.get("args") for call in calls], sent])

@@ -109,7 +109,7 @@ def _fingerprint(fault: Occurrence) -> tuple[str | None, ...]:
 
 
 def group(occurrences: Iterable[Occurrence]) -> list[Finding]:
-    """Worst first, then the most widespread. A cause ranks with its worst consequence, and comes before it."""
+    """Group into findings, the worst and most widespread first. A cause comes just before its consequences."""
     groups: dict[tuple[str | None, ...], list[Occurrence]] = {}
     for found in occurrences:
         groups.setdefault(_fingerprint(found), []).append(found)
@@ -117,20 +117,24 @@ def group(occurrences: Iterable[Occurrence]) -> list[Finding]:
         map(_finding, groups.values()),
         key=lambda f: (SEVERITIES.index(f.severity), -len(f.threads), f.check, f.key or "", f.id),
     )
-    by_id = {finding.id: finding for finding in ranked}
+    return _causes_first(ranked)
+
+
+def _causes_first(ranked: list[Finding]) -> list[Finding]:
+    # The settings may hide a cause, and a cause that follows from another in all its threads leads nothing.
+    by_id = {finding.id: finding for finding in ranked if _can_lead(finding)}
     under: dict[str, list[Finding]] = {}
     leading: dict[str, Finding] = {}
     for finding in ranked:
         causes = Counter(found.caused_by for found in finding.occurrences)
-        # The settings may hide a cause, and a cause that follows from another in all its threads leads nothing.
-        known = [by_id[name] for name, _ in causes.most_common() if name in by_id and _can_lead(by_id[name])]
+        known = [by_id[name] for name, _ in causes.most_common() if name in by_id]
         for cause in known:
             leading.setdefault(cause.id, cause)
         if known and len(known) == len(causes):
             under.setdefault(known[0].id, []).append(replace(finding, caused_by=known[0].id))
         else:
             leading.setdefault(finding.id, finding)
-    return [one for finding in leading.values() for one in (finding, *under.get(finding.id, ()))]
+    return [one for name, finding in leading.items() for one in (finding, *under.get(name, ()))]
 
 
 def _can_lead(finding: Finding) -> bool:

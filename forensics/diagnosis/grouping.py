@@ -29,6 +29,10 @@ def ran_on(graph: GraphView, threads: Profiles) -> bool:
     """Whether threads of one graph are this one's, perhaps from before a rename."""
     if not any(graph.runs(nodes) for nodes in {profile.nodes for profile in threads if profile.nodes} or [()]):
         return False
+    return _has_its_tools_or_keys(graph, threads)
+
+
+def _has_its_tools_or_keys(graph: GraphView, threads: Profiles) -> bool:
     called = {tool for profile in threads for tool in profile.tools}
     if not (called and graph.root.tools and called.isdisjoint(graph.root.tools)):
         return True
@@ -83,35 +87,51 @@ def _sent(profile: Profile) -> set[str]:
 
 
 def _by_tools(threads: Profiles, shapes: list[_Shape], graph: GraphView | None) -> list[Profiles]:
-    """Unnamed prebuilt agents all have the same nodes. One agent's threads may call different tools too, so tools
-    that never meet are two agents only with a second sign.
-    """
+    """Split the threads of unnamed prebuilt agents, which all have the same nodes, by the tools that they called."""
     called = {tools for _, _, tools in shapes if tools}
-    if shapes[0][0] or len(called) < 2 or all(_MODEL_NODES.isdisjoint(nodes) for _, nodes, _ in shapes):
+    is_named = bool(shapes[0][0])
+    if is_named or len(called) < 2 or all(_MODEL_NODES.isdisjoint(nodes) for _, nodes, _ in shapes):
         return [threads]
+    agents = _merged(_linked_by_tools(threads, called), graph)
+    if len(agents) == 1:
+        return [threads]
+    _place_threads_without_tools(threads, agents)
+    return [threads.only(agent.threads) for agent in agents]
+
+
+def _linked_by_tools(threads: Profiles, called: set[tuple[str, ...]]) -> list[_Agent]:
+    """Put two threads together if they called the same tool, or if a chain of such threads links them."""
     linked: list[_Agent] = []
     for tools in sorted(called):
-        met = [agent for agent in linked if not agent.tools.isdisjoint(tools)]
-        linked = [agent for agent in linked if agent.tools.isdisjoint(tools)]
-        linked.append(_Agent(set(tools).union(*(agent.tools for agent in met))))
+        joined = _Agent(set(tools))
+        for agent in [agent for agent in linked if not agent.tools.isdisjoint(tools)]:
+            linked.remove(agent)
+            joined.absorb(agent)
+        linked.append(joined)
     owners = {tool: agent for agent in linked for tool in agent.tools}
     for profile in threads:
         if profile.tools:
             owners[profile.tools[0]].add(profile)
+    return linked
+
+
+def _merged(linked: list[_Agent], graph: GraphView | None) -> list[_Agent]:
+    """One agent's threads may call different tools too, so groups stay apart only with a second sign."""
     agents: list[_Agent] = []
     for agent in sorted(linked, key=lambda agent: -len(agent.threads)):
         if same := next((other for other in agents if not _differ(agent, other, graph)), None):
             same.absorb(agent)
         else:
             agents.append(agent)
-    if len(agents) == 1:
-        return [threads]
+    return agents
+
+
+def _place_threads_without_tools(threads: Profiles, agents: list[_Agent]) -> None:
     for profile in threads:
         if not profile.tools:
             hooks, sent = _hooks(profile), _sent(profile)
             nearest = min(agents, key=lambda agent: (len(agent.hooks ^ hooks), len(agent.sent ^ sent)))
             nearest.threads.append(profile.thread_id)
-    return [threads.only(agent.threads) for agent in agents]
 
 
 def _differ(first: _Agent, second: _Agent, graph: GraphView | None) -> bool:

@@ -115,7 +115,6 @@ def profile_of(
 ) -> Profile:
     latest, line = history.latest, history.main_line
     ran, tools = _first_runs(history)
-    chat: list[object] = next(filter(is_conversation, latest.values.values()), [])
     return Profile(
         thread_id=history.thread_id,
         status=latest.status,
@@ -135,14 +134,23 @@ def profile_of(
         config_keys=tuple(latest.metadata),
         input_keys=tuple(map(str, entrypoint_input(line[0]) or ())),
         user=_user(history, settings),
-        human_messages=len([item for item in chat if type(item) is Message and item["type"] == "human"]),
+        human_messages=_count_human_messages(latest),
         dropped=tuple(_dropped(history)),
         failures=tuple(failures),
         unreadable=len([checkpoint for checkpoint in history.checkpoints if checkpoint.problem is not None]),
         unreadable_values=history.unreadable_values,
         lacks=(*sorted(history.lacks), *(() if history.complete else ("history",))),
-        breakpoints=tuple(sorted({node for c in history.current if c.resumed for node in _paused_at(c)})),
+        breakpoints=_breakpoints(history),
     )
+
+
+def _count_human_messages(checkpoint: Checkpoint) -> int:
+    chat: list[object] = next(filter(is_conversation, checkpoint.values.values()), [])
+    return len([item for item in chat if type(item) is Message and item["type"] == "human"])
+
+
+def _breakpoints(history: History) -> tuple[str, ...]:
+    return tuple(sorted({node for c in history.current if c.resumed for node in _paused_at(c)}))
 
 
 def _paused_at(resumed: Checkpoint) -> tuple[str, ...]:

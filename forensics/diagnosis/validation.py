@@ -36,6 +36,10 @@ def unmet_demand(value: Any, schema: dict[str, Any], definitions: dict[str, Any]
     if options := schema.get("anyOf") or schema.get("oneOf"):
         demands = [unmet_demand(value, option, definitions) for option in options]
         return " or ".join(dict.fromkeys(map(str, demands))) if all(demands) else None
+    return _unmet_by_type(value, schema, definitions)
+
+
+def _unmet_by_type(value: Any, schema: dict[str, Any], definitions: dict[str, Any]) -> str | None:
     allowed = [schema["const"]] if "const" in schema else schema.get("enum")
     if allowed is not None:
         return None if value in allowed else "one of " + ", ".join(map(repr, allowed[:8]))
@@ -46,7 +50,7 @@ def unmet_demand(value: Any, schema: dict[str, Any], definitions: dict[str, Any]
         return _WORDS[kind]
     if kind in ("integer", "number"):
         return _outside(float(value), schema, _BOUNDS)
-    return _unmet_inside(value, schema, definitions)
+    return _CONTENTS[kind](value, schema, definitions) if kind in _CONTENTS else None
 
 
 def _converts(value: Any, kind: str) -> bool:
@@ -65,23 +69,33 @@ def _outside(amount: float, schema: dict[str, Any], limits: dict[str, Any]) -> s
     return next((limits[name][1].format(schema[name]) for name in broken), None)
 
 
-def _unmet_inside(value: Any, schema: dict[str, Any], definitions: dict[str, Any]) -> str | None:
-    if isinstance(value, str | list) and (demand := _outside(len(value), schema, _LENGTHS)):
+def _unmet_by_text(text: str, schema: dict[str, Any], definitions: dict[str, Any]) -> str | None:
+    if demand := _outside(len(text), schema, _LENGTHS):
         return demand
-    if isinstance(value, str) and "pattern" in schema:
-        try:
-            return None if re.search(schema["pattern"], value) else f"text like {schema['pattern']}"
-        except re.error:  # Pydantic's engine has another syntax
-            return None
-    if isinstance(value, list) and isinstance(schema.get("items"), dict):
-        demands = (unmet_demand(item, schema["items"], definitions) for item in value)
-        return next((f"each item to be {demand}" for demand in demands if demand), None)
-    if isinstance(value, dict):
-        for name in schema.get("required", ()):
-            if name not in value:
-                return f"the field `{name}`"
-        for name, item in value.items():
-            rule = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
-            if isinstance(rule, dict) and (demand := unmet_demand(item, rule, definitions)):
-                return f"`{name}` to be {demand}"
+    try:
+        return None if re.search(schema.get("pattern", ""), text) else f"text like {schema['pattern']}"
+    except re.error:  # Pydantic's engine has another syntax
+        return None
+
+
+def _unmet_by_list(items: list[Any], schema: dict[str, Any], definitions: dict[str, Any]) -> str | None:
+    if demand := _outside(len(items), schema, _LENGTHS):
+        return demand
+    if not isinstance(rule := schema.get("items"), dict):
+        return None
+    demands = (unmet_demand(item, rule, definitions) for item in items)
+    return next((f"each item to be {demand}" for demand in demands if demand), None)
+
+
+def _unmet_by_object(fields: dict[str, Any], schema: dict[str, Any], definitions: dict[str, Any]) -> str | None:
+    for name in schema.get("required", ()):
+        if name not in fields:
+            return f"the field `{name}`"
+    for name, item in fields.items():
+        rule = schema.get("properties", {}).get(name, schema.get("additionalProperties"))
+        if isinstance(rule, dict) and (demand := unmet_demand(item, rule, definitions)):
+            return f"`{name}` to be {demand}"
     return None
+
+
+_CONTENTS: dict[str, Any] = {"string": _unmet_by_text, "array": _unmet_by_list, "object": _unmet_by_object}

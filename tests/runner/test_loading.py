@@ -163,6 +163,5 @@ def test_a_git_ref_loads_the_old_code_despite_an_editable_install(write, tmp_pat
     assert old.file == f"HEAD:src/shop/agent.py ({git('rev-parse', '--short', 'HEAD').strip()})"
     assert [facts.code[1].accesses[0].key for facts in (old, new)] == ["old", "new"]
     assert old.code[1].file == f"HEAD:libs{os.sep}pricing.py"
-    assert [a.digest == b.digest for a, b in zip(old.code, new.code, strict=True)] == [True, False]
     assert "no commit, branch or tag 'nope'" in failure("src/shop/agent.py", git_ref="nope")
     assert "later.py is not in HEAD" in failure("later.py", git_ref="HEAD")

@@ -68,10 +68,9 @@ def _ignored_default(population: Population, graph: GraphView, schema: Schema, k
         "key with a reducer"
     )
     threads: Iterable[Profile] = [] if schema.path else population.threads_of_graph()
-    unsent = [p for p in threads if p.has_input and not (key.name in p.keys and p.keys[key.name].sent_first)]
     shown = False
-    for profile in unsent:
-        if user := next((name for name in users if name in profile.ran), None):
+    for profile in threads:
+        if user := _ran_without(profile, key.name, users):
             shown = True
             summary = f"{story}. The caller did not send it, so `{user}` ran without that value."
             yield report(
@@ -86,6 +85,13 @@ def _ignored_default(population: Population, graph: GraphView, schema: Schema, k
     if not shown:
         user = next(iter(users), None)
         yield report(severity="note" if threads else "warning", summary=f"{story}.", node=user, reader=user)
+
+
+def _ran_without(profile: Profile, key: str, users: list[str]) -> str | None:
+    """Name the first of the key's users that ran in a thread whose caller gave the key no starting value."""
+    if not profile.has_input or (key in profile.keys and profile.keys[key].sent_first):
+        return None
+    return next((name for name in users if name in profile.ran), None)
 
 
 def _unstable(population: Population, graph: GraphView, schema: Schema, key: StateKey) -> Iterator[Occurrence]:

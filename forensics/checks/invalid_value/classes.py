@@ -1,7 +1,8 @@
 """A value that comes back from the database as another class, and is then used as if it had not."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -47,38 +48,53 @@ _TELLING = {
     "tuple": re.compile(r'can only concatenate (?:list \(not "tuple"\)|tuple \(not "list"\))'),
 }
 _WRONG_CLASS = ("TypeError", "AttributeError")
+_Load = tuple[Checkpoint, list[Checkpoint]]  # a loaded checkpoint, and the steps until the next load
 _GUARDS = {"in", "setdefault"}
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
-    """The nodes that ran on a collection as it was loaded, and values that the loading itself changed."""
+    """Yield the values that loading changed, and a clue for each collection that nodes used as it was loaded."""
     if not (thread.for_graph or thread.failures or Typed in [type(new) for _, _, _, new, _ in thread.changes.all]):
         return  # without the code, only an error or an object can tell
-    used: dict[str, tuple[Checkpoint, list[str]]] = {}
-    changed: set[str] = set()
-    for loaded, steps in _after_each_load(thread.history.current):
-        for key in _collections(loaded):
-            if type(loaded.values[key]) is Typed and key not in changed:
-                if found := _changed_by_loading(thread, steps[0], key):
-                    changed.add(key)
-                    yield found
-            if (nodes := _ran_on(loaded.versions.get(key), key, steps)) is not None:
-                used.setdefault(key, (loaded, []))[1].extend(nodes)
-    latest = thread.history.latest
-    if latest.status == "failed" and any(task.interrupts for task in latest.tasks):  # it failed as it was resumed
-        used |= {key: (latest, list(latest.next)) for key in _collections(latest) if key not in used}
-    for key, (since, nodes) in used.items():
+    loads, latest = _after_each_load(thread.history.current), thread.history.latest
+    changed = _changed_objects(thread, loads)
+    yield from changed.values()
+    for key, (since, nodes) in _users_after_loading(loads, latest).items():
         value = latest.values.get(key, since.values[key])
-        detail = "list" if isinstance(value, list) else "object", len(_deque(value) or ())
-        ran_on_it = tuple([node for node in dict.fromkeys(nodes) if node != START])
-        yield Clue(NAME, "loaded", Place.of(since), None, key, ran_on_it, detail)
+        yield _loaded_clue(since, key, value, nodes)
         if _deque(value) and key not in changed and (found := _lost_its_bound(thread, key)):
             yield found
 
 
-def _after_each_load(checkpoints: list[Checkpoint]) -> list[tuple[Checkpoint, list[Checkpoint]]]:
-    """Each checkpoint that was loaded from the database, with the steps that followed until the next load."""
-    loads: list[tuple[Checkpoint, list[Checkpoint]]] = []
+def _loaded_clue(since: Checkpoint, key: str, value: Any, nodes: list[str]) -> Clue:
+    detail = "list" if isinstance(value, list) else "object", len(_deque(value) or ())
+    ran_on_it = tuple([node for node in dict.fromkeys(nodes) if node != START])
+    return Clue(NAME, "loaded", Place.of(since), None, key, ran_on_it, detail)
+
+
+def _changed_objects(thread: ThreadContext, loads: list[_Load]) -> dict[str, Occurrence]:
+    changed: dict[str, Occurrence] = {}
+    for loaded, steps in loads:
+        for key, value in loaded.values.items():
+            if type(value) is Typed and key not in changed and (found := _changed_by_loading(thread, steps[0], key)):
+                changed[key] = found
+    return changed
+
+
+def _users_after_loading(loads: list[_Load], latest: Checkpoint) -> dict[str, tuple[Checkpoint, list[str]]]:
+    """Return where each collection was first loaded, and the nodes that were given it as it came from the database."""
+    used: dict[str, tuple[Checkpoint, list[str]]] = {}
+    for loaded, steps in loads:
+        for key in _collections(loaded):
+            if (nodes := _ran_on(loaded.versions.get(key), key, steps)) is not None:
+                used.setdefault(key, (loaded, []))[1].extend(nodes)
+    if latest.status == "failed" and any(task.interrupts for task in latest.tasks):  # it failed as it was resumed
+        used |= {key: (latest, list(latest.next)) for key in _collections(latest) if key not in used}
+    return used
+
+
+def _after_each_load(checkpoints: list[Checkpoint]) -> list[_Load]:
+    loads: list[_Load] = []
     steps: dict[str, list[Checkpoint]] = {}
     for checkpoint in checkpoints:
         if checkpoint.parent:
@@ -134,12 +150,12 @@ def _changed_by_loading(thread: ThreadContext, checkpoint: Checkpoint, key: str)
 
 
 def _lost_its_bound(thread: ThreadContext, key: str) -> Occurrence | None:
-    """It dropped its oldest item to stay one length, and grew past that length once it had been loaded."""
+    """Find a deque that dropped its oldest item to stay one length, and grew past that once it had been loaded."""
     bound, reloaded = 0, False
     for checkpoint in thread.history.main_line:
         old, new = _deque(checkpoint.parent and checkpoint.parent.values.get(key)), _deque(checkpoint.values.get(key))
         reloaded = bool(bound) and (reloaded or checkpoint.source == "input" or checkpoint.resumed)
-        if old and new and old != new and len(old) == len(new) > 1 and old[1:] == new[:-1]:
+        if new and _dropped_its_oldest(old, new):
             bound = len(new)
         elif reloaded and new and len(new) > bound:
             writer = author(checkpoint, key)
@@ -147,6 +163,10 @@ def _lost_its_bound(thread: ThreadContext, key: str) -> Occurrence | None:
             more = {"key": key, "cause": "type", "node": writer, "writer": writer, "reader": writer, "from_turn": 1}
             return thread.occurrence(NAME, "warning", checkpoint, summary, fix=_fix(key, "deque"), **more)
     return None
+
+
+def _dropped_its_oldest(old: list[Any] | None, new: list[Any]) -> bool:
+    return old is not None and old != new and len(old) == len(new) > 1 and old[1:] == new[:-1]
 
 
 def _fix(key: str, kind: str) -> str:
@@ -167,22 +187,33 @@ class _Risk(NamedTuple):
 
 def _risks(graph: GraphView) -> Iterator[_Risk]:
     for code in graph.facts.code:
-        if not (schema := graph.schema(code.path)):
-            continue
-        for name in dict.fromkeys(access.key for access in code.accesses if access.scope == "state"):
-            if not (key := schema.keys.get(name)):
-                continue
-            write = next((a for a in code.accesses if (a.key, a.mode) == (name, "write")), None)
-            if write and key.reducer_needs:
-                use = ValueUse("uses", name, "reducer", (), write.file, write.line)
-                yield _Risk(code, name, key.reducer_needs, key.bound, use, key.reducer)
-            uses = [use for use in code.values if use.action == "uses" and use.key == name]
-            for kind, bound in _classes(graph, code.path, key, is_rebuilt=code.node in schema.validation).items():
-                loss, guarded = _LOSSES[kind], any(use.detail in _GUARDS for use in uses)
-                items = set() if guarded and kind != "tuple" else loss.item_uses
-                differs = (use for use in uses if use.detail in (items if use.path else loss.uses))
-                if uses or kind == "tuple":  # a tuple fails wherever it is hashed
-                    yield _Risk(code, name, kind, bound, next(differs, None))
+        if schema := graph.schema(code.path):
+            for name in dict.fromkeys(access.key for access in code.accesses if access.scope == "state"):
+                if key := schema.keys.get(name):
+                    yield from _risk_in_reducer(code, key)
+                    classes = _classes(graph, code.path, key, is_rebuilt=code.node in schema.validation)
+                    yield from _risks_in_code(code, name, classes)
+
+
+def _risk_in_reducer(code: Code, key: StateKey) -> Iterator[_Risk]:
+    write = next((access for access in code.accesses if (access.key, access.mode) == (key.name, "write")), None)
+    if write and key.reducer_needs:
+        use = ValueUse("uses", key.name, "reducer", (), write.file, write.line)
+        yield _Risk(code, key.name, key.reducer_needs, key.bound, use, key.reducer)
+
+
+def _risks_in_code(code: Code, key: str, classes: dict[str, int | None]) -> Iterator[_Risk]:
+    uses = [use for use in code.values if (use.action, use.key) == ("uses", key)]
+    for kind, bound in classes.items():
+        if uses or kind == "tuple":  # a tuple fails wherever it is hashed
+            yield _Risk(code, key, kind, bound, _use_that_differs(kind, uses))
+
+
+def _use_that_differs(kind: str, uses: list[ValueUse]) -> ValueUse | None:
+    loss = _LOSSES[kind]
+    is_guarded = kind != "tuple" and any(use.detail in _GUARDS for use in uses)
+    on_items = set() if is_guarded else loss.item_uses
+    return next((use for use in uses if use.detail in (on_items if use.path else loss.uses)), None)
 
 
 def _classes(graph: GraphView, path: str, key: StateKey, *, is_rebuilt: bool) -> dict[str, int | None]:
@@ -199,23 +230,40 @@ def _classes(graph: GraphView, path: str, key: StateKey, *, is_rebuilt: bool) ->
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     yield from (_with_its_failure(population, one) for one in observed)
-    seen = {(found.thread_id, found.key) for found in observed}
-    clues = population.clues_of_graph(NAME, "loaded")
-    latent: dict[str, Occurrence] = {}  # seen only in the code
-    for risk in _risks(population.graph) if population.graph else ():
-        loaded = [(p, c) for p, c in clues if (graph_path(c.place.namespace), c.key) == (risk.code.path, risk.key)]
-        exposed = any(risk.code.node in clue.names for _, clue in loaded)
-        for profile, clue in loaded:
-            if (profile.thread_id, risk.key) not in seen and (found := _harm(population, profile, clue, risk)):
-                seen.add((profile.thread_id, risk.key))
-                yield found
-        if risk.use and (exposed or risk.key not in latent):
-            latent[risk.key] = _occurrence(risk, "warning" if exposed else "note", ".")
-    shown = {key for _, key in seen}
-    yield from (found for key, found in latent.items() if key not in shown)
+    if population.graph:
+        seen = {(found.thread_id, found.key) for found in observed}
+        yield from _from_the_code(population, list(_risks(population.graph)), seen)
     for profile in population.with_failures:
         if not population.peers(profile).graph and (found := _told_by_the_error(population, profile)):
             yield found
+
+
+def _from_the_code(
+    population: Population, risks: list[_Risk], seen: set[tuple[str | None, str | None]]
+) -> Iterator[Occurrence]:
+    """Yield the threads that each risk harmed, and then the risks that harmed none. `seen` are threads and keys."""
+    clues: dict[tuple[str, str | None], list[tuple[Profile, Clue]]] = defaultdict(list)
+    for profile, clue in population.clues_of_graph(NAME, "loaded"):
+        clues[graph_path(clue.place.namespace), clue.key].append((profile, clue))
+    for risk in risks:
+        for profile, clue in clues[risk.code.path, risk.key]:
+            if (profile.thread_id, risk.key) not in seen and (found := _harm(population, profile, clue, risk)):
+                seen.add((profile.thread_id, risk.key))
+                yield found
+    shown = {key for _, key in seen}
+    yield from _latent([risk for risk in risks if risk.key not in shown], clues)
+
+
+def _latent(
+    risks: list[_Risk], clues: dict[tuple[str, str | None], list[tuple[Profile, Clue]]]
+) -> Iterable[Occurrence]:
+    """Return one occurrence for each key. It is a warning if the code has already run on a loaded value."""
+    latent: dict[str, Occurrence] = {}
+    for risk in risks:
+        exposed = any(risk.code.node in clue.names for _, clue in clues[risk.code.path, risk.key])
+        if risk.use and (exposed or risk.key not in latent):
+            latent[risk.key] = _occurrence(risk, "warning" if exposed else "note", ".")
+    return latent.values()
 
 
 def _with_its_failure(population: Population, found: Occurrence) -> Occurrence:
@@ -268,30 +316,40 @@ def _occurrence(risk: _Risk, severity: Any, ending: str, **more: Any) -> Occurre
 
 
 def _told_by_the_error(population: Population, profile: Profile) -> Occurrence | None:
+    """Without the graph, a few errors still tell which class was lost."""
     loaded = [clue for clue in profile.clues if (clue.check, clue.cause) == (NAME, "loaded")]
-    first = min(loaded, key=lambda clue: clue.place.checkpoint_id, default=None)
-    for index, failure in _after_loading(population, profile, first) if first else ():
+    if not loaded:
+        return None
+    for index, failure in _after_loading(population, profile, min(loaded, key=lambda clue: clue.place.checkpoint_id)):
         for kind, error in _TELLING.items():
-            shape = "list" if kind == "tuple" else "object"
-            suspects = [clue for clue in loaded if clue.detail[0] == shape]
-            suspects = [clue for clue in suspects if failure.node in clue.names] or suspects
-            if suspects and error.search(failure.error):
-                keys = [str(clue.key) for clue in suspects]
-                which = names(keys, 8) if len(keys) == 1 else f"one of {names(keys, 8)}"
-                return Occurrence(
-                    check=NAME,
-                    severity="error",
-                    key=keys[0] if len(keys) == 1 else None,
-                    cause="type",
-                    node=failure.actor,
-                    reader=failure.actor,
-                    thread_id=profile.thread_id,
-                    place=suspects[0].place,
-                    failed=failure.place,
-                    from_turn=1,
-                    explains=(index,),
-                    summary=f"`{failure.actor}` uses {which} as a {kind}, but the checkpointer gave it back as "
-                    f"{_LOSSES[kind].becomes}; it failed with {failure.brief}.",
-                    fix=_fix(keys[0], kind),
-                )
+            if error.search(failure.error) and (suspects := _suspects(loaded, kind, failure.node)):
+                return _failed_occurrence(profile, index, failure, kind, suspects)
     return None
+
+
+def _suspects(loaded: list[Clue], kind: str, node: str) -> list[Clue]:
+    """Return the loaded values of the right shape, and of those the ones that the node was given if there are any."""
+    shape = "list" if kind == "tuple" else "object"
+    shaped = [clue for clue in loaded if clue.detail[0] == shape]
+    return [clue for clue in shaped if node in clue.names] or shaped
+
+
+def _failed_occurrence(profile: Profile, index: int, failure: Failure, kind: str, suspects: list[Clue]) -> Occurrence:
+    keys = [str(clue.key) for clue in suspects]
+    which = names(keys, 8) if len(keys) == 1 else f"one of {names(keys, 8)}"
+    return Occurrence(
+        check=NAME,
+        severity="error",
+        key=keys[0] if len(keys) == 1 else None,
+        cause="type",
+        node=failure.actor,
+        reader=failure.actor,
+        thread_id=profile.thread_id,
+        place=suspects[0].place,
+        failed=failure.place,
+        from_turn=1,
+        explains=(index,),
+        summary=f"`{failure.actor}` uses {which} as a {kind}, but the checkpointer gave it back as "
+        f"{_LOSSES[kind].becomes}; it failed with {failure.brief}.",
+        fix=_fix(keys[0], kind),
+    )

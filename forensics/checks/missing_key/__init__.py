@@ -14,6 +14,13 @@ from forensics.diagnosis.repair import Deliver, Proceed
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
     faults = list(in_code.faults(population.graph)) if population.graph else []
     shown: set[tuple[str | None, str | None]] = set()
+    for found in _in_threads(population, faults):
+        shown.update((found.cause, key) for key in (*_keys(found), found.reader))
+        yield found
+    yield from (fault for fault in faults if (fault.cause, fault.key or fault.reader) not in shown)
+
+
+def _in_threads(population: Population, faults: list[Occurrence]) -> Iterator[Occurrence]:
     for peers in population.groups:
         expectations = silent.Expectations(peers, population.contract)
         for profile in peers.threads:
@@ -21,11 +28,8 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
             for index, failure in population.unexplained(profile):
                 found += diagnose(index, failure, profile, peers, faults)
             known = (*found, *population.found.get(profile.thread_id, ()))
-            found += expectations.unmet(profile, {key for one in known for key in _keys(one)} if known else set())
-            for one in found:
-                shown.update((one.cause, key) for key in (*_keys(one), one.reader))
-                yield one
-    yield from (fault for fault in faults if (fault.cause, fault.key or fault.reader) not in shown)
+            yield from found
+            yield from expectations.unmet(profile, {key for one in known for key in _keys(one)} if known else set())
 
 
 def _keys(occurrence: Occurrence) -> tuple[str | None, ...]:

@@ -10,7 +10,7 @@ from forensics.diagnosis.graph_view import GraphView, runner, where
 from forensics.runner.facts import READS, Access, Code, Schema
 
 ALWAYS_FAILS = ", so the read always fails"
-# LangChain adds these to some agents and not to others, so shared code asks for them politely.
+# LangChain adds these to some agents and not to others, so shared code reads them with a default.
 _SOMETIMES_THERE = {"structured_response", "jump_to", "remaining_steps", "is_last_step", "__interrupt__"}
 
 
@@ -48,13 +48,16 @@ def _bad_writes(graph: GraphView) -> Iterator[tuple[Cause, Code, None]]:
             if access.mode in ("assign", "mutate"):
                 yield causes.mutation(code, access), code, None
             elif access.mode == "write" and schema and access.key not in schema.keys:
-                # If the code also reads it under this name, the name is meant, and the declaration is missing.
-                meant = any(graph.uses(access.key, *READS))
-                declared = near_miss(access.key, graph.custom_keys(schema))
-                if declared and (not meant or not any(graph.uses(declared, "write", *READS))):
-                    yield causes.misspelt_write(code, access, declared), code, None
-                else:
-                    yield causes.undeclared_write(code, access, schema), code, None
+                yield _undeclared_write(graph, schema, code, access), code, None
+
+
+def _undeclared_write(graph: GraphView, schema: Schema, code: Code, access: Access) -> Cause:
+    # If the code also reads it under this name, the name is meant, and the declaration is missing.
+    meant = any(graph.uses(access.key, *READS))
+    declared = near_miss(access.key, graph.custom_keys(schema))
+    if declared and (not meant or not any(graph.uses(declared, "write", *READS))):
+        return causes.misspelt_write(code, access, declared)
+    return causes.undeclared_write(code, access, schema)
 
 
 def _hidden_runtimes(graph: GraphView) -> Iterator[tuple[Cause, Code, str]]:
@@ -71,41 +74,48 @@ def without_runtime(tool: Code) -> Cause:
 
 
 def first_read(code: Code) -> str | None:
-    keys = [a.key for a in code.accesses if a.mode in READS and a.scope in ("state", "context")]
+    keys = [access.key for access in code.reads if access.scope in ("state", "context")]
     return next((key for key in keys if key != "messages"), keys[0] if keys else None)
 
 
 def _bad_reads(graph: GraphView) -> Iterator[tuple[Cause, Code, str]]:
     for code in graph.facts.code:
         schema = graph.schema(code.path)
-        for access in code.accesses:
-            if schema and access.scope == "state" and access.mode in READS:
+        for access in code.reads:
+            if schema and access.scope == "state":
                 if cause := unreachable(graph, schema, code, access):
                     yield cause, code, runner(code)
 
 
 def unreachable(graph: GraphView, schema: Schema, code: Code, access: Access) -> Cause | None:
-    """Why this read can never find its key."""
+    """Return why this read can never find its key, or None if it can."""
     key = access.key
     if code.sent is not None or key in _SOMETIMES_THERE:
         return None  # a Send carries any keys that it likes
-    if key in schema.keys:
-        if code.receives is None or key in code.receives:
-            return None
-        story = f"`{code.name}` reads `{key}` ({where(access)}), which its own input schema leaves out"
-        return Cause("schema", key, story, f"Add `{key}` to the class that annotates the state of `{code.name}`.")
-    if any(other is code for other, _ in graph.uses(key, "assign")):
+    if key not in schema.keys:
+        is_assigned = any(other is code for other, _ in graph.uses(key, "assign"))
+        return (
+            None if is_assigned or _is_optional_here(graph, access) else _undeclared_read(graph, schema, code, access)
+        )
+    if code.receives is None or key in code.receives:
         return None
-    elsewhere = (
-        graph.schema(other.path)
-        for other, a in graph.uses(key, *READS)
-        if (a.file, a.line) == (access.file, access.line)
-    )
-    if access.mode != "read" and any(other and key in other.keys for other in elsewhere):
-        return None  # shared code, and this graph does without
-    reads = {a.key for a in code.accesses if a.mode in READS}
-    parent = graph.parent_of(code.path)
-    declared = near_miss(key, [name for name in graph.custom_keys(schema) if name not in reads])
+    story = f"`{code.name}` reads `{key}` ({where(access)}), which its own input schema leaves out"
+    return Cause("schema", key, story, f"Add `{key}` to the class that annotates the state of `{code.name}`.")
+
+
+def _is_optional_here(graph: GraphView, access: Access) -> bool:
+    """Whether the line has a default for the key, and also runs in another graph that declares it."""
+    sharers = [
+        code for code, other in graph.uses(access.key, *READS) if (other.file, other.line) == (access.file, access.line)
+    ]
+    schemas = filter(None, (graph.schema(code.path) for code in sharers))
+    return access.mode != "read" and any(access.key in schema.keys for schema in schemas)
+
+
+def _undeclared_read(graph: GraphView, schema: Schema, code: Code, access: Access) -> Cause:
+    key, parent = access.key, graph.parent_of(code.path)
+    read = {other.key for other in code.reads}
+    declared = near_miss(key, [name for name in graph.custom_keys(schema) if name not in read])
     if declared and key not in schema.unused_schemas and not (parent and key in parent.keys):
         return causes.misspelt_read(code.name, key, declared, f" ({where(access)})")
     result = ALWAYS_FAILS if access.mode == "read" else ", so it always gets its default"

@@ -2,6 +2,7 @@
 
 import re
 from collections import deque
+from itertools import chain
 from typing import Any
 
 from ..loading import project
@@ -51,7 +52,7 @@ class Conduct:
     def library_call(self, call: Call) -> None:
         """Record a call that cannot be read. Only its name and arguments tell whether doing it twice does harm."""
         dicts = [one.entries for one in call.all().items if isinstance(one, Keyed)]
-        is_idempotent = any("idempoten" in key.lower() for keys in (call.named, *dicts) for key in keys)
+        is_idempotent = any("idempoten" in key.lower() for key in chain(call.named, *dicts))
         if _ASKS_A_MODEL.search(call.label):
             self.effect(MODEL_CALL, call.place)
         elif _acts_outside(call) and not is_idempotent:

@@ -104,8 +104,10 @@ class Members:
         value = self.item(owner, key, mode, place)
         self.uses.mutate(owner, place)
         for name in strings(key):
-            if isinstance(owner, Keyed) and owner.entries.pop(name, None) and self.uses.conditions:
-                owner.rest = UNKNOWN  # under a condition the key may stay or go, and a guess either way could accuse
+            if isinstance(owner, Keyed) and name in owner.entries:
+                del owner.entries[name]
+                if self.uses.conditions:  # the key may stay or go, and a guess either way could accuse
+                    owner.rest = UNKNOWN
         return value
 
 
