@@ -8,6 +8,8 @@ import pytest
 from forensics.runner import GraphRef, describe
 from tests.stacks import RELEASES, python_for
 
+pytestmark = pytest.mark.usefixtures("warm")
+
 AGENTS = Path(__file__).parent / "agents"
 
 
