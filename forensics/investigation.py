@@ -69,7 +69,9 @@ class Investigation:
         scheduler: str | None = None,
     ) -> None:
         self.settings = settings if isinstance(settings, Settings) else Settings.load(settings)
-        self._source = open_source(source, timeout_seconds=self.settings.statement_timeout_seconds)
+        self._source = open_source(
+            source, timeout_seconds=self.settings.statement_timeout_seconds, servers=self.settings.servers
+        )
         self._reveal, self._workers, self._scheduler = reveal, workers, scheduler
         self.label = self._source.label
         self.path = self._source.path  # None for a server
@@ -117,7 +119,13 @@ class Investigation:
         return coverage_of(self._source)
 
     def store(
-        self, *, namespace: str | Sequence[str] = (), contains: str = "", limit: int | None = 50, offset: int = 0
+        self,
+        *,
+        namespace: str | Sequence[str] = (),
+        contains: str = "",
+        limit: int | None = 50,
+        offset: int = 0,
+        expired: bool = False,
     ) -> StorePage:
         """A page of the long-term store that this source holds. `browse_store` opens one that is kept apart."""
         from forensics.scan.long_term import browse_store
@@ -128,6 +136,7 @@ class Investigation:
             contains=contains,
             limit=limit,
             offset=offset,
+            expired=expired,
             reveal=self._reveal,
             timeout_seconds=self.settings.statement_timeout_seconds,
         )

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
+from forensics.analysis.replies import Reply, billed_replies
 from forensics.analysis.tokens import TokenCounter
-from forensics.core.model import START, Checkpoint, History
-from forensics.core.values import Message, Unreadable, messages_in
+from forensics.core.model import History
+from forensics.core.values import Unreadable
 
 _FEWEST_CALLS = 4
 
@@ -47,9 +48,12 @@ def measure_growth(history: History, counter: TokenCounter) -> Growth:
         for c in history.checkpoints
         for key, value in c.values.items()
     ]
-    calls = model_calls(history)
-    billed = [ModelCall(c.id, c.namespace, c.step, node, tokens) for c, node, tokens in calls]
-    tracking = fields_tracking_billing(history, counter)
+    replies = billed_replies(history)
+    billed = [
+        ModelCall(one.checkpoint.id, one.checkpoint.namespace, one.checkpoint.step, one.node, one.input_tokens)
+        for one in replies
+    ]
+    tracking = fields_tracking_billing(on_main_line(history, replies), counter)
     return Growth(counter.label, counter.exact, points, billed, tracking, (*history.notices, *_skipped(history)))
 
 
@@ -77,36 +81,19 @@ def _holds_unreadable(value: object, known: dict[int, bool]) -> bool:
     return known[id(value)]
 
 
-def model_calls(history: History) -> list[tuple[Checkpoint, str, int]]:
-    """The checkpoint, node and billed input tokens of each call."""
-    return [(at, node, reply["usage_metadata"]["input_tokens"]) for at, node, reply in billed_replies(history)]
+def on_main_line(history: History, replies: list[Reply]) -> list[Reply]:
+    """Return the top-level replies whose writes are stored, so that the state at the time of each call is known."""
+    line = set(history.main_line)
+    return [reply for reply in replies if reply.key is None and reply.checkpoint in line]
 
 
-def billed_replies(history: History) -> list[tuple[Checkpoint, str, Message]]:
-    """Each reply that reports usage, at the innermost checkpoint whose task wrote it."""
-    calls = []
-    seen: set[str | int] = set()
-    for checkpoint in sorted(history.checkpoints, key=lambda checkpoint: -len(checkpoint.namespace)):
-        for task in checkpoint.tasks:
-            if task.name == START:  # a caller may resend old replies
-                continue
-            for message in (message for write in task.writes for message in messages_in(write.value)):
-                usage, identity = message.get("usage_metadata"), message["id"] or id(message)
-                tokens = usage.get("input_tokens") if isinstance(usage, dict) else None
-                if isinstance(tokens, int) and identity not in seen:
-                    seen.add(identity)
-                    calls.append((checkpoint, task.name, message))
-    return sorted(calls, key=lambda call: call[0].id)
-
-
-def fields_tracking_billing(history: History, counter: TokenCounter) -> tuple[str, ...]:
+def fields_tracking_billing(replies: list[Reply], counter: TokenCounter) -> tuple[str, ...]:
     """The prompt is not stored, so this is evidence and not proof.
 
     Everything in a thread grows together, so a field counts only if it also explains the size of the rise that
     the messages leave unexplained.
     """
-    line = set(history.main_line)
-    calls = [(checkpoint, tokens) for checkpoint, _, tokens in model_calls(history) if checkpoint in line]
+    calls = [(reply.checkpoint, reply.input_tokens) for reply in replies]
     if len(calls) < _FEWEST_CALLS:
         return ()
     billed = [float(tokens) for _, tokens in calls]

@@ -96,7 +96,7 @@ def report(
         if contract and not review.threads:
             raise ConfigError(f"There are no threads in {review.label} to test the contract on.")
     _deliver(result, review, form, output)
-    click.get_current_context().exit(int(bool(review and review.breaches)))
+    click.get_current_context().exit(int(bool(review and (review.breaches or review.unproven))))
 
 
 def _review(of: Investigation, since: datetime | None, until: datetime | None, contract: Contract | None) -> "Review":
@@ -176,6 +176,8 @@ def _print_text(result: "Review | Comparison | DiskUsage", review: "Review | Non
         for breach in review.breaches:
             paragraph(breach.summary, "Over budget: ", fg="red", bold=True)
         say(f"{count(review.budgets, 'budget')} tested, {len(review.breaches) or 'none'} exceeded.", bold=True)
+    if review and review.unproven:
+        say(f"Not shown to be within budget: {', '.join(review.unproven)}. The notes say why.", fg="red", bold=True)
     tables = (*summary.tables, *details)
     for one in tables:
         _print_table(one)

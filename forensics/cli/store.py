@@ -20,13 +20,23 @@ _ROWS = 50
 @click.option("--contains", metavar="TEXT", default="", help="Only items with this in their namespace, key or value.")
 @click.option("--limit", type=click.IntRange(0), help=f"The most items to show. [default: {_ROWS}, or all in JSON]")
 @click.option("--offset", type=click.IntRange(0), default=0, help="Skip this many items first.")
+@click.option("--expired", is_flag=True, help="Also show items that have expired and are not swept yet.")
 @settings_option
 @reveal_option
 @format_option()
 def store(
-    source: str, namespace: str, contains: str, limit: int | None, offset: int, settings: str, reveal: bool, form: str
+    source: str,
+    namespace: str,
+    contains: str,
+    limit: int | None,
+    offset: int,
+    expired: bool,
+    settings: str,
+    reveal: bool,
+    form: str,
 ) -> None:
     """Browse the long-term store: what the agent remembers between threads."""
+    loaded = Settings.load(settings)
     page = browse_store(
         source,
         namespace=namespace,
@@ -34,18 +44,22 @@ def store(
         limit=_ROWS if limit is None and form == "text" else limit,
         offset=offset,
         reveal=reveal,
-        timeout_seconds=Settings.load(settings).statement_timeout_seconds,
+        expired=expired,
+        timeout_seconds=loaded.statement_timeout_seconds,
+        servers=loaded.servers,
     )
     if form == "json":
         print_json(store_json(page))
     elif page.total:
         _print_page(page)
-    else:
+    elif not page.expired:
         say(
             "No item matches. Leave out the namespace and the text to see all."
             if namespace or contains
             else "The store is empty."
         )
+    if page.expired:
+        warn(f"Left out {count(page.expired, 'expired item')}, which --expired shows.")
     if offset + len(page.items) < page.total:
         warn(f"Showing {len(page.items):,} of {count(page.total, 'item')}. Name a namespace, or use --offset.")
 

@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 from forensics.config.convert import AtLeastTwo, Natural, Positive, convert
 from forensics.config.mutes import Mute
 from forensics.config.prices import Price
+from forensics.config.servers import Server
 from forensics.config.user_file import read_toml
 from forensics.core.errors import ConfigError
 
@@ -71,6 +72,11 @@ class Settings:
     )
     accept: tuple[str, ...] = field(
         default=(), repr=False, metadata={"meaning": "Paths of differences that `impact` admits, as `--accept` does"}
+    )
+    servers: tuple[Server, ...] = field(
+        default=(),
+        repr=False,
+        metadata={"meaning": "`[[servers]]` tables with a `url` and the [`headers`](sources.md#keys) to send to it"},
     )
     ignore: tuple[Ignore, ...] = _setting((), "`[[ignore]]` tables with `check`, `key`, `node`, `thread` and `reason`")
 

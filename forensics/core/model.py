@@ -164,6 +164,7 @@ class History:
     notices: tuple[str, ...] = ()  # what is missing or doubtful, in whole sentences
     disk: dict[str, int] = field(default_factory=dict, repr=False)  # stored bytes by key; "" is everything else
     doubtful_keys: frozenset[str] = frozenset()  # delta keys whose inferred values are known to be unreliable
+    not_given: int = 0  # checkpoints that the store holds and does not give
     lacks: frozenset[str] = frozenset()  # keys of LACKS; a check that needs one of them is skipped
     unreadable_values: int = 0  # distinct stored values that could not be decoded
 

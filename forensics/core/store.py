@@ -14,6 +14,10 @@ class StoreItem:
     created_at: datetime | None = None
     expires_at: datetime | None = None
 
+    def has_expired(self, when: datetime | None) -> bool:
+        """Whether its time was up by then. Its row stays until a sweep, although stores can hide it before that."""
+        return self.expires_at is not None and when is not None and self.expires_at <= when
+
 
 def stored_time(when: Any) -> datetime | None:
     """A time as a store keeps it, in UTC. None if it is not one."""

@@ -92,6 +92,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     for_graph: bool = False  # it has the clues that only a graph can use
     packet_finding: Occurrence | None = None  # judged elsewhere, and brought along in a packet
     unreadable: int = 0  # checkpoints
+    not_given: int = 0  # as in `History`
     unreadable_values: int = 0
     lacks: tuple[str, ...] = ()  # what the source does not give, in the words of `Check.needs`
     breakpoints: tuple[str, ...] = ()  # nodes that it was resumed at, with no interrupt and no error
@@ -138,6 +139,7 @@ def profile_of(
         dropped=tuple(_dropped(history)),
         failures=tuple(failures),
         unreadable=len([checkpoint for checkpoint in history.checkpoints if checkpoint.problem is not None]),
+        not_given=history.not_given,
         unreadable_values=history.unreadable_values,
         lacks=(*sorted(history.lacks), *(() if history.complete else ("history",))),
         breakpoints=_breakpoints(history),

@@ -11,6 +11,7 @@ from forensics.core.errors import SourceError
 from forensics.core.values import Unreadable
 from forensics.sources.cipher import KEY_VARIABLE as KEY_VARIABLE
 from forensics.sources.cipher import decrypt
+from forensics.sources.rows import NOT_GIVEN
 
 MAX_BYTES = 512 * 2**20
 MAX_DEPTH = 200
@@ -53,6 +54,8 @@ def unwrap(kind: str, data: bytes) -> tuple[str, bytes]:
         kind = "pickle" if data.startswith(b"\x80") else "json"
     if kind == "pickle":
         raise UnreadableError("pickle", "It was stored with pickle, which is never loaded because that can run code.")
+    if kind == NOT_GIVEN:
+        raise UnreadableError(kind, "The API shows only the keys of one deployed graph. Read its database.")
     if kind not in ("msgpack", "json", "null", "bytes", "bytearray", "empty"):
         raise UnreadableError("undecodable", f"A custom serializer wrote it, with the type {kind[:40]!r}.")
     return kind, data

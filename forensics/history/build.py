@@ -16,7 +16,7 @@ from forensics.history.metadata import UNDECODABLE, read_metadata
 from forensics.history.objects import SNAPSHOT
 from forensics.history.states import StateReader
 from forensics.history.tasks import Bookkeeping, StoredTask, Wiring, attach_tasks, build_task
-from forensics.sources.rows import CheckpointRow, Row, ValueRow, WriteRow
+from forensics.sources.rows import CHECKPOINTS_NOT_GIVEN, CheckpointRow, Row, ValueRow, WriteRow, not_given_notice
 
 _LARGE_ROW = 2**20  # bytes; two such rows are not held at once
 _NO_EDGES = "This old format stores no edges, so a run that stopped before a plain edge looks finished."
@@ -49,7 +49,16 @@ def build_history(
         add[kind](same_kind)
     history = builder.finish(thread_id, complete)
     history.lacks = lacks
+    if lacks and history.checkpoints:
+        _note_not_given(history)
     return history
+
+
+def _note_not_given(history: History) -> None:
+    missing = history.latest.metadata.pop(CHECKPOINTS_NOT_GIVEN, None)
+    if type(missing) is int:
+        history.not_given = missing
+        history.notices += (not_given_notice(missing),)
 
 
 class _Builder:

@@ -9,4 +9,4 @@ from forensics.scan.long_term import StorePage
 
 def store_json(page: StorePage) -> dict[str, Any]:
     items = (replace(item, value=to_json(item.value)) for item in page.items)
-    return {"total": page.total, "namespaces": page.namespaces, "items": items}
+    return {"total": page.total, "expired": page.expired, "namespaces": page.namespaces, "items": items}

@@ -7,6 +7,7 @@ from itertools import chain
 
 from ahocorasick_rs import BytesAhoCorasick, Implementation
 
+from forensics.privacy.in_query import in_queries
 from forensics.privacy.names import END_OF_NAME, STEMS, Name, Secret, judge_name, looks_random, secrets_under
 from forensics.privacy.shapes import SIGNS, Hit, Signs, by_shape
 
@@ -78,7 +79,8 @@ def secrets_in_text(stored: str) -> dict[str, Secret]:
     for word, start, _ in _find_words(lower, overlapping=True):
         signs.setdefault(_WORDS[word], []).append(start)
     found: dict[str, Secret] = {}
-    for start, end, secret in chain(by_shape(text, signs), _by_name(text, lower.decode(), signs)) if signs else ():
+    signed = chain(by_shape(text, signs), _by_name(text, lower.decode(), signs)) if signs else ()
+    for start, end, secret in chain(signed, in_queries(text) if "=" in text else ()):
         if start < end and not is_distinctive(stored[start:end]):
             if judge_name(stored[start:end]):  # `user:password@host`, as manuals write it
                 secret = secret._replace(certain=False)

@@ -66,6 +66,7 @@ _PLAIN_TOKENS = _words(
     "request trace correlation cancel cancellation change lock version search scroll start stop end last first eos bos "
     "pad unk mask sep cls per max min public publishable"
 )
+ORDINARY_WORDS = _PLAIN_KEYS | _PLAIN_TOKENS
 _SECRET_TOKENS = _words("access refresh auth api oauth bearer")  # `tokens` alone is a count, or a list of words
 _SECRET_PASSES = _RUN_TOGETHER_PASS | _words(
     "database postgres redis mongo rabbitmq mail email imap sftp ldap proxy auth login api app account sql vpn wifi"
@@ -73,12 +74,17 @@ _SECRET_PASSES = _RUN_TOGETHER_PASS | _words(
 _SECRET_SIGNATURES = _words("amz goog oauth access")  # models sign their reasoning too, which is no secret
 
 
+def words_of(name: str) -> list[str]:
+    """Split a name in any style, such as `dbPass` or `X-API-Key`, into lower-case words."""
+    spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name)
+    return re.findall(r"s3|[a-z]+(?:64)?", spaced.lower())
+
+
 @lru_cache(maxsize=8192)
 def judge_name(name: str) -> Name | None:
     if not _ANY_STEM.search(name[-80:].lower()):  # as for nearly every key of a large dict
         return None
-    spaced = re.sub(r"(?<=[a-z\d])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name[-80:])
-    words = re.findall(r"s3|[a-z]+(?:64)?", spaced.lower())
+    words = words_of(name[-80:])
     while len(words) > 1 and words[-1] in _TRAILING:
         words.pop()
     if not words or (len(words) > 1 and words[0] in _FLAGS):

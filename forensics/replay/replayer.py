@@ -38,7 +38,11 @@ class Replayer:
     def _store(self) -> list[StoreItem]:
         from forensics.sources.long_term import read_items
 
-        return read_items(self._options.store) if self._options.store else []
+        return list(read_items(self._options.store, servers=self._source.servers)) if self._options.store else []
+
+    def _store_for(self, history: History) -> list[StoreItem]:
+        """Leave out what had expired before the thread began. What expired later was there for it to read."""
+        return [item for item in self._store if not item.has_expired(history.checkpoints[0].created_at)]
 
     @cached_property
     def changed_files(self) -> dict[str, str]:
@@ -79,7 +83,7 @@ class Replayer:
             changes,
             options,
             has_context=context is not None,
-            store=self._store,
+            store=self._store_for(history),
             is_healthy=is_healthy,
             trusts_baseline=trusts_baseline,
         )
@@ -92,7 +96,8 @@ class Replayer:
         policy = plan._live.for_candidate(rerun_failures=rerun_failures)
         job = make_job(history, plan._line, stored, policy, self._options, self._stored_contexts(history))
         job["store"] = [
-            {"namespace": one.namespace, "key": one.key, "value": to_json(one.value)} for one in self._store
+            {"namespace": one.namespace, "key": one.key, "value": to_json(one.value)}
+            for one in self._store_for(history)
         ]
         return job
 

@@ -21,6 +21,7 @@ from forensics.runner.facts import GraphFacts
 from forensics.scan import Scan
 from forensics.scan.packet_finding import with_packet_finding
 from forensics.sources.packet import PacketFinding
+from forensics.sources.rows import not_given_notice
 
 _LACKS = LACKS | {"history": "earlier checkpoints"}
 NEEDS_GRAPH = "Only the graph's code shows these, and no graph was given."
@@ -129,12 +130,13 @@ def conclude(
         refuse_unknown(plain_names, in_use, "An [[ignore]] in the settings", "check")
     chosen = scanned.results.keys() if only is None else set(only)
     profiles = Profiles(scanned.results, (thread for thread in scanned.results if only is None or thread in chosen))
-    total = unreadable = values = with_lost_values = 0
+    total = unreadable = values = with_lost_values = not_given = 0
     lacking: Counter[str] = Counter()
     for profile in profiles:
         total += profile.checkpoints
         unreadable += profile.unreadable
         values += profile.unreadable_values
+        not_given += profile.not_given
         with_lost_values += profile.unreadable_values > 0
         for what in profile.lacks:
             lacking[what] += 1
@@ -162,6 +164,8 @@ def conclude(
     if values:
         threads = count(with_lost_values, "thread")
         notices.append(f"{count(values, 'stored value')} in {threads} could not be read, and went unchecked.")
+    if not_given:
+        notices.append(not_given_notice(not_given))
     if skipped:
         notices.append(f"{count(len(skipped), 'thread')} could not be read. {next(iter(skipped.values()))}")
     if unreadable:

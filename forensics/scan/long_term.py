@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
+from forensics.config.servers import Server
 from forensics.core.errors import ConfigError
 from forensics.core.store import StoreItem
 from forensics.core.values import compact
 from forensics.privacy.masker import Masker, mask
-from forensics.sources.long_term import Place, stream_items
+from forensics.sources.long_term import Place, read_items
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +24,7 @@ class StorePage:
     total: int  # the items that match, of which `items` is one page
     namespaces: list[StoreNamespace]  # one level below the namespace that was asked for
     items: list[StoreItem]
+    expired: int = 0  # the items that match, and were left out because they have expired
 
 
 def browse_store(
@@ -32,19 +35,28 @@ def browse_store(
     limit: int | None = 50,
     offset: int = 0,
     reveal: bool = False,
+    expired: bool = False,
     timeout_seconds: float = 120,
+    servers: Sequence[Server] = (),
 ) -> StorePage:
-    """The items in and under a namespace, such as `users.u-17`, whose namespace, key or value has `contains`."""
+    """The items in and under a namespace, such as `users.u-17`, whose namespace, key or value has `contains`.
+
+    Items that have expired are only counted, unless `expired` is set.
+    """
     if offset < 0 or (limit or 0) < 0:
         raise ConfigError("The limit and the offset cannot be negative.")
     labels = tuple(filter(None, namespace.strip().split(".")) if isinstance(namespace, str) else namespace)
     wanted = contains.lower()
     below: Counter[tuple[str, ...]] = Counter()
     items: list[StoreItem] = []
-    total = 0
-    for item in stream_items(source, labels, timeout_seconds):
+    total = left_out = 0
+    now = None if expired else datetime.now(UTC)
+    for item in read_items(source, namespace=labels, timeout_seconds=timeout_seconds, servers=servers):
         # Only what can be seen may match, or a search could spell a secret out.
         if wanted and not (wanted in _text(item) and (reveal or wanted in _text(_masked(item)))):
+            continue
+        if item.has_expired(now):
+            left_out += 1
             continue
         if len(item.namespace) > len(labels):
             below[item.namespace[: len(labels) + 1]] += 1
@@ -52,7 +64,7 @@ def browse_store(
             items.append(item if reveal else _masked(item))
         total += 1
     spaces = [StoreNamespace(name if reveal else tuple(mask(list(name))), n) for name, n in sorted(below.items())]
-    return StorePage(total, spaces, items)
+    return StorePage(total, spaces, items, left_out)
 
 
 def _text(item: StoreItem) -> str:

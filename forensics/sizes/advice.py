@@ -1,17 +1,22 @@
 """Changes worth making, each with the bytes that it would have saved. Nothing here prunes anything."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from forensics.core.wording import count, size
 from forensics.sizes.fields import Held, Spread
-from forensics.sizes.money import PromptShares
 from forensics.sizes.savings import ID_BYTES, SNAPSHOT_UPDATES
 from forensics.sizes.thread_sizes import CAPS, KEEPS, ThreadSizes
 
 Kind = Literal["cap", "reference", "delta", "keep"]
 OVERLAP = "Each saving is for that change alone. They overlap, so they do not add up."
+_HOW_TO_PRUNE = (
+    "Deleting rows by count or age restarts paused subgraphs and empties delta channels, with no error. "
+    "`PostgresSaver.prune(thread_ids)` and an Agent Server's `keep_latest` TTL are safe, and keep the latest step. "
+    "With other savers, remove whole threads that are over, with `delete_thread`. "
+    "Pruned steps can no longer be inspected or replayed."
+)
 _LEAST_SHARE = 0.01
 _USUAL = 10  # offered when no limit would save half
 
@@ -39,7 +44,7 @@ class Advice:
 
 
 def advise(
-    threads: Sequence[ThreadSizes], fields: dict[str, Held], document_bytes: int, shares: PromptShares
+    threads: Collection[ThreadSizes], fields: dict[str, Held], document_bytes: int, shares: dict[str, dict[str, float]]
 ) -> tuple[Advice, ...]:
     total = sum(thread.disk for thread in threads) or 1
     found = list(_keep(threads, total))
@@ -98,12 +103,12 @@ def _delta(name: str, held: Held, total: int) -> Iterator[Advice]:
     yield Advice("delta", name, None, action, caveat, sum(saved), sum(saved) / total, sum(n > 0 for n in saved))
 
 
-def _keep(threads: Sequence[ThreadSizes], total: int) -> Iterator[Advice]:
+def _keep(threads: Collection[ThreadSizes], total: int) -> Iterator[Advice]:
     if found := _choose(KEEPS, [thread.keep_savings for thread in threads], total, _USUAL):
         chosen, touched, options = found
-        action = f"Keep only the last {count(chosen.limit, 'checkpoint')} of each thread"
-        caveat = "Threads still resume, but older steps and abandoned forks can no longer be inspected or replayed."
+        action = f"Prune threads to their last {count(chosen.limit, 'step')}, but not by deleting rows (see the notes)"
+        caveat = _HOW_TO_PRUNE
         if any(sizes.delta for thread in threads for sizes in thread.fields.values()):
-            caveat += " Checkpoints since a delta field's last snapshot must stay too, and are counted as kept."
+            caveat += " The saving counts all checkpoints since a delta field's last snapshot as kept."
         saved = chosen.saving_bytes
         yield Advice("keep", None, chosen.limit, action, caveat, saved, saved / total, touched, options)

@@ -43,21 +43,20 @@ def bytes_by_day(storage: Storage) -> dict[int, int]:
     return {day: max(round(amount), 0) for day, amount in written.items()}
 
 
-def recent_days(threads: Iterable[ThreadSizes], since: datetime | None, *, priced: bool) -> tuple[Day, ...]:
+def recent_days(
+    threads: Iterable[ThreadSizes], spent: dict[int, float] | None, since: datetime | None
+) -> tuple[Day, ...]:
     """Up to RECENT_DAYS, ending on the last day with a write. A day with none is there, as zero."""
     stored: dict[int, int] = defaultdict(int)
-    spent: dict[int, float] = defaultdict(float)
     for thread in threads:
         for day, amount in thread.bytes_by_day.items():
             stored[day] += amount
-        for day, usd in thread.usd_by_day.items():
-            spent[day] += usd
     if not stored:
         return ()
     last = max(stored)
     # Before `since`, only the threads that went on past it were read, so those days are incomplete.
     first = min(max(min(stored), last - RECENT_DAYS + 1, since.toordinal() if since else 0), last)
     return tuple(
-        Day(date.fromordinal(day).isoformat(), stored[day], spent[day] if priced else None)
+        Day(date.fromordinal(day).isoformat(), stored[day], None if spent is None else spent.get(day, 0.0))
         for day in range(first, last + 1)
     )

@@ -107,7 +107,7 @@ def review_field(name: str, held: Held, total: int, window: int, rule: KeyRule |
         name=name,
         threads=len(held),
         bytes=disk,
-        share=disk / total if total else 0.0,
+        share=share(disk, total),
         write_bytes=sum(sizes.write_bytes for sizes in each),
         subgraph_bytes=sum(sizes.subgraph_bytes for sizes in each),
         fork_bytes=sum(sizes.fork_bytes for sizes in each),
@@ -127,6 +127,10 @@ def review_field(name: str, held: Held, total: int, window: int, rule: KeyRule |
         unreadable_threads=sum(sizes.unreadable for sizes in each),
         labels=_labels(held),
     )
+
+
+def share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
 
 
 def largest(parts: dict[str, int], whole: int, most: int = _SHOWN) -> tuple[Part, ...]:
@@ -160,16 +164,15 @@ def billing_evidence(held: Held) -> BillingEvidence:
 
 
 def _nearest_limit(held: Held, window: int, rule: KeyRule | None, bound: Held) -> Runway | None:
-    limits = budgets(rule) if bound else []
-    found = [_runway(bound, limit, unit, "budget") for unit, limit in limits]
-    if not limits:
-        found = [_runway(held, window, "tokens", "context window")]
+    if not (rule and bound):
+        return _runway(held, window, "tokens", "context window")
+    found = [_runway(bound, limit, unit, "budget") for unit, limit in limits_of(rule).items()]
     return min(filter(None, found), key=lambda runway: runway.turns, default=None)
 
 
-def budgets(rule: KeyRule | None) -> list[tuple[Unit, int]]:
-    given: dict[Unit, int | None] = {"tokens": rule.max_tokens, "bytes": rule.max_bytes} if rule else {}
-    return [(unit, limit) for unit, limit in given.items() if limit is not None]
+def limits_of(rule: KeyRule) -> dict[Unit, int]:
+    given: dict[Unit, int | None] = {"tokens": rule.max_tokens, "bytes": rule.max_bytes}
+    return {unit: limit for unit, limit in given.items() if limit is not None}
 
 
 def _runway(held: Held, limit: int, unit: Unit, against: Literal["budget", "context window"]) -> Runway | None:

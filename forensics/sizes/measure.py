@@ -7,7 +7,8 @@ from typing import TypeVar
 
 import msgspec
 
-from forensics.analysis.growth import fields_tracking_billing, model_calls
+from forensics.analysis.growth import fields_tracking_billing, on_main_line
+from forensics.analysis.replies import billed_replies
 from forensics.analysis.tokens import TokenCounter
 from forensics.checks.unbounded_growth import turn_ends
 from forensics.config.settings import Settings
@@ -50,10 +51,10 @@ class _Thread:
         self.inner = {c for c in history.checkpoints if c.namespace}
         self.forked = {c for c in history.checkpoints if c.root not in self.line and not c.root.namespace}
         self.ends = turn_ends(history)
-        self.calls = model_calls(history)
-        self.spending = Spending(history, settings.prices, self.count)
-        self.asked = [checkpoint for checkpoint, _, _ in self.calls if checkpoint in self.line]
-        self.tracking = fields_tracking_billing(history, counter) if len(self.asked) >= _FEWEST_CALLS else None
+        self.replies = billed_replies(history)
+        self.spending = Spending(self.replies, settings.prices, self.count)
+        self.asked = on_main_line(history, self.replies)
+        self.tracking = fields_tracking_billing(self.asked, counter) if len(self.asked) >= _FEWEST_CALLS else None
 
     def measure(self) -> ThreadSizes:
         history = self.history
@@ -64,20 +65,19 @@ class _Thread:
             bookkeeping=history.disk.get("", 0),
             checkpoints=len(history.checkpoints),
             unreadable=sum(checkpoint.problem is not None for checkpoint in history.checkpoints),
-            unreadable_values=history.unreadable_values,
+            has_unreadable_values=history.unreadable_values > 0,
+            not_given=history.not_given,
             in_subgraphs=len(self.inner),
             in_forks=len(self.forked),
             turns=max(len(self.ends), 1),
+            began_at=history.checkpoints[0].created_at,
             updated_at=history.latest.created_at,
             layout=self.storage.layout,
             complete=history.complete,
             doubtful=bool(history.doubtful_keys),
             nodes=tuple(sorted(map(_encodable, nodes))),
-            model_calls=len(self.calls),
-            billed_tokens=sum(tokens for _, _, tokens in self.calls),
-            models=self.spending.models,
+            calls=msgspec.msgpack.encode(self.spending.calls),
             bytes_by_day=bytes_by_day(self.storage),
-            usd_by_day=dict(self.spending.by_day),
             fields={_encodable(key): sizes for key, sizes in fields.items()},
             keep_savings=savings.keep_savings(self.storage),
             trace=msgspec.msgpack.encode(self._trace(fields)),
@@ -169,7 +169,7 @@ class _Thread:
         return False if self._swing(key) > (0 if key == "messages" else self._swing("messages") / 2 + 50) else None
 
     def _swing(self, key: str) -> int:
-        tokens = [self.count(c.values[key]) if key in c.values else 0 for c in self.asked]
+        tokens = self._series(key, [reply.checkpoint for reply in self.asked])
         return max(tokens) - min(tokens)
 
     def _trace(self, fields: dict[str, FieldSizes]) -> Trace:
@@ -177,7 +177,9 @@ class _Thread:
         shown = _thinned([checkpoint for checkpoint in places if not checkpoint.problem])
         keys = [key for key, sizes in fields.items() if sizes.top_level and sizes.peak_tokens]
         keys.sort(key=lambda key: -(fields[key].peak_tokens or 0))
-        billed = sorted((places[c.root], tokens) for c, _, tokens in self.calls if c.root in places)
+        billed = sorted(
+            (places[r.checkpoint.root], r.input_tokens) for r in self.replies if r.checkpoint.root in places
+        )
         return Trace(
             [places[checkpoint] for checkpoint in shown],
             {_encodable(key): self._series(key, shown) for key in keys[:_TRACE_FIELDS]},

@@ -4,25 +4,27 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
+
+from forensics.core.times import NEVER
 from forensics.sizes.fields import Held, billing_evidence
 from forensics.sizes.pricing import SETTINGS, prices_date, prices_version
-from forensics.sizes.thread_sizes import FieldSizes, ModelUse, ThreadSizes
+from forensics.sizes.thread_sizes import FieldSizes, PricedCall, ThreadSizes
 
 REST_OF_PROMPT, OUTPUT = "(rest of the prompt)", "(output)"
 _COSTLIEST = 10
-PromptShares = dict[str, dict[str, float]]
-"""By field and thread, how much of `FieldSizes.prompt_usd` counts: 1, or less if the fields exceed the bill."""
+_decode_calls = msgspec.msgpack.Decoder(list[PricedCall]).decode
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class ModelCost:
     model: str
     priced_as: str | None
-    calls: int
-    input_tokens: int
-    cached_tokens: int  # the part of `input_tokens` that was read from the provider's cache
-    output_tokens: int
-    usd: float | None  # None when the model's price is unknown
+    calls: int = 0
+    input_tokens: int = 0
+    cached_tokens: int = 0  # the part of `input_tokens` that was read from the provider's cache
+    output_tokens: int = 0
+    usd: float | None = None  # None when the model's price is unknown
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,67 +47,89 @@ class Money:
     fields: tuple[Cost, ...] = ()  # with the rest of the prompt and the output, so that they add up to `usd`
 
     def of_field(self, name: str) -> float | None:
-        """None when there is no sign that the field reaches a prompt, or no price."""
+        """Return None if there is no sign that the field reaches a prompt, or no price."""
         return next((cost.usd for cost in self.fields if cost.name == name), None)
 
 
-def prompt_shares(threads: Mapping[str, ThreadSizes], held: dict[str, Held]) -> PromptShares:
-    verdicts = {name: billing_evidence(each).verdict for name, each in held.items()}
-    shares: PromptShares = defaultdict(dict)
-    for thread_id, thread in threads.items():
-        inside = {n: s.prompt_usd for n, s in thread.fields.items() if s.prompt_usd and _in_prompt(s, verdicts[n])}
-        for name in inside:
-            shares[name][thread_id] = min(1.0, sum(use.input_usd for use in thread.models) / sum(inside.values()))
-    return dict(shares)
+class Ledger:
+    """Adds up the model calls of many threads. A call that was copied to another thread counts once, in the older."""
 
+    def __init__(self, threads: Mapping[str, ThreadSizes], held: dict[str, Held]) -> None:
+        self.by_day: dict[int, float] = defaultdict(float)
+        self.copied_calls = 0
+        # By field and thread, the part of `FieldSizes.prompt_usd` that counts.
+        self.shares: dict[str, dict[str, float]] = defaultdict(dict)
+        self._held = held
+        self._verdicts = {name: billing_evidence(each).verdict for name, each in held.items()}
+        self._models: dict[tuple[str, str | None], ModelCost] = {}
+        self._by_thread: dict[str, float] = {}
+        self._input_usd = 0.0
+        self._seen: set[int] = set()
+        for thread_id in sorted(threads, key=lambda thread_id: (threads[thread_id].began_at or NEVER, thread_id)):
+            self._add_thread(thread_id, threads[thread_id])
 
-def _in_prompt(sizes: FieldSizes, verdict: str) -> bool:
-    """A thread that is too short to tell goes by the others. With no evidence at all, only a conversation counts."""
-    if sizes.tracks_billing is not None:
-        return sizes.tracks_billing and verdict != "no sign"
-    return verdict == "tracks" or (sizes.conversation and verdict != "no sign")
+    def _add_thread(self, thread_id: str, thread: ThreadSizes) -> None:
+        calls = _decode_calls(thread.calls)
+        own = [call for call in calls if call.identity not in self._seen]
+        self.copied_calls += len(calls) - len(own)
+        for call in own:
+            self._add_call(call)
+        self._by_thread[thread_id] = sum(call.usd for call in own)
+        self._share_prompts(thread_id, thread, sum(c.input_usd for c in own), sum(c.input_usd for c in calls))
 
+    def _add_call(self, call: PricedCall) -> None:
+        self._seen.add(call.identity)
+        self._input_usd += call.input_usd
+        name = call.model, call.priced_as
+        model = self._models.get(name) or self._models.setdefault(name, ModelCost(*name))
+        model.calls += 1
+        model.input_tokens += call.input_tokens
+        model.cached_tokens += call.cached_tokens
+        model.output_tokens += call.output_tokens
+        if call.priced_as:
+            model.usd = (model.usd or 0) + call.usd
+        if call.day:
+            self.by_day[call.day] += call.usd
 
-def add_up(threads: Mapping[str, ThreadSizes], held: dict[str, Held], shares: PromptShares) -> Money:
-    uses: dict[tuple[str, str | None], list[ModelUse]] = defaultdict(list)
-    for thread in threads.values():
-        for use in thread.models:
-            uses[use.model, use.priced_as].append(use)
-    models = tuple(sorted(map(_model_cost, uses.values()), key=lambda one: (-(one.usd or 0), -one.calls, one.model)))
-    unpriced = sum(model.calls for model in models if model.usd is None)
-    sources = {prices_version() if m.priced_as != SETTINGS else SETTINGS for m in models if m.priced_as}
-    if not sources:
-        return Money(unpriced_calls=unpriced, models=models)
-    total = sum(model.usd or 0 for model in models)
-    prompts = sum(use.input_usd for each in uses.values() for use in each)
-    by_field = {
-        name: sum(held[name][thread].prompt_usd * share for thread, share in each.items())
-        for name, each in shares.items()
-    }
-    rest = {REST_OF_PROMPT: prompts - sum(by_field.values()), OUTPUT: total - prompts}
-    by_thread = {thread_id: sum(use.usd for use in thread.models) for thread_id, thread in threads.items()}
-    return Money(
-        usd=total,
-        unpriced_calls=unpriced,
-        prices=" and ".join(sorted(sources)),
-        prices_date=prices_date() if sources != {SETTINGS} else None,
-        models=models,
-        threads=_ranked(by_thread, total)[:_COSTLIEST],
-        fields=_ranked(by_field, total) + _ranked(rest, total),
-    )
+    def _share_prompts(self, thread_id: str, thread: ThreadSizes, own_usd: float, all_usd: float) -> None:
+        """Scale the fields' costs down where they exceed the thread's input cost, or part of that was copied."""
+        costs = {name: sizes.prompt_usd for name, sizes in thread.fields.items() if self._is_in_prompt(name, sizes)}
+        for name in costs:
+            self.shares[name][thread_id] = own_usd / max(all_usd, sum(costs.values()))
 
+    def _is_in_prompt(self, name: str, sizes: FieldSizes) -> bool:
+        """A thread that is too short to tell goes by the others. With no evidence, only a conversation counts."""
+        verdict = self._verdicts[name]
+        if not sizes.prompt_usd or verdict == "no sign":
+            return False
+        if sizes.tracks_billing is not None:
+            return sizes.tracks_billing
+        return verdict == "tracks" or sizes.conversation
 
-def _model_cost(uses: list[ModelUse]) -> ModelCost:
-    first = uses[0]
-    return ModelCost(
-        first.model,
-        first.priced_as,
-        sum(use.calls for use in uses),
-        sum(use.input_tokens for use in uses),
-        sum(use.cached_tokens for use in uses),
-        sum(use.output_tokens for use in uses),
-        sum(use.usd for use in uses) if first.priced_as else None,
-    )
+    def money(self) -> Money:
+        models = tuple(sorted(self._models.values(), key=lambda one: (-(one.usd or 0), -one.calls, one.model)))
+        unpriced = sum(model.calls for model in models if model.usd is None)
+        sources = {SETTINGS if m.priced_as == SETTINGS else prices_version() for m in models if m.priced_as}
+        if not sources:
+            return Money(unpriced_calls=unpriced, models=models)
+        total = sum(self._by_thread.values())
+        return Money(
+            usd=total,
+            unpriced_calls=unpriced,
+            prices=" and ".join(sorted(sources)),
+            prices_date=None if sources == {SETTINGS} else prices_date(),
+            models=models,
+            threads=_ranked(self._by_thread, total)[:_COSTLIEST],
+            fields=self._by_field(total),
+        )
+
+    def _by_field(self, total: float) -> tuple[Cost, ...]:
+        by_field = {
+            name: sum(self._held[name][thread].prompt_usd * share for thread, share in shares.items())
+            for name, shares in self.shares.items()
+        }
+        rest = {REST_OF_PROMPT: self._input_usd - sum(by_field.values()), OUTPUT: total - self._input_usd}
+        return _ranked(by_field, total) + _ranked(rest, total)
 
 
 def _ranked(amounts: dict[str, float], total: float) -> tuple[Cost, ...]:

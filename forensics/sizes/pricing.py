@@ -32,11 +32,15 @@ class Call:
     model: str
     provider: str | None
     tier: str | None
+    speed: str | None
     input_tokens: int
     output_tokens: int
     cache_read: int
     cache_write: int
     cache_write_hour: int  # the part of `cache_write` that is kept for an hour, which costs more
+    audio_input: int  # of the input that was not cached
+    audio_output: int
+    web_searches: int
 
     @classmethod
     def of(cls, reply: Message) -> "Call":
@@ -52,15 +56,21 @@ class Call:
         # Anthropic gives the writes in all, or by how long they are kept, or both.
         written = min(max(tokens("cache_creation"), tokens("5m_input_tokens", "1h_input_tokens")), read - cached)
         name = _text(about, "model_name") or _text(about, "model") or _text(about, "model_id")
+        raw = _table(about.get("usage"))  # as Anthropic sent it
+        wrote = _amount(usage.get("output_tokens"))
         return cls(
             _shown(name) if name else NO_NAME,
             _text(about, "model_provider"),
-            _text(about, "service_tier"),
+            _text(about, "service_tier") or _text(raw, "service_tier"),
+            _text(about, "speed") or _text(raw, "speed"),
             read,
-            _amount(usage.get("output_tokens")),
+            wrote,
             cached,
             written,
             min(tokens("1h_input_tokens"), written),
+            min(tokens("audio"), read - cached - written),
+            min(_amount(_table(usage.get("output_token_details")).get("audio")), wrote),
+            _amount(_table(raw.get("server_tool_use")).get("web_search_requests")),
         )
 
 
@@ -86,7 +96,8 @@ def charge(call: Call, when: datetime | None, prices: Sequence[Price]) -> Charge
     if call.model == NO_NAME or not (found := _listed(call.model, call.provider)):
         return None
     provider, model = found
-    context = {"service_tier": call.tier} if call.tier else None
+    terms = {"service_tier": call.tier, "speed": call.speed, "processing": call.tier}  # "batch" comes as a tier
+    context = {name: value for name, value in terms.items() if value}
     listed = model.calc_price(_usage(call), provider, genai_request_timestamp=when, price_context=context)
     if not any(vars(listed.model_price).values()):  # listed with no price, which says nothing of what was paid
         return None
@@ -131,6 +142,10 @@ def _usage(call: Call) -> "Usage":
         cache_read_tokens=call.cache_read,
         cache_write_tokens=call.cache_write,
         cache_write_1h_tokens=call.cache_write_hour,
+        input_audio_tokens=call.audio_input,
+        cache_audio_read_tokens=0,
+        output_audio_tokens=call.audio_output,
+        web_searches=call.web_searches,
     )
 
 

@@ -5,46 +5,33 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
-from forensics.analysis.growth import billed_replies
+from xxhash import xxh3_64_intdigest
+
+from forensics.analysis.replies import Reply
 from forensics.config.prices import Price
-from forensics.core.model import Checkpoint, History
 from forensics.sizes.pricing import Call, charge
-from forensics.sizes.thread_sizes import CAPS, ModelUse
+from forensics.sizes.thread_sizes import CAPS, PricedCall
 
 
 class Spending:
-    def __init__(self, history: History, prices: Sequence[Price], count: Callable[[Any], int]) -> None:
+    def __init__(self, replies: Sequence[Reply], prices: Sequence[Price], count: Callable[[Any], int]) -> None:
         self._count = count
-        self.by_day: dict[int, float] = defaultdict(float)
-        self._prompts: list[tuple[Checkpoint, int, float]] = []  # with the input tokens, and the price of one
-        uses: dict[tuple[str, str | None], ModelUse] = {}
-        for checkpoint, _, reply in billed_replies(history):
-            call = Call.of(reply)
-            paid = charge(call, checkpoint.created_at, prices)
-            name = call.model, paid.priced_as if paid else None
-            use = uses.setdefault(name, ModelUse(*name))
-            use.calls += 1
-            use.input_tokens += call.input_tokens
-            use.cached_tokens += call.cache_read
-            use.output_tokens += call.output_tokens
-            if paid:
-                use.input_usd += paid.input
-                use.usd += paid.total
-                if checkpoint.created_at:
-                    self.by_day[checkpoint.created_at.toordinal()] += paid.total
-                if call.input_tokens:
-                    self._prompts.append((checkpoint, call.input_tokens, paid.input / call.input_tokens))
-        self.models = tuple(uses.values())
+        self.calls = [_priced(reply, prices) for reply in replies]
+        # For each key, its value in each prompt, with the prompt's input tokens and the price of one.
+        self._prompts: dict[str, list[tuple[Any, int, float]]] = defaultdict(list)
+        for reply, call in zip(replies, self.calls, strict=True):
+            if call.input_usd and call.input_tokens:
+                for key, value in reply.prompt_state().items():
+                    self._prompts[key].append((value, call.input_tokens, call.input_usd / call.input_tokens))
 
     def in_prompts(self, key: str) -> float:
-        """What the field cost if every prompt held it."""
-        return sum(min(self._count(c.values[key]), read) * rate for c, read, rate in self._prompts if key in c.values)
+        """Return what the field cost if every prompt held it."""
+        return sum(min(self._count(value), read) * rate for value, read, rate in self._prompts[key])
 
     def cap_savings(self, key: str) -> tuple[float, ...]:
-        """How much less that would be at each of CAPS."""
+        """Return how much less the field would have cost at each of CAPS."""
         saved = [0.0] * len(CAPS)
-        for checkpoint, read, rate in self._prompts:
-            items = checkpoint.values.get(key)
+        for items, read, rate in self._prompts[key]:
             if type(items) is list and len(items) > CAPS[0]:
                 whole = min(self._count(items), read)
                 newest = list(accumulate(map(self._count, items[: -CAPS[-1] - 1 : -1])))
@@ -52,3 +39,13 @@ class Spending:
                     if cap < len(items):
                         saved[rung] += max(whole - newest[cap - 1], 0) * rate
         return tuple(filter(None, saved))  # they only fall, so the zeros are at the end
+
+
+def _priced(reply: Reply, prices: Sequence[Price]) -> PricedCall:
+    call, when = Call.of(reply.message), reply.checkpoint.created_at
+    identity = xxh3_64_intdigest(reply.identity.encode(errors="replace"))
+    day = when.toordinal() if when else None
+    priced = PricedCall(identity, day, call.model, call.input_tokens, call.cache_read, call.output_tokens)
+    if paid := charge(call, when, prices):
+        priced.priced_as, priced.input_usd, priced.usd = paid.priced_as, paid.input, paid.total
+    return priced

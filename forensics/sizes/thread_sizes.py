@@ -40,13 +40,14 @@ class FieldSizes(Struct, array_like=True, gc=False):
     cap_usd_savings: tuple[float, ...] = ()  # of `prompt_usd`, for each of CAPS that would save any
 
 
-class ModelUse(Struct, array_like=True, gc=False):
+class PricedCall(Struct, array_like=True, gc=False):
+    identity: int  # the same in every copy of the thread
+    day: int | None  # its ordinal
     model: str
-    priced_as: str | None  # None when its price is unknown
-    calls: int = 0
-    input_tokens: int = 0
-    cached_tokens: int = 0
-    output_tokens: int = 0
+    input_tokens: int
+    cached_tokens: int
+    output_tokens: int
+    priced_as: str | None = None  # None when its price is unknown
     input_usd: float = 0.0
     usd: float = 0.0
 
@@ -64,20 +65,19 @@ class ThreadSizes(Struct, array_like=True, gc=False):
     bookkeeping: int
     checkpoints: int
     unreadable: int
-    unreadable_values: int
+    has_unreadable_values: bool
+    not_given: int
     in_subgraphs: int
     in_forks: int
     turns: int
+    began_at: datetime | None
     updated_at: datetime | None
     layout: Layout | None  # None when both would store the same
     complete: bool
     doubtful: bool  # a delta field could not be rebuilt reliably
     nodes: tuple[str, ...]
-    model_calls: int
-    billed_tokens: int
-    models: tuple[ModelUse, ...]
-    bytes_by_day: dict[int, int]  # these two are by the day's ordinal
-    usd_by_day: dict[int, float]
+    calls: bytes  # an encoded list of PricedCall, so that only one thread's are in memory at a time
+    bytes_by_day: dict[int, int]  # by the day's ordinal
     fields: dict[str, FieldSizes]
     keep_savings: tuple[int, ...]  # for each of KEEPS
     trace: bytes  # an encoded Trace: only the heaviest thread's is ever opened

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from forensics.config.servers import Server
 from forensics.core.errors import SourceError
 from forensics.sources.postgres_url import PostgresAddress, is_postgres, parse_address
 from forensics.sources.rows import Source
@@ -19,18 +20,26 @@ _URL = re.compile(r"([a-z][\w+.-]+)://", re.IGNORECASE)
 _FILE_URL = re.compile(r"sqlite3?(?:\+\w+)?:|file:")
 
 
-def open_source(location: str | os.PathLike[str], *, timeout_seconds: float = 120) -> Source:
+def open_source(
+    location: str | os.PathLike[str], *, timeout_seconds: float = 120, servers: Sequence[Server] = ()
+) -> Source:
     """Open a file, a folder, a URL, or `env:NAME` for a variable that holds one."""
     place = locate(location)
-    if isinstance(place, Path):
-        return _open_path(place)
-    if is_postgres(place):
-        address = postgres_address(place)
+    source = _open_path(place) if isinstance(place, Path) else _open_url(place, timeout_seconds, servers)
+    source.servers = servers
+    return source
+
+
+def _open_url(url: str, timeout_seconds: float, servers: Sequence[Server]) -> Source:
+    if is_postgres(url):
+        address = postgres_address(url)
         from forensics.sources.agent_server import open_postgres
 
         return open_postgres(address, timeout_seconds)
-    store: Callable[..., Source] = store_for(place.partition("://")[0])
-    return store(place, timeout_seconds)
+    store: Callable[..., Source] = store_for(url.partition("://")[0])
+    if url.lower().startswith(("http://", "https://")):
+        return store(url, timeout_seconds, servers)
+    return store(url, timeout_seconds)
 
 
 def locate(location: str | os.PathLike[str]) -> str | Path:
@@ -69,18 +78,26 @@ def _open_path(path: Path) -> Source:
 
 def _open_project(path: Path, dev: Path) -> Source:
     """A project's other databases are often its tools' data. One that holds checkpoints comes first."""
-    from forensics.sources.dev_files import DevSource
+    from forensics.sources.dev_files import CHECKPOINTS, DevSource
 
-    savers = []
-    for database in databases_in(path) if path == dev.parent else ():
-        with suppress(SourceError):
-            savers.append(SqliteSource(database))
+    beside = _savers_in(path) if path == dev.parent else {}
+    savers = {} if path.is_file() else beside or _savers_in(dev)  # a server with a saver of its own may keep it there
+    servers_own = [dev if beside else dev / CHECKPOINTS] if (dev / CHECKPOINTS).is_file() else []
     if len(savers) > 1:
-        raise SeveralDatabasesError(path, [*(path / saver.label for saver in savers), dev])
+        raise SeveralDatabasesError(path, [*savers, *servers_own])
     if not savers:
         return DevSource(dev)
-    savers[0].notices += (f"This is {savers[0].label}. For the runs of `langgraph dev`, pass {dev}.",)
-    return savers[0]
+    (saver,) = savers.values()
+    saver.notices += tuple(f"This is {saver.label}. For the runs of `langgraph dev`, pass {p}." for p in servers_own)
+    return saver
+
+
+def _savers_in(folder: Path) -> dict[Path, Source]:
+    savers: dict[Path, Source] = {}
+    for database in databases_in(folder):
+        with suppress(SourceError):
+            savers[database] = SqliteSource(database)
+    return savers
 
 
 def databases_in(folder: Path) -> list[Path]:

@@ -20,7 +20,7 @@ from forensics.sources.transcode import MALFORMED, as_json, pack
 
 FOLDER = ".langgraph_api"
 MAX_FILE_BYTES = 2 * 2**30
-_CHECKPOINTS, _WRITES, _VALUES, _FORKS, _ENTRIES = (f".langgraph_checkpoint.{n}.pckl" for n in range(1, 6))
+CHECKPOINTS, _WRITES, _VALUES, _FORKS, _ENTRIES = (f".langgraph_checkpoint.{n}.pckl" for n in range(1, 6))
 _OPERATIONS, _STORE = ".langgraph_ops.pckl", "store.pckl"
 _FLUSH_SECONDS = 10  # how often a running server saves its list of runs
 _TRANSCRIPT = 8  # the msgpack extension that points into a transcript
@@ -31,7 +31,7 @@ def dev_folder(path: Path) -> Path | None:
     if path.is_file():
         return path.parent if path.suffix == ".pckl" and dev_folder(path.parent) == path.parent else None
     with suppress(OSError):
-        if path.name == FOLDER or (path / _CHECKPOINTS).is_file():
+        if path.name == FOLDER or (path / CHECKPOINTS).is_file():
             return path
         if (path / FOLDER).is_dir():
             return path / FOLDER
@@ -54,7 +54,7 @@ class DevSource(Source):
         self.path = self._folder = folder
         self.label = f"{folder.parent.name}/{folder.name}"
         self.identity = str(folder)
-        if not self._load(_CHECKPOINTS, _as_is):
+        if not self._load(CHECKPOINTS, _as_is):
             raise SourceError(
                 f"{folder} holds no checkpoints yet. `langgraph dev` saves them when it stops. "
                 f"Stop it, or pass its URL instead: {self._url()}"
@@ -87,10 +87,10 @@ class DevSource(Source):
 
     def _is_stale(self) -> bool:
         """A running server keeps saving its list of runs, but not its checkpoints. One that stops saves both."""
-        listed, saved = _mark(self._folder / _OPERATIONS), _mark(self._folder / _CHECKPOINTS)
+        listed, saved = _mark(self._folder / _OPERATIONS), _mark(self._folder / CHECKPOINTS)
         if listed and saved and listed[0] > max(saved[0] + _FLUSH_SECONDS / 2, time.time() - 2 * _FLUSH_SECONDS):
             return True
-        threads = self._load(_CHECKPOINTS, _as_is)
+        threads = self._load(CHECKPOINTS, _as_is)
         for thread, runs in self._runs().items():
             with suppress(*MALFORMED, AttributeError):
                 # A run that took input always leaves a checkpoint, whose metadata names it.
@@ -103,16 +103,16 @@ class DevSource(Source):
         return False
 
     def revision(self) -> str:
-        return repr([_mark(self._folder / name) for name in (_CHECKPOINTS, _WRITES, _VALUES, _ENTRIES, _STORE)])
+        return repr([_mark(self._folder / name) for name in (CHECKPOINTS, _WRITES, _VALUES, _ENTRIES, _STORE)])
 
     def thread_ids(self) -> list[str]:
-        return list(self._load(_CHECKPOINTS, _as_is))
+        return list(self._load(CHECKPOINTS, _as_is))
 
     def rows(self, thread_id: str) -> Iterator[Row]:
         for name in (_WRITES, _VALUES):
             if not _mark(self._folder / name):
                 raise SourceError(f"{self._folder / name} is missing. Copy the whole folder, with its hidden files.")
-        for namespace, checkpoints in self._load(_CHECKPOINTS, _as_is).get(thread_id, {}).items():
+        for namespace, checkpoints in self._load(CHECKPOINTS, _as_is).get(thread_id, {}).items():
             for checkpoint_id, entry in checkpoints.items():
                 yield _checkpoint(str(namespace), str(checkpoint_id), entry)
         for key, stored in self._load(_VALUES, _by_thread).get(thread_id, {}).items():
@@ -152,10 +152,17 @@ class DevSource(Source):
         return found
 
     def store_items(self, namespace: tuple[str, ...]) -> Iterable[StoreItem]:
-        spaces = self._load(_STORE, _as_is).values()
-        records = (record for space in spaces for record in space.values() if isinstance(record, Record))
-        items = filter(None, (item_from_json(plain(fields_of(record))) for record in records))
-        return sorted(items, key=lambda item: (item.namespace, item.key))
+        return store_in(self._folder) or ()
+
+
+def store_in(folder: Path) -> list[StoreItem] | None:
+    """Return the long-term store that `langgraph dev` keeps in this folder, or None if it keeps none."""
+    if not (mark := _mark(folder / _STORE)):
+        return None
+    spaces = _load(folder / _STORE, mark, _as_is).values()
+    records = (record for space in spaces for record in space.values() if isinstance(record, Record))
+    items = filter(None, (item_from_json(plain(fields_of(record))) for record in records))
+    return sorted(items, key=lambda item: (item.namespace, item.key))
 
 
 def _mark(path: Path) -> tuple[float, int, int] | None:

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from forensics.config.servers import Server
 from forensics.core.errors import SourceError
 from forensics.core.store import StoreItem, item_from_json, stored_time
 from forensics.sources.http_client import PAGE, UUID, Client, RefusedError
-from forensics.sources.http_snapshots import Snapshot, rows_of
+from forensics.sources.http_snapshots import rows_of
+from forensics.sources.http_thread import fetch_thread
 from forensics.sources.rows import Row, Run, Source, ThreadFilter, ThreadHead, head_of, in_order
 from forensics.sources.server_url import ServerUrl
 from forensics.sources.transcode import MALFORMED
@@ -19,8 +21,8 @@ from forensics.sources.transcode import MALFORMED
 _AT_ONCE = 4  # threads asked for together: enough to hide the latency, and little load on a live server
 _LISTED = ["thread_id", "updated_at", "status"]
 _COMPUTED = (
-    "The API works each history out with the graph that is deployed now, and gives no raw writes. "
-    "Keys and nodes that were since removed do not show. The server's database tells more."
+    "The API works each history out with the graph that is deployed now, and gives no raw writes. Keys and nodes "
+    "that this graph lacks do not show, those of a sub-agent among them. The server's database tells more."
 )
 
 
@@ -29,12 +31,12 @@ class ApiSource(Source):
     lacks = frozenset({"writes", "versions", "types"})
     notices = (_COMPUTED,)
 
-    def __init__(self, url: str, timeout_seconds: float) -> None:
+    def __init__(self, url: str, timeout_seconds: float, servers: Sequence[Server] = ()) -> None:
         given = ServerUrl.parse(url)
         if re.match(r"https?://", studio := given.option("baseUrl") or ""):  # the link that `langgraph dev` prints
             given = ServerUrl.parse(studio)
         self._url = replace(given, path=re.sub(r"(^|/)docs(#.*)?$", "", given.path))
-        self._timeout = timeout_seconds
+        self._timeout, self.servers = timeout_seconds, servers
         self.label = self.identity = self._url.label
         try:
             with self._client() as client:
@@ -45,7 +47,7 @@ class ApiSource(Source):
             raise SourceError(f"{self.label} has no threads that this key may see. Run your agent, then try again.")
 
     def _client(self) -> closing[Client]:
-        return closing(Client(self._url, self._timeout))
+        return closing(Client(self._url, self._timeout, self.servers))
 
     def _threads(self, client: Client, **query: Any) -> dict[str, dict[str, Any]]:
         # Oldest first, so that a thread made meanwhile moves no other to a page that was read.
@@ -96,44 +98,13 @@ class ApiSource(Source):
         if not re.fullmatch(UUID, thread):
             return ()
         try:
-            spaces, waiting = {}, [""]
-            while waiting:  # no route lists the namespaces; each task names its own
-                if (namespace := waiting.pop()) not in spaces:
-                    spaces[namespace] = snapshots = self._history(client, thread, namespace)
-                    tasks = (task for snapshot in snapshots for task in snapshot["tasks"])
-                    waiting += (task["checkpoint"]["checkpoint_ns"] for task in tasks if task.get("checkpoint"))
-            runs = list(client.pages("GET", f"/threads/{thread}/runs", {}, PAGE))
-            return in_order(rows_of(spaces, runs, self._unplaced_error(client, thread, spaces[""], runs)))
+            return in_order(rows_of(fetch_thread(client, thread)))
         except RefusedError as error:
             if error.status == 404 and re.match(r"thread\b", error.detail, re.IGNORECASE):
                 return ()
             return _raising(f"{error} Its graph may no longer be deployed. Read the server's database instead.")
         except (*MALFORMED, AttributeError):
             return _raising(f"{self.label} gives this thread's history in a form that we do not know.")
-
-    def _history(self, client: Client, thread: str, namespace: str) -> list[Snapshot]:
-        query: dict[str, Any] = {"limit": PAGE, **({"checkpoint": {"checkpoint_ns": namespace}} if namespace else {})}
-        found: dict[str, Snapshot] = {}
-        while True:
-            page = client.ask("POST", f"/threads/{thread}/history", query)
-            fresh = {snapshot["checkpoint"]["checkpoint_id"]: snapshot for snapshot in page}
-            if not fresh.keys() - found.keys():
-                break
-            found |= fresh
-            if len(page) < PAGE and not found[min(fresh)].get("parent_checkpoint"):
-                break
-            query["before"] = {"configurable": {"checkpoint_id": min(fresh)}}  # the one form that the server takes
-        return [found[checkpoint_id] for checkpoint_id in sorted(found)]
-
-    def _unplaced_error(self, client: Client, thread: str, line: list[Snapshot], runs: list[Any]) -> str | None:
-        """The error of a failed thread that looks finished, as it does once the failed node is no longer deployed."""
-        last: dict[str, Any] = max(runs, key=lambda run: run["created_at"], default={})
-        if not line or line[-1]["tasks"] or last.get("status") != "error":
-            return None
-        error = client.ask("GET", f"/threads/{thread}").get("error")
-        with suppress(TypeError, KeyError):
-            return f"{error['error']}({error['message']!r})"
-        return "The server says that the last run failed."
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         return []  # the server decrypts

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from time import sleep
@@ -10,16 +10,16 @@ from typing import Any
 
 import httpx
 
+from forensics.config.servers import Server
 from forensics.core.errors import SourceError
+from forensics.sources.http_keys import AUTHORIZATION_VARIABLE, KEY_VARIABLES, login_for
 from forensics.sources.server_url import ServerUrl
 
 UUID = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 READING_ROUTES = re.compile(
     rf"POST /threads/search|POST /threads/count|POST /threads/{UUID}/history|POST /store/items/search"
-    rf"|GET /threads/{UUID}|GET /threads/{UUID}/runs"
+    rf"|GET /threads/{UUID}|GET /threads/{UUID}/runs|GET /threads/{UUID}/storage"
 )
-KEY_VARIABLES = ("LANGGRAPH_API_KEY", "LANGSMITH_API_KEY", "LANGCHAIN_API_KEY")  # in the order that the SDK tries
-AUTHORIZATION_VARIABLE = "FORENSICS_AUTHORIZATION"
 PAGE = 100
 _ATTEMPTS = 6
 _LOOPBACK = re.compile(r"(?:localhost|127(?:\.\d+){3}|\[::1\])(?::\d+)?", re.IGNORECASE)
@@ -37,18 +37,14 @@ class RefusedError(SourceError):
 
 
 class Client:
-    def __init__(self, url: ServerUrl, timeout_seconds: float) -> None:
+    def __init__(self, url: ServerUrl, timeout_seconds: float, servers: Sequence[Server] = ()) -> None:
         self._url, self._timeout = url, timeout_seconds
         is_local = bool(_LOOPBACK.fullmatch(url.host))
-        # A LangSmith key opens much more than this server, so it does not cross a network in the clear.
-        names = KEY_VARIABLES if url.scheme == "https" or is_local else KEY_VARIABLES[:1]
-        self._key_name = next((name for name in names if _variable(name)), None)
-        headers = {"x-api-key": _variable(self._key_name or ""), "authorization": _variable(AUTHORIZATION_VARIABLE)}
-        self._secrets = {name: value for name, value in headers.items() if value}
+        self._login = login_for(url, servers, os.environ)
         try:
             self._http = httpx.Client(
                 base_url=f"{url.scheme}://{url.host}/{url.path}",
-                headers={"user-agent": "checkpoint-forensics", **self._secrets},
+                headers={"user-agent": "checkpoint-forensics", **self._login.headers},
                 auth=(url.user, url.password) if url.password else None,
                 timeout=httpx.Timeout(timeout_seconds, connect=min(timeout_seconds, 10)),
                 follow_redirects=False,  # another host must not get the key, nor another route the request
@@ -130,8 +126,15 @@ class Client:
                 f"{label} redirects to {target.scheme}://{target.host}, and redirects are not followed. "
                 "If you trust that address, pass it instead."
             )
+        if status in (401, 403) and self._login.withheld:
+            return SourceError(
+                f"{label} wants a key ({status}). {self._login.withheld} was not sent, since this is not one of "
+                "LangChain's hosts. If you trust it with that key, add to the settings:\n"
+                f'[[servers]]\nurl = "{self._url.scheme}://{self._url.host}"\n'
+                f'headers = {{ x-api-key = "env:{self._login.withheld}" }}'
+            )
         if status in (401, 403):
-            sent = f"refused the key in {self._key_name}" if self._key_name else "wants a key"
+            sent = f"refused the key in {self._login.key_from}" if self._login.key_from else "wants a key"
             return SourceError(
                 f"{label} {sent} ({status}). Set {KEY_VARIABLES[0]}, "
                 f"or {AUTHORIZATION_VARIABLE} to the Authorization header that its own login takes."
@@ -144,16 +147,9 @@ class Client:
 
     def _scrub(self, message: object) -> str:
         text = str(message)
-        for secret in self._secrets.values():
+        for secret in self._login.headers.values():
             text = text.replace(secret, "***")
         return self._url.scrub(text)
-
-
-def _variable(name: str) -> str:
-    value = os.environ.get(name, "").strip().strip("\"'")
-    if not (value.isascii() and value.isprintable()):
-        raise SourceError(f"{name} holds a character that a header cannot. Copy the key again.")
-    return value
 
 
 def _retry_after(header: str, otherwise: float) -> float:

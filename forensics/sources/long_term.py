@@ -2,16 +2,17 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from forensics.config.servers import Server
 from forensics.config.user_file import read_text
 from forensics.core.errors import SourceError
 from forensics.core.store import StoreItem, item_from_json, stored_time
 from forensics.core.values import Unreadable
 from forensics.sources import locate, open_source, postgres_address
-from forensics.sources.dev_files import dev_folder
+from forensics.sources.dev_files import dev_folder, store_in
 from forensics.sources.postgres_url import PostgresAddress, is_postgres
 from forensics.sources.rows import NoStoreError, Source
 from forensics.sources.sqlite import SqliteSource
@@ -25,28 +26,32 @@ _SHAPE = 'Write a list such as [{"namespace": ["users", "u-17"], "key": "prefs",
 
 
 def read_items(
-    source_or_file: Place, *, namespace: tuple[str, ...] = (), timeout_seconds: float = 120
-) -> list[StoreItem]:
-    """The items in and under a namespace, unmasked, from an open source, a location, or a JSON file of items."""
-    return list(stream_items(source_or_file, namespace, timeout_seconds))
-
-
-def stream_items(place: Place, namespace: tuple[str, ...], timeout_seconds: float) -> Iterator[StoreItem]:
-    items = _items(place if isinstance(place, Source) else locate(place), namespace, timeout_seconds)
+    place: Place, *, namespace: tuple[str, ...] = (), timeout_seconds: float = 120, servers: Sequence[Server] = ()
+) -> Iterator[StoreItem]:
+    """Yield the items in and under a namespace, unmasked, from an open source, a location, or a JSON file of items."""
+    if isinstance(place, Source):
+        items = _from_source(place, namespace, timeout_seconds)
+    else:
+        items = _from_location(locate(place), namespace, timeout_seconds, servers)
     return (item for item in items if item.namespace[: len(namespace)] == namespace)
 
 
-def _items(place: Source | str | Path, namespace: tuple[str, ...], timeout_seconds: float) -> Iterable[StoreItem]:
+def _from_location(
+    place: str | Path, namespace: tuple[str, ...], timeout: float, servers: Sequence[Server]
+) -> Iterable[StoreItem]:
     # A store often has a database to itself, with no checkpoints, so SQLite and Postgres are not opened as sources.
     if isinstance(place, Path) and place.is_file() and not dev_folder(place):
         return _from_json(place) if _is_json(place) else _from_sqlite(place, namespace)
     if isinstance(place, str) and is_postgres(place):
-        return _from_postgres(postgres_address(place), namespace, timeout_seconds)
-    source = place if isinstance(place, Source) else open_source(place, timeout_seconds=timeout_seconds)
+        return _from_postgres(postgres_address(place), namespace, timeout)
+    return _from_source(open_source(place, timeout_seconds=timeout, servers=servers), namespace, timeout)
+
+
+def _from_source(source: Source, namespace: tuple[str, ...], timeout: float) -> Iterable[StoreItem]:
     if isinstance(source, SqliteSource) and source.path:
         return _from_sqlite(source.path, namespace)
-    if isinstance(known := getattr(source, "address", None), PostgresAddress):
-        return _from_postgres(known, namespace, timeout_seconds)
+    if isinstance(address := getattr(source, "address", None), PostgresAddress):
+        return _from_postgres(address, namespace, timeout)
     return source.store_items(namespace)
 
 
@@ -77,23 +82,32 @@ def _from_sqlite(path: Path, namespace: tuple[str, ...]) -> Iterator[StoreItem]:
     with SqliteFile(path).connect() as connection:
         present = {name for (name,) in connection.execute("SELECT name FROM pragma_table_info('store')")}
         if not present.issuperset(_COLUMNS[:3]):
-            raise NoStoreError(path.name)
+            yield from _beside(path)
+            return
         times = ", ".join(name if name in present else "NULL" for name in _COLUMNS[3:])
         query = f"""SELECT CAST(prefix AS TEXT), CAST(key AS TEXT), CAST(value AS BLOB), {times} FROM store
                     WHERE prefix >= ?1 AND prefix < ?1 || char(1114111) ORDER BY prefix, key"""
-        yield from map(_from_row, connection.execute(query, (".".join(namespace),)))
+        for prefix, *rest in connection.execute(query, (".".join(namespace),)):
+            yield _from_row((prefix or "").split("."), *rest)
+
+
+def _beside(saver: Path) -> list[StoreItem]:
+    """`langgraph dev` keeps its own store even when the project gives it a saver."""
+    dev = dev_folder(saver.parent)
+    if dev is None or (items := store_in(dev)) is None:
+        raise NoStoreError(saver.name)
+    return items
 
 
 def _from_postgres(address: PostgresAddress, namespace: tuple[str, ...], timeout: float) -> Iterator[StoreItem]:
     from forensics.sources.postgres_store import PostgresStore
 
-    return map(_from_row, PostgresStore(address, timeout, ("store",)).rows(".".join(namespace)))
+    return (_from_row(*row) for row in PostgresStore(address, timeout, ("store",)).rows(namespace))
 
 
-def _from_row(row: tuple[Any, ...]) -> StoreItem:
-    prefix, key, data, *times = row
+def _from_row(labels: list[str], key: str | None, data: Any, *times: Any) -> StoreItem:
     try:
         value = json.loads(data)
     except (TypeError, ValueError, RecursionError):
         value = Unreadable.because("undecodable", "It is not JSON: it is damaged, or encrypted.")
-    return StoreItem(tuple((prefix or "").split(".")), key or "", value, *map(stored_time, times))
+    return StoreItem(tuple(labels), key or "", value, *map(stored_time, times))

@@ -1,4 +1,4 @@
-"""The `store` table that PostgresStore and the Agent Server write."""
+"""The `store` table that the Agent Server and PostgresStore write, in Python or JS."""
 
 import re
 from collections.abc import Iterator
@@ -13,15 +13,18 @@ from forensics.sources.rows import NoStoreError
 
 
 class PostgresStore(PostgresReader):
-    def rows(self, prefix: str) -> Iterator[tuple[Any, ...]]:
-        """Each row whose prefix starts so: prefix, key, JSON text, and when it was updated, created and expires."""
+    def rows(self, namespace: tuple[str, ...]) -> Iterator[tuple[Any, ...]]:
+        """Yield each item whose namespace starts so: labels, key, JSON text, and its update, creation and expiry."""
         with self._connect() as connection, self._snapshot(connection):
             schema, columns = self._find(connection)
             times = [name if name in columns else "NULL" for name in ("updated_at", "created_at", "expires_at")]
             table = Identifier(schema, "store").as_string().replace("%", "%%")
-            query = f"""SELECT prefix::text, key::text, value::text, {", ".join(times)} FROM {table}
-                        WHERE prefix LIKE %s ORDER BY 1, 2"""
-            yield from stream(connection, query, (re.sub(r"[\\%_]", r"\\\g<0>", prefix) + "%",))
+            column, separator = ("prefix", ".") if "prefix" in columns else ("namespace_path", ":")
+            query = f"""SELECT {column}::text, key::text, value::text, {", ".join(times)} FROM {table}
+                        WHERE {column} LIKE %s ORDER BY 1, 2"""
+            pattern = re.sub(r"[\\%_]", r"\\\g<0>", separator.join(namespace)) + "%"
+            for labels, *rest in stream(connection, query, (pattern,)):
+                yield (labels or "").split(separator), *rest
 
     def _find(self, connection: Connection) -> tuple[str, list[str]]:
         wanted, path = self.address.schema, self.address.search_path
@@ -31,7 +34,8 @@ class PostgresStore(PostgresReader):
             """SELECT n.nspname::text, array_agg(a.attname::text), pg_table_is_visible(c.oid) FROM pg_attribute a
                JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON n.oid = c.relnamespace
                WHERE c.relname = 'store' AND c.relkind IN ('r', 'p', 'v', 'm') GROUP BY c.oid, 1
-               HAVING array_agg(a.attname::text) @> ARRAY['prefix', 'key', 'value'] ORDER BY 1"""
+               HAVING array_agg(a.attname::text) @> ARRAY['key', 'value']
+                  AND array_agg(a.attname::text) && ARRAY['prefix', 'namespace_path'] ORDER BY 1"""
         ).fetchall()
         if not found:
             raise NoStoreError(self.label)

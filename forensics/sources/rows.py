@@ -7,10 +7,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from forensics.config.servers import Server
 from forensics.core.errors import SourceError
 from forensics.core.store import StoreItem
+from forensics.core.wording import count
 
 NO_REVISION = "?"  # starts the revision of a source that cannot tell whether it has changed
+NOT_GIVEN = "not given"  # the type of a value that the store holds and does not show
+CHECKPOINTS_NOT_GIVEN = "checkpoints not given"  # in the latest metadata: how many it holds and does not show
 
 
 class CheckpointRow(NamedTuple):
@@ -103,6 +107,7 @@ class Source:
     keeps_history = True
     lacks: frozenset[str] = frozenset()  # what the store cannot give, from `forensics.core.model.LACKS`
     path: Path | None = None  # the file, which the user's code must be kept away from
+    servers: Sequence[Server] = ()  # from the settings, for a long-term store that is opened beside it
 
     def thread_ids(self) -> list[str]:
         raise NotImplementedError
@@ -166,6 +171,13 @@ class Source:
     def store_items(self, namespace: tuple[str, ...]) -> Iterable[StoreItem]:
         """The long-term store's items in and under a namespace. Others may come too, and the caller drops them."""
         raise NoStoreError(self.label)
+
+
+def not_given_notice(checkpoints: int) -> str:
+    return (
+        f"The server stores {count(checkpoints, 'more checkpoint')} that its API does not give, so faults and model "
+        "calls in them are left out. Read the server's database instead."
+    )
 
 
 def in_order(rows: Iterable[Row]) -> list[Row]:

@@ -1,6 +1,7 @@
 """Money, growth by day and saved reports. Replies come through the real clients' own usage converters."""
 
 import json
+import uuid
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -9,13 +10,16 @@ from anthropic.types import CacheCreation, Usage
 from langchain_anthropic.chat_models import _create_usage_metadata as anthropic_usage
 from langchain_core.messages import AIMessage
 from langchain_openai.chat_models.base import _create_usage_metadata as openai_usage
-from langgraph.graph import add_messages
+from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph, add_messages
 
 from forensics import ForensicsError, Investigation, Settings, compare, load_review, render_html
 from forensics.analysis.tokens import TokenCounter
 from forensics.config.prices import Price
 from forensics.core.values import Message
 from forensics.sizes.pricing import Call, charge
+from tests.databases import execute
 from tests.sizes.test_review import APPENDS, NOTE, SAMPLE, advice_of, capped, record, run, search
 
 MESSAGES = {"messages": Annotated[list, add_messages]}
@@ -24,7 +28,7 @@ OWN = Settings(prices=(Price(model="house-*", input=2, output=10, cache_read=0.5
 MILLION = {"input_tokens": 1_000_000, "output_tokens": 0}
 
 
-def cost(usage, prices=(), **about):
+def cost(usage, prices=(), /, **about):
     paid = charge(Call.of(Message(usage_metadata=usage, response_metadata=about)), WHEN, prices)
     return paid and paid.total
 
@@ -92,6 +96,103 @@ def test_a_wrong_price_is_refused_with_its_cure(tmp_path, text, says):
     (tmp_path / "settings.toml").write_text(text)
     with pytest.raises(ForensicsError, match=says):
         Settings.load(tmp_path / "settings.toml")
+
+
+@pytest.mark.parametrize(
+    ("raw", "usd"),
+    [
+        ({"speed": "standard", "service_tier": "standard"}, 5),
+        ({"speed": "fast"}, 10),
+        ({"service_tier": "batch"}, 2.5),
+        ({"server_tool_use": {"web_search_requests": 3}}, 5.03),
+    ],
+)
+def test_anthropics_speed_batches_and_searches_are_priced(raw, usd):
+    assert cost(MILLION, model_name="claude-opus-4-8", model_provider="anthropic", usage=raw) == pytest.approx(usd)
+
+
+def test_audio_gets_its_own_rate():
+    usage = {**MILLION, "input_token_details": {"audio": 500_000, "cache_read": 100_000}}
+    # Gemini 2.5 Flash: $0.30, $0.03 cached, and $1 for audio.
+    assert cost(usage, model_name="gemini-2.5-flash") == pytest.approx(0.4 * 0.3 + 0.1 * 0.03 + 0.5)
+
+
+def chat(saver, *, with_ids=True, nested=False):
+    """Each turn makes two calls of $1, of which one is in a subgraph."""
+
+    def model(state):
+        message = reply("house-7b", 500_000, 0)
+        message.content, message.id = f"Reply {len(state['messages'])}", str(uuid.uuid4()) if with_ids else None
+        return {"parsed": {"raw": message}, "messages": [("ai", "Noted.")]} if nested else {"messages": [message]}
+
+    class State(MessagesState):
+        parsed: dict
+
+    inner = StateGraph(State).add_node(model).add_edge(START, "model").compile()
+    outer = StateGraph(State).add_sequence([("first", model), ("second", inner)]).add_edge(START, "first")
+    return outer.compile(checkpointer=saver)
+
+
+def talk(graph, thread, turns=1, messages=(), **how):
+    for _ in range(turns):
+        said = graph.invoke({"messages": [*messages, ("user", "Hi")]}, {"configurable": {"thread_id": thread}}, **how)
+    return said["messages"]
+
+
+def spent(source):
+    money = Investigation(source, settings=OWN).review().money
+    assert sum(part.usd for part in money.fields) == pytest.approx(money.usd)
+    return {thread.name: thread.usd for thread in money.threads}
+
+
+@pytest.mark.parametrize("with_ids", [True, False])
+def test_every_reply_is_priced_once_however_it_was_saved(tmp_path, with_ids):
+    db = tmp_path / "runs.db"
+    with SqliteSaver.from_conn_string(str(db)) as saver:
+        graph = chat(saver, with_ids=with_ids)
+        earlier = talk(graph, "a-sync", 2, durability="sync")
+        talk(graph, "b-exit", 3, durability="exit")
+        talk(graph, "c-both", durability="exit")
+        talk(graph, "c-both", durability="async")
+        talk(graph, "d-resent", messages=earlier)
+        talk(graph, "e-resent-on-exit", messages=earlier if with_ids else (), durability="exit")
+        talk(chat(saver, with_ids=with_ids, nested=True), "f-nested")
+    expected = {"a-sync": 4, "b-exit": 6, "c-both": 4, "d-resent": 2, "e-resent-on-exit": 2, "f-nested": 2}
+    assert spent(db) == expected
+    for table in ("checkpoints", "writes"):
+        execute(db, f"CREATE TABLE copied_{table} AS SELECT * FROM {table} WHERE thread_id < 'c'")
+        execute(db, f"UPDATE copied_{table} SET thread_id = thread_id || '-copy'")
+        execute(db, f"INSERT INTO {table} SELECT * FROM copied_{table}")
+    with SqliteSaver.from_conn_string(str(db)) as saver:
+        talk(chat(saver), "a-sync-copy")
+    assert spent(db) == {**expected, "a-sync-copy": 2}
+    assert any(
+        f"repeat {14 if with_ids else 10} model calls" in notice for notice in Investigation(db).review().notices
+    )
+
+
+def test_a_pruned_thread_costs_what_it_did(postgres):
+    with PostgresSaver.from_conn_string(postgres) as saver:
+        saver.setup()
+        talk(chat(saver), "t", 3)
+        saver.prune(["t"])
+        assert spent(postgres) == {"t": 6}
+        talk(chat(saver), "t")
+    assert spent(postgres) == {"t": 8}
+
+
+def test_the_opening_table_has_the_field_that_costs_most_money(tmp_path):
+    bulky = dict.fromkeys(("scan", "photo", "export"), "x" * 50_000)
+    fields = {**MESSAGES, **dict.fromkeys(bulky, str)}
+    record(tmp_path / "runs.db", fields, {"a": 2}, ask=lambda _: {"messages": [reply("gpt-4o", 1000)], **bulky})
+    opening = run(tmp_path / "runs.db").stdout.split("Fields that cost most")[1].split("\n\n")[0]
+    assert [line.split()[0] for line in opening.splitlines()[2:]] == ["export", "photo", "scan", "messages"]
+
+
+def test_the_advice_to_prune_names_a_safe_way():
+    advice = advice_of(Investigation(SAMPLE).review(), "keep", None)
+    assert "not by deleting rows" in advice.action
+    assert "PostgresSaver.prune" in advice.caveat and "delete_thread" in advice.caveat
 
 
 def test_unpriced_calls_are_left_out_and_said_so(tmp_path):

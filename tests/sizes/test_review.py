@@ -443,3 +443,16 @@ def test_workers_and_the_index_give_the_same_review(tmp_path, monkeypatch):
 def test_other_commands_do_not_import_the_review():
     probe = "import sys, forensics.cli; print(*{'jinja2', 'forensics.sizes.review'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", probe], capture_output=True, text=True, check=True).stdout == "\n"
+
+
+def test_a_budget_that_cannot_be_tested_does_not_pass(tmp_path):
+    source, contract = tmp_path / "runs.db", tmp_path / "contract.toml"
+    record(source, {"hits": APPENDS}, {"a": 2}, search=search)
+
+    def exit_code(field):
+        contract.write_text(f"[keys.{field}]\nmax_tokens = 1000000")
+        return run(source, "--contract", contract).exit_code
+
+    assert [exit_code(field) for field in ("hits", "attachments", "hitts")] == [0, 0, 1]
+    execute(source, "UPDATE checkpoints SET checkpoint = x'00' WHERE rowid = (SELECT max(rowid) FROM checkpoints)")
+    assert exit_code("hits") == 1

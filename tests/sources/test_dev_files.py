@@ -98,6 +98,18 @@ def test_a_tools_database_is_passed_over_but_a_savers_is_not(project):
     assert investigation.label == "runs.db" and ".langgraph_api" in investigation.notices[-1]
 
 
+def test_a_saver_inside_the_servers_folder_is_found(project):
+    folder = project / ".langgraph_api"
+    unpack("py-1.3.6", folder)
+    for place in (project, folder):
+        investigation = Investigation(place)
+        assert (investigation.label, investigation.store().total) == ("runs.db", 2)
+        assert investigation.notices[-1].endswith(f"pass {project / CHECKPOINTS}.")
+    assert len(Investigation(project / CHECKPOINTS).threads()) == 23
+    (project / CHECKPOINTS).unlink()
+    assert (Investigation(project).label, Investigation(project).notices) == ("runs.db", ())
+
+
 def test_the_list_of_runs_is_not_needed(project):
     chat = dev_thread("chat")
     assert [context["user_id"] for context in open_source(project).run_contexts(chat).values()] == ["u-17"] * 2

@@ -3,8 +3,10 @@ import json
 import pytest
 
 from forensics import ForensicsError, Investigation, Settings
+from forensics.config.servers import Server
 from forensics.sources import http_client, open_source
 from forensics.sources.http_client import READING_ROUTES, Client
+from forensics.sources.http_keys import login_for
 from forensics.sources.server_url import ServerUrl
 from tests.sources.servers import RecordedApi, dev_thread, serving
 
@@ -22,7 +24,7 @@ def outline(history):
     "name", ["error", "error-retried", "interrupt-waiting", "interrupt-resumed", "subgraph", "chat"]
 )
 def test_in_small_pages_it_tells_what_the_servers_files_tell(api, project, name):
-    api.most = 3
+    api.most, api.reports_storage = 3, False
     told, stored = (Investigation(place, reveal=True).history(dev_thread(name)) for place in (api.url, project))
     assert outline(told) == outline(stored)
     for ours, theirs in zip(told.checkpoints, stored.checkpoints, strict=True):
@@ -63,13 +65,54 @@ def test_the_key_comes_from_the_environment_and_is_never_shown(api, monkeypatch)
     api.key = KEY
     with pytest.raises(ForensicsError, match=r"wants a key \(403\). Set LANGGRAPH_API_KEY"):
         open_source(api.url)
-    monkeypatch.setenv("LANGSMITH_API_KEY", "lsv2-another-key")
-    with pytest.raises(ForensicsError, match="refused the key in LANGSMITH_API_KEY") as refusal:
+    monkeypatch.setenv("LANGGRAPH_API_KEY", "lsv2-another-key")
+    with pytest.raises(ForensicsError, match="refused the key in LANGGRAPH_API_KEY") as refusal:
         open_source(api.url)
     assert "another-key" not in str(refusal.value)
     monkeypatch.setenv("LANGGRAPH_API_KEY", f' "{KEY}"\n')
     assert len(open_source(f"{api.url}/docs").thread_ids()) == 22
     assert open_source(f"{api.url}/studio/?baseUrl={api.url}").label == api.url
+
+
+@pytest.mark.parametrize(
+    ("url", "is_sent"),
+    [
+        ("https://desk-1a2b.us.langgraph.app", True),
+        ("HTTPS://Desk.EU.LangGraph.app:443/docs", True),
+        ("https://agents.example:443/desk/v2", True),
+        ("http://desk.us.langgraph.app", False),
+        ("https://desk.langgraph.app.example", False),
+        ("https://desklanggraph.app", False),
+        ("https://desk.langgraph.app@other.example", False),
+        ("https://other.example/desk.langgraph.app", False),
+        ("https://other.example#.langgraph.app", False),
+        ("https://agents.example/desktop", False),
+        ("https://agents.example:8443/desk", False),
+        ("http://agents.example/desk", False),
+        ("http://127.0.0.1:2024", False),
+    ],
+)
+@pytest.mark.parametrize("variable", ["LANGSMITH_API_KEY", "LANGCHAIN_API_KEY", "LANGGRAPH_API_KEY"])
+def test_a_langsmith_key_goes_only_to_langchain_or_where_the_settings_say(url, is_sent, variable):
+    servers = [Server(url="https://agents.example/desk/", headers={"X-Api-Key": f"env:{variable}"})]
+    login = login_for(ServerUrl.parse(url), servers, {variable: "lsv2_pt_made_up"})
+    assert login.headers == ({"x-api-key": "lsv2_pt_made_up"} if is_sent else {})
+
+
+def test_a_withheld_key_is_named_with_the_settings_that_send_it(api, monkeypatch, tmp_path):
+    api.key = KEY
+    monkeypatch.setenv("LANGSMITH_API_KEY", KEY)
+    with pytest.raises(ForensicsError, match="LANGSMITH_API_KEY was not sent") as refusal:
+        Investigation(api.url)
+    assert KEY not in str([headers.items() for *_, headers in api.requests])
+    advised = str(refusal.value).partition("\n")[2].replace(" }", ', x-auth-scheme = "langsmith-api-key" }')
+    (tmp_path / "settings.toml").write_text(f"version = 1\n{advised}")
+    api.requests.clear()
+    assert Investigation(api.url, settings=tmp_path / "settings.toml").store().total == 2
+    assert {headers["x-auth-scheme"] for *_, headers in api.requests} == {"langsmith-api-key"}
+    monkeypatch.delenv("LANGSMITH_API_KEY")
+    with pytest.raises(ForensicsError, match="LANGSMITH_API_KEY, which is not set"):
+        Investigation(api.url, settings=tmp_path / "settings.toml")
 
 
 def test_a_redirect_is_not_followed(api, monkeypatch):

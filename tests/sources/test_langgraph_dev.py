@@ -1,15 +1,18 @@
 """A real `langgraph dev`: its API while it runs, and its files once it has stopped."""
 
 import json
+import shutil
 import subprocess
+from pathlib import Path
 
 import httpx
 import pytest
 from click.testing import CliRunner
 
-from forensics import ForensicsError, Investigation
+from forensics import ForensicsError, Investigation, Settings
 from forensics.cli import commands
-from forensics.sources import http, open_source
+from forensics.config.prices import Price
+from forensics.sources import http_thread, open_source
 from tests.sources.servers import langgraph_dev
 
 pytestmark = pytest.mark.slow
@@ -45,9 +48,15 @@ graph = builder.add_edge(START, "look_up").compile()
 """
 
 
-def make_project(folder):
+DELEGATING = ("in_tools", "thrice", "fanned", "remembering", "pricing", "survey")
+
+
+def make_project(folder, *, delegating=False):
     (folder / "agent.py").write_text(AGENT)
-    (folder / "langgraph.json").write_text('{"dependencies": ["."], "graphs": {"desk": "./agent.py:graph"}}')
+    shutil.copy(Path(__file__).with_name("delegating_agent.py"), folder)
+    graphs = {name: f"./delegating_agent.py:{name}" for name in DELEGATING} if delegating else {}
+    graphs = graphs or {"desk": "./agent.py:graph"}
+    (folder / "langgraph.json").write_text(json.dumps({"dependencies": ["."], "graphs": graphs}))
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for arguments in (["init", "-q"], ["add", "."], ["commit", "-qm", "Start"]):
         subprocess.run([*git, *arguments], cwd=folder, check=True)
@@ -83,7 +92,7 @@ def outline(place, thread):
 def test_an_agent_goes_from_check_to_a_confirmed_fix(tmp_path, monkeypatch):
     make_project(tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(http, "PAGE", 2)
+    monkeypatch.setattr(http_thread, "PAGE", 2)
     with langgraph_dev(tmp_path) as url, httpx.Client(base_url=url, timeout=120, trust_env=False) as server:
         server.put("/store/items", json={"namespace": ["users", "u-17"], "key": "profile", "value": {"tier": "gold"}})
         failed, healthy = converse(server, "yes"), converse(server, "no")
@@ -113,3 +122,39 @@ def test_an_agent_goes_from_check_to_a_confirmed_fix(tmp_path, monkeypatch):
     (finding,) = forensics("check", ".")["findings"]
     assert finding["id"] == told["id"]
     assert verdicts(".", finding) == {failed: "confirmed", healthy: "passes"}
+
+
+def test_sub_agents_second_calls_and_two_graphs_read_as_the_servers_files_do(tmp_path):
+    make_project(tmp_path, delegating=True)
+    hello, score = {"messages": [["user", "Hi"]]}, {"score": 4}
+    runs = {name: [(name, hello)] for name in ("in_tools", "thrice", "fanned")}
+    runs["remembering"] = [("remembering", hello)] * 2
+    runs["two graphs"] = [("pricing", {"sku": "A-1"}), ("survey", score)]
+    runs["really dropped"] = [("survey", {**score, "comment": "Good"})]
+    runs["out of reach"] = [("in_tools", hello), ("survey", score)]
+
+    def read(place):
+        source = Investigation(place, settings=Settings(prices=(Price(model="own", input=1, output=1),)))
+        histories = {name: source.history(thread) for name, thread in threads.items()}
+        checked, review = source.check(), source.review()
+        usd = {cost.name: cost.usd for cost in review.money.threads}
+        seen = {
+            name: ({(c.namespace, c.id) for c in history.checkpoints}, usd.get(history.thread_id))
+            for name, history in histories.items()
+        }
+        found = {(f.check, f.cause, f.key, f.threads) for f in checked.findings if f.severity != "note"}
+        return seen, found, [checked.notices, review.notices, histories["out of reach"].notices]
+
+    with langgraph_dev(tmp_path) as url, httpx.Client(base_url=url, timeout=120, trust_env=False) as server:
+        threads = {name: server.post("/threads", json={}).json()["thread_id"] for name in runs}
+        for name, thread in threads.items():
+            for graph, sent in runs[name]:
+                server.post(f"/threads/{thread}/runs/wait", json={"assistant_id": graph, "input": sent})
+        told, told_findings, notices = read(url)
+    stored, stored_findings, _ = read(tmp_path)
+
+    missing = len(stored.pop("out of reach")[0]) - len(told.pop("out of reach")[0])
+    assert all(any(f"stores {missing} more checkpoints" in notice for notice in each) for each in notices)
+    assert told == stored
+    assert [told[name][1] for name in ("in_tools", "thrice", "fanned", "remembering")] == [6, 3, 2, 4]
+    assert told_findings == {("missing-key", "schema", "comment", (threads["really dropped"],))} <= stored_findings

@@ -1,16 +1,18 @@
 import json
+import runpy
 from datetime import UTC, datetime, timedelta
 
 import psycopg
 import pytest
 from click.testing import CliRunner
+from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
 from langgraph.store.sqlite import SqliteStore
 
-from forensics import ForensicsError, Investigation, browse_store
+from forensics import ForensicsError, Investigation, ReplayOptions, browse_store
 from forensics.cli import commands
-from forensics.sources.long_term import read_items
-from tests.databases import execute, restore, unpack
+from forensics.sources import long_term
+from tests.databases import config, execute, restore, saver_at, unpack
 
 KEY = "sk-proj-" + "a1B2c3D4" * 6
 ITEMS = {
@@ -21,6 +23,10 @@ ITEMS = {
     (("users", "u-170"), "prefs"): {"seat": "aisle"},
     (("users", "u_17"), "prefs"): {"seat": "any"},
 }
+
+
+def read_items(place, **options):
+    return list(long_term.read_items(place, **options))
 
 
 def fill(store):
@@ -61,6 +67,52 @@ def test_a_postgres_store_is_read_alone_or_beside_checkpoints_and_no_expiry_move
         assert_reads_all(postgres)
         assert Investigation(restore("pg-1.3.6", postgres)).store().total == len(ITEMS)
         assert connection.execute("SELECT xmin::text, * FROM store").fetchall() == before
+
+
+def test_the_js_stores_table_is_read(postgres):
+    with psycopg.connect(postgres, autocommit=True) as connection:
+        connection.execute(
+            """CREATE TABLE store (namespace_path text, key text, value jsonb, created_at timestamptz DEFAULT now(),
+                                   updated_at timestamptz DEFAULT now(), expires_at timestamptz)"""
+        )
+        for (namespace, key), value in ITEMS.items():
+            expires = datetime.now(UTC) + timedelta(hours=1) if key == "rates" else None
+            connection.execute(
+                "INSERT INTO store (namespace_path, key, value, expires_at) VALUES (%s, %s, %s, %s)",
+                (":".join(namespace), key, json.dumps(value), expires),
+            )
+    assert_reads_all(postgres)
+
+
+def test_what_the_store_omits_as_expired_is_counted_and_not_shown(postgres):
+    with PostgresStore.from_conn_string(postgres, ttl={"omit_expired": True}) as store:
+        fill(store)
+        store.conn.execute("UPDATE store SET expires_at = now() - interval '1 minute' WHERE key = 'rates'")
+        seen_by_the_agent = {(item.namespace, item.key) for item in store.search((), limit=50)}
+    page = browse_store(postgres)
+    assert ({(item.namespace, item.key) for item in page.items}, page.expired) == (seen_by_the_agent, 1)
+    assert "1 expired item" in CliRunner().invoke(commands, ["store", postgres, "cache"]).stderr
+    assert "rates" in CliRunner().invoke(commands, ["store", postgres, "cache", "--expired"]).stdout
+
+
+@pytest.mark.slow
+def test_a_replay_gets_the_items_that_had_not_expired_when_the_thread_ran(tmp_path, monkeypatch, warm):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "agent.py").write_text(
+        "from langgraph.graph import START, StateGraph\n"
+        "def recall(state, *, store):\n"
+        "    return {'known': sorted(item.key for item in store.search(('a',)))}\n"
+        "graph = StateGraph(dict).add_node(recall).add_edge(START, 'recall')\n"
+    )
+    items = [{"namespace": ["a"], "key": "before", "value": {}, "expires_at": datetime.now(UTC).isoformat()}]
+    with saver_at("runs.db") as saver:
+        runpy.run_path("agent.py")["graph"].compile(saver, store=InMemoryStore()).invoke({}, config())
+    items.append({**items[0], "key": "after", "expires_at": datetime.now(UTC).isoformat()})
+    (tmp_path / "items.json").write_text(json.dumps(items))
+    options = ReplayOptions(graph="agent.py:graph", store="items.json", live_nodes=["recall"], checkpoint="-1")
+    assert Investigation("runs.db").replay("t", options).candidate.history.latest.values["__root__"] == {
+        "known": ["after"]
+    }
 
 
 def test_a_bad_value_costs_that_item_alone(file):

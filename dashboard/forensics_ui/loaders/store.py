@@ -44,4 +44,5 @@ def _page(
         offset=offset,
         reveal=asked[2],
         timeout_seconds=timeout,
+        servers=_investigation.settings.servers,
     )

@@ -69,7 +69,10 @@ def _prices(money: Money) -> str:
 
 
 def _costliest(review: Review) -> Table:
-    fields, columns = review.fields[:_FIELDS], 4 if review.money.usd else 3
+    """List the largest fields on disk, and those that cost the most money."""
+    dearest = [field for cost in review.money.fields if (field := review.field(cost.name))][:_FIELDS]
+    fields = [field for rank, field in enumerate(review.fields) if rank < _FIELDS or field in dearest]
+    columns = 4 if review.money.usd else 3
     rows = [(f.name, size(f.bytes), percent(f.share), dollars(review.money.of_field(f.name)))[:columns] for f in fields]
     header = ("Field", "On disk", "Share", "Model cost")[:columns]
     return Table("Fields that cost most", header, "<>>>"[:columns], rows, "", [f.bytes for f in fields], "field")
