@@ -45,7 +45,7 @@ def _is_langsmith_key(variable: str, key: str) -> bool:
 
 
 def _configured(url: ServerUrl, servers: Sequence[Server], environment: Mapping[str, str]) -> dict[str, str]:
-    headers = {}
+    headers: dict[str, str] = {}
     for server in servers:
         if _address(url).startswith(_address(ServerUrl.parse(server.url))):
             headers |= {name.lower(): _resolved(name, value, environment) for name, value in server.headers.items()}

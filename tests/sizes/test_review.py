@@ -38,6 +38,7 @@ from forensics.sizes.measure import Measure
 from forensics.sizes.render.page import render_html
 from forensics.sizes.render.spreadsheet import render_csv, to_csv
 from forensics.sizes.review import build_review
+from tests.databases import execute
 
 SAMPLE = "sample_checkpoints/support_desk.sqlite"
 APPENDS = Annotated[list, operator.add]
