@@ -45,6 +45,7 @@ class Expressions(ast.NodeVisitor):
         self.outer = outer
         self.names: dict[str, Value] = {}
         self.returns: list[Value] = []
+        self.yields: list[Value] = []
         self.nested: list[Nested] = []
 
     def place(self, node: ast.expr | ast.stmt | ast.arg | ast.ExceptHandler) -> Place:
@@ -150,8 +151,9 @@ class Expressions(ast.NodeVisitor):
         return self.names[node.target.id]
 
     def visit_Yield(self, node: ast.Yield | ast.YieldFrom) -> Value:
-        self.returns.append(UNKNOWN)
-        return self.generic_visit(node)
+        value = self.visit(node.value) if node.value else UNKNOWN
+        self.yields.append(element(value) if isinstance(node, ast.YieldFrom) else value)
+        return UNKNOWN
 
     visit_YieldFrom = visit_Yield
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..schema import fields
 from .keys import KeyUses, Send
 from .values import (
+    FROM_STATE,
     NONE,
     UNKNOWN,
     Call,
@@ -26,6 +27,7 @@ from .values import (
     is_none,
     one_string,
     options,
+    scope_in,
     strings,
 )
 
@@ -76,6 +78,19 @@ def _getattr(reader: Reader, name: str, call: Call) -> Value | None:
     mode = "test" if name == "hasattr" else "default" if len(call.positional) > 2 else "read"
     values = [reader.members.attribute(call.get(0), key, call.place, mode) for key in strings(call.get(1))]
     return either(values) if values else None
+
+
+def _setattr(reader: Reader, name: str, call: Call) -> Value:
+    for owner in options(call.get(0)):
+        reader.members.set(owner, call.get(1), call.get(2), call.place)
+    return NONE
+
+
+def _run_job(reader: Reader, name: str, call: Call) -> Value | None:
+    """Follow a function that is handed to another thread, with its arguments after it."""
+    job = call.positional[1:] if name == "run_in_executor" else call.positional
+    result = reader.call(job[0], replace(call, positional=job[1:])) if job else None
+    return FROM_STATE if name == "submit" and scope_in(Items(job)) else result  # a future hides its result
 
 
 def _isinstance(reader: Reader, name: str, call: Call) -> Value:
@@ -156,6 +171,8 @@ _FUNCTIONS: dict[str, dict[str, Callable[[Reader, str, Call], Value | None]]] = 
         "enumerate": lambda reader, name, call: Items([Items([UNKNOWN, element(call.get(0))], exact=True)]),
         "isinstance": _isinstance,
         "next": _next,
+        "setattr": _setattr,
+        "vars": lambda reader, name, call: reader.members.attribute(call.get(0), "__dict__", call.place),
     },
     "collections": {
         **dict.fromkeys(("Counter", "defaultdict", "OrderedDict"), lambda reader, name, call: Made(name)),
@@ -167,7 +184,7 @@ _FUNCTIONS: dict[str, dict[str, Callable[[Reader, str, Call], Value | None]]] = 
     "asyncio": {
         **dict.fromkeys(("run", "wait_for", "create_task", "shield"), lambda reader, name, call: call.get(0)),
         "gather": lambda reader, name, call: Items(call.positional, exact=not call.incomplete),
-        "to_thread": lambda reader, name, call: reader.call(call.get(0), replace(call, positional=call.positional[1:])),
+        "to_thread": _run_job,
     },
     "langgraph": {
         **dict.fromkeys(("get_runtime", "get_config", "get_store"), lambda reader, name, call: Given(name[4:])),
@@ -193,8 +210,9 @@ def call_method(reader: Reader, owner: Value, name: str, call: Call) -> Value | 
         added = either(call.positional[-1:])
         reader.members.set(owner, UNKNOWN, element(added) if name == "extend" else added, call.place)
         return NONE
-    keyed = as_keyed(owner, call.place)
-    return _dict_method(reader, keyed, name, call) if keyed else None
+    if keyed := as_keyed(owner, call.place):
+        return _dict_method(reader, keyed, name, call)
+    return _run_job(reader, name, call) if name in ("submit", "run_in_executor") else None
 
 
 def _dict_method(reader: Reader, owner: Keyed, name: str, call: Call) -> Value | None:

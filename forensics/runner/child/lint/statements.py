@@ -25,6 +25,8 @@ class Body(Expressions):
         self._run([last] if isinstance(node, ast.Lambda) else [*node.body, last])
         if self._effects_at_returns:
             self.conduct.so_far = joined(*self._effects_at_returns)
+        if self.yields:
+            return Items(self.yields)
         return either(self.returns) if self.returns else NONE
 
     def _run(self, block: Sequence[ast.stmt]) -> bool:
@@ -120,11 +122,16 @@ class Body(Expressions):
     visit_AsyncFor = visit_While = visit_For
 
     def visit_Match(self, node: ast.Match) -> None:
-        subject = self.visit(node.subject)
-        if isinstance(subject, Keyed) and subject.scope:
-            self.uses.note(f"matches the {subject.scope} against patterns", self.place(node))
-        guards = [self.keys_asked_by(case.guard) if case.guard else frozenset() for case in node.cases]
-        self._join(self._branch([]), *map(self._branch, (case.body for case in node.cases), guards))
+        subject, endings = self.visit(node.subject), [self._branch([])]
+        for case in node.cases:
+            start = len(self.uses.asked)
+            if isinstance(case.pattern, ast.MatchMapping) and isinstance(subject, Keyed):
+                for key in case.pattern.keys:
+                    self.uses.read(subject, self.visit(key), "test", self.place(key))
+            if case.guard:
+                self.visit(case.guard)
+            endings.append(self._branch(case.body, frozenset(self.uses.asked[start:])))
+        self._join(*endings)
 
     @contextmanager
     def _catching(self, errors: set[str], catch_all: Place | None) -> Iterator[None]:
