@@ -49,7 +49,7 @@ def observe(
     *,
     for_graph: bool = True,
 ) -> Profile:
-    """`budgeted` are the keys whose tokens must be counted, and `constant` those that must not change.
+    """Run the checks on one thread. Tokens are counted for `budgeted` keys, and `constant` keys must not change.
 
     Without `for_graph` it is quicker, and the result cannot be judged against a graph.
     """
@@ -78,7 +78,7 @@ def judge(
     facts: GraphFacts | None = None,
     contract: Contract | None = None,
 ) -> Population:
-    """The result's `found` has the occurrences of each thread, and under None those seen only in code."""
+    """Judge all threads together. `found` has each thread's occurrences, and under None those seen only in code."""
     checks = in_use(settings)
     by_id = profiles if isinstance(profiles, Mapping) else {profile.thread_id: profile for profile in profiles}
     population = Population(by_id, settings, GraphView(facts) if facts else None, contract)
@@ -109,7 +109,7 @@ def _observed_by_check(population: Population, checks: dict[str, Check]) -> dict
 
 
 def _failed(check: Check, error: Exception, masker: Masker, history: History | None) -> Occurrence:
-    """A warning, so that neither a CI gate nor a replay takes the silence of a broken check for a pass."""
+    """Report a check that raised as a warning, so that its silence is not taken for a pass."""
     is_ours = check.name in CHECKS
     if is_ours and os.environ.get("FORENSICS_DEBUG"):
         raise error

@@ -182,7 +182,7 @@ def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurr
 
 
 def _forgetful_subgraphs(population: Population, graph: GraphView) -> Iterator[Occurrence]:
-    """A subgraph that keeps no checkpoints leaves no rows of its own, and starts again on every resume."""
+    """Find resumed subgraphs that keep no checkpoints. They leave no rows, and start again on every resume."""
     for schema in graph.facts.schemas:
         askers = {code.node for code in graph.facts.code if code.path == schema.path and code.asks}
         ahead = sorted({start for start, end in schema.fixed_edges if end in askers} - {START})

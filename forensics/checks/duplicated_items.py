@@ -143,7 +143,7 @@ def _turns_with_a_doubled_input(history: History, key: str) -> dict[int, Checkpo
 
 
 def _begins_a_turn(checkpoint: Checkpoint) -> bool:
-    """What an update adds just before an input belongs to that input's turn."""
+    """Whether a turn's messages start here. What an update adds just before an input belongs to that input's turn."""
     parent = checkpoint.parent
     return not parent or checkpoint.source == "update" or (checkpoint.turn != parent.turn and parent.source != "update")
 
@@ -234,7 +234,7 @@ def _earlier_writers(checkpoint: Checkpoint, key: str) -> list[str]:
 
 
 def _hands_back_the_list(before: Checkpoint, task: Task, key: str, items: list[Any]) -> bool:
-    """A write with nothing new in it is an echo only if someone else wrote those items."""
+    """Whether a write with nothing new in it is an echo. It is one only if someone else wrote those items."""
     earlier = _earlier_writers(before, key)
     if task.name in earlier:
         return _is_varied(items) and task.name not in (START, earlier[0])
@@ -242,7 +242,7 @@ def _hands_back_the_list(before: Checkpoint, task: Task, key: str, items: list[A
 
 
 def _repeats_one_item(history: History, checkpoint: Checkpoint, task: Task, key: str) -> bool:
-    """One item in common could be chance, unless another node wrote it, it is a record, or it happens again."""
+    """Whether one repeated item is more than chance: another node wrote it, it is a dict, or it happens again."""
     assert checkpoint.parent
     if task.name not in _earlier_writers(checkpoint.parent, key):
         return True

@@ -157,7 +157,7 @@ def _is_saved_on_exit(checkpoint: Checkpoint) -> bool:
 
 
 def _ended_together(thread: ThreadContext, kept: Checkpoint, other: Checkpoint) -> Occurrence | None:
-    """Calls that are saved on exit store no start, so compare their ends. A person is slower to go back a turn."""
+    """Report two calls, saved on exit, that ended at nearly the same time. Such calls store no time of starting."""
     if not (_is_saved_on_exit(kept) and _is_saved_on_exit(other) and kept.created_at and other.created_at):
         return None
     before = kept.parent.values if kept.parent else {}

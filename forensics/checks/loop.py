@@ -53,7 +53,7 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 
 
 def _was_cut_off(run: list[Checkpoint]) -> bool:
-    """The recursion limit leaves no error row, only work that is still due."""
+    """Whether the run ended with work still due, which is the only trace of the recursion limit."""
     return run[-1].status == "unfinished"
 
 

@@ -186,7 +186,7 @@ def _with_declared(routes: tuple[_Route, ...], schema: Schema, node: str) -> lis
 
 
 def _exit(code: Code, schema: Schema, node: str, routes: list[_Route], *, is_one_path: bool) -> _Exit | None:
-    """A node that always adds the same branch is a fan-out. One that does so only sometimes meant to choose."""
+    """Return the exit if the node has edges, and goes elsewhere on only some paths. On all, it is a fan-out."""
     edges = {end for start, end in schema.fixed_edges if start == node}
     detours = [route for route in routes if edges.isdisjoint(route) and "(send)" not in route]
     targets = set(chain(*detours))

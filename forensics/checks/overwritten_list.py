@@ -90,7 +90,7 @@ def _is_chat(items: list[Any]) -> bool:
 
 
 def _how_sure(checkpoint: Checkpoint, task: Task, key: str, old: list[Any], new: list[Any]) -> Severity | None:
-    """Replacing a list is often right, as with fresh search results, so this asks for signs that it was to grow."""
+    """Return a severity if there are signs that the list was to grow. Replacing a list is often right."""
     if _ON_PURPOSE.search(task.name) or STOCK_KEYS.fullmatch(key) or _keeps_an_item(old, new):
         return None
     if _is_chat(old):

@@ -125,7 +125,7 @@ def _blamed(fault: Fault) -> str | None:
 
 
 def _mark_of(file: Path) -> str:
-    """Results are indexed by this too, so an edit counts even when its author forgets the version."""
+    """Return a digest of the check's file, so that an edit empties the index even if the version stays."""
     return xxhash.xxh3_64_hexdigest(file.read_bytes()) if file.is_file() else ""
 
 
@@ -138,7 +138,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def load(settings: Settings, taken: Collection[str]) -> list[Check]:
-    """Those that packages install, and those that the settings name."""
+    """Return the checks that packages install, and those that the settings name."""
     named = () if isinstance(settings, FoundSettings) else settings.checks
     found: dict[str, Check] = {}
     for one in (*_installed(), *(one for source in named for one in _named(source, _changed_at(source)))):
@@ -148,7 +148,7 @@ def load(settings: Settings, taken: Collection[str]) -> list[Check]:
 
 
 def _changed_at(source: str) -> int:
-    """A dashboard runs for days, and must see an edit."""
+    """Return the file's time of change, so that a running dashboard sees an edit."""
     try:
         return Path(source).stat().st_mtime_ns if source.endswith(".py") else 0
     except OSError as error:

@@ -31,7 +31,7 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
 
 
 def _tasks_of_a_refused_step(last: Checkpoint) -> list[Task]:
-    """LangGraph raises between steps and stores no error: every task finishes, and no checkpoint follows."""
+    """Return the tasks if all finished and no checkpoint followed. LangGraph stores no error for a refused step."""
     tasks = [task for task in last.tasks if task.kind in ("node", "send")]
     return tasks if all(task.finished and not task.error for task in tasks) else []
 

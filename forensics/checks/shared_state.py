@@ -115,7 +115,7 @@ def _reaches(graph: GraphView, code: Code, shared: ValueUse, changer: Code, chan
 
 
 def _is_handed_over_as_it_is(graph: GraphView, code: Code, key: str) -> bool:
-    """A reducer and Pydantic each build a new container, around the same items."""
+    """Whether the code gets the very object that was written. A reducer and Pydantic each build a new container."""
     schema = graph.schema(code.path)
     if schema is None or key not in schema.keys:
         return False

@@ -20,7 +20,7 @@ def code(text: object) -> str:
 
 
 def prose(text: str, names: Iterable[str | None] = ()) -> str:
-    """Our sentences quote errors and arguments, so whatever is not a name in backticks is escaped."""
+    """Turn one of our sentences into Markdown. It may quote errors, so all but the names in backticks is escaped."""
     known = sorted({re.escape(_line(name)) for name in names if name and "`" in name}, key=len, reverse=True)
     parts = re.split(f"`({'|'.join(known) or '(?!)'})`|{_NAME}", _line(text))
     return "".join(

@@ -202,7 +202,7 @@ class History:
         return children
 
     def children(self, checkpoint: Checkpoint) -> list[Checkpoint]:
-        """More than one child is a fork."""
+        """Return the checkpoints that follow it. More than one is a fork."""
         return self._children.get(checkpoint, [])
 
     def checkpoint(self, checkpoint_id: str | int) -> Checkpoint:
@@ -225,7 +225,7 @@ class History:
         raise NotFoundError(f"Thread {self.thread_id} has {problem}. {steps}, and its history lists the ids.")
 
     def checkpoint_note(self, checkpoint_id: str | int) -> str | None:
-        """How `checkpoint` took a short number, if the user may have meant something else by it."""
+        """Say how `checkpoint` read a short number, if the user may have meant something else by it."""
         wanted = str(checkpoint_id).strip()
         if wanted in self._by_id or not re.fullmatch(r"-?\d{1,4}", wanted):
             return None
@@ -243,7 +243,7 @@ class History:
         return {checkpoint.id: checkpoint for checkpoint in reversed(self.checkpoints)}
 
     def _matching(self, wanted: str) -> tuple[list[Checkpoint], list[Checkpoint]]:
-        """Those that the text could name as a step, and as part of an id."""
+        """Return the checkpoints that the text could name as a step, and those that it could name by id."""
         at_step = []
         if step := re.fullmatch(r"(?i)(?:step[ :=]*)?(-1|0|[1-9]\d{0,8})", wanted):
             at_step = [c for c in self.main_line if c.step == int(step[1])][-1:]

@@ -133,7 +133,7 @@ def kind_of(value: Any) -> str:
 
 
 def as_list(value: Any) -> list[Any]:
-    """Reducers and LangGraph's own channels take one item or a list of them."""
+    """Return a list as it is, and anything else as a list of one. Reducers take either."""
     return value if isinstance(value, list) else [value]
 
 

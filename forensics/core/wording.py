@@ -8,7 +8,7 @@ from forensics.core.model import START
 
 
 def names(items: Iterable[str], most: int = 4) -> str:
-    """`a`, `b` and `c`."""
+    """List names in a sentence, as in `a`, `b` and `c`."""
     unique = list(dict.fromkeys(items))
     shown = [f"`{item}`" for item in unique[:most]] + ([f"{len(unique) - most} more"] if unique[most:] else [])
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
@@ -57,7 +57,7 @@ def _likeness(first: str, second: str) -> float:
 
 
 def _differ_by_a_word(first: str, second: str) -> bool:
-    """Words in common prove nothing: min_price is no misspelling of max_price."""
+    """Whether the words that the names do not share are unalike, as in min_price and max_price."""
     own = "".join(word for word in _words(first) if word not in _words(second))
     their = "".join(word for word in _words(second) if word not in _words(first))
     return bool(own and their) and SequenceMatcher(None, own, their).ratio() < 0.6

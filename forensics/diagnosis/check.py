@@ -150,7 +150,7 @@ def author(checkpoint: Checkpoint, key: str) -> str | None:
 
 
 def same_item(first: Any, second: Any) -> bool:
-    """Equal apart from message ids, which a message gets anew each time that it is sent."""
+    """Whether two items are equal apart from message ids, which are new each time that a message is sent."""
     if first is second:
         return True
     if type(first) is type(second) is Message and first["content"] != second["content"]:

@@ -14,7 +14,7 @@ _TOO_LARGE = re.compile(
 
 
 def is_about_size(cause: Occurrence, fault: Occurrence) -> bool:
-    """For a fault that makes a key large: whether the later one is that key's size, or an error about size."""
+    """Whether the later fault is the size of the cause's key, or an error about size."""
     if fault.failed:
         return fault.key is None and _TOO_LARGE.search(fault.summary) is not None
     return fault.measures and fault.key == cause.key

@@ -12,7 +12,7 @@ class GraphView:
         self._schemas = {schema.path: schema for schema in facts.schemas}
 
     def schema(self, path: str) -> Schema | None:
-        """None when the subgraph was not found, or declares no keys."""
+        """Return the schema of a graph or subgraph. None if it was not found, or declares no keys."""
         schema = self._schemas.get(path)
         return None if schema is None or schema.keyless else schema
 

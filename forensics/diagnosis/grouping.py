@@ -116,7 +116,7 @@ def _linked_by_tools(threads: Profiles, called: set[tuple[str, ...]]) -> list[_A
 
 
 def _merged(linked: list[_Agent], graph: GraphView | None) -> list[_Agent]:
-    """One agent's threads may call different tools too, so groups stay apart only with a second sign."""
+    """Merge the groups that nothing else tells apart, since one agent's threads may call different tools."""
     agents: list[_Agent] = []
     for agent in sorted(linked, key=lambda agent: -len(agent.threads)):
         if same := next((other for other in agents if not _differ(agent, other, graph)), None):

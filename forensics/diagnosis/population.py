@@ -86,7 +86,7 @@ class Population:
         return [(p, clue) for p in threads for clue in p.clues if clue.cause == cause and clue.check == check]
 
     def clues_of_graph(self, check: str, cause: str) -> list[tuple[Profile, Clue]]:
-        """Those in the threads of the graph that the user named."""
+        """As `clues`, for the threads of the graph that the user named."""
         return [pair for pair in self.clues(check, cause) if self.peers(pair[0]).graph] if self.graph else []
 
     def threads_of_graph(self) -> Profiles:

@@ -128,7 +128,7 @@ def _deque(value: Any) -> list[Any] | None:
 
 
 def _changed_by_loading(thread: ThreadContext, checkpoint: Checkpoint, key: str) -> Occurrence | None:
-    """LangGraph gives None, or the bare fields, for an object that it cannot build again. It then saves that."""
+    """Report an object that LangGraph could not rebuild, and so saved again as None or as its bare fields."""
     assert checkpoint.parent
     old, new = checkpoint.parent.values[key], checkpoint.values.get(key, Unreadable())
     if isinstance(new, Typed) or checkpoint.versions.get(key) != checkpoint.parent.versions.get(key):
@@ -316,7 +316,7 @@ def _occurrence(risk: _Risk, severity: Any, ending: str, **more: Any) -> Occurre
 
 
 def _told_by_the_error(population: Population, profile: Profile) -> Occurrence | None:
-    """Without the graph, a few errors still tell which class was lost."""
+    """Report a failure whose error shows which class was lost. This needs no graph."""
     loaded = [clue for clue in profile.clues if (clue.check, clue.cause) == (NAME, "loaded")]
     if not loaded:
         return None

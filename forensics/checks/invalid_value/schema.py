@@ -39,7 +39,7 @@ def observe(thread: ThreadContext) -> Iterator[Clue]:
 
 
 def _unread_writes(end: Checkpoint) -> dict[str, Checkpoint]:
-    """The keys that no node has been given since they were written. A turn's last node has no reader in that turn."""
+    """Return the keys that no node has been given since they were written, each with the step that wrote it."""
     written: dict[str, Checkpoint] = {}
     at: Checkpoint | None = end
     while at:
@@ -95,7 +95,7 @@ def _kinds_that_ran(peers: Peers, key: str, stops: set[tuple[str, str | None, st
 
 
 def _by_habit(profile: Profile, clue: Clue, peers: Peers, usual: set[str]) -> Occurrence | None:
-    """No run has ever gone on from a value of this type, and the next node is not one that runs pause at."""
+    """Report a stop on a type of value that no run has gone on from, unless runs pause at the next node."""
     kind, node = _KINDS[clue.detail[0]], clue.names[0]
     if clue.place.namespace or not usual or kind in usual or not peers.breakpoints.isdisjoint(clue.names):
         return None
@@ -134,7 +134,7 @@ def _fix(key: str) -> str:
 
 
 def _raised(population: Population, profile: Profile) -> Iterator[Occurrence]:
-    """A router reads the state within its node's task, so there the refusal is stored as that node's error."""
+    """Find refusals that were stored as a node's error. That happens when its router reads the state."""
     graph = population.peers(profile).graph
     for index, failure in population.unexplained(profile):
         if failure.tool or failure.swallowed or not (refused := _REFUSED.search(failure.error)):

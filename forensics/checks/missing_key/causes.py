@@ -177,7 +177,7 @@ def written_beside(key: str, sibling: str, failure: Failure) -> Cause:
 
 
 def not_written_yet(key: str, reader: str, writers: list[str], ran: list[str]) -> Cause:
-    """`ran` are those of the writers that had their turn."""
+    """Describe a read that came before any write. `ran` are the writers that had already run."""
     who = "a tool" if writers == ["tools"] else names(writers)
     story = (
         f"{names(ran)} ran without setting `{key}`"

@@ -163,7 +163,7 @@ class _Case:
         return sorted((self._known_keys | self._read_keys).difference(self.failure.present))
 
     def _keys_that_gave_none(self) -> list[str]:
-        """`state.get(key)` gave None, and the error names something else."""
+        """Return the absent keys that may have given the None, as `state.get(key)` does."""
         absent = [access for access in self.reads if access.key in self._absent_keys]
         defaulted = [access.key for access in absent if (access.scope, access.mode) == ("state", "default")]
         if absent or self.fully_read:
@@ -171,7 +171,7 @@ class _Case:
         return [drop.key for drop in self.dropped if not drop.path]
 
     def _keys_called_missing(self) -> list[str]:
-        """The code raised its own error, such as ValueError("tenant_id is required")."""
+        """Return the absent keys that the code's own error names, as in ValueError("tenant_id is required")."""
         if self.failure.swallowed or not _SAYS_MISSING.search(self.failure.error):
             return []
         return [key for key in self._absent_keys if key != "messages" and self.failure.mentions(key)]
@@ -239,7 +239,7 @@ class _Case:
         return self._fault_of_writer(key) or self._fault_of_reader(key)
 
     def _fault_of_writer(self, key: str) -> Cause | None:
-        """A fault in a writer is the cause only if that writer ran, or nobody else supplies the key."""
+        """Return a fault in the code of a writer of the key, if that writer ran or no caller sends the key."""
         if key in self.failure.present:
             return None
         for fault in self.faults:
@@ -312,7 +312,7 @@ class _Case:
         return causes.not_written_yet(key, reader, writers, ran) if writers else None
 
     def _never_supplied(self, key: str) -> Cause:
-        """If none of the user's code had run yet, only the caller can have been meant to supply the key."""
+        """Blame the caller if none of the user's code had run yet. Otherwise the cause is unknown."""
         failure, profile = self.failure, self.profile
         others = [name for name in profile.ran if name not in (*_BUILT_IN_NODES, failure.actor, failure.node)]
         if profile.has_input and not any(map(self._ran_before, others)) and failure.place.turn == 1:

@@ -30,7 +30,7 @@ def _only_from_caller(peers: Peers) -> set[str]:
 
 
 def _never_started(profile: Profile) -> bool:
-    """Pydantic refuses an incomplete input between steps, and LangGraph stores no error for that."""
+    """Whether the run stopped before its first node, as it does when Pydantic refuses the input."""
     return profile.status == "unfinished" and set(profile.ran) <= {START}
 
 

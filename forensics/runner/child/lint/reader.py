@@ -49,7 +49,7 @@ class Reader:
 
     def __init__(self, uses: KeyUses, *, wraps_tool: bool = False) -> None:
         self.uses = uses
-        self.members = Members(uses, self.call)
+        self.members: Members = Members(uses, self.call)
         self._wraps_tool = wraps_tool
         self._stack: list[Function] = []
         self._calls = 0
