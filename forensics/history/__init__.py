@@ -12,18 +12,12 @@ from forensics.history.blobs import MALFORMED
 from forensics.history.build import build_history, time_of
 from forensics.history.channels import is_internal
 from forensics.history.metadata import read_metadata
-from forensics.sources.rows import CheckpointRow, Row, Source, SourceChangedError, ThreadFilter, ThreadHead
+from forensics.sources.retry import retrying
+from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead
 
-__all__ = ["build_history", "list_threads", "load_history", "load_rows", "read_again_if_changed", "unknown_thread"]
+__all__ = ["build_history", "list_threads", "load_history", "load_rows", "unknown_thread"]
 
 T = TypeVar("T")
-
-
-def read_again_if_changed(read: Callable[[], T]) -> T:
-    try:
-        return read()
-    except SourceChangedError:  # the source now knows that it has a writer, and takes locks
-        return read()
 
 
 def load_history(source: Source, thread_id: str, *, abridge: bool = False) -> History:
@@ -43,7 +37,7 @@ def load_rows(source: Source, thread_id: str, keep: Callable[[Row], bool]) -> li
 
 
 def _with_rows(source: Source, thread_id: str, use: Callable[[Iterable[Row]], T]) -> T:
-    (result,) = read_again_if_changed(lambda: [use(rows) for _, rows in source.read([thread_id])])
+    (result,) = retrying(lambda: [use(rows) for _, rows in source.read([thread_id])])
     return result
 
 
@@ -57,7 +51,7 @@ def unknown_thread(source: Source, thread_id: str) -> NotFoundError:
 
 
 def list_threads(source: Source, thread_filter: ThreadFilter) -> list[ThreadSummary]:
-    return read_again_if_changed(lambda: [_summarise(source, head) for head in source.heads(thread_filter)])
+    return retrying(lambda: [_summarise(source, head) for head in source.heads(thread_filter)])
 
 
 def _summarise(source: Source, head: ThreadHead) -> ThreadSummary:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from forensics.core.errors import GraphError, SourceError
 from forensics.core.model import START, History
-from forensics.history import build_history, read_again_if_changed
+from forensics.history import build_history, load_rows
 from forensics.impact.choose import PAUSED
 from forensics.impact.result import ThreadImpact
 from forensics.replay import masking
@@ -65,7 +65,7 @@ class Worker:
 
     def _thread(self, thread_id: str) -> ThreadImpact:
         source = self._source
-        (rows,) = read_again_if_changed(lambda: [list(rows) for _, rows in source.read([thread_id])])
+        rows = load_rows(source, thread_id, lambda row: True)
         history = build_history(thread_id, rows, complete=source.keeps_history, lacks=source.lacks)
         if not history.checkpoints:
             raise SourceError("It was deleted while the run went on.")

@@ -9,10 +9,10 @@ from itertools import zip_longest
 from typing import Generic, TypeVar
 
 from forensics.core.errors import ForensicsError, SourceError
-from forensics.history import read_again_if_changed
 from forensics.history.blobs import KEY_VARIABLE
 from forensics.scan.results import Results
 from forensics.scan.worker import Job
+from forensics.sources.retry import retrying
 from forensics.sources.rows import Source
 
 __all__ = ["Job", "Progress", "Scan", "reporting", "scan"]
@@ -50,7 +50,7 @@ def scan(
 
     source = source.for_scan()
     revision = source.revision()
-    wanted = read_again_if_changed(source.thread_ids) if thread_ids is None else sorted(set(thread_ids))
+    wanted = retrying(source.thread_ids) if thread_ids is None else sorted(set(thread_ids))
     # What was encrypted at rest must not reappear in clear in a cache.
     identity = source.identity if job.name and not source.encrypted_sample() else None
     results = Results(job.result_type)

@@ -1,6 +1,7 @@
 """What one worker does with one batch of threads."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -13,7 +14,8 @@ import xxhash
 
 from forensics.core.errors import SourceError
 from forensics.core.model import History
-from forensics.history import build_history, read_again_if_changed
+from forensics.history import build_history
+from forensics.sources import retry
 from forensics.sources.rows import Row, Source
 
 T_co = TypeVar("T_co", covariant=True)
@@ -43,11 +45,20 @@ class Done(NamedTuple):
     thread_revision: str
     data: bytes | None  # None when the thread's revision was the known one
     problem: str | None = None
+    interrupted: bool = False  # the problem may pass, so the thread is worth reading again
 
 
 def work(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[str, Done]:
     """`known` has each thread's revision from the index, or None."""
-    return read_again_if_changed(lambda: _work_on(source, job, known))
+    done = retry.retrying(partial(_work_on, source, job, known))
+    for pause in retry.PAUSES:
+        again = {thread: known[thread] for thread, result in done.items() if result.interrupted}
+        if not again:
+            break
+        time.sleep(pause)
+        done = {thread: result for thread, result in done.items() if thread not in again}
+        done |= retry.retrying(partial(_work_on, source, job, again))
+    return done
 
 
 class _Rows:
@@ -148,7 +159,7 @@ def _result(job: Job[Any], history: History, thread_revision: str) -> dict[str, 
 
 def _failed(error: Exception) -> Done:
     if isinstance(error, SourceError):
-        return Done("", None, str(error))
+        return Done("", None, str(error), isinstance(error, retry.InterruptedReadError))
     if os.environ.get("FORENSICS_DEBUG"):
         raise error
     # One thread of a shape that we did not foresee must not hide the others. Its text may quote state.

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from psycopg.sql import Identifier
 
 from forensics.sources.postgres import PostgresSource
-from forensics.sources.postgres_tables import Connection
 from forensics.sources.postgres_url import PostgresAddress
 from forensics.sources.rows import Row, Run
 
@@ -43,8 +42,8 @@ class AgentServerSource(PostgresSource):
     def thread_revisions(self, thread_ids: Sequence[str]) -> dict[str, str] | None:
         return super().thread_revisions(list(filter(_UUID.fullmatch, thread_ids)))
 
-    def _rows(self, connection: Connection, thread: str) -> Iterator[Row]:
-        return super()._rows(connection, thread) if _UUID.fullmatch(thread) else iter(())
+    def _rows(self, thread: str) -> Iterator[Row]:
+        return super()._rows(thread) if _UUID.fullmatch(thread) else iter(())
 
     def runs(self, thread_id: str) -> dict[str, Run]:
         if not (self._has_runs and _UUID.fullmatch(thread_id)):

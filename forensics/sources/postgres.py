@@ -8,6 +8,7 @@ import psycopg
 from forensics.sources.postgres_reader import PostgresReader, stream
 from forensics.sources.postgres_tables import TABLES, Connection, check_row_security, find_tables
 from forensics.sources.postgres_url import PostgresAddress
+from forensics.sources.retry import retrying
 from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead, ValueRow, WriteRow
 
 # Channels that tell what is due. Their blobs are small, but for the input and Sends.
@@ -20,6 +21,11 @@ class PostgresSource(PostgresReader, Source):
 
     def __init__(self, address: PostgresAddress, timeout_seconds: float) -> None:
         super().__init__(address, timeout_seconds, TABLES)
+        retrying(self._inspect)
+
+    def _inspect(self) -> None:
+        """Find the tables, and fit the queries to their columns."""
+        address = self.address
         with self._connect() as connection, self._snapshot(connection):
             tables = find_tables(connection, address)
             limited = check_row_security(connection, tables.schema, self.label)
@@ -93,7 +99,7 @@ class PostgresSource(PostgresReader, Source):
             "keys": list(thread_filter.metadata),
             "values": list(thread_filter.metadata.values()),
         }
-        for thread, count, latest, parent, data, metadata, *arrays in self._query(query, parameters):
+        for thread, count, latest, parent, data, metadata, *arrays in self._stream(query, parameters):
             rows: list[Row] = []
             if latest is not None and data is not None:
                 rows += (ValueRow("", *row) for row in zip(*(a or () for a in arrays[:4]), strict=True))
@@ -120,11 +126,9 @@ class PostgresSource(PostgresReader, Source):
         return dict(self._query(query, {"threads": list(thread_ids)}))
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
-        with self._connect() as connection:
-            for thread in thread_ids:
-                yield thread, self._rows(connection, thread)
+        return ((thread, self._rows(thread)) for thread in thread_ids)
 
-    def _rows(self, connection: Connection, thread: str) -> Iterator[Row]:
+    def _rows(self, thread: str) -> Iterator[Row]:
         values = f"""SELECT b.checkpoint_ns, b.channel, {self._version}, b.type, coalesce(b.blob, '')
                      FROM {self._blobs} b WHERE thread_id = %s ORDER BY 1, 2, 3"""
         checkpoints = f"""
@@ -136,13 +140,10 @@ class PostgresSource(PostgresReader, Source):
                      FROM {self._writes} w WHERE thread_id = %s"""
         if "\0" in thread:
             return  # Postgres cannot hold such an id
-        try:
-            with self._snapshot(connection):
-                yield from map(ValueRow._make, stream(connection, values, (thread,)))
-                yield from map(CheckpointRow._make, stream(connection, checkpoints, (thread,)))
-                yield from map(WriteRow._make, stream(connection, writes, (thread,)))
-        except psycopg.Error as error:
-            raise self._explain(error) from None
+        with self._connect() as connection, self._snapshot(connection):
+            yield from map(ValueRow._make, stream(connection, values, (thread,)))
+            yield from map(CheckpointRow._make, stream(connection, checkpoints, (thread,)))
+            yield from map(WriteRow._make, stream(connection, writes, (thread,)))
 
     def field_sizes(self) -> dict[str, int] | None:
         # octet_length reads a blob's header alone. Inline values must be unpacked, but never leave the server.
@@ -165,7 +166,7 @@ class PostgresSource(PostgresReader, Source):
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         first = f"SELECT type, blob FROM {self._blobs} LIMIT 50"
-        return list(self._query(f"SELECT type, blob FROM ({first}) b WHERE strpos(type, '+') > 0 LIMIT 6"))
+        return self._query(f"SELECT type, blob FROM ({first}) b WHERE strpos(type, '+') > 0 LIMIT 6")
 
 
 def _revision_of(connection: Connection, has_views: bool) -> str:

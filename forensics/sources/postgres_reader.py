@@ -7,8 +7,13 @@ from typing import Any
 import psycopg
 
 from forensics.core.errors import SourceError
+from forensics.sources.postgres_pool import Pool
 from forensics.sources.postgres_tables import Connection
 from forensics.sources.postgres_url import PostgresAddress
+from forensics.sources.retry import InterruptedReadError, retrying
+
+# Without these, a connection that a firewall drops in silence is waited on for two hours.
+_KEEPALIVES: dict[str, Any] = {"keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 
 
 class PostgresReader:
@@ -17,11 +22,24 @@ class PostgresReader:
         self.label = address.label
         self._timeout = timeout_seconds
         self._needed = tables
+        self._pool = Pool()
+        self._was_reached = False
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
+        connection = self._pool.take() or self._open()
         try:
-            with psycopg.connect(
+            yield connection
+        except psycopg.Error as error:
+            # A standby cancels a query that its replay conflicts with, and calls that a serialization failure.
+            may_pass = connection.closed or isinstance(error, psycopg.errors.SerializationFailure)
+            raise (InterruptedReadError if may_pass else SourceError)(self._explain(error)) from None
+        finally:
+            self._pool.give_back(connection)
+
+    def _open(self) -> Connection:
+        try:
+            connection = psycopg.connect(
                 self.address.conninfo,
                 password=self.address.password,
                 sslpassword=self.address.ssl_password,
@@ -30,12 +48,15 @@ class PostgresReader:
                 application_name="checkpoint-forensics",
                 client_encoding="utf8",
                 prepare_threshold=None,  # poolers such as PgBouncer may not keep prepared statements
-            ) as connection:
-                connection.read_only = True
-                connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
-                yield connection
+                **({} if "keepalives" in self.address.conninfo else _KEEPALIVES),
+            )
         except psycopg.Error as error:
-            raise self._explain(error) from None
+            # A server that answered before may be restarting. One that never did is more likely mistyped.
+            raise (InterruptedReadError if self._was_reached else SourceError)(self._explain(error)) from None
+        self._was_reached = True
+        connection.read_only = True
+        connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+        return connection
 
     @contextmanager
     def _snapshot(self, connection: Connection) -> Iterator[None]:
@@ -49,7 +70,7 @@ class PostgresReader:
             )
             yield
 
-    def _explain(self, error: psycopg.Error) -> SourceError:
+    def _explain(self, error: psycopg.Error) -> str:
         said = " ".join(str(error).split()).rstrip(".")
         if self.address.password:
             said = said.replace(f'"{self.address.password}"', '"***"')
@@ -59,9 +80,12 @@ class PostgresReader:
             cure = f"The role needs USAGE on the schema and SELECT on {', '.join(self._needed)}."
         else:
             cure = "Check the host, port, database and credentials, and that the server accepts connections from here."
-        return SourceError(f"Cannot read {self.label}: {said}. {cure}")
+        return f"Cannot read {self.label}: {said}. {cure}"
 
-    def _query(self, query: str, parameters: Any = ()) -> Iterator[tuple[Any, ...]]:
+    def _query(self, query: str, parameters: Any = ()) -> list[tuple[Any, ...]]:
+        return retrying(lambda: list(self._stream(query, parameters)))
+
+    def _stream(self, query: str, parameters: Any) -> Iterator[tuple[Any, ...]]:
         with self._connect() as connection, self._snapshot(connection):
             yield from stream(connection, query, parameters)
 

@@ -81,10 +81,6 @@ class Run(NamedTuple):
         return cls(given["context"] if isinstance(given.get("context"), dict) else {}, given.get("input"))
 
 
-class SourceChangedError(SourceError):
-    """A writer arrived during a read that took no locks. Reading again is safe."""
-
-
 class NoStoreError(SourceError):
     def __init__(self, label: str) -> None:
         super().__init__(
@@ -97,7 +93,7 @@ class Source:
     """A read-only store of checkpoints. A new store sets `label` and `identity`, and supplies `thread_ids` and `rows`.
 
     The other methods are speed-ups or extras, with defaults. A source must pickle, because scans send it to other
-    processes, and it holds no connection between calls, so that threads can share it.
+    processes, and threads must be able to share it.
     """
 
     schemes: tuple[str, ...] = ()  # the URLs that it opens; it is then built as `Class(url, timeout_seconds)`

@@ -11,7 +11,7 @@ from operator import methodcaller
 from pathlib import Path
 
 from forensics.core.errors import SourceError
-from forensics.sources.rows import SourceChangedError
+from forensics.sources.retry import InterruptedReadError
 
 MAGIC = b"SQLite format 3\0"
 _CLOCK_GRAIN_NS = 2 * 10**9  # the coarsest file time in common use
@@ -108,7 +108,7 @@ class SqliteFile:
                 raise self.explain(error) from error
         if frozen and _mark(self.path) != before:
             self._has_writer = True
-            raise SourceChangedError(f"{self.path} changed while it was being read. Run the command again.")
+            raise InterruptedReadError(f"{self.path} changed while it was being read. Run the command again.")
 
     def _open_with_log(self) -> sqlite3.Connection:
         if not (self._copy and self._is_pinned):

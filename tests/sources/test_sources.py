@@ -15,7 +15,7 @@ import pytest
 
 from forensics import ForensicsError, Investigation
 from forensics.sources import open_source, sqlite_file
-from forensics.sources.rows import SourceChangedError
+from forensics.sources.retry import InterruptedReadError
 from forensics.sources.sqlite_file import SqliteFile
 from tests.databases import AES_KEY, config, execute, expected, line, run, saver_at, unpack
 
@@ -81,7 +81,7 @@ def test_reading_in_the_agent_s_own_process_leaves_its_locks_alone(tmp_path):
 
 def test_a_change_during_a_read_without_locks_is_noticed(tmp_path):
     path = run(tmp_path / "live.db", COUNTER, {"n": 1})
-    with pytest.raises(SourceChangedError), SqliteFile(path).connect():
+    with pytest.raises(InterruptedReadError), SqliteFile(path).connect():
         run(path, COUNTER, *[{"n": 2}] * 30, thread="later")
 
 
