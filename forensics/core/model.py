@@ -1,6 +1,7 @@
 """A thread's history, as it happened. Recorded and replayed runs both take this form."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -11,6 +12,8 @@ from typing import Any, Literal
 from forensics.core.errors import NotFoundError
 
 Status = Literal["failed", "waiting", "unfinished", "finished"]
+# Whether a thread's first steps are stored. It is unclear where they were either pruned or, saved on exit, never stored.
+Beginning = Literal["stored", "pruned", "unclear"]
 START = "__start__"
 UNKNOWN_NODE = "(unknown)"
 # What a store may be unable to give, worded to follow "The source does not give".
@@ -133,6 +136,12 @@ class Checkpoint:
             return "waiting"
         return "unfinished" if self.next else "finished"
 
+    @property
+    def still_due(self) -> tuple[str, ...]:
+        """`next` without the tasks that have finished: what a resume would run, if this is the latest checkpoint."""
+        finished = Counter(task.name for task in self.tasks if task.finished and not task.failed)
+        return tuple((Counter(self.next) - finished).elements())
+
     def lineage(self) -> list["Checkpoint"]:
         """Its ancestors, oldest first, and then itself."""
         chain = [self]
@@ -167,6 +176,9 @@ class History:
     not_given: int = 0  # checkpoints that the store holds and does not give
     lacks: frozenset[str] = frozenset()  # keys of LACKS; a check that needs one of them is skipped
     unreadable_values: int = 0  # distinct stored values that could not be decoded
+    beginning: Beginning = "stored"
+    cut_keys: frozenset[str] = frozenset()  # delta keys whose latest value has lost writes that it is rebuilt from
+    untested: str | None = None  # the notice that its format or langgraph release is newer than we have tested
 
     @cached_property
     def latest(self) -> Checkpoint:
@@ -294,3 +306,4 @@ class ThreadSummary:
     error: str | None
     metadata: dict[str, Any]
     problem: str | None  # set when the latest checkpoint is unreadable, so the status rests on writes alone
+    untested: str | None = None  # as in `History`

@@ -11,6 +11,7 @@ from forensics.core.model import History, ThreadSummary
 from forensics.history.blobs import MALFORMED
 from forensics.history.build import build_history, time_of
 from forensics.history.channels import is_internal
+from forensics.history.formats import newer_release
 from forensics.history.metadata import read_metadata
 from forensics.sources.retry import retrying
 from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead
@@ -74,10 +75,11 @@ def _summarise(source: Source, head: ThreadHead) -> ThreadSummary:
         status=latest.status,
         updated_at=latest.created_at,
         step=latest.step,
-        next=latest.next,
+        next=latest.still_due,
         error=next((task.error for task in latest.tasks if task.failed), None),
         metadata=latest.metadata,
         problem=latest.problem,
+        untested=history.untested,
     )
 
 
@@ -100,7 +102,9 @@ def _plainly_finished(head: ThreadHead) -> ThreadSummary | None:
     except MALFORMED:
         return None
     metadata = read_metadata(row.metadata)
-    if outline.v < 4 or metadata.step is None or any(map(is_internal, outline.channel_values)):
+    if outline.v != 4 or metadata.step is None or any(map(is_internal, outline.channel_values)):
+        return None
+    if metadata.release and newer_release(metadata.release):
         return None
     updated = time_of(outline.ts, row.id)
     return ThreadSummary(

@@ -70,6 +70,19 @@ def slice_checkpoint(kind: str, data: bytes) -> tuple[str, Envelope]:
         raise damaged(error) from None
 
 
+class _Version(msgspec.Struct):
+    v: int
+
+
+def format_of(kind: str, data: bytes) -> int:
+    """The format number of a checkpoint that cannot be sliced, or 0 if even that cannot be read."""
+    try:
+        kind, data = unwrap(kind, data)
+        return (msgspec.msgpack if kind == "msgpack" else msgspec.json).decode(data, type=_Version).v  # type: ignore[no-any-return]
+    except (UnreadableError, *MALFORMED):
+        return 0
+
+
 def _slice_json(data: bytes) -> Envelope:
     try:
         return _json_envelope(data)

@@ -1,16 +1,16 @@
 """Rows in, history out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any
 
-from forensics.core.model import START, Checkpoint, History
+from forensics.core.model import START, Beginning, Checkpoint, History, Task
 from forensics.core.values import TYPE, Typed, Unreadable
 from forensics.core.wording import count
-from forensics.history import channels, delta, links
-from forensics.history.blobs import Envelope, UnreadableError, slice_checkpoint
+from forensics.history import channels, delta, formats, links, pruning
+from forensics.history.blobs import Envelope, UnreadableError, format_of, slice_checkpoint
 from forensics.history.decoder import Decoder
 from forensics.history.metadata import UNDECODABLE, read_metadata
 from forensics.history.objects import SNAPSHOT
@@ -20,6 +20,7 @@ from forensics.sources.rows import CHECKPOINTS_NOT_GIVEN, CheckpointRow, Row, Va
 
 _LARGE_ROW = 2**20  # bytes; two such rows are not held at once
 _NO_EDGES = "This old format stores no edges, so a run that stopped before a plain edge looks finished."
+_PRUNED = "Its history was pruned: the earliest checkpoints are no longer stored."
 _UUID_EPOCH = datetime(1582, 10, 15, tzinfo=UTC)
 
 # glibc hands freed memory back to the system at once, unless a larger block was freed before. Rows that grow one
@@ -74,6 +75,7 @@ class _Builder:
         self.in_checkpoints = 0  # bytes
         self.in_other_rows: defaultdict[str, int] = defaultdict(int)  # by channel
         self.notices: list[str] = []
+        self.newest_format = 0
 
     def add_values(self, rows: Iterable[ValueRow]) -> None:
         for namespace, channel, version, kind, data in rows:
@@ -96,6 +98,7 @@ class _Builder:
                 kind, envelope = slice_checkpoint(kind, data)
             except UnreadableError as error:
                 problem = _why(error.value)
+                self.newest_format = max(self.newest_format, format_of(kind, data))
             checkpoint = self.by_id[namespace, checkpoint_id] = Checkpoint(
                 checkpoint_id,
                 parent_id,
@@ -118,6 +121,8 @@ class _Builder:
 
     def _fill(self, checkpoint: Checkpoint, book: Bookkeeping, kind: str, envelope: Envelope) -> None:
         stored, old_format = envelope.channel_values, envelope.v < 3
+        if envelope.v > self.newest_format:
+            self.newest_format = envelope.v
         if not self.state:
             nodes = envelope.versions_seen if old_format else ()
             stored = {key: raw for key, raw in stored.items() if channels.is_internal(key) or key in nodes}
@@ -178,46 +183,70 @@ class _Builder:
         for checkpoint in ordered:
             spaces.setdefault(checkpoint.namespace, []).append(checkpoint)
         node_channels: set[str] = set()
-        doubts: dict[str, str] = {}
+        doubts = delta.Doubts({}, set())
         for namespace, checkpoints in spaces.items():
-            wiring = Wiring([self.books[checkpoint] for checkpoint in checkpoints])
-            node_channels |= wiring.node_channels
-            for checkpoint in checkpoints:
-                book = self.books[checkpoint]
-                if checkpoint.parent:
-                    links.link_writers(checkpoint, book, checkpoint.parent, self.books[checkpoint.parent])
-                attach_tasks(checkpoint, book, wiring)
-                if wiring.node_channels:
-                    node_channels.update(task.name for task in checkpoint.tasks)
+            node_channels |= self._add_tasks(checkpoints)
             if self.state and namespace in self.delta_keys:
-                doubts |= delta.rebuild(checkpoints, self.delta_keys[namespace], self.decoder.size)
+                delta.rebuild(checkpoints, self.delta_keys[namespace], self.decoder.size, doubts)
         if node_channels and ordered[-1].status == "finished":
             self.notices.append(_NO_EDGES)
         links.link_subgraphs(ordered, self.books, self.by_id)
-        unsaved = [
+        beginning = self._beginning(spaces) if complete else "stored"
+        if complete:
+            self.notices += [_PRUNED] if beginning == "pruned" else link_notices
+        untested = self._untested(ordered)
+        notices = [untested, *self._unreadable(ordered), *self.notices, *doubts.notices.values()]
+        return History(
+            thread_id,
+            ordered,
+            unsaved=self._unsaved_tasks(),
+            complete=complete,
+            delta_keys=frozenset().union(*self.delta_keys.values()),
+            notices=tuple(dict.fromkeys(filter(None, notices))),
+            disk=self._disk(node_channels),
+            doubtful_keys=frozenset(doubts.notices),
+            unreadable_values=len(self.decoder.unreadable),
+            beginning=beginning,
+            cut_keys=frozenset(doubts.cut),
+            untested=untested,
+        )
+
+    def _add_tasks(self, checkpoints: list[Checkpoint]) -> set[str]:
+        """Give one namespace's checkpoints their tasks. Returns the channels that an old format names after nodes."""
+        wiring = Wiring([self.books[checkpoint] for checkpoint in checkpoints])
+        for checkpoint in checkpoints:
+            book = self.books[checkpoint]
+            if checkpoint.parent:
+                links.link_writers(checkpoint, book, checkpoint.parent, self.books[checkpoint.parent])
+            attach_tasks(checkpoint, book, wiring)
+        if not wiring.node_channels:
+            return set()
+        return wiring.node_channels | {task.name for checkpoint in checkpoints for task in checkpoint.tasks}
+
+    def _unsaved_tasks(self) -> list[tuple[str, Task]]:
+        return [
             (lost, build_task(task_id, tasks[task_id], []))
             for lost, tasks in sorted(self.unsaved.items())
             for task_id in sorted(tasks)
         ]
-        notices: list[str] = []
+
+    def _beginning(self, spaces: dict[str, list[Checkpoint]]) -> Beginning:
+        found = {name: pruning.beginning_of(line, self.books[line[0]].envelope) for name, line in spaces.items()}
+        return "pruned" if "pruned" in found.values() else found.get("", "unclear")
+
+    def _untested(self, ordered: list[Checkpoint]) -> str | None:
+        if self.newest_format > formats.NEWEST_FORMAT:
+            return formats.newer_format(self.newest_format)
+        release = self.books[ordered[-1]].metadata.release if ordered else None
+        return formats.newer_release(release) if release else None
+
+    def _unreadable(self, ordered: list[Checkpoint]) -> Iterator[str]:
         if problems := [checkpoint.problem for checkpoint in ordered if checkpoint.problem]:
-            notices += (
-                f"{n} of {len(ordered)} checkpoints cannot be read ({why})" for why, n in Counter(problems).items()
-            )
+            for why, n in Counter(problems).items():
+                yield f"{n} of {len(ordered)} checkpoints cannot be read ({why})"
         if self.decoder.unreadable:
-            lost = Counter(map(_why, self.decoder.unreadable.values()))
-            notices += (f"{count(n, 'stored value')} cannot be read ({why})" for why, n in lost.items())
-        return History(
-            thread_id,
-            ordered,
-            unsaved,
-            complete,
-            frozenset().union(*self.delta_keys.values()),
-            tuple(dict.fromkeys([*notices, *(link_notices if complete else []), *self.notices, *doubts.values()])),
-            self._disk(node_channels),
-            frozenset(doubts),
-            unreadable_values=len(self.decoder.unreadable),
-        )
+            for why, n in Counter(map(_why, self.decoder.unreadable.values())).items():
+                yield f"{count(n, 'stored value')} cannot be read ({why})"
 
     def _disk(self, node_channels: set[str]) -> dict[str, int]:
         in_state = self.states.total_sizes()

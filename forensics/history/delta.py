@@ -5,7 +5,8 @@ against each snapshot that it should reproduce.
 """
 
 from collections.abc import Callable
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from forensics.core.model import Checkpoint, written
 from forensics.core.values import (
@@ -21,34 +22,81 @@ from forensics.core.values import (
 
 Reducer = Callable[[Any, Any], Any]
 _NOTHING = object()
+_PRUNED = Unreadable.because("pruned", "The writes that it is rebuilt from are no longer stored.")
 
 
-def rebuild(checkpoints: list[Checkpoint], keys: set[str], size: Callable[[Any], int]) -> dict[str, str]:
-    """Fill in the values of `keys` in one namespace, parents first. Returns the doubtful keys, each with why."""
-    doubts = {}
+class Doubts(NamedTuple):
+    notices: dict[str, str]  # the keys whose inferred values are unreliable, each with why
+    cut: set[str]  # the keys that LangGraph itself can no longer load whole
+
+
+def rebuild(checkpoints: list[Checkpoint], keys: set[str], size: Callable[[Any], int], doubts: Doubts) -> None:
+    """Fill in the values of `keys` in one namespace, whose checkpoints are given parents first."""
     for key in sorted(keys):
-        reduce = _MessageReducer() if _holds_messages(checkpoints, key) else _combine
-        misfit = partial = False
-        for checkpoint in checkpoints:
-            if checkpoint.problem or (key not in checkpoint.versions and key not in checkpoint.values):
-                continue
-            parent = checkpoint.parent
-            if key in checkpoint.values:
-                if parent and not misfit and _is_testable(checkpoint, parent):
-                    misfit = not _reproduces(checkpoint, key, reduce)
-                continue
-            partial |= parent.problem is not None if parent else (checkpoint.step or 0) > 0
-            checkpoint.values[key] = _fold(checkpoint, key, reduce)
-            checkpoint.sizes[key] = _size(checkpoint, key, size)
-            checkpoint.inferred += (key,)
-        if misfit and any(key in checkpoint.inferred for checkpoint in checkpoints):
-            doubts[key] = (
+        fits = _fill(checkpoints, key, size)
+        inferred = [checkpoint for checkpoint in checkpoints if key in checkpoint.inferred]
+        cut = _cut_off(inferred, key)
+        if cut and _is_loaded_again(head := max(checkpoints, key=attrgetter("id"))) and head in cut:
+            doubts.cut.add(key)
+            doubts.notices[key] = f"Earlier writes to `{key}` were deleted, so its value lacks what they added."
+        elif any(checkpoint.parent and checkpoint.parent.problem for checkpoint in inferred):
+            doubts.notices[key] = f"Earlier writes to `{key}` are unreadable, so its inferred values may lack items."
+        elif cut:  # a later snapshot makes the thread whole, and only these old values are unknown
+            _mark_pruned(cut, checkpoints, key)
+        elif inferred and not fits:
+            doubts.notices[key] = (
                 f"`{key}` has a reducer that we cannot guess: rebuilding it does not reproduce its snapshots. "
                 "Its inferred values are unreliable; the snapshots and the writes are exact."
             )
-        elif partial:
-            doubts[key] = f"Earlier writes to `{key}` are missing or unreadable, so its inferred values may lack items."
-    return doubts
+
+
+def _fill(checkpoints: list[Checkpoint], key: str, size: Callable[[Any], int]) -> bool:
+    """Infer the key wherever it is not stored. Returns whether the guessed reducer reproduces every snapshot."""
+    reduce = _MessageReducer() if _holds_messages(checkpoints, key) else _combine
+    fits = True
+    for checkpoint in checkpoints:
+        if key in checkpoint.values:
+            if fits and checkpoint.parent and _is_testable(checkpoint, checkpoint.parent):
+                fits = _reproduces(checkpoint, key, reduce)
+        elif key in checkpoint.versions:
+            checkpoint.values[key] = _fold(checkpoint, key, reduce)
+            checkpoint.sizes[key] = _size(checkpoint, key, size)
+            checkpoint.inferred += (key,)
+    return fits
+
+
+def _cut_off(inferred: list[Checkpoint], key: str) -> set[Checkpoint]:
+    """The checkpoints whose chain of writes breaks before it reaches a snapshot or the key's first write."""
+    cut: set[Checkpoint] = set()
+    for checkpoint in inferred:
+        parent = checkpoint.parent
+        if parent is None:
+            is_cut = (checkpoint.step or 0) > 0 or checkpoint.parent_id is not None
+        else:
+            is_cut = parent in cut or _lost_its_writes(checkpoint, parent, key)
+        if is_cut:
+            cut.add(checkpoint)
+    return cut
+
+
+def _lost_its_writes(checkpoint: Checkpoint, parent: Checkpoint, key: str) -> bool:
+    """Whether one step changed the key, and none of that step's writes is stored."""
+    return not checkpoint.writers and _is_testable(checkpoint, parent) and checkpoint.versions[key] != parent.versions.get(key)
+
+
+def _is_loaded_again(head: Checkpoint) -> bool:
+    """One call of a subgraph has a task id in its namespace, and is over once nothing is due."""
+    return ":" not in head.namespace or bool(head.next)
+
+
+def _mark_pruned(cut: set[Checkpoint], checkpoints: list[Checkpoint], key: str) -> None:
+    """They get the size of the next known value, which would otherwise look as if one step had added it all."""
+    known = 0
+    for checkpoint in reversed(checkpoints):
+        if checkpoint in cut:
+            checkpoint.values[key], checkpoint.sizes[key] = _PRUNED, known
+        else:
+            known = checkpoint.sizes.get(key, known)
 
 
 def _size(checkpoint: Checkpoint, key: str, size: Callable[[Any], int]) -> int:

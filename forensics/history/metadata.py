@@ -24,10 +24,12 @@ class Metadata(msgspec.Struct, frozen=True, gc=False):
     parents: Any
     writes: Any  # old releases keep each node's output here
     delta_keys: tuple[str, ...] | None
+    release: str | None  # of langgraph; only an Agent Server stores it
 
     @classmethod
     def of(cls, stored: dict[str, Any]) -> "Metadata":
         step, source, counters = stored.get("step"), stored.get("source"), stored.get(_COUNTERS)
+        release = stored.get("langgraph_version")
         own = [] if _LIBRARYS.issuperset(stored) else [key for key in stored if key not in _LIBRARYS]
         return cls(
             step if type(step) is int else None,
@@ -36,6 +38,7 @@ class Metadata(msgspec.Struct, frozen=True, gc=False):
             stored.get("parents"),
             stored.get("writes"),
             tuple(counters) if isinstance(counters, dict) else None,
+            release if type(release) is str else None,
         )
 
 

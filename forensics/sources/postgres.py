@@ -6,7 +6,7 @@ from pathlib import Path
 import psycopg
 
 from forensics.sources.postgres_reader import PostgresReader, stream
-from forensics.sources.postgres_tables import TABLES, Connection, check_row_security, find_tables
+from forensics.sources.postgres_tables import TABLES, Connection, check_row_security, find_tables, newer_layout
 from forensics.sources.postgres_url import PostgresAddress
 from forensics.sources.retry import retrying
 from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead, ValueRow, WriteRow
@@ -32,11 +32,12 @@ class PostgresSource(PostgresReader, Source):
             quoted = psycopg.sql.Identifier(tables.schema).as_string(connection).replace("%", "%%")
             info = connection.info  # PGHOST and its kind fill in what the address leaves out
             self.identity = f"{address.conninfo} {info.host} {info.port} {info.dbname} {info.user} {tables.schema}"
+            newer = newer_layout(connection, tables.schema)
             self._revision = _revision_of(connection, tables.has_views)
         columns, self._has_views = tables.columns, tables.has_views
         self.keeps_history = ("checkpoints", "checkpoint_id") in columns
         ignored = address.ignored and f"These options are not libpq's, and were ignored: {', '.join(address.ignored)}."
-        self.notices = tuple(filter(None, [limited, None if self.keeps_history else _SHALLOW, ignored or None]))
+        self.notices = tuple(filter(None, [limited, newer, None if self.keeps_history else _SHALLOW, ignored or None]))
         self._checkpoints, self._blobs, self._writes = (f"{quoted}.{table}" for table in TABLES)
         self.tables = tables
         self._id_type = "uuid" if columns.get(("checkpoints", "checkpoint_id")) == "uuid" else "text"

@@ -12,6 +12,7 @@ from forensics.sources.postgres_url import PostgresAddress
 Connection = psycopg.Connection[tuple[Any, ...]]
 
 TABLES = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+_NEWEST_MIGRATION = 9
 _LIFT_SECURITY = (
     "Use the tables' owner or a role with BYPASSRLS, or give this role a SELECT policy on all three tables."
 )
@@ -66,6 +67,23 @@ def _find_schema(connection: Connection, address: PostgresAddress) -> str:
     fact = f"no checkpoint tables {named}. It has them" if named else "checkpoint tables"
     raise SourceError(
         f"{address.label} has {fact} in these schemas: {', '.join(ours)}. Choose one by adding ?schema=NAME to the URL."
+    )
+
+
+def newer_layout(connection: Connection, schema: str) -> str | None:
+    """A notice, if the saver has migrated the tables further than we have tested. The role may not be able to tell."""
+    readable = """SELECT has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE') FROM pg_class c
+                  JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_attribute a ON a.attrelid = c.oid
+                  WHERE n.nspname = %s AND c.relname = 'checkpoint_migrations' AND a.attname = 'v'"""
+    if connection.execute(readable, (schema,)).fetchone() != (True,):
+        return None
+    table = Identifier(schema, "checkpoint_migrations")
+    ((newest,),) = connection.execute(psycopg.sql.SQL("SELECT coalesce(max(v), 0) FROM {}").format(table)).fetchall()
+    if newest <= _NEWEST_MIGRATION:
+        return None
+    return (
+        f"The saver's migration {newest} is newer than the {_NEWEST_MIGRATION} that this release was tested with, "
+        "so its tables may be misread. Upgrade checkpoint-forensics."
     )
 
 
