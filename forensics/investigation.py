@@ -53,10 +53,11 @@ When = str | date | None
 
 
 class Investigation:
-    """A read-only view of one source. It holds no connection, and each call reads the source as it is then.
+    """A read-only view of one source. Each call reads the source as it is then.
 
     `source` is a file, a folder or a URL, as docs/sources.md lists them, or `env:NAME` for a variable that holds one.
     Recognised secrets are masked unless `reveal` is set. `workers` and `scheduler` say where scans run.
+    `on_unread` is given the threads that a scan could not read, each with the reason.
     """
 
     def __init__(
@@ -67,12 +68,14 @@ class Investigation:
         settings: Settings | str | os.PathLike[str] | None = None,
         workers: int | None = None,
         scheduler: str | None = None,
+        on_unread: Callable[[Mapping[str, str]], None] = lambda unread: None,
     ) -> None:
         self.settings = settings if isinstance(settings, Settings) else Settings.load(settings)
         self._source = open_source(
             source, timeout_seconds=self.settings.statement_timeout_seconds, servers=self.settings.servers
         )
         self._reveal, self._workers, self._scheduler = reveal, workers, scheduler
+        self._on_unread = on_unread
         self.label = self._source.label
         self.path = self._source.path  # None for a server
         needs_key = check_key(self.label, self._source.encrypted_sample())
@@ -100,7 +103,7 @@ class Investigation:
     ) -> list[ThreadSummary]:
         """Threads, latest first. `contains` matches the id. `key` and `text` read whole histories, so take longer.
 
-        `on_notice` is told of threads that those two could not search.
+        `on_notice` is told of threads that those two could not search, and of a format newer than we have tested.
         """
         return find_threads(
             self._source,
@@ -111,7 +114,7 @@ class Investigation:
             reveal=self._reveal,
             observer=lambda: self._observer(None, for_graph=False),
             scan=lambda job, thread_ids: self._scan(job, thread_ids, progress),
-            on_notice=on_notice,
+            on_notice=on_notice or (lambda notice: None),
         )
 
     def coverage(self) -> Coverage:
@@ -197,7 +200,9 @@ class Investigation:
             return conclude(self.label, scanned, self.settings, facts, contract, only, start)
 
         report = on_partial and reporting(judge, on_partial)
-        return judge(self._profiles(only, contract, progress, threads, report, for_graph=facts is not None))
+        result = judge(self._profiles(only, contract, progress, threads, report, for_graph=facts is not None))
+        self._on_unread(result.skipped)
+        return result
 
     def timeline(self, checked: CheckResult | None = None, *, progress: Progress | None = None) -> Timeline:
         """Findings over time, with `trend` and `rollout`. `checked` covers every thread; by default it is new."""
@@ -214,7 +219,7 @@ class Investigation:
         """For each key: who supplies it, and which threads lack it. `on_notice` is told what could not be read."""
         from forensics.scan.keys import summarise_checked
 
-        return summarise_checked(self.check(progress=progress), on_notice)
+        return summarise_checked(self.check(progress=progress), on_notice or (lambda notice: None))
 
     def suggest_contract(self, *, progress: Progress | None = None) -> Contract:
         """A starting contract, from what is usual among the threads."""
@@ -431,10 +436,12 @@ class Investigation:
         thread_ids: Sequence[str] | None,
         progress: Progress | None,
         on_partial: Callable[[Scan[T]], None] | None = None,
+        needed: Sequence[str] | None = None,
     ) -> Scan[T]:
+        """If `needed` is given, the other threads are only there for comparison, and may go unread."""
         from forensics.scan import scan
 
-        return scan(
+        scanned = scan(
             self._source,
             job,
             thread_ids=thread_ids,
@@ -443,6 +450,9 @@ class Investigation:
             workers=self._workers,
             scheduler=self._scheduler,
         )
+        unread = scanned.skipped.keys() if needed is None else scanned.skipped.keys() & needed
+        self._on_unread({thread: scanned.skipped[thread] for thread in sorted(unread)})
+        return scanned
 
     def _profiles(
         self,
@@ -456,4 +466,4 @@ class Investigation:
     ) -> Scan[Profile]:
         """Those of the threads in `only`, and enough others to judge them against."""
         chosen = None if only is None else with_peers(self._source, only, must_exist)
-        return self._scan(self._observer(contract, for_graph=for_graph), chosen, progress, on_partial)
+        return self._scan(self._observer(contract, for_graph=for_graph), chosen, progress, on_partial, only)

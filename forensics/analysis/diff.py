@@ -54,13 +54,13 @@ class TextEdit:
 
 
 def diff_in(history: History, before: Checkpoint | None, after: Checkpoint) -> Diff:
-    """As `diff_checkpoints`, with a word on what the thread's unreadable values may hide."""
+    """As `diff_checkpoints`, with a word on what unreadable values or a newer format may hide."""
     found = diff_checkpoints(before, after)
-    if not history.unreadable_values:
-        return found
-    values = count(history.unreadable_values, "stored value")
-    lost = f"{values} in this thread cannot be read, and a change in one does not show."
-    return Diff(found.before, found.after, found.changes, " ".join(filter(None, [found.notice, lost])))
+    notices = [found.notice, history.untested]
+    if history.unreadable_values:
+        values = count(history.unreadable_values, "stored value")
+        notices.append(f"{values} in this thread cannot be read, and a change in one does not show.")
+    return Diff(found.before, found.after, found.changes, " ".join(filter(None, notices)) or None)
 
 
 def diff_checkpoints(before: Checkpoint | None, after: Checkpoint) -> Diff:

@@ -22,6 +22,7 @@ from forensics.diagnosis.finding import CHECK_FAILED, Clue, Occurrence, Place
 from forensics.diagnosis.graph_view import GraphView
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile, profile_of
+from forensics.diagnosis.pruned import rejoin_pruned
 from forensics.privacy.masker import Masker
 from forensics.runner.facts import GraphFacts
 
@@ -90,6 +91,7 @@ def judge(
             judged = [_failed(check, error, Masker({}), None)]
         for found in judged:
             population.record(found)
+    rejoin_pruned(population)
     link_consequences(population.found, checks)
     return population
 

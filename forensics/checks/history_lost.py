@@ -20,6 +20,10 @@ _EVENT = "_summarization_event"  # deepagents hides messages behind this, and re
 _MOST_HEADINGS = 3
 _TOGETHER = timedelta(seconds=5)
 _ONE_AT_A_TIME = "Let one call run on a thread at a time: queue or reject the second. A checkpointer takes no lock."
+_KEEP_CHAIN = (
+    "Restore the thread's rows from a backup. When you prune, keep each checkpoint and its writes back to the "
+    "channel's last snapshot, or delete whole threads."
+)
 _TAGGED = re.compile(r"<summary>(.*)</summary>", re.DOTALL)
 _HEADING = re.compile(
     r"\s*(?:#+[^\n]*|[^\n:]{0,120}(?:summar|recap|so far|earlier|previous)[^\n:]{0,80}(?::|\n(?=\s*\S)))", re.IGNORECASE
@@ -42,6 +46,12 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
             break
     if len(history.current) < len(history.checkpoints):
         yield from _concurrent(thread)
+    for key in sorted(history.cut_keys):
+        summary = (
+            f"`{key}` is a delta channel, and writes that it is rebuilt from were deleted. "
+            "LangGraph now loads it without what they added, and raises nothing."
+        )
+        yield thread.occurrence(NAME, "error", history.main_line[0], summary, key=key, cause="pruned", fix=_KEEP_CHAIN)
 
 
 def _failed_summary(thread: ThreadContext, checkpoint: Checkpoint) -> Occurrence | None:
@@ -226,8 +236,9 @@ CHECK = Check(
     needs=frozenset({"history"}),
     cause_needs={"concurrent": "versions"},
     detects="Earlier turns are gone. The cause is `summary` (messages were replaced by a summary that is empty, or "
-    "only reports a failure) or `concurrent` (two calls ran on one thread at once, and one's work was left on an "
-    "abandoned branch). A fork made after the other branch had ended is no fault.",
+    "only reports a failure), `concurrent` (two calls ran on one thread at once, and one's work was left on an "
+    "abandoned branch) or `pruned` (rows that a delta channel is rebuilt from were deleted). "
+    "A fork made after the other branch had ended is no fault.",
     hurts="The agent goes on answering, without the user's instructions or without a whole exchange.",
     fix="Remove messages only once a real summary is in hand. Run one call on a thread at a time.",
     example="summary = model.invoke(prompt).text\nif not summary.strip():\n    return {}  # keep the messages\n"

@@ -14,8 +14,9 @@ import click
 
 from forensics.cli.output import safe_streams, warn
 from forensics.core import process
-from forensics.core.errors import ForensicsError
+from forensics.core.errors import ForensicsError, SourceError
 from forensics.core.text import safe
+from forensics.core.wording import count, names
 
 _CLOSED_PIPE = 141  # what a shell reports for any program that `| head` cuts short
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -49,9 +50,9 @@ class _Commands(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, _MODULES))
-        for task, names in _TASKS.items():
+        for task, group in _TASKS.items():
             with formatter.section(task):
-                formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str(120)) for name in names])
+                formatter.write_dl([(name.ljust(width), _load(name).get_short_help_str(120)) for name in group])
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with _errors_printed():  # --help prints from here
@@ -59,7 +60,23 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         with _errors_printed():
-            return super().invoke(ctx)
+            try:
+                super().invoke(ctx)
+            except click.exceptions.Exit as stop:
+                if stop.exit_code:
+                    raise
+            except SystemExit as stop:
+                if not stop.code:
+                    _refuse_to_pass(ctx)
+                raise
+            _refuse_to_pass(ctx)
+
+
+def _refuse_to_pass(ctx: click.Context) -> None:
+    """Exit 0 would speak for threads that nobody has seen."""
+    if unread := ctx.meta.get("unread"):
+        why = next(iter(unread.values()))
+        raise SourceError(f"The result leaves out {count(len(unread), 'thread')}: {names(unread)}. {why}")
 
 
 def _load(name: str) -> click.Command:

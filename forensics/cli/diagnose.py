@@ -28,7 +28,7 @@ from forensics.core.wording import count
 from forensics.diagnosis.finding import CHECK_FAILED, SEVERITIES, Finding
 from forensics.investigation import Investigation
 from forensics.output.diagnose import check_json, explain_json
-from forensics.scan.findings import NEEDS_GRAPH
+from forensics.scan.findings import NEEDS_GRAPH, CheckResult
 
 
 @click.command(epilog="Example: forensics check runs.db --graph agent.py:graph --since 24h")
@@ -56,25 +56,39 @@ def check(investigation: Investigation, form: str, **choices: Any) -> None:
     warn(*(f"Note: {notice}" for notice in result.notices))
     if form == "json":
         print_json(check_json(result))
+    elif form == "concise":
+        _print_concise(result)
     else:
-        show = _print_concise if form == "concise" else print_finding
-        for finding in result.findings:
-            show(finding)
-        for sentence in result.why_skipped() if form == "text" else ():
-            paragraph(sentence + (" Add --graph." if sentence.endswith(NEEDS_GRAPH) else ""), dim=True)
-        tally = Counter(finding.severity for finding in result.findings)
-        found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
-        ignored = f" The settings hide {count(result.ignored, 'occurrence')}." if result.ignored else ""
-        say(f"{found or 'No findings'} in {count(result.threads, 'thread')}.{ignored}", bold=True)
-        if form == "concise":
-            warn(*(f"Note: {sentence}" for sentence in result.why_skipped()))
-    sys.exit(0 if result.clean else 1)  # click's own exit would free the results first, which `main` avoids
+        _print_text(result)
+    sys.exit(int(result.has_faults))  # click's own exit would free the results first, which `main` avoids
 
 
-def _print_concise(finding: Finding) -> None:
-    where = count(len(finding.threads), "thread") if finding.threads else "code"
-    where += f", follows from {finding.caused_by}" if finding.caused_by else ""
-    say(f"{finding.id} {finding.severity} {finding.title} ({where}): {finding.summary}", fg=COLOURS[finding.severity])
+def _print_text(result: CheckResult) -> None:
+    for finding in result.findings:
+        print_finding(finding)
+    for sentence in result.why_skipped():
+        paragraph(sentence + (" Add --graph." if sentence.endswith(NEEDS_GRAPH) else ""), dim=True)
+    _print_tally(result)
+
+
+def _print_tally(result: CheckResult) -> None:
+    tally = Counter(finding.severity for finding in result.findings)
+    found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
+    said = f"{found or 'No findings'} in {count(result.threads, 'thread')}."
+    if result.skipped:
+        said = f"Incomplete: {count(len(result.skipped), 'thread')} could not be checked. {said}"
+    if result.ignored:
+        said += f" The settings hide {count(result.ignored, 'occurrence')}."
+    say(said, bold=True)
+
+
+def _print_concise(result: CheckResult) -> None:
+    for one in result.findings:
+        where = count(len(one.threads), "thread") if one.threads else "code"
+        where += f", follows from {one.caused_by}" if one.caused_by else ""
+        say(f"{one.id} {one.severity} {one.title} ({where}): {one.summary}", fg=COLOURS[one.severity])
+    _print_tally(result)
+    warn(*(f"Note: {sentence}" for sentence in result.why_skipped()))
 
 
 def print_finding(finding: Finding) -> None:

@@ -127,7 +127,9 @@ def graph_option(*, required: bool = False) -> Callable[[Any], Any]:
 def open_investigation(source: str, given: dict[str, Any]) -> Investigation:
     """Takes the options that belong to the source out of `given`."""
     how = {name: given.pop(name) for name in ("reveal", "workers", "scheduler") if name in given}
-    investigation = Investigation(source, settings=Settings.load(given.pop("settings", None)), **how)
+    unread = click.get_current_context().meta.setdefault("unread", {})  # the command then cannot exit 0
+    settings = Settings.load(given.pop("settings", None))
+    investigation = Investigation(source, settings=settings, on_unread=unread.update, **how)
     warn(*(f"Note: {notice}" for notice in investigation.notices))
     return investigation
 

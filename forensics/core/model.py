@@ -217,6 +217,10 @@ class History:
         """Return the checkpoints that follow it. More than one is a fork."""
         return self._children.get(checkpoint, [])
 
+    def next_at(self, checkpoint: Checkpoint) -> tuple[str, ...]:
+        """What was due at an earlier checkpoint, or is still due where a line ends."""
+        return checkpoint.next if self.children(checkpoint) else checkpoint.still_due
+
     def checkpoint(self, checkpoint_id: str | int) -> Checkpoint:
         """Find a checkpoint by its id, its step in the top-level graph, or a start or end of its id that only one has.
 

@@ -14,7 +14,7 @@ from forensics.analysis.presence import Presence, dropped_on_entry, presence
 from forensics.analysis.tokens import TokenCounter
 from forensics.config.settings import Settings
 from forensics.core.changes import Changes
-from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Status
+from forensics.core.model import START, UNKNOWN_NODE, Beginning, Checkpoint, History, Status
 from forensics.core.values import (
     Message,
     Typed,
@@ -78,7 +78,7 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     inputs: dict[int, Place] = {}  # where each turn's input went into the state
     keys: dict[str, KeyUse]
     peaks: dict[str, Peak]
-    has_input: bool = True  # False when saved on exit or by a shallow saver, so what the caller sent is unknown
+    has_input: bool = True  # False when pruned, saved on exit or shallow, so what the caller sent is unknown
     label: str = ""  # the graph's name, where the metadata gives one
     pending: tuple[str, ...] = ()
     config_keys: tuple[str, ...] = ()
@@ -96,6 +96,8 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unreadable_values: int = 0
     lacks: tuple[str, ...] = ()  # what the source does not give, in the words of `Check.needs`
     breakpoints: tuple[str, ...] = ()  # nodes that it was resumed at, with no interrupt and no error
+    beginning: Beginning = "stored"
+    untested: str | None = None  # as in `History`
 
     @property
     def updated_at(self) -> datetime | None:
@@ -129,7 +131,7 @@ def profile_of(
         inputs={c.turn: Place.of(c) for c in line if START in c.nodes} if failures else {},
         keys=_key_uses(history, changes),
         peaks=_peaks(history, changes, settings, budgeted),
-        has_input=line[0].source == "input",
+        has_input=line[0].source == "input" and history.beginning != "pruned",
         label=next((str(latest.metadata[name]) for name in _GRAPH_LABELS if name in latest.metadata), ""),
         pending=tuple(dict.fromkeys(latest.next)),
         config_keys=tuple(latest.metadata),
@@ -141,6 +143,8 @@ def profile_of(
         unreadable=len([checkpoint for checkpoint in history.checkpoints if checkpoint.problem is not None]),
         not_given=history.not_given,
         unreadable_values=history.unreadable_values,
+        beginning=history.beginning,
+        untested=history.untested,
         lacks=(*sorted(history.lacks), *(() if history.complete else ("history",))),
         breakpoints=_breakpoints(history),
     )

@@ -81,7 +81,11 @@ def _cut_off(inferred: list[Checkpoint], key: str) -> set[Checkpoint]:
 
 def _lost_its_writes(checkpoint: Checkpoint, parent: Checkpoint, key: str) -> bool:
     """Whether one step changed the key, and none of that step's writes is stored."""
-    return not checkpoint.writers and _is_testable(checkpoint, parent) and checkpoint.versions[key] != parent.versions.get(key)
+    return (
+        not checkpoint.writers
+        and _is_testable(checkpoint, parent)
+        and checkpoint.versions[key] != parent.versions.get(key)
+    )
 
 
 def _is_loaded_again(head: Checkpoint) -> bool:

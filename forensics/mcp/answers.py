@@ -47,7 +47,8 @@ def _cut(value: Any, length: int, depth: int) -> Any:
 
 def page(name: str, items: Sequence[Any], offset: int, shape: Callable[[Any], Any] | None = None, **about: Any) -> str:
     """As many of the items from `offset` as fit."""
-    data = {key: fitted(value, _LARGEST_ITEM * 2 // len(about)) for key, value in about.items()}
+    large = sum(not isinstance(value, int) for value in about.values())
+    data = {key: fitted(value, _LARGEST_ITEM * 2 // max(large, 2)) for key, value in about.items()}
     shown: list[Any] = []
     room = LARGEST - len(answer(data)) - 200
     for item in items[offset : offset + _MOST_ITEMS]:

@@ -12,6 +12,7 @@ from forensics.core.values import to_json
 from forensics.diagnosis.finding import Finding
 from forensics.investigation import Investigation
 from forensics.mcp.answers import page
+from forensics.mcp.progress import report
 from forensics.output.browse import checkpoint_json, diff_json, thread_json
 from forensics.scan.findings import CheckResult
 
@@ -29,7 +30,8 @@ class ReadingTools:
         """What is wrong, worst first: each fault's cause, its fix, its threads, and the step where it began."""
         checked = self._check()
         notices = (*self._investigation.notices, *checked.notices, *checked.why_skipped())
-        return page("findings", checked.findings, offset, _finding, threads_checked=checked.threads, notices=notices)
+        about = {"clean": checked.clean, "threads_checked": checked.threads, "threads_unread": len(checked.skipped)}
+        return page("findings", checked.findings, offset, _finding, **about, notices=notices)
 
     def threads(
         self,
@@ -42,7 +44,7 @@ class ReadingTools:
         """Threads with their status and error, latest first."""
         notices: list[str] = []
         found = self._investigation.threads(
-            status=status, since=since, contains=id_contains, text=text, on_notice=notices.append
+            status=status, since=since, contains=id_contains, text=text, progress=report, on_notice=notices.append
         )
         if not found:
             notices.append(f"No thread matches. {self._investigation.coverage()}")
@@ -58,7 +60,7 @@ class ReadingTools:
         """A thread's state at one step, by default the latest. Long values are cut: give their path to read them."""
         history = self._investigation.history(thread_id)
         checkpoint = history.latest if step is None else history.checkpoint(str(step))
-        about = {**checkpoint_json(checkpoint, with_values=False), "inferred": checkpoint.inferred}
+        about = {**checkpoint_json(history, checkpoint, with_values=False), "inferred": checkpoint.inferred}
         entries = _entries(look_up(to_json(checkpoint.values), path))
         sent = to_json(checkpoint.input)
         return page("entries", entries, offset, checkpoint=about, input=sent, notices=history.notices)

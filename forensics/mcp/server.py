@@ -12,6 +12,7 @@ from forensics.config.contract import Contract
 from forensics.core.errors import ForensicsError
 from forensics.investigation import Investigation
 from forensics.mcp.answers import answer, fitted
+from forensics.mcp.progress import report, with_progress
 from forensics.mcp.reading import ReadingTools
 from forensics.mcp.running import RunningTools
 from forensics.privacy.masker import mask
@@ -36,8 +37,10 @@ def build_server(
         # The old code wrote the threads, so it explains them best, and gives ids that no edit changes.
         if options and (options.baseline or options.baseline_ref):
             old, ref = options.baseline or options.graph, options.baseline_ref
-            return investigation.check(graph=old, graph_ref=ref, python=options.python, contract=contract)
-        return investigation.check(contract=contract)
+            return investigation.check(
+                graph=old, graph_ref=ref, python=options.python, contract=contract, progress=report
+            )
+        return investigation.check(contract=contract, progress=report)
 
     instructions = _INSTRUCTIONS + (_TO_RUN if options else _CANNOT_RUN)
     server: MCPServer[Any] = MCPServer("checkpoint-forensics", instructions=instructions, log_level="WARNING")
@@ -49,7 +52,7 @@ def build_server(
         tools += [run.verify, run.impact] if options.baseline or options.baseline_ref else [run.verify]
     for number, tool in enumerate(tools):
         hints = ToolAnnotations(read_only_hint=number < reads_only, open_world_hint=False)
-        server.add_tool(_with_plain_errors(tool), annotations=hints, structured_output=False)
+        server.add_tool(with_progress(_with_plain_errors(tool)), annotations=hints, structured_output=False)
     return server
 
 

@@ -1,16 +1,17 @@
 """Runs every check over a source."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain
 
 from forensics import checks
 from forensics.config.contract import Contract
 from forensics.config.convert import refuse_unknown
 from forensics.config.settings import FoundSettings, Settings
 from forensics.core.errors import NotFoundError, SourceError
-from forensics.core.model import LACKS, History
+from forensics.core.model import LACKS, Beginning, History
 from forensics.core.wording import count
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import CHECK_FAILED, Finding, Occurrence, group
@@ -24,6 +25,7 @@ from forensics.sources.packet import PacketFinding
 from forensics.sources.rows import not_given_notice
 
 _LACKS = LACKS | {"history": "earlier checkpoints"}
+_UNDECODABLE = "Its checkpoints are encrypted, pickled or damaged; `forensics history` says which."
 NEEDS_GRAPH = "Only the graph's code shows these, and no graph was given."
 
 
@@ -74,9 +76,14 @@ class CheckResult:
     unreadable_values: int = 0
 
     @property
+    def has_faults(self) -> bool:
+        """Whether there is anything worse than a note."""
+        return any(finding.severity != "note" for finding in self.findings)
+
+    @property
     def clean(self) -> bool:
-        """Whether threads were checked, and there is nothing worse than a note."""
-        return self.threads > 0 and all(finding.severity == "note" for finding in self.findings)
+        """Whether there are threads, all of them were checked, and there is nothing worse than a note."""
+        return self.threads > 0 and not self.skipped and not self.has_faults
 
     @property
     def checks(self) -> dict[str, Check]:
@@ -128,57 +135,104 @@ def conclude(
     in_use = checks.in_use(settings)
     if not isinstance(settings, FoundSettings):  # its ignores may name checks that were not loaded
         refuse_unknown(plain_names, in_use, "An [[ignore]] in the settings", "check")
-    chosen = scanned.results.keys() if only is None else set(only)
-    profiles = Profiles(scanned.results, (thread for thread in scanned.results if only is None or thread in chosen))
-    total = unreadable = values = with_lost_values = not_given = 0
-    lacking: Counter[str] = Counter()
-    for profile in profiles:
-        total += profile.checkpoints
-        unreadable += profile.unreadable
-        values += profile.unreadable_values
-        not_given += profile.not_given
-        with_lost_values += profile.unreadable_values > 0
-        for what in profile.lacks:
-            lacking[what] += 1
-    skipped = {thread: why for thread, why in scanned.skipped.items() if only is None or thread in chosen}
-    if (total or skipped) and unreadable == total:
-        why = next(
-            iter(skipped.values()), "Its checkpoints are encrypted, pickled or damaged; `forensics history` says which."
-        )
-        raise SourceError(f"Nothing in {label} could be checked. {why}")
+    chosen = {*scanned.results, *scanned.skipped} if only is None else set(only)
+    tally = _Tally(Profiles(scanned.results, filter(chosen.__contains__, scanned.results)))
+    unread = {thread: why for thread, why in scanned.skipped.items() if thread in chosen}
+    skipped = unread | dict.fromkeys(tally.undecodable, _UNDECODABLE)
+    if skipped and tally.unreadable == tally.checkpoints:
+        raise SourceError(f"Nothing in {label} could be checked. {next(iter(skipped.values()))}")
 
     population = checks.judge(scanned.results, settings, facts, contract)
-    found = [
-        occurrence
-        for thread, occurrences in population.found.items()
-        for occurrence in occurrences
-        if (thread is None or thread in chosen) and _is_recent(occurrence, since)
-    ]
-    kept = [o for o in found if not is_ignored(o, settings, o.thread_id)]
-    notices = [] if profiles else ["No thread was checked, so this result says nothing about the agent."]
-    if isinstance(settings, FoundSettings):
-        notices.append(
+    found = _occurrences(population, chosen, since)
+    kept = [fault for fault in found if not is_ignored(fault, settings, fault.thread_id)]
+    notices = (*_setup_notices(population, tally.threads), *tally.notices(unread), *_pruning_notices(tally, in_use))
+    return CheckResult(
+        findings=group(kept),
+        threads=tally.threads,
+        ignored=len(found) - len(kept),
+        skipped=skipped,
+        notices=notices,
+        _population=population,
+        skipped_checks=_skipped_checks(in_use, tally, found, has_graph=facts is not None),
+        unreadable_values=tally.unreadable_values,
+    )
+
+
+class _Tally:
+    """How much of the chosen threads could be read. It takes one pass, since a profile may be decoded at each use."""
+
+    def __init__(self, profiles: Profiles) -> None:
+        self.threads = len(profiles)
+        self.checkpoints = self.unreadable = self.unreadable_values = self.with_unreadable_values = 0
+        self.not_given = 0
+        self.undecodable: list[str] = []  # threads of which no checkpoint could be decoded
+        self.lacking: Counter[str] = Counter()
+        self.beginnings: Counter[Beginning] = Counter()
+        self.untested: set[str | None] = set()
+        for profile in profiles:
+            self.checkpoints += profile.checkpoints
+            self.unreadable += profile.unreadable
+            self.unreadable_values += profile.unreadable_values
+            self.with_unreadable_values += profile.unreadable_values > 0
+            self.not_given += profile.not_given
+            self.beginnings[profile.beginning] += 1
+            self.untested.add(profile.untested)
+            for what in profile.lacks:
+                self.lacking[what] += 1
+            if profile.unreadable == profile.checkpoints:
+                self.undecodable.append(profile.thread_id)
+
+    def notices(self, unread: dict[str, str]) -> Iterator[str]:
+        yield from sorted(filter(None, self.untested))
+        if self.unreadable_values:
+            values, threads = (
+                count(self.unreadable_values, "stored value"),
+                count(self.with_unreadable_values, "thread"),
+            )
+            yield f"{values} in {threads} could not be read, and went unchecked."
+        if self.not_given:
+            yield not_given_notice(self.not_given)
+        if unread:
+            yield f"{count(len(unread), 'thread')} could not be read. {next(iter(unread.values()))}"
+        if self.unreadable:
+            share = f"{self.unreadable:,} of {count(self.checkpoints, 'checkpoint')}"
+            yield f"{share} could not be decoded, and their values were not checked."
+
+
+def _occurrences(population: Population, chosen: set[str], since: datetime | None) -> list[Occurrence]:
+    """Those of the chosen threads, and those seen only in code."""
+    faults = (population.found[thread] for thread in population.found if thread is None or thread in chosen)
+    return [fault for fault in chain.from_iterable(faults) if _is_recent(fault, since)]
+
+
+def _setup_notices(population: Population, threads: int) -> Iterator[str]:
+    """What the user gave that had no effect."""
+    if not threads:
+        yield "No thread was checked, so this result says nothing about the agent."
+    elif population.graph and not any(peers.graph for peers in population.groups):
+        yield "No thread here ran this graph's nodes, so only its code was checked. Is it the right graph?"
+    if isinstance(population.settings, FoundSettings):
+        yield (
             "forensics.toml names checks of your own. They were not run, because the file was only found here. "
             "To run them, name it: --settings forensics.toml"
         )
-    if values:
-        threads = count(with_lost_values, "thread")
-        notices.append(f"{count(values, 'stored value')} in {threads} could not be read, and went unchecked.")
-    if not_given:
-        notices.append(not_given_notice(not_given))
-    if skipped:
-        notices.append(f"{count(len(skipped), 'thread')} could not be read. {next(iter(skipped.values()))}")
-    if unreadable:
-        notices.append(
-            f"{unreadable:,} of {count(total, 'checkpoint')} could not be decoded, and their values were not checked."
+    bound = population.contract.nodes if population.contract else ()
+    if bound and all(peers.nodes.isdisjoint(bound) for peers in population.groups):
+        yield "No thread ran any of the contract's `nodes`, so the contract bound none."
+
+
+def _pruning_notices(tally: _Tally, in_use: dict[str, Check]) -> Iterator[str]:
+    said = []
+    if pruned := tally.beginnings["pruned"]:
+        said.append(f"The history of {count(pruned, 'thread')} was pruned.")
+    if unclear := tally.beginnings["unclear"]:
+        said.append(f'The first steps of {count(unclear, "thread")} were pruned, or ran with durability="exit".')
+    if said:
+        limited = [name for name, check in in_use.items() if "history" in (*check.needs, *check.cause_needs.values())]
+        yield (
+            f"{' '.join(said)} These checks compare steps, and can miss a fault there: {', '.join(sorted(limited))}. "
+            "The others may not name a fault's cause, or the step and node where it began."
         )
-    if facts and profiles and not any(peers.graph for peers in population.groups):
-        notices.append("No thread here ran this graph's nodes, so only its code was checked. Is it the right graph?")
-    if contract and contract.nodes and not any(set(contract.nodes) & peers.nodes for peers in population.groups):
-        notices.append("No thread ran any of the contract's `nodes`, so the contract bound none.")
-    left_out = _skipped_checks(in_use, lacking, len(profiles), found, has_graph=facts is not None)
-    ignored = len(found) - len(kept)
-    return CheckResult(group(kept), len(profiles), ignored, skipped, tuple(notices), population, left_out, values)
 
 
 def is_ignored(fault: Occurrence, settings: Settings, thread_id: str | None) -> bool:
@@ -186,9 +240,9 @@ def is_ignored(fault: Occurrence, settings: Settings, thread_id: str | None) -> 
 
 
 def _skipped_checks(
-    in_use: dict[str, Check], lacking: Counter[str], threads: int, found: list[Occurrence], *, has_graph: bool
+    in_use: dict[str, Check], tally: _Tally, found: list[Occurrence], *, has_graph: bool
 ) -> dict[str, str]:
-    skipped = {}
+    skipped, lacking, threads = {}, tally.lacking, tally.threads
     raised = Counter(fault.check for fault in found if fault.cause == CHECK_FAILED)
 
     def why(what: str) -> str | None:

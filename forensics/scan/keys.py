@@ -32,10 +32,12 @@ class KeySummary:
     types: tuple[str, ...]
 
 
-def summarise_checked(checked: CheckResult, on_notice: Callable[[str], None] | None) -> list[KeySummary]:
+def summarise_checked(checked: CheckResult, on_notice: Callable[[str], None]) -> list[KeySummary]:
     population = checked._population
-    damaged = sum(bool(profile.unreadable or profile.unreadable_values) for profile in population.profiles.values())
-    if on_notice and (unread := damaged + len(checked.skipped)):
+    damaged = {thread for thread, one in population.profiles.items() if one.unreadable or one.unreadable_values}
+    for notice in sorted({profile.untested for profile in population.profiles.values() if profile.untested}):
+        on_notice(notice)
+    if unread := len(damaged.union(checked.skipped)):
         on_notice(f"{count(unread, 'thread')} could not be read whole. `forensics check` says why.")
     return summarise_keys(population)
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from forensics.core.model import History
 from forensics.core.values import as_list, as_message, compact, is_conversation, message_text, tool_calls
-from forensics.privacy.masker import Masker
 
 
 class Search(NamedTuple):
@@ -38,6 +37,8 @@ class Mentions:
         hits = [text for text in texts if wanted in text.casefold()]
         if self.reveal or not hits:
             return bool(hits)
+        from forensics.privacy.masker import Masker  # slow to load, and a plain listing imports this module
+
         # Otherwise a masked secret could be guessed a character at a time.
         masker = Masker.for_history(history)
         return any(wanted in masker.known(text).casefold() for text in hits)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from typing import Any, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 from forensics.config.convert import refuse_unknown
 from forensics.core.errors import ForensicsError
@@ -14,7 +14,11 @@ from forensics.core.times import NEVER, show_time
 from forensics.core.wording import count, names
 from forensics.history import list_threads, load_history, unknown_thread
 from forensics.scan import Job, Scan
+from forensics.scan.search import Mentions, Search
 from forensics.sources.rows import Source, ThreadFilter
+
+if TYPE_CHECKING:
+    from forensics.diagnosis.profile import Profile
 
 _PEERS = 300  # recent threads that a chosen few are compared with, to tell what is usual
 
@@ -29,36 +33,51 @@ def find_threads(
     reveal: bool,
     observer: Callable[[], Job[Any]],
     scan: Callable[[Job[Any], list[str]], Scan[Any]],
-    on_notice: Callable[[str], None] | None,
+    on_notice: Callable[[str], None],
 ) -> list[ThreadSummary]:
     """Latest first. `key` and `text` need a `scan`, and `key` the job that `observer` makes."""
+    found = _listed(source, thread_filter, status, reveal)
+    notices = sorted({thread.untested for thread in found if thread.untested})
+    searches: list[tuple[Job[Any], Callable[[Any], Search]]] = []
+    if key:
+        searches.append((observer(), lambda profile: _search_for_key(profile, key)))
+    if text:
+        searches.append((Mentions(text, reveal), lambda search: search))
+    unsure: set[str] = set()
+    for job, outcome in searches:
+        found, unread = _matching(found, scan(job, _ids(found)), outcome)
+        unsure |= unread
+    if unsure:
+        threads = count(len(unsure), "thread")
+        notices.append(f"{threads} could not be read whole, and may match too: {names(sorted(unsure))}.")
+    for notice in notices:
+        on_notice(notice)
+    return _latest_first(found)
+
+
+def _listed(source: Source, thread_filter: ThreadFilter, status: Status | None, reveal: bool) -> list[ThreadSummary]:
     if status is not None:
         refuse_unknown([status], get_args(Status), "The filter", "status")
-    found = list_threads(source, thread_filter)
-    if status is not None:
-        found = [thread for thread in found if thread.status == status]
+    found = [thread for thread in list_threads(source, thread_filter) if status in (None, thread.status)]
     if not reveal:  # before the metadata filter, or a masked secret could be guessed
         found = _masked(source, found)
-    if thread_filter != ThreadFilter():
-        found = [thread for thread in found if _within(thread, thread_filter)]
-    unsure: set[str] = set()  # left out, although what could not be read may have matched
-    if key:
-        scanned = scan(observer(), _ids(found))
-        holders = {t for t, p in scanned.results.items() if key in p.keys or any(d.key == key for d in p.dropped)}
-        unsure |= {*scanned.skipped, *(t for t, p in scanned.results.items() if p.unreadable)} - holders
-        found = [thread for thread in found if thread.thread_id in holders]
-    if text:
-        from forensics.scan.search import Mentions
+    if thread_filter == ThreadFilter():
+        return found
+    return [thread for thread in found if _within(thread, thread_filter)]
 
-        scanned = scan(Mentions(text, reveal), _ids(found))
-        hits = {thread for thread, search in scanned.results.items() if search.found}
-        unsure |= {*scanned.skipped, *(t for t, search in scanned.results.items() if not search.read_all)} - hits
-        found = [thread for thread in found if thread.thread_id in hits]
-    if unsure and on_notice:
-        on_notice(
-            f"{count(len(unsure), 'thread')} could not be read whole, and may match too: {names(sorted(unsure))}."
-        )
-    return _latest_first(found)
+
+def _search_for_key(profile: "Profile", key: str) -> Search:
+    return Search(key in profile.keys or any(drop.key == key for drop in profile.dropped), not profile.unreadable)
+
+
+def _matching(
+    threads: list[ThreadSummary], scanned: Scan[Any], outcome: Callable[[Any], Search]
+) -> tuple[list[ThreadSummary], set[str]]:
+    """The threads that match, and those that were left out although their unread part may match."""
+    searches = {thread: outcome(result) for thread, result in scanned.results.items()}
+    hits = {thread for thread, search in searches.items() if search.found}
+    unread = {thread for thread, search in searches.items() if not search.read_all}
+    return [thread for thread in threads if thread.thread_id in hits], unread.union(scanned.skipped) - hits
 
 
 def with_peers(source: Source, chosen: Sequence[str], must_exist: Sequence[str] = ()) -> list[str]:
@@ -74,9 +93,8 @@ def with_peers(source: Source, chosen: Sequence[str], must_exist: Sequence[str] 
 def recent_configs(source: Source) -> list[dict[str, Any]]:
     """The stored metadata of the latest threads, unmasked, for a graph's factory. Each set of keys comes once."""
     threads = _latest_first(list_threads(source, ThreadFilter()))
-    return list({frozenset(thread.metadata): thread.metadata for thread in threads[::-1] if thread.metadata}.values())[
-        :5
-    ]
+    by_keys = {frozenset(thread.metadata): thread.metadata for thread in reversed(threads) if thread.metadata}
+    return list(by_keys.values())[:5]
 
 
 @dataclass(frozen=True)

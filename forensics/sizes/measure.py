@@ -81,6 +81,7 @@ class _Thread:
             fields={_encodable(key): sizes for key, sizes in fields.items()},
             keep_savings=savings.keep_savings(self.storage),
             trace=msgspec.msgpack.encode(self._trace(fields)),
+            untested=history.untested,
         )
 
     def _field(self, key: str) -> FieldSizes:

@@ -162,6 +162,7 @@ def _unread_notices(
 ) -> Iterator[str]:
     if not threads:
         yield f"There are no threads to review. {coverage()}".strip()
+    yield from sorted({thread.untested for thread in threads if thread.untested})
     if skipped:
         why = next(iter(skipped.values()))
         yield f"No figure includes {count(len(skipped), 'thread')} that could not be read. {why}"

@@ -81,3 +81,4 @@ class ThreadSizes(Struct, array_like=True, gc=False):
     fields: dict[str, FieldSizes]
     keep_savings: tuple[int, ...]  # for each of KEEPS
     trace: bytes  # an encoded Trace: only the heaviest thread's is ever opened
+    untested: str | None = None  # as in `History`

@@ -41,7 +41,7 @@ def path_diagram(line: list[Checkpoint], selected: Checkpoint) -> str:
 
 def _states(end: Checkpoint, selected: Checkpoint) -> dict[str, str]:
     """Where a node is in several states, the more urgent wins."""
-    states = dict.fromkeys(end.next, "due") | dict.fromkeys(selected.nodes, "selected")
+    states = dict.fromkeys(end.still_due, "due") | dict.fromkeys(selected.nodes, "selected")
     states |= {task.name: "waiting" for task in end.tasks if task.waiting}
     states |= {task.name: "failed" for task in end.tasks if task.failed}
     return states

@@ -35,8 +35,10 @@ def headline(source: Snapshot, result: CheckResult, against: CheckInputs) -> Chi
     checked = count(result.threads, "thread")
     if harmed:
         title = f"{len(harmed):,} of {checked} {'needs' if len(harmed) == 1 else 'need'} attention"
-    elif not result.clean:
+    elif result.has_faults:
         title = "The code has faults that no thread's rows show"
+    elif result.skipped:
+        title = f"{count(len(result.skipped), 'thread')} could not be checked"
     elif result.findings:
         title = f"No errors or warnings in {checked}"
     else:
@@ -61,7 +63,8 @@ def findings_list(result: CheckResult, against: CheckInputs) -> None:
         caveat = None if against.graph else f"{NEEDS_GRAPH} "
         browse = link(links.to("threads"), "Browse the threads")
         ran = len(result.checks.keys() - result.skipped_checks.keys())
-        nothing = empty_state(f"None of the {ran} checks found a fault", caveat, browse)
+        where = " in the threads that could be read" if result.skipped else ""
+        nothing = empty_state(f"None of the {ran} checks found a fault{where}", caveat, browse)
         show("findings", notices(result.notices), skipped, nothing, left_out)
         return
     pager = Pager("findings_page", len(result.findings), _PAGE)

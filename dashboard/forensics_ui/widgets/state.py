@@ -110,7 +110,7 @@ def state_tab(source: Snapshot, history: History, checkpoint: Checkpoint) -> Non
             parts.append(muted(f"{count(len(known) - _MOST_KEYS, 'more key')} in the download."))
     if not known and not checkpoint.problem:
         parts.append(el("p.muted", "This thread stores no state keys."))
-    about = {"checkpoint": checkpoint.id, "namespace": checkpoint.namespace, "next": list(checkpoint.next)}
+    about = {"checkpoint": checkpoint.id, "namespace": checkpoint.namespace, "next": list(history.next_at(checkpoint))}
     show("state", parts, folded("Metadata and ids", value_view(about | checkpoint.metadata, Budget(items=30))))
 
 
