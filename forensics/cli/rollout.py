@@ -20,8 +20,7 @@ from forensics.core.wording import count
 from forensics.investigation import Investigation
 from forensics.output.records import record
 from forensics.watch.cause import title
-from forensics.watch.record import count_table, facts
-from forensics.watch.rollout import Rollout
+from forensics.watch.record import Rollout, count_table, facts
 from forensics.watch.timeline import Timeline
 from forensics.watch.trend import Trend
 
@@ -52,7 +51,7 @@ def _timeline(investigation: Investigation, choices: dict[str, Any]) -> Timeline
 @click.argument("finding")
 @click.option("--at", metavar="TIME", help=f"When the fix went live: {FORMS}.")
 @click.option("--release", metavar="KEY=VALUE", help="Or the release, as the threads' metadata names it.")
-@click.option("--by", metavar="KEY", help="The metadata key of the entry point. [default: the graph and assistant]")
+@click.option("--by", metavar="KEY", help="The metadata key of the entry point. [default: each key that may be]")
 @check_options
 @format_option("markdown")
 def rollout(
@@ -88,7 +87,7 @@ def _print_rollout(result: Rollout) -> None:
         for line in result.unproven:
             paragraph(line, "  ")
     if result.suggested_by:
-        say(f"\nOnly some values of `{result.suggested_by}` are affected. Add --by {result.suggested_by} to see each.")
+        say(f"\nThe values of `{result.suggested_by}` differ. Add --by {result.suggested_by} to see each.")
 
 
 @click.command(epilog="Example: forensics trend runs.db 3b0c6183b5")

@@ -106,12 +106,14 @@ def watch(
             poll = watcher.poll()
             warn(*_troubles(poll))
             news = any(alert.id for alert in poll.alerts)
-            click.get_current_context().exit(2 if poll.problem or poll.undelivered else int(news))
+            click.get_current_context().exit(2 if poll.problem or poll.unread or poll.undelivered else int(news))
         _keep_watching(watcher, seconds)
 
 
 def _troubles(poll: Poll) -> list[str]:
     lines = [f"Note: {notice}" for notice in poll.notices] + [f"Error: {poll.problem}"] * bool(poll.problem)
+    if poll.unread:
+        lines.append(f"Error: {count(poll.unread, 'thread')} could not be checked. `forensics check` says why.")
     return lines + [
         f"Error: {count(owed, 'alert')} could not be sent to {where}. The next poll tries again."
         for where, owed in poll.undelivered.items()

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from forensics.core.errors import NotFoundError
 
 Status = Literal["failed", "waiting", "unfinished", "finished"]
-# Whether a thread's first steps are stored. It is unclear where they were either pruned or, saved on exit, never stored.
+# Whether a thread's first steps are stored. "unclear" means that they were pruned, or ran with durability="exit".
 Beginning = Literal["stored", "pruned", "unclear"]
 START = "__start__"
 UNKNOWN_NODE = "(unknown)"

@@ -10,7 +10,7 @@ import xxhash
 from msgspec import Struct
 
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Task
-from forensics.core.values import Message, compact, is_conversation, messages_in, shorten
+from forensics.core.values import compact, is_conversation, messages_in, shorten
 from forensics.diagnosis.callers import entrypoint_input, is_tool_node, pending_calls
 from forensics.privacy.masker import mask
 
@@ -58,25 +58,15 @@ class ReadActivity:
 
     def __call__(self, history: History) -> Activity:
         dated = [(checkpoint, checkpoint.created_at) for checkpoint in history.current if checkpoint.created_at]
-        position = {checkpoint: n for n, (checkpoint, _) in enumerate(dated)}
-        saved_in = {c.parent: n for c, n in position.items() if c.source == "loop"}
-        steps, labels, resent = [], [], set[str]()
-        runs: dict[str, list[Run]] = {}
-        keys: dict[tuple[str, ...], int] = {}
-        metadata = None
-        for n, (checkpoint, at) in enumerate(dated):
+        steps, labels, metadata = [], [], None
+        for checkpoint, at in dated:
             if checkpoint.metadata != metadata:
                 metadata = checkpoint.metadata
                 labels.append(self._labels(metadata))
             steps.append(Step(at, len(labels) - 1, checkpoint.turn))
-            if checkpoint.turn > 1 and not checkpoint.namespace and isinstance(checkpoint.input, dict):
-                resent.update(map(str, checkpoint.input))
-            for name, result, given in _runs_from(checkpoint):
-                saved = saved_in.get(checkpoint, n)
-                runs.setdefault(name, []).append(Run(n, saved, result, keys.setdefault(_held(given), len(keys))))
-            for name in _only_seen_afterwards(checkpoint) if history.complete else ():
-                runs.setdefault(name, []).append(Run(n, n, "ok", keys.setdefault(_held(checkpoint.values), len(keys))))
-        return Activity(len(history.checkpoints), steps, runs, labels, list(keys), tuple(sorted(resent)))
+        checkpoints = [checkpoint for checkpoint, _ in dated]
+        runs, keys = _runs(checkpoints, complete=history.complete)
+        return Activity(len(history.checkpoints), steps, runs, labels, keys, _resent(checkpoints))
 
     def _labels(self, metadata: dict[str, Any]) -> dict[str, str]:
         labels = {}
@@ -89,47 +79,76 @@ class ReadActivity:
         return labels
 
 
-def _held(values: dict[Any, Any]) -> tuple[str, ...]:
-    return tuple(str(key) for key, value in values.items() if value is not None)
+def _resent(checkpoints: list[Checkpoint]) -> tuple[str, ...]:
+    later = (checkpoint.input for checkpoint in checkpoints if checkpoint.turn > 1 and not checkpoint.namespace)
+    return tuple(sorted({str(key) for sent in later if isinstance(sent, dict) for key in sent}))
 
 
-def _runs_from(checkpoint: Checkpoint) -> Iterator[tuple[str, Result, dict[Any, Any]]]:
-    """Each node and tool that ran from this checkpoint, how it ended, and what it was given."""
-    for task in checkpoint.tasks:
-        if task.kind in ("update", "caller") or task.name in (START, UNKNOWN_NODE):
-            continue
-        if not (task.finished or task.error or task.interrupts):
-            continue  # due, and not run
-        result: Result = "failed" if task.failed else "paused" if task.waiting else "ok"
-        calls = pending_calls(checkpoint, task)
-        sent = task.kind == "send" and isinstance(task.payload, dict) and not calls
-        given = task.payload if sent else entrypoint_input(checkpoint) or checkpoint.values
-        yield task.name, result, given
-        answers = _answers(task) if calls else {}
-        for call in calls:
-            if answer := answers.get(str(call.get("id"))):
-                yield str(call.get("name")), "failed" if answer.get("status") == "error" else result, given
-            elif result != "ok" and is_tool_node(task):
-                yield str(call.get("name")), result, given
+def _runs(checkpoints: list[Checkpoint], *, complete: bool) -> tuple[dict[str, list[Run]], list[tuple[str, ...]]]:
+    """`Activity.runs` and `Activity.keys`."""
+    saved_in = {checkpoint.parent: n for n, checkpoint in enumerate(checkpoints) if checkpoint.source == "loop"}
+    runs: dict[str, list[Run]] = {}
+    keys: dict[tuple[str, ...], int] = {}
+
+    def add(name: str, start: int, saved: int, result: Result, given: dict[Any, Any]) -> None:
+        held = tuple(str(key) for key, value in given.items() if value is not None)
+        runs.setdefault(name, []).append(Run(start, saved, result, keys.setdefault(held, len(keys))))
+
+    for n, checkpoint in enumerate(checkpoints):
+        for task in filter(_ran, checkpoint.tasks):
+            for name, result, given in _runs_of(checkpoint, task):
+                add(name, n, saved_in.get(checkpoint, n), result, given)
+        if complete and _was_saved_on_exit(checkpoint):
+            for name in (*_nodes_behind(checkpoint), *_tools_behind(checkpoint)):
+                add(name, n, n, "ok", checkpoint.values)
+    return runs, list(keys)
 
 
-def _answers(task: Task) -> dict[str, Message]:
+def _ran(task: Task) -> bool:
+    is_code = task.kind not in ("update", "caller") and task.name not in (START, UNKNOWN_NODE)
+    return is_code and bool(task.finished or task.error or task.interrupts)
+
+
+def _runs_of(checkpoint: Checkpoint, task: Task) -> Iterator[tuple[str, Result, dict[Any, Any]]]:
+    """The task's node and each tool that it ran, with how it ended and what it was given."""
+    result: Result = "failed" if task.failed else "paused" if task.waiting else "ok"
+    calls = pending_calls(checkpoint, task)
+    sent = task.kind == "send" and isinstance(task.payload, dict) and not calls
+    given = task.payload if sent else entrypoint_input(checkpoint) or checkpoint.values
+    yield task.name, result, given
+    if calls:
+        yield from ((name, outcome, given) for name, outcome in _tool_results(task, calls, result))
+
+
+def _tool_results(task: Task, calls: list[dict[str, Any]], result: Result) -> Iterator[tuple[str, Result]]:
     messages = (message for write in task.writes for message in messages_in(write.value))
-    return {str(message.get("tool_call_id")): message for message in messages if message["type"] == "tool"}
+    answers = {str(message.get("tool_call_id")): message for message in messages if message["type"] == "tool"}
+    for call in calls:
+        if answer := answers.get(str(call.get("id"))):
+            yield str(call.get("name")), "failed" if answer.get("status") == "error" else result
+        elif result != "ok" and is_tool_node(task):
+            yield str(call.get("name")), result
 
 
-def _only_seen_afterwards(checkpoint: Checkpoint) -> list[str]:
-    """What ran, where no writes were stored, as with `durability="exit"`."""
-    if checkpoint.source != "loop" or checkpoint.writers or (checkpoint.parent_id and not checkpoint.parent):
-        return []  # past a gap in the history, nothing says when anything ran
+def _was_saved_on_exit(checkpoint: Checkpoint) -> bool:
+    """Then no writes say what ran, and the checkpoint itself must. Past a gap, nothing says when anything ran."""
+    follows_a_gap = checkpoint.parent_id and not checkpoint.parent
+    return checkpoint.source == "loop" and not checkpoint.writers and not follows_a_gap
+
+
+def _nodes_behind(checkpoint: Checkpoint) -> list[str]:
     ran = [name for name in checkpoint.nodes if name not in (START, UNKNOWN_NODE)]
     if checkpoint.parent is None:
         triggered = (key.removeprefix(_TRIGGER) for key in checkpoint.versions if key.startswith(_TRIGGER))
         ran += [name for name in triggered if name not in checkpoint.next]
+    return ran
+
+
+def _tools_behind(checkpoint: Checkpoint) -> Iterator[str]:
+    """The tools whose good results are new in this checkpoint."""
     before = checkpoint.parent.values if checkpoint.parent else {}
     for key, value in checkpoint.values.items():
         if is_conversation(value):
             old = {message["id"] for message in messages_in(before.get(key))}
             new = (m for m in messages_in(value) if m["type"] == "tool" and m["id"] not in old)
-            ran += [str(message["name"]) for message in new if message.get("name") and message.get("status") != "error"]
-    return ran
+            yield from (str(m["name"]) for m in new if m.get("name") and m.get("status") != "error")

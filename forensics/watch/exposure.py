@@ -9,7 +9,8 @@ from forensics.core.model import START
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import CHECK_FAILED, Finding, Occurrence, Place, finding_id
 from forensics.diagnosis.population import Population
-from forensics.watch.activity import Activity, Result, Run
+from forensics.diagnosis.profile import Profile
+from forensics.watch.activity import Activity, Result
 
 # Most agents have nodes of these names, so running one says nothing about which agent it was.
 _COMMON_NODES = {"tools", "model", "agent"}
@@ -28,6 +29,7 @@ class Visit(NamedTuple):
     name: str
     result: Result
     keys: tuple[str, ...]
+    due_at: datetime  # long before `moment`, if the thread was paused in between
 
 
 class Sighting(NamedTuple):
@@ -43,51 +45,87 @@ class ThreadExposure:
     related: list[Sighting] = field(default_factory=list)  # of the same fault, under another finding's id
     drops: list[Moment] = field(default_factory=list)  # each time that the graph dropped the finding's key
 
+    def first_fault(self) -> Moment:
+        return min((sighting.shown for sighting in self.sightings), key=lambda moment: moment.at)
+
 
 @dataclass(frozen=True)
 class Exposure:
     nodes: tuple[str, ...]  # the code at fault; empty when it is the graph as a whole
     threads: dict[str, ThreadExposure]
-    unchecked: int = 0  # threads left out, because the check could not run on them
+    unchecked: tuple[str, ...] = ()  # threads left out, because the check could not run on them
 
     def ran_all(self, visits: list[Visit]) -> bool:
         return bool(visits) and {visit.name for visit in visits}.issuperset(self.nodes)
 
+    def varies(self, key: str) -> bool:
+        """Whether the code at fault ran under more than one value of a metadata key."""
+        values = {visit.moment.labels.get(key) for seen in self.threads.values() for visit in seen.visits}
+        return len(values - {None}) > 1
+
 
 def exposure_of(finding: Finding, check: Check, population: Population, activities: Mapping[str, Activity]) -> Exposure:
     nodes = _code_at_fault(finding, population, activities)
+    chosen = _threads_to_count(finding, nodes, population, activities)
+    graphs = {population.profiles[thread].label for thread in finding.threads}
+    resent = any(finding.key in activities[thread].resent for thread in chosen)
+    threads, unchecked = {}, []
+    for thread in chosen:
+        activity, profile, found = activities[thread], population.profiles[thread], population.found.get(thread, [])
+        if finding.cause != CHECK_FAILED and not _was_checked(check, profile, found):
+            unchecked.append(thread)
+            continue
+        seen = ThreadExposure(_checked_visits(activity, profile, nodes), drops=_drops(finding, activity, profile))
+        _add_sightings(seen, finding, found, activity, resent)
+        if seen.visits or seen.sightings or (seen.related and profile.label in graphs):
+            threads[thread] = seen
+    return Exposure(nodes, threads, tuple(unchecked))
+
+
+def _threads_to_count(
+    finding: Finding, nodes: tuple[str, ...], population: Population, activities: Mapping[str, Activity]
+) -> list[str]:
+    """A thread that the settings ignore has its faults hidden, so it must not count as healthy."""
     chosen = population.profiles.keys() & activities.keys()
     if _COMMON_NODES.issuperset(nodes):
         graphs = {id(peers): peers for peers in (population.peers(population.profiles[t]) for t in finding.threads)}
         chosen &= {thread for peers in graphs.values() for thread in peers.threads.thread_ids}
-    resent = any(finding.key in activities[thread].resent for thread in chosen)
-    threads, unchecked = {}, 0
-    for thread in sorted(chosen):
-        if population.settings.ignores(finding.check, finding.key, finding.node, thread):
-            continue  # its faults are hidden, so it must not count as healthy
-        activity, profile = activities[thread], population.profiles[thread]
-        raised = (o.cause == CHECK_FAILED and o.check == check.name for o in population.found.get(thread, ()))
-        if finding.cause != CHECK_FAILED and (any(raised) or not check.needs.isdisjoint(profile.lacks)):
-            unchecked += 1
-            continue
-        found = ThreadExposure(list(_visits(activity, nodes)))
-        if activity.checkpoints != profile.checkpoints and profile.latest.at:  # it has gone on since it was checked
-            found.visits = [visit for visit in found.visits if visit.moment.at <= profile.latest.at]
-        if finding.check == "missing-key":
-            keys = {finding.key, *finding.occurrences[0].related}
-            drops = (_at(activity, drop.place) for drop in profile.dropped if drop.key in keys and not drop.path)
-            found.drops = list(filter(None, drops))
-        for occurrence in population.found.get(thread, ()):
-            is_own = occurrence.check == finding.check and finding_id(occurrence) == finding.id
-            if is_own or _is_related(occurrence, finding):
-                if sighting := _sighting(occurrence, activity, found.drops, resent):
-                    (found.sightings if is_own else found.related).append(sighting)
-        if found.visits or found.sightings or found.related:
-            threads[thread] = found
-    return Exposure(nodes, threads, unchecked)
+    ignores = population.settings.ignores
+    return [thread for thread in sorted(chosen) if not ignores(finding.check, finding.key, finding.node, thread)]
 
 
-def moment(activity: Activity, position: int) -> Moment:
+def _was_checked(check: Check, profile: Profile, found: list[Occurrence]) -> bool:
+    raised = any(fault.cause == CHECK_FAILED and fault.check == check.name for fault in found)
+    return not raised and check.needs.isdisjoint(profile.lacks)
+
+
+def _checked_visits(activity: Activity, profile: Profile, nodes: tuple[str, ...]) -> list[Visit]:
+    """A live thread may have gone on since it was checked, and those runs are left out."""
+    visits = _visits(activity, nodes)
+    if activity.checkpoints != profile.checkpoints and profile.latest.at:
+        return [visit for visit in visits if visit.moment.at <= profile.latest.at]
+    return list(visits)
+
+
+def _drops(finding: Finding, activity: Activity, profile: Profile) -> list[Moment]:
+    if finding.check != "missing-key":
+        return []
+    keys = {finding.key, *finding.occurrences[0].related}
+    drops = (_at(activity, drop.place) for drop in profile.dropped if drop.key in keys and not drop.path)
+    return list(filter(None, drops))
+
+
+def _add_sightings(
+    seen: ThreadExposure, finding: Finding, found: list[Occurrence], activity: Activity, resent: bool
+) -> None:
+    for occurrence in found:
+        is_own = occurrence.check == finding.check and finding_id(occurrence) == finding.id
+        if is_own or _is_related(occurrence, finding):
+            if sighting := _sighting(occurrence, activity, seen.drops, resent):
+                (seen.sightings if is_own else seen.related).append(sighting)
+
+
+def _moment(activity: Activity, position: int) -> Moment:
     step = activity.steps[position]
     return Moment(step.at, activity.labels[step.labels], step.turn)
 
@@ -116,7 +154,9 @@ def _code_at_fault(finding: Finding, population: Population, activities: Mapping
 def _visits(activity: Activity, nodes: tuple[str, ...]) -> Iterator[Visit]:
     for name in nodes or activity.runs:
         for run in activity.runs.get(name, ()):
-            yield Visit(moment(activity, run.saved), name, run.result, activity.keys[run.keys])
+            yield Visit(
+                _moment(activity, run.saved), name, run.result, activity.keys[run.keys], activity.steps[run.start].at
+            )
 
 
 def _position(activity: Activity, place: Place | None) -> int | None:
@@ -126,7 +166,7 @@ def _position(activity: Activity, place: Place | None) -> int | None:
 def _at(activity: Activity, place: Place | None) -> Moment | None:
     position = _position(activity, place)
     if position is not None:
-        return moment(activity, position)
+        return _moment(activity, position)
     return Moment(place.at, {}, place.turn) if place and place.at else None  # on a branch that was given up
 
 
@@ -138,18 +178,19 @@ def _sighting(occurrence: Occurrence, activity: Activity, drops: list[Moment], r
         return Sighting(shown, shown, occurrence)
     start = _position(activity, occurrence.failed)
     if failed := next((run for runs in activity.runs.values() for run in runs if run.start == start), None):
-        shown = moment(activity, failed.saved)
-
+        shown = _moment(activity, failed.saved)
     # The damage may have been done again since the first bad step. The latest time is the one that counts.
-    began = _at(activity, occurrence.place)
-    again = [*drops]
-    written: list[Run] = activity.runs.get(occurrence.writer or "", [])
-    again += [moment(activity, run.saved) for run in written]
-    if occurrence.cause == "invocation":
-        # A key that is sent with every turn was left out in this one. Otherwise it was left out of the first.
-        turn = shown.turn if resent else activity.steps[0].turn if activity.steps else 0
-        again += [moment(activity, n) for n, step in enumerate(activity.steps) if step.turn == turn][:1]
-    if began and occurrence.place != occurrence.failed:
-        again.append(began)
-    earlier = [one for one in again if one.at <= shown.at]
+    earlier = [one for one in (*drops, *_damage_done(occurrence, activity, shown, resent)) if one.at <= shown.at]
     return Sighting(max(earlier, key=lambda one: one.at, default=shown), shown, occurrence)
+
+
+def _damage_done(occurrence: Occurrence, activity: Activity, shown: Moment, resent: bool) -> Iterator[Moment]:
+    """Each run of the faulty writer, the input that left a key out, and the first bad step."""
+    for run in activity.runs.get(occurrence.writer or "", ()):
+        yield _moment(activity, run.saved)
+    if occurrence.cause == "invocation" and activity.steps:
+        # A key that is sent with every turn was left out of this one. Otherwise it was left out of the first.
+        turn = shown.turn if resent else activity.steps[0].turn
+        yield from [_moment(activity, n) for n, step in enumerate(activity.steps) if step.turn == turn][:1]
+    if occurrence.place != occurrence.failed and (began := _at(activity, occurrence.place)):
+        yield began

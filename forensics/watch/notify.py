@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Literal
+from urllib.parse import unquote
 
 import xxhash
 from msgspec import Struct
@@ -22,6 +23,7 @@ _HEADINGS = {
     "source-back": "Checking again",
 }
 _LONGEST_NAME = 80
+_SECONDS_TO_ANSWER = 30  # Apprise waits 4, and a slower webhook would be sent the same alert at every poll
 
 
 class Alert(Struct, frozen=True, kw_only=True):
@@ -51,6 +53,18 @@ def inert(name: str) -> str:
     return re.sub(r"\.(?=[^\W\d]|\d+\.\d+\.\d)", "․", plain)  # a look-alike, since example.com would become a link
 
 
+def _source_name(label: str) -> str:
+    """A server's address would be garbled by `inert`, so it is put in words, such as "agents on db-1"."""
+    if url := re.fullmatch(r"[\w+]+://(?:[^/]*@)?([^/?]*)/?([^?]*)(?:\?schema=(.*))?.*", label):
+        host, database, schema = re.sub(r":\d+", "", url[1]).strip("[]"), url[2].strip("/"), url[3]
+    elif "=" in label and (options := dict(re.findall(r"\b(host|dbname|schema)=([^\s?]+)", label))):
+        host, database, schema = options.get("host"), options.get("dbname"), options.get("schema")
+    else:
+        return inert(label)
+    place = " on ".join(inert(unquote(part)) for part in (database, host) if part)
+    return f"schema {inert(schema)} of {place}" if schema else place or "the database"
+
+
 def _sentence(text: str) -> str:
     """Ours, with the user's names in backticks. A name may hold a backtick itself, so no part is trusted."""
     return "".join(
@@ -69,7 +83,7 @@ def alert_text(alert: Alert) -> tuple[str, str]:
     if alert.id is None:
         # The error may name hosts, paths and roles, which a chat channel has no need of.
         body = "Its faults go unreported until this is cured. The log of forensics watch has the error."
-        return f"{heading}: {inert(alert.source)}", body if alert.event == "source-down" else alert.cause
+        return f"{heading}: {_source_name(alert.source)}", body if alert.event == "source-down" else alert.cause
     lines = [_sentence(alert.cause)]
     if alert.affected:
         lines.append(
@@ -78,7 +92,7 @@ def alert_text(alert: Alert) -> tuple[str, str]:
         )
     lines += [_sentence(alert.remark)] if alert.remark else []
     lines.append(f"Finding {alert.id}: {alert.link}")
-    return f"{heading}: {inert(alert.title or '')} in {inert(alert.source)}", "\n".join(lines)
+    return f"{heading}: {inert(alert.title or '')} in {_source_name(alert.source)}", "\n".join(lines)
 
 
 class Destination:
@@ -105,6 +119,9 @@ class Destination:
                 f"Apprise does not accept {self.label}. Use a URL such as slack://A/B/C, mailtos://user:password@host, "
                 "or jsons://host/path for a webhook at https://host/path."
             )
+        if not re.search(r"[?&]rto=", url):
+            for service in self._service:
+                service.socket_read_timeout = _SECONDS_TO_ANSWER
 
     def send(self, alert: Alert) -> bool:
         title, body = alert_text(alert)

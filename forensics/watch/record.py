@@ -1,13 +1,89 @@
-"""A rollout in words: the lines that the command and the dashboard share, and the record for a ticket."""
+"""The result of a rollout, and the words for it that the command, the dashboard and the ticket share."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
 
 from forensics.core.markdown import code, prose
 from forensics.core.times import show_time
 from forensics.core.wording import count, names
-from forensics.watch.rollout import Arrivals, Counts, EntryPoint, Rollout
+from forensics.watch.releases import Release
 
+Outcome = Literal["fixed", "still-happening", "too-early"]
+EntryOutcome = Outcome | Literal["unproven", "never-affected"]  # unproven: it used to fail, and has no traffic since
 _MOST_ENTRY_POINTS = 30
+
+
+@dataclass(frozen=True)
+class Counts:
+    exposed: int  # threads that ran the code at fault
+    affected: int
+
+
+@dataclass(frozen=True)
+class Arrivals:
+    """Runs of the code at fault, and how many of them were given the key and did not fail."""
+
+    runs: int
+    arrived: int
+
+
+@dataclass(frozen=True)
+class Delivery:
+    key: str
+    before: Arrivals
+    after: Arrivals
+
+
+@dataclass(frozen=True)
+class EntryPoint:
+    name: str  # such as "channel=email"
+    before: Counts
+    after: Counts
+    outcome: EntryOutcome
+    needed: int
+    delivery: Delivery | None
+
+
+@dataclass(frozen=True)
+class Rollout:
+    """It holds no state values."""
+
+    finding: str
+    title: str
+    cause: str
+    nodes: tuple[str, ...]  # a thread is exposed if it ran these; if empty, any node of its graph
+    release: Release
+    through: datetime | None  # the latest step in the source
+    outcome: Outcome
+    reason: str
+    before: Counts
+    after: Counts
+    needed: int | None  # more exposed threads, all clean, for `fixed`; None when no number of them would do
+    delivery: Delivery | None  # for a missing key
+    entry_points: tuple[EntryPoint, ...]
+    affected: tuple[str, ...]  # the threads with a new occurrence since the release
+    inherited: tuple[str, ...]  # the threads that still suffer from damage done before it
+    unproven: tuple[str, ...]  # whole sentences
+    suggested_by: str | None  # a key that tells the affected threads from the others, or holds `fixed` back
+
+    def to_markdown(self) -> str:
+        """The rollout record, for a ticket."""
+        header, rows = count_table(self)
+        # A bar ends a table's cell even inside a code span.
+        cells: list[Sequence[str]] = [[code(name).replace("|", "\\|"), *rest] for name, *rest in rows]
+        lines = [
+            f"### Rollout of {code(self.title)} ({self.finding}): {self.outcome}",
+            "",
+            prose(self.reason),
+            "",
+        ]
+        lines += [f"- **{label}:** {prose(text)}" for label, text in facts(self).items()]
+        lines += ["", *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells))]
+        if self.unproven:
+            lines += ["", "**Still unproven**", "", *(f"- {prose(line)}" for line in self.unproven)]
+        return "\n".join(lines) + "\n"
 
 
 def _share(counts: Counts) -> str:
@@ -51,20 +127,3 @@ def count_table(rollout: Rollout) -> tuple[list[str], list[list[str]]]:
     rows = [row("all", rollout), *(row(entry.name, entry) for entry in shown)]
     rows += [[f"and {len(rest):,} more", *[""] * (len(rows[0]) - 1)]] if rest else []
     return [*header, "Outcome", "Needs"], rows
-
-
-def rollout_record(rollout: Rollout) -> str:
-    header, rows = count_table(rollout)
-    # A bar ends a table's cell even inside a code span.
-    cells: list[Sequence[str]] = [[code(name).replace("|", "\\|"), *rest] for name, *rest in rows]
-    lines = [
-        f"### Rollout of {code(rollout.title)} ({rollout.finding}): {rollout.outcome}",
-        "",
-        prose(rollout.reason),
-        "",
-    ]
-    lines += [f"- **{label}:** {prose(text)}" for label, text in facts(rollout).items()]
-    lines += ["", *(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *cells))]
-    if rollout.unproven:
-        lines += ["", "**Still unproven**", "", *(f"- {prose(line)}" for line in rollout.unproven)]
-    return "\n".join(lines) + "\n"

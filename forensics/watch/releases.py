@@ -1,4 +1,4 @@
-"""The releases that metadata names, and which side of one a step is on."""
+"""The releases that metadata names, and which of them a step ran in."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -29,6 +29,10 @@ class Release:
         """Whether a step ran in this release or a later one. One that names no release is placed by its time."""
         value = moment.labels.get(self.key or "")
         return moment.at >= self.at if value is None else value not in self._earlier
+
+    def name_in(self, moment: Moment) -> str:
+        """The release that a step ran in, such as `release=1.4.0`, or "" if its metadata does not say."""
+        return f"{self.key}={moment.labels[self.key]}" if self.key and self.key in moment.labels else ""
 
 
 class Calendar:

@@ -4,134 +4,59 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from typing import Literal
 
 from forensics.config.settings import Settings
 from forensics.core.wording import count, names
 from forensics.diagnosis.finding import Finding
 from forensics.watch.cause import title
 from forensics.watch.chance import clean_threads_needed
+from forensics.watch.entry_points import likely_keys
 from forensics.watch.exposure import Exposure, Visit
+from forensics.watch.record import Arrivals, Counts, Delivery, EntryOutcome, EntryPoint, Outcome, Rollout
 from forensics.watch.releases import Release
-from forensics.watch.sides import Rules, Side, Sides, merged, split
-
-Outcome = Literal["fixed", "still-happening", "too-early"]
-_MOST_VALUES_OF_AN_ENTRY_KEY = 12
+from forensics.watch.sides import Rules, Side, Sides, merged
 
 
-@dataclass(frozen=True)
-class Counts:
-    exposed: int  # threads that ran the code at fault
-    affected: int
-
-
-@dataclass(frozen=True)
-class Arrivals:
-    """Runs of the code at fault, and how many of them were given the key and did not fail."""
-
-    runs: int
-    arrived: int
-
-
-@dataclass(frozen=True)
-class Delivery:
-    key: str
-    before: Arrivals
-    after: Arrivals
-
-
-@dataclass(frozen=True)
-class EntryPoint:
-    name: str  # such as "channel=email"
-    before: Counts
-    after: Counts
-    outcome: Outcome | Literal["unproven", "never-affected"]  # unproven: it used to fail, and has had no traffic since
-    needed: int
-    delivery: Delivery | None
-
-
-@dataclass(frozen=True)
-class Rollout:
-    """It holds no state values."""
-
-    finding: str
-    title: str
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    finding: Finding
     cause: str
-    nodes: tuple[str, ...]  # a thread is exposed if it ran these; if empty, any node of its graph
+    exposure: Exposure
     release: Release
-    through: datetime | None  # the latest step in the source
-    outcome: Outcome
-    reason: str
-    before: Counts
-    after: Counts
-    needed: int | None  # more exposed threads, all clean, for `fixed`; None when no number of them would do
-    delivery: Delivery | None  # for a missing key
-    entry_points: tuple[EntryPoint, ...]
-    affected: tuple[str, ...]  # the threads with a new occurrence since the release
-    inherited: tuple[str, ...]  # the threads that still suffer from damage done before it
-    unproven: tuple[str, ...]  # whole sentences
-    suggested_by: str | None  # a metadata key that tells the affected threads from the others
-
-    def to_markdown(self) -> str:
-        """The rollout record, for a ticket."""
-        from forensics.watch.record import rollout_record
-
-        return rollout_record(self)
+    by: Sequence[str]  # the metadata keys that name an entry point
+    by_is_chosen: bool  # the user named the key, so no other can hold `fixed` back
+    settings: Settings
+    shows_again: Callable[[str], bool]
+    through: datetime | None
+    unseen: Sequence[str]  # sentences on the threads in which the fault could go unseen since the release
 
 
-def judge_rollout(
-    finding: Finding,
-    cause: str,
-    exposure: Exposure,
-    release: Release,
-    by: Sequence[str],
-    settings: Settings,
-    shows_again: Callable[[str], bool],
-    through: datetime | None,
-    doubts: Sequence[str],
-) -> Rollout:
-    wanted = _KeyWanted(finding, exposure)
-    least_turns = settings.growth_turns if finding.check == "unbounded-growth" else 1
-    rules = Rules(least_turns, wanted.worked, cache(shows_again))
-    sides = split(exposure, release, by, rules)
-    before, after = merged(sides.before.values()), merged(sides.after.values())
-    entries = [
-        _entry_point(by, entry, sides.before.get(entry, Side()), sides.after.get(entry, Side()), wanted)
-        for entry in sorted({*sides.before, *sides.after})
-    ]
-    entries.sort(key=lambda entry: (-entry.after.affected, -entry.needed, -entry.before.affected))
-    # Each entry point that used to fail must show on its own that it has stopped.
-    needed = sum(entry.needed for entry in entries) if before.affected and not after.affected else None
-    outcome: Outcome = "still-happening" if after.affected else "fixed" if needed == 0 else "too-early"
-    entries = entries if by else []
-    telling = _telling_key(exposure, [*by, release.key or "", *settings.release_keys])
-    if outcome == "fixed" and telling:  # the total may hide a caller that nobody thought to ask about
-        each = split(exposure, release, [telling], rules)
-        silent = [value for value, side in each.before.items() if side.affected and value not in each.after]
-        doubts = [*_no_traffic([f"{telling}={value}" for (value,) in silent]), *doubts]
+def judge_rollout(asked: Question) -> Rollout:
+    counted = _Count(asked)
+    outcome, needed, reason = counted.verdict()
     return Rollout(
-        finding=finding.id,
-        title=title(finding),
-        cause=cause,
-        nodes=exposure.nodes,
-        release=release,
-        through=through,
+        finding=asked.finding.id,
+        title=title(asked.finding),
+        cause=asked.cause,
+        nodes=asked.exposure.nodes,
+        release=asked.release,
+        through=asked.through,
         outcome=outcome,
-        reason=_reason(before, after, needed, entries, exposure.nodes),
-        before=_counts(before),
-        after=_counts(after),
+        reason=reason,
+        before=_counts(counted.before),
+        after=_counts(counted.after),
         needed=needed,
-        delivery=wanted.delivery(before, after),
-        entry_points=tuple(entries),
-        affected=tuple(sorted(after.affected)),
-        inherited=tuple(sorted(sides.inherited)),
-        unproven=(*_unproven(sides, after, entries, wanted, least_turns, release), *doubts),
-        suggested_by=telling,
+        delivery=counted.wanted.delivery(counted.before, counted.after),
+        entry_points=tuple(counted.entries) if asked.by else (),
+        affected=tuple(sorted(counted.after.affected)),
+        inherited=tuple(sorted(counted.sides.inherited)),
+        unproven=(*counted.unproven(), *asked.unseen),
+        suggested_by=counted.telling_key(),
     )
 
 
 class _KeyWanted:
-    """For a missing key, the absence of an error proves little: a default hides it just as well as a fix."""
+    """Whether a missing key now arrives. A default in its place would end the error just as well as a fix."""
 
     def __init__(self, finding: Finding, exposure: Exposure) -> None:
         self.key = finding.key if finding.check == "missing-key" else None
@@ -149,6 +74,9 @@ class _KeyWanted:
     def worked(self, visit: Visit) -> bool:
         return visit.result == "ok" and (not self.is_due or self.given(visit))
 
+    def ran_without(self, side: Side) -> list[Visit]:
+        return [visit for visit in side.visits if self.is_visible and visit.result == "ok" and not self.given(visit)]
+
     def delivery(self, *sides: Side) -> Delivery | None:
         if not self.key or not self.is_visible:
             return None
@@ -159,92 +87,160 @@ class _KeyWanted:
         return Delivery(self.key, before, after)
 
 
+class _Count:
+    """The threads on each side: in all, by the named entry points, and by each key that may name one."""
+
+    def __init__(self, asked: Question) -> None:
+        self.asked, self.release = asked, asked.release
+        self.wanted = _KeyWanted(asked.finding, asked.exposure)
+        self.least_turns = asked.settings.growth_turns if asked.finding.check == "unbounded-growth" else 1
+        rules = Rules(self.least_turns, self.wanted.worked, cache(asked.shows_again))
+        self.sides = Sides(asked.exposure, self.release, asked.by, rules)
+        self.before, self.after = merged(self.sides.before.values()), merged(self.sides.after.values())
+        self.entries = [self._entry_point(*entry) for entry in self.sides.entries()]
+        self.entries.sort(key=lambda entry: (-entry.after.affected, -entry.needed, -entry.before.affected))
+        known = [*asked.by, self.release.key or "", *asked.settings.release_keys, *asked.settings.user_keys]
+        self.by_key = {
+            key: Sides(asked.exposure, self.release, [*asked.by, key], rules)
+            for key in likely_keys(asked.exposure, self.release, known)
+        }
+        self.groupings = [self.sides] if asked.by_is_chosen else [self.sides, *self.by_key.values()]
+
+    def verdict(self) -> tuple[Outcome, int | None, str]:
+        """The outcome, the clean threads that `fixed` still needs, and the reason."""
+        exposed = count(len(self.after.exposed), "exposed thread")
+        counts = f"It affected {len(self.after.affected):,} of {exposed} since the release, "
+        counts += f"against {len(self.before.affected):,} of {len(self.before.exposed):,} before it."
+        if self.after.affected:
+            return "still-happening", None, " ".join([counts, *self._where_it_happens()])
+        if not self.before.affected:
+            reason = "No exposed thread was affected before the release, so there is no old rate to compare with."
+            return "too-early", None, reason
+        needed, waiting = self._needed()
+        if needed:
+            nodes = names(self.asked.exposure.nodes) or "this graph"
+            so_far = (
+                f"{counts} That could be luck."
+                if self.after.exposed
+                else f"No thread has run {nodes} since the release."
+            )
+            source = f" from {names(waiting)}" if any(waiting) else ""
+            return "too-early", needed, f"{so_far} It needs {count(needed, 'more exposed thread')}{source}."
+        if obstacle := next(self._obstacles(), None):
+            return "too-early", None, f"{counts} {obstacle}"
+        return "fixed", 0, f"{counts} That is beyond luck, at 95% confidence."
+
+    def _entry_point(self, name: str, before: Side, after: Side) -> EntryPoint:
+        needed = 0
+        outcome: EntryOutcome = "never-affected"
+        if after.affected:
+            outcome = "still-happening"
+        elif before.affected:
+            needed = self._still_needed(before, after)
+            outcome = "fixed" if not needed else "too-early" if after.exposed else "unproven"
+        return EntryPoint(name, _counts(before), _counts(after), outcome, needed, self.wanted.delivery(before, after))
+
+    def _still_needed(self, before: Side, after: Side) -> int:
+        needed = clean_threads_needed(len(before.affected), len(before.able)) - len(after.clean)
+        if self._takes_turns(before):
+            older = clean_threads_needed(len(before.affected), len(before.able & before.later))
+            needed = max(needed, older - len(after.clean & after.later))
+        return max(needed, 0)
+
+    def _takes_turns(self, before: Side) -> bool:
+        """Whether the fault only showed after a first turn. Just after a release, most threads are too young for it."""
+        return not self.wanted.is_due and bool(before.affected) and before.affected <= before.later
+
+    def _needed(self) -> tuple[int, list[str]]:
+        """The clean threads still needed, and the entry points that they must come from.
+
+        Each named entry point that failed needs enough of its own. The values of another key that failed need enough
+        together, and one each: most such keys have nothing to do with the fault, and must not multiply the wait.
+        """
+        options = [(sum(entry.needed for entry in self.entries), [e.name for e in self.entries if e.needed])]
+        for sides in self.groupings[1:]:
+            failed, before, after = zip(*_failed_before(sides), strict=True)
+            idle = [name for name, side in zip(failed, after, strict=True) if not side.clean]
+            together = self._still_needed(merged(before), merged(after))
+            options.append((together, list(failed)) if together > len(idle) else (len(idle), idle))
+        return max(options, key=lambda option: option[0])
+
+    def _obstacles(self) -> Iterator[str]:
+        """Why `fixed` is not earned, however many threads were clean."""
+        for sides in self.groupings:
+            for name, _, after in _failed_before(sides):
+                latest = max(after.visits, key=lambda visit: visit.moment.at).moment
+                if not self.release.covers(latest):
+                    source = f" from `{name}`" if name else ""
+                    yield f"But the latest run{source} was on the earlier `{self.release.name_in(latest)}`."
+        lacking = [visit for visit in self.wanted.ran_without(self.after) if visit.moment.turn == 1]
+        if lacking and self.wanted.is_due and not self.wanted.ran_without(self.before):
+            yield f"But new threads still run without `{self.wanted.key}`."
+        if self.asked.unseen:
+            yield "But it could go unseen in threads that were left out."
+
+    def _where_it_happens(self) -> Iterator[str]:
+        key = self.telling_key() or next(iter(self.by_key), None)
+        sides = self.by_key[key] if key and not self.asked.by_is_chosen else self.sides
+        failing = [name for name, side in sides.after.items() if side.affected]
+        if any(failing):
+            yield f"It comes {'only ' if len(failing) < len(sides.entries()) else ''}from {names(sorted(failing))}."
+        if ran_on := {self.release.name_in(fault) for fault in self.after.faults} - {""}:
+            yield f"Those threads ran on {names(sorted(ran_on))}."
+        if not any(self.release.covers(fault) for fault in self.after.faults):
+            yield "An earlier release still ran. If the deploy has ended since, give that time as the release."
+
+    def telling_key(self) -> str | None:
+        """The key whose values best tell the affected threads from the others, or else one that holds `fixed` back."""
+        shares = {key: _share_affected(sides) for key, sides in self.by_key.items()}
+        telling = [key for key, share in shares.items() if share < 1]
+        idle = [key for key, sides in self.by_key.items() if _without_traffic(sides)]
+        return min(telling, key=shares.__getitem__) if telling else next(iter(idle), None)
+
+    def unproven(self) -> Iterator[str]:
+        wanted, after = self.wanted, self.after
+        if idle := next(filter(None, map(_without_traffic, self.groupings)), None):
+            yield f"No traffic since the release from {names(idle, 10)}, which used to fail."
+        if without := len(wanted.ran_without(after)):
+            yield (
+                f"`{wanted.key}` was absent in {count(without, 'run')} since the release, and nothing failed. "
+                "A default may be hiding the fault."
+            )
+        if wanted.key and not wanted.is_visible and after.visits:
+            yield f"No stored run was given `{wanted.key}`. If it travels in `context`, its arrival cannot be seen."
+        yield from self._not_counted()
+        key = self.release.key
+        if key and (unnamed := sum(key not in visit.moment.labels for visit in after.visits)):
+            yield f"`{key}` is not in the metadata of {count(unnamed, 'run')}, placed after it by time alone."
+
+    def _not_counted(self) -> Iterator[str]:
+        after = self.after
+        others = after.exposed - after.affected - self.sides.inherited
+        if young := others - after.able:
+            threads = count(len(young), "thread")
+            yield f"Not counted as proof: {threads} with under {self.least_turns} turns, too few to show it."
+        if idle := (others & after.able) - after.clean:
+            why = "failed in another way, is paused, was resumed from before the release, or was an earlier release"
+            why += ", or ran without the key" if self.wanted.is_due else ""
+            yield f"Not counted as proof: {count(len(idle), 'thread')} where the code {why}."
+        if self._takes_turns(self.before) and after.clean and after.clean.isdisjoint(after.later):
+            yield "Every affected thread was past its first turn, and no exposed thread has got that far since."
+
+
 def _counts(side: Side) -> Counts:
     return Counts(len(side.exposed), len(side.affected))
 
 
-def _entry_point(by: Sequence[str], values: Sequence[str], before: Side, after: Side, wanted: _KeyWanted) -> EntryPoint:
-    name = ", ".join(f"{key}={value}" for key, value in zip(by, values, strict=True))
-    needed = 0
-    outcome: Outcome | Literal["unproven", "never-affected"]
-    if after.affected:
-        outcome = "still-happening"
-    elif before.affected:
-        needed = _still_needed(before, len(before.able), len(after.clean))
-        if _takes_turns(before, wanted):
-            needed = max(needed, _still_needed(before, len(before.able & before.later), len(after.clean & after.later)))
-        outcome = "fixed" if not needed else "too-early" if after.exposed else "unproven"
-    else:
-        outcome = "never-affected"
-    return EntryPoint(name, _counts(before), _counts(after), outcome, needed, wanted.delivery(before, after))
+def _failed_before(sides: Sides) -> list[tuple[str, Side, Side]]:
+    return [(name, before, after) for name, before, after in sides.entries() if before.affected]
 
 
-def _still_needed(before: Side, exposed: int, clean: int) -> int:
-    return max(0, clean_threads_needed(len(before.affected), exposed) - clean)
+def _without_traffic(sides: Sides) -> list[str]:
+    """The named entry points that used to fail, and have not run since."""
+    return [name for name, _, after in _failed_before(sides) if name and not after.exposed]
 
 
-def _takes_turns(before: Side, wanted: _KeyWanted) -> bool:
-    """Just after a release most threads are young, and would seem free of a fault that takes a second turn."""
-    return not wanted.is_due and bool(before.affected) and before.affected <= before.later
-
-
-def _reason(before: Side, after: Side, needed: int | None, entries: list[EntryPoint], nodes: Sequence[str]) -> str:
-    was = f"{len(before.affected):,} of {len(before.exposed):,} before it"
-    exposed = count(len(after.exposed), "exposed thread")
-    if after.affected:
-        failing = [entry.name for entry in entries if entry.after.affected]
-        only = f" It comes only from {names(failing)}." if 0 < len(failing) < len(entries) else ""
-        return f"It affected {len(after.affected):,} of {exposed} since the release, against {was}.{only}"
-    if needed is None:
-        return "No exposed thread was affected before the release, so there is no old rate to compare with."
-    if not needed:
-        return f"It affected 0 of {exposed} since the release, against {was}. That is beyond luck, at 95% confidence."
-    waiting = [entry.name for entry in entries if entry.needed]
-    wanted = f"It needs {count(needed, 'more exposed thread')}{f' from {names(waiting)}' if waiting else ''}."
-    if not after.exposed:
-        return f"No thread has run {names(nodes) or 'this graph'} since the release. {wanted}"
-    return f"It affected 0 of {exposed} since the release, against {was}. That could be luck. {wanted}"
-
-
-def _no_traffic(entries: list[str]) -> list[str]:
-    return [f"No traffic since the release from {names(entries, 10)}, which used to fail."] if entries else []
-
-
-def _unproven(
-    sides: Sides, after: Side, entries: list[EntryPoint], wanted: _KeyWanted, least_turns: int, release: Release
-) -> Iterator[str]:
-    yield from _no_traffic([entry.name for entry in entries if entry.outcome == "unproven"])
-    if without := sum(visit.result == "ok" and not wanted.given(visit) for visit in after.visits if wanted.is_visible):
-        yield (
-            f"`{wanted.key}` was absent in {count(without, 'run')} since the release, and nothing failed. "
-            "A default may be hiding the fault."
-        )
-    if wanted.key and not wanted.is_visible and after.visits:
-        yield f"No stored run was given `{wanted.key}`. If it travels in `context`, its arrival cannot be seen."
-    others = after.exposed - after.affected - sides.inherited
-    if young := others - after.able:
-        yield f"Not counted as proof: {count(len(young), 'thread')} with under {least_turns} turns, too few to show it."
-    if idle := (others & after.able) - after.clean:
-        why = "failed in another way, is paused" + (", or ran without the key" if wanted.is_due else "")
-        yield f"Not counted as proof: {count(len(idle), 'thread')} where the code {why}."
-    if _takes_turns(merged(sides.before.values()), wanted) and after.clean and not after.clean & after.later:
-        yield "Every affected thread was past its first turn, and no exposed thread has got that far since."
-    if sides.off_path:
-        yield f"The same fault has another finding since the release, in {count(len(sides.off_path), 'thread')}."
-    if sides.left_behind:
-        yield f"An earlier release still runs, and has affected {count(len(sides.left_behind), 'thread')} since."
-    if release.key and (unnamed := sum(release.key not in visit.moment.labels for visit in after.visits)):
-        yield f"`{release.key}` is not in the metadata of {count(unnamed, 'run')}, placed after it by time alone."
-
-
-def _telling_key(exposure: Exposure, known: Sequence[str]) -> str | None:
-    """A key with a few values, of which the affected threads have only some."""
-    every: dict[str, set[str]] = {}
-    bad: dict[str, set[str]] = {}
-    for seen in exposure.threads.values():
-        for values, moments in ((every, [v.moment for v in seen.visits[:1]]), (bad, [s.shown for s in seen.sightings])):
-            for key, value in (pair for moment in moments for pair in moment.labels.items()):
-                values.setdefault(key, set()).add(value)
-    most = min(_MOST_VALUES_OF_AN_ENTRY_KEY, len(exposure.threads) // 2)
-    telling = [key for key in bad if key not in known and len(bad[key]) < len(every.get(key, ())) <= most]
-    return min(telling, key=lambda key: (len(bad[key]), len(every[key]), key), default=None)
+def _share_affected(sides: Sides) -> float:
+    """The share of entry points that fail since the release or, if none does, that failed before it."""
+    failing = sum(bool(side.affected) for side in sides.after.values()) or len(_failed_before(sides))
+    return failing / len(sides.entries()) if failing else 1

@@ -1,4 +1,4 @@
-"""Puts what each thread did on one side of a release or the other."""
+"""Puts what each thread did before a release or after it, for each entry point."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -7,7 +7,6 @@ from forensics.watch.exposure import Exposure, Moment, ThreadExposure, Visit
 from forensics.watch.releases import Release
 
 NOT_NAMED = "(none)"
-Entry = tuple[str, ...]  # the values of the metadata keys that tell entry points apart
 
 
 @dataclass
@@ -16,28 +15,18 @@ class Side:
 
     exposed: set[str] = field(default_factory=set)
     affected: set[str] = field(default_factory=set)
-    able: set[str] = field(default_factory=set)  # exposed, and long enough to show the fault
-    clean: set[str] = field(default_factory=set)  # able, and the code at fault did its work
+    able: set[str] = field(default_factory=set)  # could have shown the fault on this side
+    clean: set[str] = field(default_factory=set)  # able, and the released code did its work; only after the release
     later: set[str] = field(default_factory=set)  # exposed after their first turn
     visits: list[Visit] = field(default_factory=list)
+    faults: list[Moment] = field(default_factory=list)
 
-
-@dataclass(frozen=True)
-class Rules:
-    """What it takes for one finding to show, and to be seen gone."""
-
-    least_turns: int
-    worked: Callable[[Visit], bool]
-    shows_again: Callable[[str], bool]  # looks afresh at a thread's steps since the release
-
-
-@dataclass
-class Sides:
-    before: dict[Entry, Side] = field(default_factory=dict)
-    after: dict[Entry, Side] = field(default_factory=dict)
-    inherited: set[str] = field(default_factory=set)
-    left_behind: set[str] = field(default_factory=set)  # affected since the release, on an earlier one
-    off_path: set[str] = field(default_factory=set)  # a related fault since the release, short of the code at fault
+    def expose(self, thread: str, moment: Moment, *, able: bool) -> None:
+        self.exposed.add(thread)
+        if able:
+            self.able.add(thread)
+        if moment.turn > 1:
+            self.later.add(thread)
 
 
 def merged(sides: Iterable[Side]) -> Side:
@@ -49,62 +38,98 @@ def merged(sides: Iterable[Side]) -> Side:
         total.clean |= side.clean
         total.later |= side.later
         total.visits += side.visits
+        total.faults += side.faults
     return total
 
 
-def split(exposure: Exposure, release: Release, by: Sequence[str], rules: Rules) -> Sides:
-    sides = Sides()
+@dataclass(frozen=True)
+class Rules:
+    """What it takes for one finding to show, and to be seen gone."""
 
-    def side_of(moment: Moment) -> Side:
-        entries = sides.after if release.covers(moment) else sides.before
-        return entries.setdefault(tuple(moment.labels.get(key, NOT_NAMED) for key in by), Side())
+    least_turns: int
+    worked: Callable[[Visit], bool]
+    shows_again: Callable[[str], bool]  # runs the checks afresh on a thread's steps since the release
 
-    for thread, seen in exposure.threads.items():
-        before = [visit for visit in seen.visits if not release.covers(visit.moment)]
-        after = [visit for visit in seen.visits if release.covers(visit.moment)]
-        for visits in filter(exposure.ran_all, (before, after)):
-            able = rules.least_turns <= len({visit.moment.turn for visit in visits})
-            for visit in visits:
-                side = side_of(visit.moment)
-                side.visits.append(visit)
-                side.exposed.add(thread)
-                if visit.moment.turn > 1:
-                    side.later.add(thread)
-                if able:
-                    side.able.add(thread)
 
-        faults = [sighting.shown for sighting in seen.sightings if release.covers(sighting.began)]
-        if not faults and exposure.ran_all(after):
-            faults = _since(thread, seen, after, release, rules)
-        elif not faults and any(release.covers(sighting.began) for sighting in seen.related):
-            sides.off_path.add(thread)
-        is_new = any(map(release.covers, faults))
-        for sighting in (sighting for sighting in seen.sightings if not release.covers(sighting.began)):
-            if not release.covers(sighting.shown):
-                faults.append(sighting.shown)
-                if sighting.shown.at >= release.at:
-                    sides.left_behind.add(thread)
-            # What fails is over when the run ends. What raises nothing, such as a large value, stays in the thread.
-            lasts = release.covers(sighting.shown) or (after and not sighting.occurrence.failed)
-            if lasts and not is_new:
-                sides.inherited.add(thread)
+class Sides:
+    """Time alone decides the side, so a fault of an earlier release that still runs counts as after.
 
-        for fault in faults:
-            side = side_of(fault)
-            for threads in (side.exposed, side.able, side.affected, *[side.later] * (fault.turn > 1)):
-                threads.add(thread)
-        if exposure.ran_all(after) and not is_new and thread not in sides.inherited:
-            for side in (side_of(visit.moment) for visit in after if rules.worked(visit)):
+    `before` and `after` are keyed by entry point, such as "channel=email", which is named by the metadata keys in `by`.
+    """
+
+    def __init__(self, exposure: Exposure, release: Release, by: Sequence[str], rules: Rules) -> None:
+        self._exposure, self._release, self._by, self._rules = exposure, release, by, rules
+        self.before: dict[str, Side] = {}
+        self.after: dict[str, Side] = {}
+        self.inherited: set[str] = set()  # they still suffer from damage done before the release
+        for thread, seen in exposure.threads.items():
+            self._add(thread, seen)
+
+    def entries(self) -> list[tuple[str, Side, Side]]:
+        """Each entry point's name, and its two sides."""
+        names = sorted({*self.before, *self.after})
+        return [(name, self.before.get(name, Side()), self.after.get(name, Side())) for name in names]
+
+    def _is_since(self, moment: Moment) -> bool:
+        return moment.at >= self._release.at
+
+    def _side(self, moment: Moment, *, since: bool) -> Side:
+        name = ", ".join(f"{key}={moment.labels.get(key, NOT_NAMED)}" for key in self._by)
+        return (self.after if since else self.before).setdefault(name, Side())
+
+    def _add(self, thread: str, seen: ThreadExposure) -> None:
+        before = [visit for visit in seen.visits if not self._is_since(visit.moment)]
+        after = [visit for visit in seen.visits if self._is_since(visit.moment)]
+        for visits in filter(self._exposure.ran_all, (before, after)):
+            self._add_visits(thread, visits)
+        earlier = [sighting.shown for sighting in seen.sightings if not self._is_since(sighting.shown)]
+        new = self._new_faults(thread, seen, after)
+        for fault in (*earlier, *new):
+            side = self._side(fault, since=self._is_since(fault))
+            side.expose(thread, fault, able=True)
+            side.affected.add(thread)
+            side.faults.append(fault)
+        if new:
+            return
+        if self._inherits(seen, after):
+            self.inherited.add(thread)
+        elif self._exposure.ran_all(after):
+            self._add_proof(thread, after)
+
+    def _add_visits(self, thread: str, visits: list[Visit]) -> None:
+        able = len({visit.moment.turn for visit in visits}) >= self._rules.least_turns
+        for visit in visits:
+            side = self._side(visit.moment, since=self._is_since(visit.moment))
+            side.visits.append(visit)
+            side.expose(thread, visit.moment, able=able)
+
+    def _new_faults(self, thread: str, seen: ThreadExposure, after: list[Visit]) -> list[Moment]:
+        """When the thread showed damage that was done since the release, under this finding or a related one."""
+        for sightings in (seen.sightings, seen.related):
+            if shown := [sighting.shown for sighting in sightings if self._is_since(sighting.began)]:
+                return shown
+        if not self._exposure.ran_all(after):
+            return []
+        # Most checks report only the first time in each thread, so a later time has to be looked for.
+        if (seen.sightings or seen.related) and (drops := list(filter(self._is_since, seen.drops))):
+            return drops
+        return [after[-1].moment] if _is_silent(seen) and self._rules.shows_again(thread) else []
+
+    def _inherits(self, seen: ThreadExposure, after: list[Visit]) -> bool:
+        """A failure is over when its run ends. A silent fault, such as a large value, stays in the thread."""
+        shows_since = any(self._is_since(sighting.shown) for sighting in seen.sightings)
+        return shows_since or (bool(after) and _is_silent(seen))
+
+    def _add_proof(self, thread: str, after: list[Visit]) -> None:
+        for visit in filter(self._rules.worked, after):
+            if visit.due_at < self._release.at:
+                # It was paused across the release. A failure has no time of its own, and would have been dated by
+                # the pause, so this run belongs to the rate before.
+                self._side(visit.moment, since=False).able.add(thread)
+            elif self._release.covers(visit.moment):
+                side = self._side(visit.moment, since=True)
                 side.clean |= side.able & {thread}
-    return sides
 
 
-def _since(thread: str, seen: ThreadExposure, after: list[Visit], release: Release, rules: Rules) -> list[Moment]:
-    """Signs of the fault since the release that are not occurrences of this very finding."""
-    signs = [sighting.shown for sighting in seen.related if release.covers(sighting.began)]
-    if seen.sightings or seen.related:  # most checks report only the first time in each thread
-        signs += filter(release.covers, seen.drops)
-    silent = any(not sighting.occurrence.failed for sighting in seen.sightings)
-    if not signs and silent and rules.shows_again(thread):
-        return [after[-1].moment]
-    return signs
+def _is_silent(seen: ThreadExposure) -> bool:
+    return any(not sighting.occurrence.failed for sighting in seen.sightings)

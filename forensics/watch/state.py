@@ -45,6 +45,8 @@ class State(Struct, kw_only=True):
     check_again_at: datetime | None = None  # even if nothing changes
     down: bool = False
     reported: dict[str, Reported] = {}  # by finding id
+    faults: dict[str, list[str]] = {}  # by finding id: digests of its occurrences, to know them again once pruned
+    unread: int = 0  # threads that the last full poll could not check
     outbox: list[Pending] = []
 
 

@@ -1,6 +1,6 @@
 """A source's findings together with its activity: all that trends and rollouts are worked out from."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
 
@@ -14,9 +14,10 @@ from forensics.scan import Scan
 from forensics.scan.findings import CheckResult
 from forensics.watch.activity import Activity
 from forensics.watch.cause import cause_of, title
-from forensics.watch.exposure import Exposure, exposure_of, moment
+from forensics.watch.exposure import Exposure, exposure_of
+from forensics.watch.record import Rollout
 from forensics.watch.releases import Calendar, Release
-from forensics.watch.rollout import Rollout, judge_rollout
+from forensics.watch.rollout import Question, judge_rollout
 from forensics.watch.trend import Trend, trend_of
 
 _GRAPH_KEYS = ("graph_id", "lc_agent_name")
@@ -37,8 +38,7 @@ class Timeline:
         if checked.threads < len(self._population.profiles):
             raise ConfigError("A timeline needs a check of every thread. Leave `since` and `threads` out of the check.")
         self._activities: Mapping[str, Activity] = scanned.results
-        both = self._activities.keys() & self._population.profiles.keys()
-        self._left_out = len({*scanned.results, *scanned.skipped, *checked.skipped} - both)
+        self._unread = {*scanned.skipped, *checked.skipped}
         self._calendar = Calendar(self._activities.values())
         self._checks = checked.checks
         self.findings = checked.findings
@@ -54,7 +54,7 @@ class Timeline:
     ) -> Rollout:
         """Count a fault before and after a release, given as a time or as `KEY=VALUE` in the metadata.
 
-        `by` is the metadata key that names the entry point. The default is the graph and the assistant.
+        `by` is the metadata key that names the entry point. By default, each key that may name one is looked at.
         """
         found, when = self._find(finding), parse_time(at or None)
         if not found.threads:
@@ -64,17 +64,33 @@ class Timeline:
             raise ConfigError(f"Give the release in one way: --at TIME, or --release KEY=VALUE.{known}")
         boundary = self._calendar.at(when) if when else self._calendar.named(str(release))
         exposure = self.exposure(found)
-        return judge_rollout(
-            found,
-            self.cause(found),
-            exposure,
-            boundary,
-            self._entry_keys(exposure, by.strip() if by else None, boundary),
-            self._population.settings,
-            lambda thread: self._shows_again(found, thread, boundary),
-            self._calendar.span and self._calendar.span[1],
-            list(self._doubts(exposure)),
+        question = Question(
+            finding=found,
+            cause=self.cause(found),
+            exposure=exposure,
+            release=boundary,
+            by=self._entry_keys(exposure, by.strip() if by else None, boundary),
+            by_is_chosen=bool(by),
+            settings=self._population.settings,
+            shows_again=lambda thread: self._shows_again(found, thread, boundary),
+            through=self._calendar.span and self._calendar.span[1],
+            unseen=list(self._unseen(exposure, boundary)),
         )
+        return judge_rollout(question)
+
+    def likely_release(self, finding: Finding) -> Release | None:
+        """The first release after the fault last began. While it goes on, the one after the last that had it."""
+        threads = self.exposure(self._find(finding)).threads.values()
+        began = [sighting.began for seen in threads for sighting in (*seen.sightings, *seen.related)]
+        later = self.releases[1:]
+        if not began or not later:
+            return None
+        last = max(moment.at for moment in began)
+        faulty = {later[0].name_in(moment) for moment in began}
+        newest_faulty = max(
+            (n for n, release in enumerate(self.releases) if str(release) in faulty), default=len(later)
+        )
+        return next((release for release in later if release.at > last), later[min(newest_faulty, len(later) - 1)])
 
     def _find(self, wanted: Finding | str) -> Finding:
         finding_id = wanted.strip().strip("[]").lower() if isinstance(wanted, str) else wanted.id
@@ -97,19 +113,18 @@ class Timeline:
         return cause_of(finding, self._checks[finding.check])
 
     def _entry_keys(self, exposure: Exposure, by: str | None, release: Release) -> list[str]:
-        if by:
-            self._calendar.values(by)  # refuses a key that no thread has
-            if by == release.key:
-                raise ConfigError(f"`{by}` names the release, so it cannot also name the entry point. Choose another.")
-        labels = [visit.moment.labels for seen in exposure.threads.values() for visit in seen.visits]
-        usual = [key for key in (*_GRAPH_KEYS, *(() if by else ("assistant_id",))) if key not in (by, release.key)]
-        varied = [key for key in usual if len({one[key] for one in labels if key in one}) > 1]
-        return [*varied, *filter(None, [by])]
+        """The keys of the graph, where they vary, and then the user's key or else the assistant's."""
+        if by is None:
+            return [key for key in (*_GRAPH_KEYS, "assistant_id") if key != release.key and exposure.varies(key)]
+        self._calendar.values(by)  # refuses a key that no thread has
+        if by == release.key:
+            raise ConfigError(f"`{by}` names the release, so it cannot also name the entry point. Choose another.")
+        return [*(key for key in _GRAPH_KEYS if key not in (by, release.key) and exposure.varies(key)), by]
 
     def _shows_again(self, finding: Finding, thread: str, release: Release) -> bool:
         """Run the checks on just the part of a thread that came after the release."""
         activity, history = self._activities[thread], self._load(thread)
-        times = {step.at for n, step in enumerate(activity.steps) if release.covers(moment(activity, n))}
+        times = {step.at for step in activity.steps if step.at >= release.at}
         part = replace(history, checkpoints=[c for c in history.current if c.created_at in times], unsaved=[])
         part.current, part.main_line = part.checkpoints, [c for c in history.main_line if c.created_at in times]
         if not part.main_line:
@@ -121,10 +136,15 @@ class Timeline:
             for found in self._observe(part).observed
         )
 
-    def _doubts(self, exposure: Exposure) -> Iterator[str]:
-        if self._left_out:
-            yield f"Left out: {count(self._left_out, 'thread')} that could not be read, or began during the count."
-        if exposure.unchecked:
-            yield f"Left out: {count(exposure.unchecked, 'thread')} that this check could not run on."
-        if damaged := sum(bool(self._population.profiles[thread].unreadable) for thread in exposure.threads):
-            yield f"Checkpoints of {count(damaged, 'thread')} could not be decoded, so a fault there may be unseen."
+    def _unseen(self, exposure: Exposure, release: Release) -> Iterator[str]:
+        profiles = self._population.profiles
+
+        def active(threads: Iterable[str]) -> list[str]:
+            return [thread for thread in threads if (profiles[thread].updated_at or release.at) >= release.at]
+
+        if self._unread:
+            yield f"Left out: {count(len(self._unread), 'thread')} that could not be read."
+        if unchecked := active(exposure.unchecked):
+            yield f"Left out: {count(len(unchecked), 'thread')} that this check could not run on."
+        if damaged := active(thread for thread in exposure.threads if profiles[thread].unreadable):
+            yield f"Checkpoints of {count(len(damaged), 'thread')} could not be decoded, so a fault there may be unseen."

@@ -1,6 +1,6 @@
 """A finding over time: threads affected against threads exposed, with the releases that metadata names."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -40,17 +40,22 @@ def trend_of(
     finding: Finding, exposure: Exposure, span: tuple[datetime, datetime] | None, releases: Sequence[Release]
 ) -> Trend:
     start, end = span or (_A_MONDAY, _A_MONDAY)
-    weeks = timedelta(weeks=(end - start) // timedelta(weeks=_MOST_PERIODS) + 1)
-    length = next((length for length in _LENGTHS if end - start < length * _MOST_PERIODS), weeks)
+    length = _period_length(end - start)
     start -= (start - _A_MONDAY) % length
     exposed: list[set[str]] = [set() for _ in range((end - start) // length + 1 if span else 0)]
     affected: list[set[str]] = [set() for _ in exposed]
+
+    def add(periods: list[set[str]], thread: str, moments: Iterable[Moment]) -> None:
+        for moment in moments:
+            if start <= moment.at <= end:
+                periods[(moment.at - start) // length].add(thread)
+
     for thread, seen in exposure.threads.items():
-        faults = [sighting.shown.at for sighting in seen.sightings]
-        visits = [visit.moment.at for visit in seen.visits] if exposure.ran_all(seen.visits) else []
-        for periods, times in ((exposed, visits + faults), (affected, faults)):
-            for number in {(at - start) // length for at in times if start <= at <= end}:
-                periods[number].add(thread)
+        faults = [sighting.shown for sighting in seen.sightings]
+        add(affected, thread, faults)
+        add(exposed, thread, faults)
+        if exposure.ran_all(seen.visits):
+            add(exposed, thread, (visit.moment for visit in seen.visits))
     began_with, remark = _onset(exposure, releases)
     return Trend(
         finding=finding.id,
@@ -66,25 +71,34 @@ def trend_of(
     )
 
 
+def _period_length(whole: timedelta) -> timedelta:
+    weeks = timedelta(weeks=whole // timedelta(weeks=_MOST_PERIODS) + 1)
+    return next((length for length in _LENGTHS if whole < length * _MOST_PERIODS), weeks)
+
+
 def _onset(exposure: Exposure, releases: Sequence[Release]) -> tuple[Release | None, str | None]:
-    """The release in which the fault first showed, if it was new and the fault came about as soon as it could."""
-    faults = [
-        min((sighting.shown for sighting in seen.sightings), key=lambda moment: moment.at)
-        for seen in exposure.threads.values()
-        if seen.sightings
-    ]
-    if not faults or not releases:
+    """The release that the fault began with, and a sentence that says so. It must have shown soon after it."""
+    faults = [seen.first_fault() for seen in exposure.threads.values() if seen.sightings]
+    first = min(faults, key=lambda moment: moment.at, default=None)
+    release = next((one for one in releases if first and str(one) == one.name_in(first)), None)
+    if first is None or release is None:
         return None, None
-    first: Moment = min(faults, key=lambda moment: moment.at)
-    release = next((one for one in releases if one.value == first.labels.get(one.key or "")), None)
-    times = [[visit.moment.at for visit in seen.visits] for seen in exposure.threads.values()]
-    older = sum(any(at < release.at for at in visits) for visits in times) if release else 0
-    if release is None or (release is releases[0] and not older):
-        return None, None
-    quiet = sum(bool(visits) and release.at <= max(visits) < first.at for visits in times)
-    since = sum(bool(visits) and max(visits) > first.at for visits in times)
-    # At the rate that followed, no more than three faults would have been due in the quiet start.
-    if quiet > 2 and (len(faults) == 1 or quiet * (len(faults) - 1) > 3 * since):
+    spans = _visit_spans(exposure)
+    older = sum(began < release.at for began, _ in spans)
+    if (release is releases[0] and not older) or _came_late(spans, release.at, first.at, len(faults)):
         return None, None
     before = f"0 of {count(older, 'exposed thread')} had it before" if older else "No thread was exposed before"
     return release, f"It began with `{release}`, first seen {show_time(release.at)} UTC. {before}."
+
+
+def _visit_spans(exposure: Exposure) -> list[tuple[datetime, datetime]]:
+    """When each thread first and last ran the code at fault."""
+    times = ([visit.moment.at for visit in seen.visits] for seen in exposure.threads.values())
+    return [(min(visits), max(visits)) for visits in times if visits]
+
+
+def _came_late(spans: list[tuple[datetime, datetime]], released: datetime, first: datetime, faults: int) -> bool:
+    """Whether, at the rate that followed, more than three faults would have been due before the first."""
+    quiet = sum(released <= ended < first for _, ended in spans)
+    since = sum(ended > first for _, ended in spans)
+    return quiet > 2 and (faults == 1 or quiet * (faults - 1) > 3 * since)

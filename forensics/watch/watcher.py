@@ -47,6 +47,7 @@ class Poll:
     alerts: list[Alert] = field(default_factory=list)  # as they were printed
     problem: str | None = None  # why the source could not be checked
     undelivered: dict[str, int] = field(default_factory=dict)  # alerts still owed, by destination
+    unread: int = 0  # threads that could not be checked
     notices: tuple[str, ...] = ()
 
 
@@ -80,7 +81,7 @@ class Watcher:
         state, poll = self._state, Poll()
         try:
             self._check()
-            poll.notices = self._notices
+            poll.notices, poll.unread = self._notices, state.unread
         except ForensicsError as error:
             if not self._has_run:
                 raise  # a source that has never been read is more likely mistyped than down
@@ -92,6 +93,7 @@ class Watcher:
             event: Event = "source-down" if state.down else "source-back"
             self._raise(Alert(event=event, at=self.now(), source=self.label, cause=cause))
         self.file.save(state)
+        self._print(poll)
         self._deliver(poll)
         return poll
 
@@ -103,31 +105,45 @@ class Watcher:
         settings, state, now = self.load_settings(), self._state, self.now()
         if self._source is None or self._source.settings != settings:
             self._source = self.open_source(settings)
-        source, state.source = self._source, self._source.label
-        muted = sorted(mute.finding.strip().lower() for mute in settings.mute if mute.holds_at(now))
-        inputs = repr([source.revision(), settings, muted, self.contract, self.notes])
+        state.source = self._source.label
+        muted = {mute.finding.strip().lower() for mute in settings.mute if mute.holds_at(now)}
+        inputs = repr([self._source.revision(), settings, sorted(muted), self.contract, self.notes])
         mark = xxhash.xxh3_128_hexdigest(inputs.encode(errors="replace"))
-        if mark == state.checked and not (state.check_again_at and state.check_again_at <= now):
-            return
+        if mark != state.checked or (state.check_again_at and state.check_again_at <= now):
+            self._check_in_full(self._source, muted, now)
+            state.checked = mark
 
-        checked = source.check(contract=self.contract)
+    def _check_in_full(self, source: Watched, muted: set[str], now: datetime) -> None:
+        from forensics.watch.known_faults import sort_faults  # loading the checks costs more than a whole idle poll
+
+        state, checked = self._state, source.check(contract=self.contract)
         unsettled = {finding.id for finding in checked.findings if self._is_unsettled(finding, checked, now)}
-        due = [
-            finding
-            for finding in checked.findings
-            if finding.id not in unsettled and finding.id not in muted and (self.notes or finding.severity != "note")
-            if not (known := state.reported.get(finding.id)) or (finding.last_seen or known.latest) > known.latest
-        ]
-        if due:
-            self._report(due, source.timeline(checked), timedelta(hours=settings.watch_quiet_hours))
-        found = {finding.id for finding in checked.findings}
-        for finding_id in state.reported.keys() - {*muted, *unsettled}:
-            known = state.reported[finding_id]
-            gone = finding_id not in found and (known.gone or not checked.skipped)
-            state.reported[finding_id] = replace(known, gone=gone)
-        state.checked, state.check_again_at = mark, now + _SETTLES_IN if unsettled or checked.skipped else None
-        idle = [f"The settings mute {one!r}, and no finding has that id." for one in muted if one not in found]
+        faults, fresh = sort_faults(checked, state.faults, {*state.reported, *muted})
+        candidates = fresh - muted - unsettled
+        if due := [finding for finding in checked.findings if finding.id in candidates and self._is_due(finding)]:
+            self._report(due, source.timeline(checked), timedelta(hours=source.settings.watch_quiet_hours))
+        present = {*faults, *fresh}
+        self._mark_gone(present, state.reported.keys() - muted - unsettled, checked)
+        state.faults = state.faults | faults if checked.skipped else faults
+        state.unread = len(checked.skipped)
+        state.check_again_at = now + _SETTLES_IN if unsettled or checked.skipped else None
+        idle = [f"The settings mute {one!r}, and no finding has that id." for one in sorted(muted - present)]
         self._notices = (*checked.notices, *idle, *["The source has no threads yet."] * (not checked.threads))
+
+    def _is_due(self, finding: Finding) -> bool:
+        """Whether it is to be reported, and has occurred since it was last looked at."""
+        if finding.severity == "note" and not self.notes:
+            return False
+        known = self._state.reported.get(finding.id)
+        return known is None or (finding.last_seen or known.latest) > known.latest
+
+    def _mark_gone(self, present: set[str], finding_ids: set[str], checked: CheckResult) -> None:
+        """A finding that is absent has not gone if it may be in an unread thread, or in steps that were pruned."""
+        absent, profiles = finding_ids - present, checked._population.profiles.values()
+        is_sure = bool(absent) and not checked.skipped and all(one.beginning != "pruned" for one in profiles)
+        for finding_id in finding_ids:
+            known = self._state.reported[finding_id]
+            self._state.reported[finding_id] = replace(known, gone=finding_id in absent and (known.gone or is_sure))
 
     def _is_unsettled(self, finding: Finding, checked: CheckResult, now: datetime) -> bool:
         threads = (checked._population.profiles[thread] for thread in finding.threads)
@@ -136,7 +152,6 @@ class Watcher:
         )
 
     def _report(self, findings: list[Finding], timeline: Timeline, quiet: timedelta) -> None:
-        # Imported here, because loading the checks costs more than all the rest of an idle poll.
         from forensics.watch.alerts import change_in
         from forensics.watch.cause import title
 
@@ -177,21 +192,32 @@ class Watcher:
         outbox[:] = [old for old in outbox if (old.alert.id, old.alert.event) != (alert.id, alert.event)]
         outbox.append(Pending(alert, to_send=bool(self.destinations)))
 
+    def _print(self, poll: Poll) -> None:
+        for pending in self._state.outbox:
+            if not pending.printed:
+                self.show(pending.alert)
+                pending.printed = True
+                poll.alerts.append(pending.alert)
+        self.file.save(self._state)
+
     def _deliver(self, poll: Poll) -> None:
         state = self._state
-        for pending in (pending for pending in state.outbox if not pending.printed):
-            self.show(pending.alert)
-            pending.printed = True
-            poll.alerts.append(pending.alert)
-        self.file.save(state)
         for destination in self.destinations:
-            owed = [pending for pending in state.outbox if pending.to_send and destination.id not in pending.sent_to]
-            for done, pending in enumerate(owed):
-                if not destination.send(pending.alert):  # the rest wait too, to keep their order
-                    poll.undelivered[destination.label] = len(owed) - done
-                    break
-                pending.sent_to.append(destination.id)
-                self.file.save(state)
+            if failed := self._send_to(destination):
+                poll.undelivered[destination.label] = failed
         everywhere = {destination.id for destination in self.destinations}
         state.outbox = [p for p in state.outbox if p.to_send and not (everywhere and everywhere <= set(p.sent_to))]
         self.file.save(state)
+
+    def _send_to(self, destination: Destination) -> int:
+        """Try every alert that it is owed, so that one which it refuses holds up no other. Returns how many failed."""
+        failed = 0
+        for pending in self._state.outbox:
+            if not pending.to_send or destination.id in pending.sent_to:
+                continue
+            if destination.send(pending.alert):
+                pending.sent_to.append(destination.id)
+                self.file.save(self._state)
+            else:
+                failed += 1
+        return failed

@@ -5,8 +5,7 @@ import streamlit as st
 from forensics.core.errors import ForensicsError
 from forensics.core.times import FORMS
 from forensics.diagnosis.finding import Finding
-from forensics.watch.record import count_table, facts
-from forensics.watch.rollout import Rollout
+from forensics.watch.record import Rollout, count_table, facts
 from forensics.watch.timeline import Timeline
 from forensics_ui import links
 from forensics_ui.markup import Child, bullets, el, empty_state, link, pill, printable, prose, table
@@ -15,25 +14,25 @@ from forensics_ui.widgets.errors import problem
 from forensics_ui.widgets.surface import show
 
 _TONES = {"fixed": "green", "still-happening": "red", "too-early": "orange", "unproven": "orange"}
-_USUAL_ENTRY = "graph and assistant"
+_USUAL_ENTRY = "automatic"
 _MOST_OFFERED, _MOST_THREADS = 100, 10
 
 
 def rollout_view(timeline: Timeline, finding: Finding) -> Rollout | None:
     named = [str(release) for release in timeline.releases[::-1][:_MOST_OFFERED]]
-    latest = named[0] if named[1:] else None
+    likely = timeline.likely_release(finding)
     keys = [_USUAL_ENTRY, *timeline.metadata_keys]
     with st.container(horizontal=True, vertical_alignment="bottom"):
         release = st.selectbox(
             "Release",
-            list(dict.fromkeys([*named, *filter(None, [links.param("release")])])),
+            list(dict.fromkeys([*named, *filter(None, [likely and str(likely), links.param("release")])])),
             index=None,
             format_func=printable,
             accept_new_options=True,
             placeholder="KEY=VALUE, or a time",
             help=f"A value in the threads' metadata, or when the fix went live: {FORMS}.",
             width=300,
-            **links.bound("release", latest),
+            **links.bound("release", likely and str(likely)),
         )
         by = st.selectbox(
             "Entry point", keys, format_func=printable, width=220, **links.bound("by", _USUAL_ENTRY, allowed=keys)
@@ -65,7 +64,7 @@ def _outcome(rollout: Rollout) -> Child:
         more = f"and {len(threads) - _MOST_THREADS:,} more" if threads[_MOST_THREADS:] else None
         lines += [el(".row.small", f"{label}:", each, more)] if threads else []
     if key := rollout.suggested_by:
-        said = prose(f"Only some values of `{key}` are affected. ")
+        said = prose(f"The values of `{key}` differ. ")
         lines.append(el("p.small", said, link(links.here(by=key), "See each")))
     unproven = [el("h3", "Still unproven"), bullets(rollout.unproven)] if rollout.unproven else None
     verdict = el("p.verdict", rollout.outcome.replace("-", " ").capitalize())
