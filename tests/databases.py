@@ -49,6 +49,14 @@ def execute(path, statement, *parameters):
         return connection.execute(statement, parameters).fetchall()
 
 
+def keep_latest(path, checkpoints):
+    """Prune as people do by hand: keep the last few checkpoints of each namespace, and their writes."""
+    place = "row_number() OVER (PARTITION BY thread_id, checkpoint_ns ORDER BY checkpoint_id DESC)"
+    older = f"SELECT rowid FROM (SELECT rowid, {place} AS place FROM checkpoints) WHERE place > ?"
+    execute(path, f"DELETE FROM checkpoints WHERE rowid IN ({older})", checkpoints)
+    execute(path, "DELETE FROM writes WHERE checkpoint_id NOT IN (SELECT checkpoint_id FROM checkpoints)")
+
+
 @contextmanager
 def saver_at(path, **options):
     with closing(sqlite3.connect(path, check_same_thread=False)) as connection:

@@ -27,7 +27,7 @@ def cache_folder() -> Path:
 
 
 @cache
-def _code_mark() -> str:
+def code_mark() -> str:
     """Results from other code must not be reused, and a clone's code changes without a new version number."""
     package = Path(__file__).resolve().parents[1]
     marks = []
@@ -43,7 +43,7 @@ class Index:
     def __init__(self, source_identity: str | None, job_name: str, job_settings: str) -> None:
         """Without an identity nothing is kept."""
         self._connection: sqlite3.Connection | None = None
-        self._made_with = xxhash.xxh3_64_hexdigest(f"{_code_mark()} {job_settings}".encode(errors="replace"))
+        self._made_with = xxhash.xxh3_64_hexdigest(f"{code_mark()} {job_settings}".encode(errors="replace"))
         if source_identity is None:
             return
         name = xxhash.xxh3_128_hexdigest(source_identity.encode(errors="replace"))

@@ -147,4 +147,4 @@ class Timeline:
         if unchecked := active(exposure.unchecked):
             yield f"Left out: {count(len(unchecked), 'thread')} that this check could not run on."
         if damaged := active(thread for thread in exposure.threads if profiles[thread].unreadable):
-            yield f"Checkpoints of {count(len(damaged), 'thread')} could not be decoded, so a fault there may be unseen."
+            yield f"Checkpoints of {count(len(damaged), 'thread')} could not be decoded, and may hide the fault."

@@ -15,6 +15,7 @@ from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.core.errors import ForensicsError
 from forensics.privacy.masker import mask
+from forensics.scan.index import code_mark
 from forensics.watch.notify import Alert, Destination, Event
 from forensics.watch.state import Pending, State, StateFile
 
@@ -107,7 +108,7 @@ class Watcher:
             self._source = self.open_source(settings)
         state.source = self._source.label
         muted = {mute.finding.strip().lower() for mute in settings.mute if mute.holds_at(now)}
-        inputs = repr([self._source.revision(), settings, sorted(muted), self.contract, self.notes])
+        inputs = repr([self._source.revision(), settings, sorted(muted), self.contract, self.notes, code_mark()])
         mark = xxhash.xxh3_128_hexdigest(inputs.encode(errors="replace"))
         if mark != state.checked or (state.check_again_at and state.check_again_at <= now):
             self._check_in_full(self._source, muted, now)

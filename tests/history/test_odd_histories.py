@@ -15,6 +15,7 @@ from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import Command, Overwrite, interrupt
 
 from forensics import Investigation
+from forensics.output.browse import history_json
 from tests.databases import config, execute, line, saver_at
 from tests.incidents.kit import on_words, say
 
@@ -101,6 +102,17 @@ def test_stock_middleware_raises_no_alarm(saver, read):
     for turn in range(10):
         agent.invoke(say(f"{['one', 'two'][turn % 2]}, from guest{turn}@example.org"), config())
     assert read() == ("finished", (), [])
+
+
+def test_next_leaves_out_the_tasks_that_have_finished(saver, tmp_path):
+    builder = StateGraph(TypedDict("State", {"n": int}))
+    builder.add_node("done", lambda state: {"n": 1}).add_edge(START, "done")
+    builder.add_node("ask", lambda state: interrupt("Go on?")).add_edge(START, "ask")
+    graph = builder.compile(checkpointer=saver)
+    graph.invoke({"n": 0}, config())
+    investigation = Investigation(tmp_path / "a.db")
+    *_, latest = history_json(investigation.history("t"))["checkpoints"]
+    assert investigation.threads()[0].next == latest["next"] == graph.get_state(config()).next == ("ask",)
 
 
 def delta_state(reducer, **options):

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import sys
+import threading
 
 import anyio
 import pytest
@@ -12,6 +13,7 @@ from mcp import Client, StdioServerParameters
 
 from forensics import Investigation, ReplayOptions
 from forensics.bundled import SAMPLE_DATABASE, SAMPLES
+from forensics.mcp import progress
 from forensics.mcp.answers import LARGEST, NOTICE, page
 from forensics.mcp.server import build_server
 
@@ -39,6 +41,27 @@ def with_client(server, use):
 def ask():
     server = build_server(Investigation(SAMPLE_DATABASE))
     return lambda tool, **arguments: read(with_client(server, lambda client: client.call_tool(tool, arguments)))
+
+
+def test_a_long_call_sends_progress_until_it_answers(monkeypatch):
+    monkeypatch.setattr(progress, "_SECONDS", 0.01)
+    heard, told = [], threading.Event()
+
+    class Slow(Investigation):
+        def check(self, *, progress, **choices):
+            progress(10, 41)
+            assert told.wait(60)
+            return super().check(**choices)
+
+    async def hear(done, total, message):
+        heard.append(done)
+        if message == "10 of 41 threads":
+            told.set()
+
+    server = build_server(Slow(SAMPLE_DATABASE))
+    found = read(with_client(server, lambda client: client.call_tool("findings", {}, progress_callback=hear)))
+    assert (found["data"]["threads_checked"], found["data"]["clean"]) == (41, False)
+    assert heard == sorted(set(heard))
 
 
 def tools_of(options):

@@ -1,6 +1,7 @@
 """A real server, as production has it."""
 
 import os
+import pickle
 import subprocess
 import sys
 import time
@@ -8,17 +9,21 @@ import uuid
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from typing import TypedDict
 from urllib.parse import quote, urlsplit
 
 import psycopg
 import pytest
+from click.testing import CliRunner
 from langgraph.checkpoint.postgres import PostgresSaver
 
 from forensics import ForensicsError, Investigation, ReplayOptions, Settings
+from forensics.cli import commands
+from forensics.sources import retry
 from forensics.sources.postgres_tables import TABLES
 from forensics.sources.postgres_url import is_postgres, parse_address
 from tests.conftest import free_port
-from tests.databases import config, restore
+from tests.databases import config, line, restore
 from tests.incidents.kit import all_cases
 
 PASSWORD = "p@ss/w?rd#1"
@@ -229,6 +234,47 @@ def test_a_query_that_cannot_finish_times_out(url):
         holder.execute("LOCK TABLE checkpoints")
         with pytest.raises(ForensicsError, match="statement_timeout_seconds"):
             investigation.threads()
+
+
+@pytest.mark.parametrize("request_for", [b"b.blob, '')\n                     FROM", b"xmin", b"GROUP BY c.thread_id"])
+def test_a_dropped_connection_costs_nothing_but_a_new_one(url, relay, request_for):
+    between, cuts = relay(f"{url}?sslmode=disable"), iter([True, True])
+    between.cuts = lambda request: request_for in request and next(cuts, False)
+    result = Investigation(between.url, workers=1).check()
+    assert (result.skipped, result.findings) == ({}, Investigation(url).check().findings)
+    assert between.connections == 3
+
+
+def test_a_worker_keeps_its_connection_from_batch_to_batch(url, relay):
+    between = relay(url)
+    sent = pickle.dumps(Investigation(between.url)._source)
+    assert pickle.loads(sent).thread_ids() == pickle.loads(sent).thread_ids()
+    assert between.connections == 2  # the sender's, and the worker's
+
+
+def test_a_thread_that_stays_unread_lets_no_command_pass(postgres, relay, monkeypatch):
+    monkeypatch.setattr(retry, "PAUSES", (0,))
+    with PostgresSaver.from_conn_string(postgres) as saver:
+        saver.setup()
+        graph = line(TypedDict("State", {"n": int}), count=lambda state: {"n": 1}).compile(checkpointer=saver)
+        for thread in ("first", "unlucky", "written-last"):
+            graph.invoke({"n": 0}, config(thread))
+    between = relay(f"{postgres}?sslmode=disable")
+    between.cuts = lambda request: b"unlucky" in request and b"b.blob" in request
+    result = Investigation(between.url).check()
+    assert (result.clean, result.threads, list(result.skipped)) == (False, 2, ["unlucky"])
+    for command in ("check", "keys", "contract", "trend", "report", "threads --key n"):
+        done = CliRunner().invoke(commands, [*command.split(), between.url])
+        assert (done.exit_code, "leaves out 1 thread: `unlucky`" in done.stderr) == (2, True), done.output
+    assert CliRunner().invoke(commands, ["check", between.url, "--thread", "first"]).exit_code == 0
+
+
+def test_tables_that_a_newer_saver_has_migrated_are_named(postgres):
+    with PostgresSaver.from_conn_string(postgres) as saver:
+        saver.setup()
+    assert Investigation(postgres).notices == ()
+    sql(postgres, "INSERT INTO checkpoint_migrations SELECT max(v) + 1 FROM checkpoint_migrations")
+    assert "is newer than" in Investigation(postgres).notices[0]
 
 
 def test_a_missing_driver_prints_its_install_command(monkeypatch):

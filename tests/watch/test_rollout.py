@@ -146,17 +146,89 @@ def test_a_silent_entry_point_is_unproven_however_good_the_total(production, key
         (f"{key}=web", "never-affected"),
     ]
     assert f"`{key}=email`, which used to fail" in found.unproven[0]
-    if key == "channel":  # nobody named it, so the total says `fixed`, with a warning
-        assert "`channel=email`" in rollout(production).unproven[0]
+    unasked = rollout(production)
+    assert (unasked.outcome, unasked.needed) == ("too-early", 3)
+    assert f"3 more exposed threads from `{key}=email`" in unasked.reason
 
 
-def test_later_releases_count_as_after_and_an_older_one_that_still_runs_is_named(dropped):
-    for release, graph in [("v2", agent()), ("v3", agent()), ("v1", agent(Undeclared))]:
-        dropped.deploy(release, graph)
-        dropped.run("bill", 2, tenant="acme")
+def traffic(production, *batches):
+    """Each batch is a release, its metadata, and its numbers of healthy and failing threads."""
+    for release, metadata, healthy, failing in batches:
+        production.deploy(release, agent())
+        production.run("bill", healthy, metadata=metadata, tenant="acme")
+        production.run("bill", failing, metadata=metadata)
+    return rollout(production)
+
+
+WEB, EMAIL = {"door": "web"}, {"door": "email"}
+
+
+def test_an_entry_point_that_was_never_redeployed_is_still_happening(production):
+    found = traffic(production, ("v1", WEB, 1, 3), ("v1", EMAIL, 1, 2), ("v2", WEB, 6, 0), ("v1", EMAIL, 0, 2))
+    assert (found.outcome, counts(found)) == ("still-happening", ((5, 7), (2, 8)))
+    assert "It comes only from `door=email`. Those threads ran on `release=v1`." in found.reason
+
+
+def test_a_rollback_is_never_fixed(production):
+    assert traffic(production, ("v1", {}, 0, 3), ("v2", {}, 2, 0), ("v3", {}, 1, 0)).outcome == "fixed"
+    quiet = traffic(production, ("v1", {}, 1, 0))
+    assert (quiet.outcome, quiet.needed) == ("too-early", None)
+    assert "the latest run was on the earlier `release=v1`" in quiet.reason
+    failing = traffic(production, ("v1", {}, 0, 2))
+    assert (failing.outcome, counts(failing)) == ("still-happening", ((3, 3), (2, 6)))
+
+
+@pytest.mark.parametrize("other", [EMAIL, {}], ids=["named", "unnamed"])
+def test_each_entry_point_that_failed_must_have_run_since(production, other):
+    found = traffic(production, ("v1", WEB, 0, 3), ("v1", other, 0, 1), ("v2", WEB, 5, 0))
+    assert (found.outcome, found.needed, found.suggested_by) == ("too-early", 1, "door")
+    assert traffic(production, ("v2", other, 1, 0)).outcome == "fixed"
+
+
+def test_metadata_that_comes_with_a_deploy_names_no_entry_point(production):
+    before, after = {"podName": "a", "git_sha": "1"}, {"podName": "b", "git_sha": "2", **WEB}
+    assert traffic(production, ("v1", before, 0, 3), ("v2", after, 3, 0)).outcome == "fixed"
+
+
+def test_the_likely_release_is_the_one_that_ended_the_fault(production):
+    def likely(*batches):
+        traffic(production, *batches)
+        timeline = production.timeline()
+        return timeline.likely_release(timeline.findings[0]).value
+
+    assert likely(("v1", {}, 0, 1), ("v2", {}, 0, 1)) == "v2"
+    assert likely(("v3", {}, 1, 0), ("v4", {}, 1, 0)) == "v3"
+    assert likely(("v2", {}, 0, 1)) == "v3"
+
+
+def test_threads_paused_before_the_release_are_no_proof(production):
+    """Had they failed when they were resumed, the failure would have been dated before the release."""
+    production.deploy("v1", agent())
+    for thread in "abcdef":
+        production.run("approve", thread=thread, **({"tenant": "acme"} if thread in "def" else {}))
+    production.deploy("v2", agent())
+    for thread in "abcdef":
+        production.run("resume", thread=thread)
+    assert rollout(production).outcome == "too-early"
+
+
+def test_clean_threads_do_not_cover_for_others_that_still_lack_the_key(dropped):
+    dropped.deploy("v2", agent(default=True))
+    dropped.run("bill", 3, tenant="acme")
+    dropped.run("bill")
+    assert (rollout(dropped).outcome, rollout(dropped).needed) == ("too-early", None)
+    dropped.deploy("v2", agent(Undeclared))
+    dropped.run("greet", thread="short-of-the-node", tenant="acme")
+    assert rollout(dropped).affected == ("short-of-the-node",)
+
+
+def test_a_thread_that_cannot_be_read_holds_fixed_back(dropped):
+    dropped.deploy("v2", agent())
+    dropped.run("bill", 4, tenant="acme")
+    with dropped.connection:
+        dropped.connection.execute("UPDATE checkpoints SET type = 'pickle' WHERE thread_id = 't7'")
     found = rollout(dropped)
-    assert counts(found) == ((5, 5), (0, 4))
-    assert "An earlier release still runs, and has affected 2 threads" in found.unproven[0]
+    assert (found.outcome, found.unproven[-1][:18]) == ("too-early", "Left out: 1 thread")
 
 
 def test_runs_saved_only_on_exit_count(dropped):

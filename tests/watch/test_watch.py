@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
@@ -20,19 +21,22 @@ from forensics.cli import commands
 from forensics.watch.notify import Alert, alert_text
 from forensics.watch.state import StateFile, default_state_path
 from forensics.watch.watcher import Watcher
+from tests.databases import keep_latest, sample_copy, saver_at
 from tests.watch.production import agent
 
 
 @pytest.fixture
 def webhook(monkeypatch):
-    hook = SimpleNamespace(received=[], refused=set(), arrived=threading.Semaphore(0))
+    hook = SimpleNamespace(received=[], refused=set(), seconds=0, arrived=threading.Semaphore(0))
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            if self.path not in hook.refused:
+            is_refused = self.path in hook.refused or any(word in body["title"] for word in hook.refused)
+            if not is_refused:
                 hook.received.append({**body, "path": self.path})
-            self.send_response(503 if self.path in hook.refused else 200)
+            time.sleep(hook.seconds)
+            self.send_response(503 if is_refused else 200)
             self.end_headers()
             hook.arrived.release()
 
@@ -135,6 +139,69 @@ def test_a_failed_delivery_is_tried_again_and_only_where_it_failed(production, o
     assert once(*notify) == once(*notify) == []
     assert [alert["path"] for alert in webhook.received] == ["/up", "/t0ken"]
     assert not re.search("private|t0ken", kept + webhook.received[0]["message"])
+
+
+def test_an_alert_that_is_refused_holds_up_no_other(production, once, webhook):
+    production.run("bill", 2)
+    production.run("crash", answer="no")
+    webhook.refused.add("missing-key")
+    once("--notify", f"{webhook.url}/hook", exit_code=2)
+    assert [alert["title"].split()[2] for alert in webhook.received] == ["node-error/ValueError"]
+
+
+@pytest.mark.slow
+def test_a_slow_webhook_gets_its_alert_once(production, once, webhook):
+    production.run("bill")
+    webhook.seconds = 6
+    assert [once("--notify", f"{webhook.url}/hook") for _ in range(2)] == [["new"], []]
+    assert len(webhook.received) == 1
+
+
+@pytest.mark.parametrize(
+    ("label", "name"),
+    [
+        ("postgresql://reader@db-1:5432/agents", "agents on db-1"),
+        ("postgresql://db.example.com/my%20app?schema=eu", "schema eu of my app on db․example․com"),
+        ("host=db dbname=agents user=reader", "agents on db"),
+        ("redis://cache:6379", "cache"),
+        ("a=b.db", "a=b․db"),
+    ],
+)
+def test_a_title_names_a_server_in_words(label, name):
+    alert = Alert(event="source-back", at=datetime.now(UTC), source=label, cause="")
+    assert alert_text(alert)[0] == f"Checking again: {name}"
+
+
+def test_a_poll_that_left_a_thread_unread_never_exits_0(production, once):
+    production.run("greet", 2)
+    with production.connection:
+        production.connection.execute("UPDATE checkpoints SET type = 'custom' WHERE thread_id = 't1'")
+    assert once(exit_code=2) == once(exit_code=2) == []
+    assert "1 thread could not be checked" in once.stderr
+
+
+@pytest.mark.parametrize("keep", [1, 5])
+def test_pruning_makes_no_old_fault_news_and_hides_no_new_one(production, once, tmp_path, keep):
+    production.path = sample_copy(tmp_path)
+    (tmp_path / "f.toml").write_text('[[mute]]\nfinding = "63551ecdf8"\nreason = "known"\nuntil = 2999-01-01')
+    assert len(once("--settings", tmp_path / "f.toml")) == 5
+    keep_latest(production.path, keep)
+    assert once("--settings", tmp_path / "f.toml") == []
+    assert "no finding has that id" not in once.stderr
+    with saver_at(production.path) as production.saver:
+        production.deploy("v1", agent())
+        production.run("crash", answer="no")
+    keep_latest(production.path, 1)
+    assert once("--settings", tmp_path / "f.toml") == ["new"]
+
+
+def test_a_steady_fault_does_not_return_because_its_threads_were_pruned(production, once):
+    for events in (["new"], []):
+        production.run("bill", thread="t")
+        assert once() == events
+        production.run("greet", thread="t")
+        keep_latest(production.path, 1)
+        assert once() == []
 
 
 def test_a_source_that_is_down_is_reported_once_and_retried_ever_more_slowly(production, once, tmp_path):
