@@ -451,7 +451,8 @@ class Investigation:
             scheduler=self._scheduler,
         )
         unread = scanned.skipped.keys() if needed is None else scanned.skipped.keys() & needed
-        self._on_unread({thread: scanned.skipped[thread] for thread in sorted(unread)})
+        ignored = self.settings.ignores_thread
+        self._on_unread({thread: scanned.skipped[thread] for thread in sorted(unread) if not ignored(thread)})
         return scanned
 
     def _profiles(

@@ -86,6 +86,10 @@ class Settings:
             for rule in self.ignore
         )
 
+    def ignores_thread(self, thread: str) -> bool:
+        """Whether a rule hides all that is in the thread. It may then go unread, and the result still be clean."""
+        return any(rule.check == rule.key == rule.node == "*" and _fits(thread, rule.thread) for rule in self.ignore)
+
     @classmethod
     def load(cls, path: str | os.PathLike[str] | None = None) -> "Settings":
         """Read the file given, else the one in FORENSICS_SETTINGS, else ./forensics.toml, else use the defaults."""

@@ -176,6 +176,7 @@ class History:
     not_given: int = 0  # checkpoints that the store holds and does not give
     lacks: frozenset[str] = frozenset()  # keys of LACKS; a check that needs one of them is skipped
     unreadable_values: int = 0  # distinct stored values that could not be decoded
+    is_locked: bool = False  # it has encrypted values that could not be opened
     beginning: Beginning = "stored"
     cut_keys: frozenset[str] = frozenset()  # delta keys whose latest value has lost writes that it is rebuilt from
     untested: str | None = None  # the notice that its format or langgraph release is newer than we have tested

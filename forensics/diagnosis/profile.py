@@ -96,8 +96,9 @@ class Profile(Struct, frozen=True, kw_only=True, omit_defaults=True):
     unreadable_values: int = 0
     lacks: tuple[str, ...] = ()  # what the source does not give, in the words of `Check.needs`
     breakpoints: tuple[str, ...] = ()  # nodes that it was resumed at, with no interrupt and no error
+    is_locked: bool = False  # as in `History`, like the next two
     beginning: Beginning = "stored"
-    untested: str | None = None  # as in `History`
+    untested: str | None = None
 
     @property
     def updated_at(self) -> datetime | None:
@@ -143,6 +144,7 @@ def profile_of(
         unreadable=len([checkpoint for checkpoint in history.checkpoints if checkpoint.problem is not None]),
         not_given=history.not_given,
         unreadable_values=history.unreadable_values,
+        is_locked=history.is_locked,
         beginning=history.beginning,
         untested=history.untested,
         lacks=(*sorted(history.lacks), *(() if history.complete else ("history",))),

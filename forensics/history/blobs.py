@@ -78,7 +78,7 @@ def format_of(kind: str, data: bytes) -> int:
     """The format number of a checkpoint that cannot be sliced, or 0 if even that cannot be read."""
     try:
         kind, data = unwrap(kind, data)
-        return (msgspec.msgpack if kind == "msgpack" else msgspec.json).decode(data, type=_Version).v  # type: ignore[no-any-return]
+        return (msgspec.msgpack if kind == "msgpack" else msgspec.json).decode(data, type=_Version).v
     except (UnreadableError, *MALFORMED):
         return 0
 

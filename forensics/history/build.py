@@ -206,6 +206,7 @@ class _Builder:
             disk=self._disk(node_channels),
             doubtful_keys=frozenset(doubts.notices),
             unreadable_values=len(self.decoder.unreadable),
+            is_locked=any(value[TYPE] == "encrypted" for value in self.decoder.unreadable.values()),
             beginning=beginning,
             cut_keys=frozenset(doubts.cut),
             untested=untested,

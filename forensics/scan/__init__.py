@@ -78,7 +78,7 @@ def scan(
             with closing(run(source, job, known, workers, scheduler)) as batches:
                 for batch in batches:
                     fresh = {}
-                    for thread, (thread_revision, data, problem) in batch.items():
+                    for thread, (thread_revision, data, problem, _) in batch.items():
                         earlier, its_detail = stale.pop(thread), detail
                         if data is None and earlier and not problem:
                             data, its_detail = earlier.data, earlier.detail

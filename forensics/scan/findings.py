@@ -141,6 +141,7 @@ def conclude(
     skipped = unread | dict.fromkeys(tally.undecodable, _UNDECODABLE)
     if skipped and tally.unreadable == tally.checkpoints:
         raise SourceError(f"Nothing in {label} could be checked. {next(iter(skipped.values()))}")
+    skipped = {thread: why for thread, why in skipped.items() if not settings.ignores_thread(thread)}
 
     population = checks.judge(scanned.results, settings, facts, contract)
     found = _occurrences(population, chosen, since)
@@ -165,7 +166,7 @@ class _Tally:
         self.threads = len(profiles)
         self.checkpoints = self.unreadable = self.unreadable_values = self.with_unreadable_values = 0
         self.not_given = 0
-        self.undecodable: list[str] = []  # threads of which no checkpoint could be decoded
+        self.undecodable: list[str] = []  # threads that need a key, or of which no checkpoint could be decoded
         self.lacking: Counter[str] = Counter()
         self.beginnings: Counter[Beginning] = Counter()
         self.untested: set[str | None] = set()
@@ -179,7 +180,7 @@ class _Tally:
             self.untested.add(profile.untested)
             for what in profile.lacks:
                 self.lacking[what] += 1
-            if profile.unreadable == profile.checkpoints:
+            if profile.is_locked or profile.unreadable == profile.checkpoints:
                 self.undecodable.append(profile.thread_id)
 
     def notices(self, unread: dict[str, str]) -> Iterator[str]:

@@ -13,7 +13,7 @@ _ENTRY_WORDS = {"channel", "entry", "entrypoint", "endpoint", "caller", "trigger
 # The values of these keys come and go by themselves, so one that is never seen again says nothing.
 _PASSING_WORDS = {"release", "version", "commit", "sha", "revision", "build", "deploy", "deployment", "model", "prompt"}
 _PASSING_WORDS |= {"pod", "host", "hostname", "instance", "replica", "worker", "date", "day", "week", "time", "attempt"}
-_PASSING_WORDS |= {"run", "request", "trace", "session", "user", "username", "email", "phone"}
+_PASSING_WORDS |= {"run", "request", "trace", "session", "user", "username", "customer", "email", "phone"}
 
 
 def likely_keys(exposure: Exposure, release: Release, left_out: Collection[str]) -> list[str]:

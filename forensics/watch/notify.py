@@ -58,7 +58,7 @@ def _source_name(label: str) -> str:
     if url := re.fullmatch(r"[\w+]+://(?:[^/]*@)?([^/?]*)/?([^?]*)(?:\?schema=(.*))?.*", label):
         host, database, schema = re.sub(r":\d+", "", url[1]).strip("[]"), url[2].strip("/"), url[3]
     elif "=" in label and (options := dict(re.findall(r"\b(host|dbname|schema)=([^\s?]+)", label))):
-        host, database, schema = options.get("host"), options.get("dbname"), options.get("schema")
+        host, database, schema = (options.get(name, "") for name in ("host", "dbname", "schema"))
     else:
         return inert(label)
     place = " on ".join(inert(unquote(part)) for part in (database, host) if part)

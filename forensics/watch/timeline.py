@@ -38,7 +38,8 @@ class Timeline:
         if checked.threads < len(self._population.profiles):
             raise ConfigError("A timeline needs a check of every thread. Leave `since` and `threads` out of the check.")
         self._activities: Mapping[str, Activity] = scanned.results
-        self._unread = {*scanned.skipped, *checked.skipped}
+        ignored = self._population.settings.ignores_thread
+        self._unread = {thread for thread in (*scanned.skipped, *checked.skipped) if not ignored(thread)}
         self._calendar = Calendar(self._activities.values())
         self._checks = checked.checks
         self.findings = checked.findings
@@ -146,5 +147,7 @@ class Timeline:
             yield f"Left out: {count(len(self._unread), 'thread')} that could not be read."
         if unchecked := active(exposure.unchecked):
             yield f"Left out: {count(len(unchecked), 'thread')} that this check could not run on."
-        if damaged := active(thread for thread in exposure.threads if profiles[thread].unreadable):
+        if damaged := active(
+            thread for thread in exposure.threads.keys() - self._unread if profiles[thread].unreadable
+        ):
             yield f"Checkpoints of {count(len(damaged), 'thread')} could not be decoded, and may hide the fault."

@@ -123,7 +123,7 @@ class Watcher:
         candidates = fresh - muted - unsettled
         if due := [finding for finding in checked.findings if finding.id in candidates and self._is_due(finding)]:
             self._report(due, source.timeline(checked), timedelta(hours=source.settings.watch_quiet_hours))
-        present = {*faults, *fresh}
+        present = {*faults, *(finding.id for finding in checked.findings)}
         self._mark_gone(present, state.reported.keys() - muted - unsettled, checked)
         state.faults = state.faults | faults if checked.skipped else faults
         state.unread = len(checked.skipped)

@@ -1,7 +1,7 @@
 TIER, TENANT = "3b0c6183b5", "4bb715e800"
 
 
-def test_a_card_leads_to_the_rollout_of_the_latest_release(start):
+def test_a_card_leads_to_the_rollout_of_the_release_that_ended_the_fault(start):
     dashboard = start()
     assert "3 of 7 exposed threads" in dashboard.text("findings")
     dashboard.go(dashboard.link("Rollout", "findings"))

@@ -16,14 +16,16 @@ import psycopg
 import pytest
 from click.testing import CliRunner
 from langgraph.checkpoint.postgres import PostgresSaver
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
 from forensics import ForensicsError, Investigation, ReplayOptions, Settings
 from forensics.cli import commands
+from forensics.config.settings import Ignore
 from forensics.sources import retry
 from forensics.sources.postgres_tables import TABLES
 from forensics.sources.postgres_url import is_postgres, parse_address
 from tests.conftest import free_port
-from tests.databases import config, line, restore
+from tests.databases import AES_KEY, config, line, restore
 from tests.incidents.kit import all_cases
 
 PASSWORD = "p@ss/w?rd#1"
@@ -266,7 +268,18 @@ def test_a_thread_that_stays_unread_lets_no_command_pass(postgres, relay, monkey
     for command in ("check", "keys", "contract", "trend", "report", "threads --key n"):
         done = CliRunner().invoke(commands, [*command.split(), between.url])
         assert (done.exit_code, "leaves out 1 thread: `unlucky`" in done.stderr) == (2, True), done.output
+    assert Investigation(between.url, settings=Settings(ignore=(Ignore(thread="unl*"),))).check().clean
     assert CliRunner().invoke(commands, ["check", between.url, "--thread", "first"]).exit_code == 0
+
+
+def test_values_that_need_a_key_are_never_clean(postgres):
+    with PostgresSaver.from_conn_string(postgres) as saver:
+        saver.setup()
+        saver.serde = EncryptedSerializer.from_pycryptodome_aes(key=AES_KEY.encode())
+        graph = line(TypedDict("State", {"notes": list}), note=lambda state: {"notes": [1]}).compile(checkpointer=saver)
+        graph.invoke({"notes": []}, config())
+    result = Investigation(postgres).check()
+    assert (result.clean, list(result.skipped)) == (False, ["t"])
 
 
 def test_tables_that_a_newer_saver_has_migrated_are_named(postgres):

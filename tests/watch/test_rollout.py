@@ -228,7 +228,8 @@ def test_a_thread_that_cannot_be_read_holds_fixed_back(dropped):
     with dropped.connection:
         dropped.connection.execute("UPDATE checkpoints SET type = 'pickle' WHERE thread_id = 't7'")
     found = rollout(dropped)
-    assert (found.outcome, found.unproven[-1][:18]) == ("too-early", "Left out: 1 thread")
+    assert (found.outcome, found.needed) == ("too-early", None)
+    assert "Left out: 1 thread that could not be read." in found.unproven
 
 
 def test_runs_saved_only_on_exit_count(dropped):

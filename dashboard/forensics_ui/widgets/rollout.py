@@ -20,19 +20,19 @@ _MOST_OFFERED, _MOST_THREADS = 100, 10
 
 def rollout_view(timeline: Timeline, finding: Finding) -> Rollout | None:
     named = [str(release) for release in timeline.releases[::-1][:_MOST_OFFERED]]
-    likely = timeline.likely_release(finding)
+    likely = str(timeline.likely_release(finding) or "") or None
     keys = [_USUAL_ENTRY, *timeline.metadata_keys]
     with st.container(horizontal=True, vertical_alignment="bottom"):
         release = st.selectbox(
             "Release",
-            list(dict.fromkeys([*named, *filter(None, [likely and str(likely), links.param("release")])])),
+            list(dict.fromkeys([*named, *filter(None, [likely, links.param("release")])])),
             index=None,
             format_func=printable,
             accept_new_options=True,
             placeholder="KEY=VALUE, or a time",
             help=f"A value in the threads' metadata, or when the fix went live: {FORMS}.",
             width=300,
-            **links.bound("release", likely and str(likely)),
+            **links.bound("release", likely),
         )
         by = st.selectbox(
             "Entry point", keys, format_func=printable, width=220, **links.bound("by", _USUAL_ENTRY, allowed=keys)
