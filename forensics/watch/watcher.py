@@ -125,7 +125,8 @@ class Watcher:
             self._report(due, source.timeline(checked), timedelta(hours=source.settings.watch_quiet_hours))
         present = {*faults, *(finding.id for finding in checked.findings)}
         self._mark_gone(present, state.reported.keys() - muted - unsettled, checked)
-        state.faults = state.faults | faults if checked.skipped else faults
+        lasting = {finding_id for finding_id, known in state.reported.items() if not known.gone} | muted
+        state.faults = {finding_id: state.faults[finding_id] for finding_id in lasting & state.faults.keys()} | faults
         state.unread = len(checked.skipped)
         state.check_again_at = now + _SETTLES_IN if unsettled or checked.skipped else None
         idle = [f"The settings mute {one!r}, and no finding has that id." for one in sorted(muted - present)]

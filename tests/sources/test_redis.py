@@ -43,7 +43,7 @@ def test_expired_parents_are_a_gap(redis):
     investigation = Investigation(url)
     history = investigation.history("chat")
     assert (len(history.checkpoints), history.latest.status) == (6, "finished")
-    assert history.notices == ("1 checkpoint names a parent that is not stored.",)
+    assert history.notices == ("Its history was pruned: the earliest checkpoints are no longer stored.",)
     assert [finding.check for finding in investigation.check().findings if finding.severity == "error"] == []
 
 
