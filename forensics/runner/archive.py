@@ -58,6 +58,15 @@ def files_changed_since(ref: str, spec: str) -> dict[str, str]:
     return {str(tree / name): name for name in listed.split("\0") if name}
 
 
+def data_files(tree: Path) -> list[str]:
+    """What git ignores, and SQLite files that it does not track. Any other new file may be part of the change."""
+    problem = "git cannot list the untracked files"
+    untracked = ("ls-files", "-z", "--others", "--exclude-standard")
+    ignored = _git(tree, *untracked, "--ignored", "--directory", problem=problem)
+    databases = _git(tree, *untracked, "--", "*.db", "*.sqlite", "*.sqlite3", problem=problem)
+    return [name.rstrip("/") for name in f"{ignored}\0{databases}".split("\0") if name]
+
+
 def _repository(where: str, ref: str) -> Path:
     here = Path.cwd().resolve()
     path = (here / Path(where).expanduser()).resolve() if names_path(where) else None

@@ -21,7 +21,7 @@ from typing import IO, Any
 from forensics.core.errors import CancelledError, ConfigError, GraphError, GraphTimeoutError
 from forensics.privacy.masker import Masker
 from forensics.runner import reaper, variables
-from forensics.runner.archive import Archive, unpack
+from forensics.runner.archive import Archive, data_files, unpack
 from forensics.runner.child import protocol
 from forensics.runner.ref import GraphRef, Target, locate, split_spec, unquote
 
@@ -83,10 +83,9 @@ class ChildProcess:
         cleanup.callback(_end, self._child)
         cleanup.callback(_end, cleanup.enter_context(_start_reaper(self._child, scratch)))
         self._connect(self._child)
-        archive = self._archive
         start: protocol.Start = {
             "target": _for_child(target),
-            "archive": {"tree": str(archive.tree), "root": str(archive.root), "ref": archive.ref} if archive else None,
+            "archive": _archive_for_child(self._archive) if self._archive else None,
             "scratch": str(copies),
             "protect": str(Path(allowed.protect).expanduser().resolve()) if allowed.protect else None,
             "allow_network": allowed.allow_network,
@@ -174,6 +173,10 @@ def _for_child(target: Target) -> protocol.Target:
         "env": from_file | (target.env or {}),
         "served": target.served,
     }
+
+
+def _archive_for_child(archive: Archive) -> protocol.Archive:
+    return {"ref": archive.ref, "tree": str(archive.tree), "root": str(archive.root), "data": data_files(archive.tree)}
 
 
 def _shortened(message: str) -> str:

@@ -67,16 +67,7 @@ def locate(where: str, attr: str | None, folder: Path) -> Target:
         if not all(part.replace("-", "_").isidentifier() for part in where.split(".")):
             raise GraphError(f"{where!r} does not name a graph. {FORMS}")
         return Target(str(folder), attr, module=where)
-    path = (folder / Path(where).expanduser()).resolve()
-    if path.is_dir():
-        inside = [path / name for name in ("langgraph.json", "__init__.py") if (path / name).is_file()]
-        if not inside:
-            raise GraphError(f"{path} is a folder with no langgraph.json. {FORMS}")
-        path = inside[0]
-    if not path.is_file():
-        siblings = [p.name for p in path.parent.glob("*") if p.suffix in (".py", ".json")]
-        near = difflib.get_close_matches(path.name, siblings, n=1)
-        raise GraphError(f"There is no file {path}. " + (f"Did you mean {near[0]}?" if near else FORMS))
+    path = _existing_file((folder / Path(where).expanduser()).resolve())
     if path.suffix.lower() == ".json":
         return _from_manifest(path, attr)
     if path.suffix.lower() != ".py":
@@ -84,7 +75,36 @@ def locate(where: str, attr: str | None, folder: Path) -> Target:
     return Target(str(folder), attr, file=str(path))
 
 
+def _existing_file(path: Path) -> Path:
+    """The file itself, or the one that a folder stands for."""
+    if path.is_file():
+        return path
+    if path.is_dir():
+        for name in ("langgraph.json", "__init__.py"):
+            if (path / name).is_file():
+                return path / name
+        raise GraphError(f"{path} is a folder with no langgraph.json. {FORMS}")
+    siblings = [sibling.name for sibling in path.parent.glob("*") if sibling.suffix in (".py", ".json")]
+    near = difflib.get_close_matches(path.name, siblings, n=1)
+    raise GraphError(f"There is no file {path}. " + (f"Did you mean {near[0]}?" if near else FORMS))
+
+
 def _from_manifest(path: Path, name: str | None) -> Target:
+    manifest = _read_manifest(path)
+    spec = _spec_in(manifest["graphs"], name, path)
+    local = [(path.parent / one).resolve() for one in manifest.get("dependencies") or () if isinstance(one, str)]
+    target = replace(
+        locate(*split_spec(spec), path.parent), roots=tuple(map(str, filter(Path.is_dir, local))), served=True
+    )
+    env = manifest.get("env")
+    if isinstance(env, dict):
+        return replace(target, env={key: str(value) for key, value in env.items()})
+    if isinstance(env, str):
+        return replace(target, env_file=str(path.parent / env))
+    return target
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest: Any = json.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError, RecursionError) as error:
@@ -92,6 +112,11 @@ def _from_manifest(path: Path, name: str | None) -> Target:
     graphs = manifest.get("graphs") if isinstance(manifest, dict) else None
     if not isinstance(graphs, dict) or not graphs:
         raise GraphError(f'{path} has no "graphs" table. {FORMS}')
+    return manifest
+
+
+def _spec_in(graphs: dict[str, Any], name: str | None, path: Path) -> str:
+    """The `file.py:attr` that a manifest gives for the named graph, or for its only one."""
     if name is None and len(graphs) == 1:
         name = next(iter(graphs))
     if name not in graphs:
@@ -100,12 +125,4 @@ def _from_manifest(path: Path, name: str | None) -> Target:
     entry = graphs[name].get("path") if isinstance(graphs[name], dict) else graphs[name]
     if not isinstance(entry, str) or split_spec(entry)[0].lower().endswith(".json"):
         raise GraphError(f'Graph {name!r} in {path} should look like "./agent.py:graph".')
-    local = [(path.parent / d).resolve() for d in manifest.get("dependencies") or () if isinstance(d, str)]
-    env = manifest.get("env")
-    return replace(
-        locate(*split_spec(entry), path.parent),
-        roots=tuple(str(folder) for folder in local if folder.is_dir()),
-        env={key: str(value) for key, value in env.items()} if isinstance(env, dict) else None,
-        env_file=str(path.parent / env) if isinstance(env, str) else None,
-        served=True,
-    )
+    return entry

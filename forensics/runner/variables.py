@@ -4,6 +4,7 @@ import contextlib
 import os
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 
 from dotenv import dotenv_values
 
@@ -27,7 +28,8 @@ def note(variables: Mapping[str, str]) -> None:
 
 def note_file(path: str) -> None:
     with contextlib.suppress(OSError, ValueError):  # it only has the name of a `.env`
-        note(read_env_file(path))
+        if Path(path).is_file():  # a password manager may serve it through a named pipe
+            note(read_env_file(path))
 
 
 def agent_variables() -> list[dict[str, str]]:

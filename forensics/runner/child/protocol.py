@@ -28,9 +28,18 @@ class Target(TypedDict):
     served: bool  # named by langgraph.json, whose server supplies the checkpointer
 
 
+class Archive(TypedDict):
+    """Code that came from git."""
+
+    ref: str
+    tree: str  # the top of the working tree
+    root: str  # the same folder in the unpacked copy
+    data: list[str]  # untracked files and folders of the working tree that the old code sees too
+
+
 class Start(TypedDict):
     target: Target
-    archive: dict[str, str] | None  # `tree`, `root` and `ref` of code that came from git
+    archive: Archive | None
     scratch: str  # an empty folder for private copies of files
     protect: str | None  # the source, which is not written even with `allow_writes`
     allow_network: bool

@@ -9,6 +9,7 @@ from .execute.module_state import ModuleState
 from .execute.scratch import ScratchSaver, ScratchStore
 from .isolation import files
 from .loading import project, savers
+from .loading.first_use import FirstUse
 from .loading.loader import Loader
 from .protocol import Manifest, Request, Start
 from .schema import agents
@@ -36,6 +37,7 @@ class Session:
         self._loader = Loader(name, start["target"], saver=self._saver, store=self._store)
         self._built: _Built | None = None
         self._module_state: ModuleState | None = None
+        self._first_use: FirstUse | None = None
 
     def answer(self, request: Request) -> Any:
         job = request["job"]
@@ -48,8 +50,12 @@ class Session:
         built = self._build(request, fresh=job["fresh"] and is_used)
         units = built.units
         self._module_state = self._module_state or ModuleState()
+        self._first_use = self._first_use or FirstUse()
         savers.allow_project_types(self._saver, job["classes"])
-        return execute.replay(built.graph, units, job, self._saver, self._store, self._start["terminal"])
+        report = execute.replay(built.graph, units, job, self._saver, self._store, self._start["terminal"])
+        if report.file_writes:
+            self._first_use.forget()
+        return report
 
     def _build(self, request: Request, *, fresh: bool) -> _Built:
         given = request["config"], request["context"]

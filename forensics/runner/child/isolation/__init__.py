@@ -37,20 +37,27 @@ def install(start: Start, is_own: Callable[[str], bool]) -> None:
 
 
 def _watch_network(is_own: Callable[[str], bool], event: str, args: tuple[Any, ...]) -> None:
-    if (event in _SENDS or event in _LOOKUPS) and any(applies() for applies in exemptions):
-        return
     if event in _SENDS:
         # asyncio wakes itself through a socket pair, which Windows makes by connecting over loopback.
         if args[1] is not None and not sys._getframe(1).f_code.co_name.endswith("socketpair"):
-            refuse(f"a connection to {_address(args[1])}")
-    elif event in _LOOKUPS:
-        if args[0] is not None:
-            refuse(f"a connection to {_address(args)}")
+            _refuse_connection(args[1])
+    elif event in _LOOKUPS and args[0] is not None:
+        _refuse_connection(args)
     elif event in _SPAWNS and not _may_spawn(is_own):
-        command = args[0] if args and isinstance(args[0], (str, bytes, os.PathLike)) else "another process"
-        # The program alone: its arguments may hold a credential.
-        program = os.fsdecode(command).strip().partition(" ")[0] if event == "os.system" else os.fsdecode(command)
-        refuse(f"starting {program}")
+        refuse(f"starting {_program(event, args)}")
+
+
+def _refuse_connection(address: Any) -> None:
+    if not any(applies() for applies in exemptions):
+        refuse(f"a connection to {_address(address)}")
+
+
+def _program(event: str, args: tuple[Any, ...]) -> str:
+    """The program alone: its arguments may hold a credential."""
+    if not (args and isinstance(args[0], (str, bytes, os.PathLike))):
+        return "another process"
+    command = os.fsdecode(args[0])
+    return command.strip().partition(" ")[0] if event == "os.system" else command
 
 
 def _address(address: Any) -> str:

@@ -10,10 +10,11 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import BuiltinFunctionType
 from typing import Any
 
 from .refusals import refuse_write
-from .view import Node, View, current, emptied, fail, filled, kind, lock, real
+from .view import READ, Node, View, current, emptied, fail, filled, is_device, kind, lock, real
 
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ONLY_ONCE = os.O_CREAT | os.O_EXCL | os.O_TRUNC
@@ -34,6 +35,13 @@ class Opened:
 opened: dict[int, Opened] = {}  # by descriptor
 
 
+class _Function(staticmethod):  # type: ignore[type-arg]
+    """Like a built-in function, it does not become a method when a class holds it, and a copy of it is itself."""
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
 def install() -> None:
     stand_ins: dict[str, Any] = {
         **dict.fromkeys(("stat", "access", "getxattr", "listxattr", "statvfs"), _look),
@@ -41,7 +49,7 @@ def install() -> None:
         **dict.fromkeys(("lstat", "readlink"), functools.partial(_look, follow=False)),
         **dict.fromkeys(("lchmod", "lchown", "lchflags"), functools.partial(_alter, follow=False)),
         **dict.fromkeys(("fchmod", "fchown"), _alter_open),
-        **dict.fromkeys(("mkdir", "mkfifo"), _make),
+        **dict.fromkeys(("mkdir", "mkfifo", "mknod"), _make),
         **dict.fromkeys(("remove", "unlink", "rmdir"), _remove),
         **dict.fromkeys(("rename", "replace"), _rename),
         **dict.fromkeys(("chdir", "fchdir"), _chdir),
@@ -55,7 +63,7 @@ def install() -> None:
     }
     originals = {getattr(os, name): work for name, work in stand_ins.items() if hasattr(os, name)}
     swaps = {original: _stand_in(original, work) for original, work in originals.items()}
-    swaps[_real_open] = staticmethod(functools.wraps(_real_open)(_open_file))
+    swaps[_real_open] = _Function(functools.wraps(_real_open)(_open_file))
     for able in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
         able.update([swaps[original] for original in able if original in swaps])
     _swap_everywhere(swaps)
@@ -65,7 +73,7 @@ def _stand_in(original: Any, work: Any) -> Any:
     @functools.wraps(original)
     def call(*args: Any, **options: Any) -> Any:
         try:
-            with lock:
+            with lock if work is not _open_descriptor else contextlib.nullcontext():
                 return work(original, *args, **options)
         except OSError as error:
             if error.errno and args:  # it must name the user's path, and not our place for it
@@ -74,7 +82,7 @@ def _stand_in(original: Any, work: Any) -> Any:
                     error.filename2 = _as_given(args[1])
             raise
 
-    return staticmethod(call)  # like a built-in function, it does not become a method when a class holds it
+    return _Function(call)
 
 
 def _as_given(path: Any) -> Any:
@@ -82,17 +90,21 @@ def _as_given(path: Any) -> Any:
 
 
 def _swap_everywhere(swaps: dict[Any, Any]) -> None:
-    """Modules that are already imported hold the functions under their own names, and two do so in classes."""
-    modules = {name: one for name, one in sys.modules.items() if name not in (os.name, __name__) and one}
-    holders: list[Any] = list(modules.values())
-    for name in modules.keys() & {"pathlib", "glob"}:
-        holders += [value for value in vars(modules[name]).values() if isinstance(value, type)]
-    by_id = {id(original): stand_in for original, stand_in in swaps.items()}
-    for holder in holders:
-        for name, value in list(vars(holder).items()):
+    """Modules that are already imported hold the functions under names of their own."""
+    for holder in _holders():
+        for name, value in list(getattr(holder, "__dict__", {}).items()):
             original = value.__func__ if type(value) is staticmethod else value
-            if id(original) in by_id:
-                setattr(holder, name, by_id[id(original)])
+            if type(original) is BuiltinFunctionType and original in swaps:
+                setattr(holder, name, swaps[original])
+
+
+def _holders() -> Iterator[Any]:
+    """Every module but the built-in ones, which imports use, and the classes of two that hold such functions."""
+    for name, module in list(sys.modules.items()):
+        if name not in (os.name, "_io", __name__):
+            yield module
+        if name in ("pathlib", "glob"):
+            yield from (value for value in list(vars(module).values()) if isinstance(value, type))
 
 
 def resolve(path: Any, dir_fd: int | None = None, *, follow: bool = True) -> str:
@@ -118,7 +130,7 @@ def is_open(descriptor: int) -> bool:
 def _path_of(descriptor: int) -> str:
     identity = real.fstat(descriptor)
     known = opened[descriptor] if is_open(descriptor) else None
-    copies = (one for one in opened.values() if os.path.samestat(one.identity, identity))  # after `os.dup`
+    copies = (one for one in list(opened.values()) if os.path.samestat(one.identity, identity))  # after `os.dup`
     known = known or next(copies, None)
     return known.path if known else refuse_write(f"the file with descriptor {descriptor}")
 
@@ -161,13 +173,13 @@ def _symlink(call: Any, src: Any, dst: Any, *args: Any, dir_fd: int | None = Non
 
 def _link(call: Any, src: Any, dst: Any, *, src_dir_fd: Any = None, dst_dir_fd: Any = None, **options: Any) -> None:
     view = current[0]
-    place = filled(view.own(resolve(src, src_dir_fd, follow=False)))
+    place = filled(view.own(resolve(src, src_dir_fd, follow=options.get("follow_symlinks", True))))
     call(place, view.create(resolve(dst, dst_dir_fd, follow=False)), **options)
 
 
 def _remove(call: Any, path: Any, *, dir_fd: int | None = None) -> None:
     view, found = current[0], resolve(path, dir_fd, follow=False)
-    if view.is_direct(found):
+    if view.is_private(found):
         return call(found)
     _require_removable(view, found, as_folder=call is real.rmdir)
     return view.remove(found)
@@ -184,25 +196,29 @@ def _require_removable(view: View, path: str, *, as_folder: bool) -> None:
 def _rename(call: Any, src: Any, dst: Any, *, src_dir_fd: int | None = None, dst_dir_fd: int | None = None) -> None:
     view = current[0]
     old, new = resolve(src, src_dir_fd, follow=False), resolve(dst, dst_dir_fd, follow=False)
-    if view.is_direct(old) and view.is_direct(new):
+    if view.is_private(old) and view.is_private(new):
         return call(old, new)
-    _require_renamable(view, old, new)
-    if old == new:
+    if _are_one_file(view.locate(old), view.locate(new)):
         return None
-    if view.is_direct(old):
+    _require_renamable(view, old, new)
+    if view.is_private(old):
         call(old, place := view.unused_place())
         return view.put(new, Node(place))
-    if view.is_direct(new):
+    if view.is_private(new):
         if kind(view.locate(old)) == stat.S_IFDIR:
             fail(errno.EXDEV)  # as between two disks, where `shutil.move` copies
         call(filled(view.own(old)), new)
         return view.remove(old)
     node = view.node(old)
     view.remove(old)
-    for one in opened.values():
+    for one in list(opened.values()):
         if one.path == old:
             one.path = new
     return view.put(new, node)
+
+
+def _are_one_file(one: str, other: str) -> bool:
+    return bool(kind(one) and kind(other)) and os.path.samestat(real.lstat(one), real.lstat(other))
 
 
 def _require_renamable(view: View, old: str, new: str) -> None:
@@ -213,7 +229,7 @@ def _require_renamable(view: View, old: str, new: str) -> None:
         fail(errno.EINVAL)
     if old.startswith(new + os.sep):
         fail(errno.ENOTEMPTY)
-    if old != new and kind(view.locate(new)):
+    if kind(view.locate(new)):
         _require_removable(view, new, as_folder=is_folder)
 
 
@@ -277,10 +293,14 @@ class _Entry:
         return os.path.isfile(self._whole) and (follow_symlinks or not self.is_symlink())
 
 
+def read_place(place: str) -> Any:
+    return _real_open(real.open(place, READ), "rb")
+
+
 def place_to_open(path: str, flags: int) -> str:
     view = current[0]
     place = view.locate(path)
-    if not flags & WRITING or view.is_direct(path):
+    if not flags & WRITING or view.is_private(path) or is_device(path):
         return filled(place)
     if flags & os.O_CREAT and (flags & os.O_EXCL or not kind(place)):
         return view.create(path)
@@ -292,8 +312,12 @@ def place_to_open(path: str, flags: int) -> str:
 
 
 def _open_descriptor(call: Any, path: Any, flags: int, mode: int = 0o777, *, dir_fd: int | None = None) -> int:
-    found = resolve(path, dir_fd, follow=not flags & (os.O_EXCL | getattr(os, "O_NOFOLLOW", 0)))
-    descriptor = call(_unless_device(path, place_to_open(found, flags)), flags, mode)
+    with lock:
+        found = resolve(path, dir_fd, follow=not flags & (os.O_EXCL | getattr(os, "O_NOFOLLOW", 0)))
+        place = _unless_device(path, place_to_open(found, flags))
+        descriptor = call(place, flags, mode) if flags & os.O_CREAT else None
+    if descriptor is None:
+        descriptor = call(place, flags, mode)  # without the lock, since a named pipe waits for its other end
     opened[descriptor] = Opened(found, flags & ~_ONLY_ONCE, real.fstat(descriptor))
     return descriptor
 

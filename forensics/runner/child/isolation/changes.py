@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import IO, Any
 
+from .calls import read_place
 from .databases import quoted, reader
 from .view import View, filled, hole_in, kind, real
 
@@ -28,7 +29,8 @@ def _changed_below(before: View, after: View, path: str) -> Iterator[str]:
     if before.locate(path) != after.locate(path):
         yield path
         for view in (before, after):
-            names.update(view.names(path) if kind(view.locate(path)) == stat.S_IFDIR else ())
+            if kind(view.locate(path)) == stat.S_IFDIR and real.access(view.locate(path), os.R_OK):
+                names.update(view.names(path))
     for name in sorted(names):
         yield from _changed_below(before, after, os.path.join(path, name))
 
@@ -44,14 +46,17 @@ def describe(old: str, new: str) -> dict[str, Any]:
         change = _file_change(old if was == now else None, new)
     else:
         change = {} if was == now else {"folder" if now == stat.S_IFDIR else "special": True}
-    if was == now and real.stat(old).st_mode != real.stat(new).st_mode:
-        change["mode"] = f"{stat.S_IMODE(real.stat(new).st_mode):o}"
-    return change
+    return change | _mode_change(old, new) if was == now else change
+
+
+def _mode_change(old: str, new: str) -> dict[str, Any]:
+    mode = real.stat(new).st_mode
+    return {} if mode == real.stat(old).st_mode else {"mode": f"{stat.S_IMODE(mode):o}"}
 
 
 def _file_change(old: str | None, new: str) -> dict[str, Any]:
     if unchanged := hole_in(new, old):
-        with _read(new) as file:
+        with read_place(new) as file:
             file.seek(unchanged)
             return _content(file, "appended") if file.peek(1) else {}
     if _is_database(filled(new)):
@@ -59,7 +64,7 @@ def _file_change(old: str | None, new: str) -> dict[str, Any]:
             return _database_change(old if old and _is_database(filled(old)) else None, new)
         except sqlite3.Error:
             pass  # it is damaged or locked, so its bytes are all that can be told
-    with _read(new) as file:
+    with read_place(new) as file:
         if old is not None and _begins_with(file, filled(old)):
             if not file.peek(1):
                 return {}
@@ -69,12 +74,8 @@ def _file_change(old: str | None, new: str) -> dict[str, Any]:
         return _content(file, "text")
 
 
-def _read(place: str) -> Any:
-    return open(real.open(place, os.O_RDONLY | getattr(os, "O_BINARY", 0)), "rb")
-
-
 def _begins_with(file: IO[bytes], place: str) -> bool:
-    with _read(place) as start:
+    with read_place(place) as start:
         return all(piece == file.read(len(piece)) for piece in iter(lambda: start.read(_PIECE), b""))
 
 
@@ -95,7 +96,7 @@ def _content(file: IO[bytes], label: str) -> dict[str, Any]:
 
 
 def _is_database(place: str) -> bool:
-    with _read(place) as file:
+    with read_place(place) as file:
         return file.read(len(_SQLITE)) == _SQLITE
 
 

@@ -18,5 +18,5 @@ def refuse(what: str) -> NoReturn:
     raise Blocked(f"Checkpoint Forensics refused {what}")
 
 
-def refuse_write(path: str) -> NoReturn:
-    refuse(f"a change to {path} that cannot be kept private (--allow-writes lets it through)")
+def refuse_write(path: str, why: str = "it cannot be kept private") -> NoReturn:
+    refuse(f"a change to {path} ({why}; --allow-writes lets it through)")

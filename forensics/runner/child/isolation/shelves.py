@@ -17,7 +17,12 @@ _open: "weakref.WeakValueDictionary[int, Shelf]" = weakref.WeakValueDictionary()
 def install() -> None:
     after_import("dbm.dumb", lambda module: setattr(module, "open", partial(Shelf, module.open)))
     for name in ("dbm.gnu", "dbm.ndbm"):
-        after_import(name, lambda module: setattr(module, "open", partial(Shelf, partial(_open_native, module.open))))
+        after_import(name, _replace_native)
+
+
+def _replace_native(module: Any) -> None:
+    opener = partial(_open_native, module.open)
+    module.open = lambda file, flag="r", mode=0o666: Shelf(opener, file, flag, mode)
 
 
 def put_away() -> None:
@@ -74,14 +79,16 @@ def _open_native(opener: Any, path: str, flag: str, mode: int) -> Any:
     """The library adds suffixes to the name that it is given, so all of its files are copied to lie side by side."""
     with lock:
         view = current[0]
-        if view.is_direct(path):
+        places = {suffix: view.locate(path + suffix) for suffix in _SUFFIXES}
+        only_reads, is_unchanged = flag.startswith("r"), all(places[end] == path + end for end in places)
+        if view.is_private(path) or (only_reads and is_unchanged):
             return opener(path, flag, mode)
         stem = view.unused_place()
-        for suffix in _SUFFIXES:
-            if kind(view.locate(path + suffix)):
-                shutil.copy2(filled(view.locate(path + suffix)), stem + suffix)
+        for suffix, place in places.items():
+            if kind(place):
+                shutil.copy2(filled(place), stem + suffix)
         database = opener(stem, flag, mode)
         for suffix in _SUFFIXES:
-            if kind(stem + suffix) and not flag.startswith("r"):
+            if kind(stem + suffix) and not only_reads:
                 view.put(path + suffix, Node(stem + suffix))
         return database

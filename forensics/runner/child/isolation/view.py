@@ -18,9 +18,11 @@ from .refusals import refuse_write
 real = SimpleNamespace(**vars(os))  # the functions of `os`, before any is replaced
 _MOST_LINKS = 40
 _PIECE = 1 << 20
-_READ, _WRITE = (flag | getattr(os, "O_BINARY", 0) for flag in (os.O_RDONLY, os.O_WRONLY))
+READ, _WRITE = (flag | getattr(os, "O_BINARY", 0) for flag in (os.O_RDONLY, os.O_WRONLY))
 _numbers = itertools.count()
 lock = threading.RLock()  # held for each look at a view, and each change to one
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lock._at_fork_reinit)  # type: ignore[attr-defined]
 current: list["View"] = []  # the view in force
 _unfilled: dict[str, tuple[str, int]] = {}  # for a copy that starts with a hole: its original, and the hole's size
 
@@ -45,10 +47,8 @@ class View:
         real.mkdir(self.folder)
         real.mkdir(self.temp)
 
-    def is_direct(self, path: str) -> bool:
-        """Whether a path needs no copy: it is a device, or in a private folder that no view starts from."""
-        if path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/"):
-            return True
+    def is_private(self, path: str) -> bool:
+        """Whether a path needs no copy: it is in our store, and not in the folder of a view below this one."""
         view = self.below
         while view and not is_inside(path, view.folder):
             view = view.below
@@ -74,6 +74,8 @@ class View:
         links = 0
         while waiting:
             name = waiting.pop(0)
+            if name in (os.curdir, os.pardir):
+                self._require_folder(done)
             step = os.path.normpath(os.path.join(done, name))
             if not (waiting or follow) or kind(self.locate(step)) != stat.S_IFLNK:
                 done = step
@@ -90,21 +92,23 @@ class View:
         return [name for name in names if name not in node.inside or kind(node.inside[name].place)]
 
     def unused_place(self) -> str:
-        return os.path.join(self.folder, str(next(_numbers)))
+        return os.path.join(self.folder, f"{os.getpid()}-{next(_numbers)}")  # a forked process counts on its own
 
     def put(self, path: str, node: Node) -> None:
         self.node(os.path.dirname(path)).inside[os.path.basename(path)] = node
 
     def require_writable_parent(self, path: str) -> None:
-        parent = self.locate(os.path.dirname(path))
-        if not stat.S_ISDIR(real.stat(parent).st_mode):
-            fail(errno.ENOTDIR)
-        if not real.access(parent, os.W_OK):
+        self._require_folder(os.path.dirname(path))
+        if not real.access(self.locate(os.path.dirname(path)), os.W_OK):
             fail(errno.EACCES)
+
+    def _require_folder(self, path: str) -> None:
+        if not stat.S_ISDIR(real.stat(self.locate(path)).st_mode):
+            fail(errno.ENOTDIR)
 
     def create(self, path: str) -> str:
         """The place at which to make a new file, folder or link."""
-        if self.is_direct(path):
+        if self.is_private(path):
             return path
         if kind(self.locate(path)):
             fail(errno.EEXIST)
@@ -115,9 +119,10 @@ class View:
     def own(self, path: str) -> str:
         """The place of a private copy of the path, made if need be. A file's content is copied by `filled`."""
         place = self.locate(path)
-        if self.is_direct(place):
+        found = real.lstat(place)
+        if self.is_private(place):
             return place
-        found, copy = real.lstat(place), self.unused_place()
+        copy = self.unused_place()
         if stat.S_ISDIR(found.st_mode):
             for name in self.names(path):  # each stays where it is
                 self.node(os.path.join(path, name))
@@ -150,16 +155,24 @@ def filled(place: str) -> str:
     """The same place, with all of its content. Until now it was not copied, so appending to a large log is quick."""
     if place not in _unfilled:
         return place
-    original, size = _unfilled[place]
-    found = real.stat(place)
+    original = _unfilled[place][0]
+    size, found = hole_in(place, original), real.stat(place)
     real.chmod(place, 0o600)
-    with open(real.open(filled(original), _READ), "rb") as source, open(real.open(place, _WRITE), "wb") as copy:
-        while piece := source.read(min(_PIECE, size - copy.tell())):
-            copy.write(piece)
+    with open(real.open(filled(original), READ), "rb") as source:
+        require_room(size, original, place)
+        with open(real.open(place, _WRITE), "wb") as copy:
+            while piece := source.read(min(_PIECE, size - copy.tell())):
+                copy.write(piece)
     real.chmod(place, stat.S_IMODE(found.st_mode))
     real.utime(place, ns=(found.st_atime_ns, found.st_mtime_ns))
     _unfilled.pop(place, None)
     return place
+
+
+def require_room(size: int, original: str, place: str) -> None:
+    """A full disk would harm the user, and its error would pass for one of their code."""
+    if shutil.disk_usage(os.path.dirname(place)).free < size + _PIECE:
+        refuse_write(original, "the temporary folder has no room for a copy")
 
 
 def emptied(place: str) -> str:
@@ -171,7 +184,7 @@ def emptied(place: str) -> str:
 def hole_in(place: str, original: str | None) -> int:
     """How many of a file's first bytes are those of `original`, and have not been copied."""
     source, size = _unfilled.get(place, (None, 0))
-    return size if source == original else 0
+    return size if source == original and size <= real.stat(place).st_size else 0  # else it was emptied since
 
 
 def kind(place: str) -> int:
@@ -180,6 +193,10 @@ def kind(place: str) -> int:
         return stat.S_IFMT(real.lstat(place).st_mode)
     except OSError:
         return 0
+
+
+def is_device(path: str) -> bool:
+    return path == os.devnull or (path.startswith(("/dev/", "/proc/")) and not path.startswith("/dev/shm/"))
 
 
 def is_inside(path: str, folder: str) -> bool:

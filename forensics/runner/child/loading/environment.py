@@ -43,7 +43,7 @@ def watch(tell: Callable[[dict[str, Any]], None]) -> None:
     """Tell of each variable that the user's code sets, and each `.env` that it reads. They may hold secrets."""
 
     def notice(event: str, args: tuple[Any, ...]) -> None:
-        if event == "os.putenv":
+        if event == "os.putenv" and os.fsdecode(args[0]) != "TMPDIR":  # which we set for each run
             tell({"variables": {os.fsdecode(args[0]): os.fsdecode(args[1])}})
         elif event == "open" and isinstance(args[0], str) and _ENV_FILE.search(args[0]):
             tell({"env_file": str(Path(args[0]).absolute())})

@@ -20,6 +20,7 @@ from ..protocol import Target
 from ..refusal import Refusal
 from . import project
 
+_SCRATCH_ROLES = {"checkpointer": "saver", "saver": "saver", "store": "store"}  # by the name of a factory's parameter
 _open: list[Any] = []  # context managers stay entered, and referenced, until the process ends
 
 
@@ -110,33 +111,43 @@ def _attribute(module: ModuleType, attr: str, shown: str) -> Any:
 
 
 def _build(value: Any, shown: str, offer: Callable[[str], Any]) -> Any:
-    for depth in range(6):  # a factory may return a context manager that yields a builder
+    verb = "is"
+    if _is_factory(value):
+        value, verb = _call(value, shown, offer), "gave"
+    for _ in range(6):  # a factory may return a context manager that yields a builder
         if isinstance(value, Pregel):
             return value
-        if isinstance(value, StateGraph):
-            value = value.compile()
-        elif isinstance(getattr(value, "bound", None), Pregel):  # with_retry, with_types
-            value = value.bound
-        elif inspect.isawaitable(value):
-            value = _await(value)
-        elif inspect.isasyncgen(value):
-            _open.append(value)
-            value = _await(anext(value))
-        elif inspect.isgenerator(value):
-            _open.append(value)
-            value = next(value)
-        elif hasattr(type(value), "__aenter__"):
-            _open.append(value)
-            value = _await(value.__aenter__())
-        elif hasattr(type(value), "__enter__"):
-            _open.append(value)
-            value = value.__enter__()
-        elif depth == 0 and callable(value) and not hasattr(value, "invoke"):
-            value = _call(value, shown, offer)
-        else:
+        inner = _unwrap(value)
+        if inner is value:
             break
+        value, verb = inner, "gave"
     kind = "None" if value is None else f"a {type(value).__name__}"
-    raise Refusal(f"{shown} {'gave' if depth else 'is'} {kind}, not a LangGraph graph.")
+    raise Refusal(f"{shown} {verb} {kind}, not a LangGraph graph.")
+
+
+def _is_factory(value: Any) -> bool:
+    is_context = hasattr(type(value), "__enter__") or hasattr(type(value), "__aenter__")  # some are also decorators
+    return callable(value) and not hasattr(value, "invoke") and not is_context
+
+
+def _unwrap(value: Any) -> Any:
+    """What a builder, wrapper, coroutine, generator or context manager gives. Anything else is returned as it is."""
+    if isinstance(value, StateGraph):
+        return value.compile()
+    if isinstance(getattr(value, "bound", None), Pregel):  # with_retry, with_types
+        return value.bound
+    if inspect.isawaitable(value):
+        return _await(value)
+    _open.append(value)
+    if inspect.isasyncgen(value):
+        return _await(anext(value))
+    if inspect.isgenerator(value):
+        return next(value)
+    if hasattr(type(value), "__aenter__"):
+        return _await(value.__aenter__())
+    if hasattr(type(value), "__enter__"):
+        return value.__enter__()
+    return value
 
 
 def _call(factory: Any, shown: str, offer: Callable[[str], Any]) -> Any:
@@ -163,11 +174,13 @@ def _role(parameter: inspect.Parameter, *, is_alone: bool) -> str | None:
         return "runtime"
     if "RunnableConfig" in hint or parameter.name in ("config", "cfg"):
         return "config"
-    if parameter.name in ("checkpointer", "saver", "store"):
-        return ("store" if parameter.name == "store" else "saver") if is_required else None
+    if not is_required:
+        return None
+    if parameter.name in _SCRATCH_ROLES:
+        return _SCRATCH_ROLES[parameter.name]
     # The server gives its config to a lone argument, whatever that is called.
     is_untyped = parameter.annotation is parameter.empty or "dict" in hint.lower()
-    return "config" if is_alone and is_required and is_untyped else None
+    return "config" if is_alone and is_untyped else None
 
 
 @cache

@@ -14,12 +14,13 @@ from typing import Any
 
 from ..isolation import files
 from ..isolation.refusals import Blocked
-from ..protocol import Target
+from ..protocol import Archive, Target
 from ..refusal import Refusal
 
 _OURS = Path(__file__).resolve().parents[1]
 _STANDARD = Path(sysconfig.get_path("stdlib")).resolve()
 _MARKERS = ("pyproject.toml", "setup.py", "langgraph.json", "requirements.txt", ".git")
+_WRITE_FAILED = re.compile(r"permission denied|read-?only database", re.IGNORECASE)
 _MOST_BYTES = 20_000_000
 _installed: list[Path] = []  # the agent's own package, when it lives among the libraries
 _archive: "_Archive | None" = None
@@ -82,9 +83,8 @@ def keep_free_of_bytecode() -> None:
     loader.set_data = set_data
 
 
-def enter(target: Target, archive: dict[str, str] | None) -> str:
+def enter(target: Target, archive: Archive | None) -> str:
     """Put the project on sys.path, and return the name under which to import the target."""
-    global _archive
     folder = Path(target["folder"])
     first = [folder, *map(Path, target["roots"])]
     first += [root / "src" for root in first]
@@ -94,22 +94,36 @@ def enter(target: Target, archive: dict[str, str] | None) -> str:
     if target["file"]:
         file = Path(target["file"])
         root = _import_root(file, folder)
+        top = _project_root(file) or root
         name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
         first.insert(0, root)
         # Last, so that they serve imports written for another way of starting it and hide no library.
-        top = next((p for p in file.parents if any((p / marker).exists() for marker in _MARKERS)), root)
-        last = [file.parent, top, top / "src"]
+        last = [path for path in (file.parent, top, top / "src") if _may_import_from(path, archive)]
         files.roots += [str(root), str(top)]
-        if archive:
-            last = [path for path in last if path.is_relative_to(archive["root"])]
-    sys.path[:] = dict.fromkeys([*(str(p) for p in first if p.is_dir()), *sys.path, *map(str, last)])
+    sys.path[:] = dict.fromkeys([*map(str, filter(Path.is_dir, first)), *sys.path, *map(str, last)])
     sys.argv[:] = [target["file"] or name]
     if archive:
-        _archive = _Archive(Path(archive["tree"]), Path(archive["root"]), archive["ref"])
-        sys.path[:] = [str(_archive.twin(entry) or entry) for entry in sys.path]
-        sys.meta_path.insert(0, _archive)
-        files.roots += [root.replace(archive["root"], archive["tree"], 1) for root in files.roots]
+        _enter_archive(archive)
     return name
+
+
+def _project_root(file: Path) -> Path | None:
+    return next((folder for folder in file.parents if any((folder / marker).exists() for marker in _MARKERS)), None)
+
+
+def _may_import_from(path: Path, archive: Archive | None) -> bool:
+    return archive is None or path.is_relative_to(archive["root"])
+
+
+def _enter_archive(archive: Archive) -> None:
+    global _archive
+    tree, root = Path(archive["tree"]), Path(archive["root"])
+    _archive = _Archive(tree, root, archive["ref"])
+    sys.path[:] = [str(_archive.twin(entry) or entry) for entry in sys.path]
+    sys.meta_path.insert(0, _archive)
+    files.roots += [folder.replace(str(root), str(tree), 1) for folder in files.roots]
+    for name in archive["data"]:
+        files.lend(str(root / name), str(tree / name))
 
 
 def _import_root(file: Path, folder: Path) -> Path:
@@ -138,31 +152,37 @@ def adopt(module: ModuleType) -> str:
 
 
 def explain(error: BaseException) -> str:
-    """An error in one line, with the place in the user's code where it arose."""
-    place = ""
-    for frame in traceback.extract_tb(error.__traceback__):
-        if is_own(frame.filename):
-            place = f" ({frame.filename}, line {frame.lineno})"
+    """An error in one line, with the place in the user's code where it arose. The parent masks and shortens it."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{type(error).__name__}: {error.msg} ({error.filename}, line {error.lineno})."
+    place = _place_of(error)
     if isinstance(error, SystemExit):
         return f'it called sys.exit({error.code!r}){place}. Put script code under `if __name__ == "__main__":`.'
-    cause: BaseException | None = error
-    for _ in range(20):  # HTTP clients rewrap our refusal several times
-        if isinstance(cause, Blocked):
-            cure = (
-                ""
-                if "--allow-writes" in str(cause)
-                else " Move that call into a node or tool, or under a __main__ check."
-            )
-            return f"{cause}{place}.{cure}"
-        cause = cause and (cause.__cause__ or cause.__context__)
+    if refusal := _refusal_behind(error):
+        cure = " Move that call into a node or tool, or under a __main__ check."
+        return f"{refusal}{place}.{'' if '--allow-writes' in str(refusal) else cure}"
     text = f"{type(error).__name__}: {' '.join(str(error).split())}{place}."
+    if files.is_on and _WRITE_FAILED.search(str(error)):  # the kernel's refusal reaches us in a library's own words
+        return f"{text} Native code may not change files here. If it must, use --allow-writes."
     if isinstance(error, ModuleNotFoundError):
         return f"{text} If the agent has its own environment, name it with --python."
     if isinstance(error, KeyError) and re.fullmatch(r"'[A-Z][A-Z0-9_]+'", str(error)):
         return f"{text} If that is an environment variable, set it; a dummy value will do."
     return text
+
+
+def _place_of(error: BaseException) -> str:
+    own = [frame for frame in traceback.extract_tb(error.__traceback__) if is_own(frame.filename)]
+    return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
+
+
+def _refusal_behind(error: BaseException) -> Blocked | None:
+    cause: BaseException | None = error
+    for _ in range(20):  # HTTP clients rewrap our refusal several times
+        if isinstance(cause, Blocked):
+            return cause
+        cause = cause and (cause.__cause__ or cause.__context__)
+    return None
 
 
 class _Archive:

@@ -52,7 +52,7 @@ def allow_project_types(saver: Any, stored: list[str]) -> None:
     LangGraph allows the classes that a graph's schemas name, but forgets them on `copy` and `with_config`,
     and never knew those kept under `Any`, `dict` or a message's artifact.
     """
-    classes = [value for module in project.modules() for value in list(vars(module).values()) if _holds_data(value)]
+    classes = _data_classes()
     twins = {entry for name in stored if (entry := _stand_in_for(name, classes))}
     if not hasattr(saver, "with_allowlist"):
         return
@@ -62,6 +62,10 @@ def allow_project_types(saver: Any, stored: list[str]) -> None:
     if not allowed <= _allowed:
         _allowed.update(allowed)
         saver.serde = saver.with_allowlist(_allowed).serde
+
+
+def _data_classes() -> list[type]:
+    return [value for module in project.modules() for value in list(vars(module).values()) if _holds_data(value)]
 
 
 def _stand_in_for(stored: str, classes: list[type]) -> tuple[str, str] | None:
