@@ -117,6 +117,31 @@ def test_writes_say_what_changed(contained, tmp_path):
     }
 
 
+def test_rows_are_compared_exactly_in_every_kind_of_table(contained):
+    database(
+        "app.db",
+        """
+        CREATE TABLE names (name COLLATE NOCASE, n); INSERT INTO names VALUES ('ann', 0), ('bo', 1), ('cy', NULL);
+        CREATE TABLE keyed (id PRIMARY KEY) WITHOUT ROWID; INSERT INTO keyed VALUES (1), (2);
+        CREATE TABLE moved (n); INSERT INTO moved VALUES (1), (2);
+        CREATE TABLE dropped (n); INSERT INTO dropped VALUES (1e999);
+        """,
+    )
+    script = """
+        UPDATE names SET name = 'Ann' WHERE n = 0; UPDATE names SET n = 1.0 WHERE n = 1;
+        DELETE FROM keyed WHERE id = 1; DELETE FROM moved WHERE n = 1; INSERT INTO moved VALUES (1); DROP TABLE dropped
+        """
+    ((_, writes),) = contained("", f"sqlite3.connect('app.db').executescript({script!r})")
+    assert writes["app.db"]["tables"] == {
+        "dropped": {"removed": [{"n": "inf"}]},
+        "keyed": {"removed": [{"id": 1}]},
+        "names": {
+            "added": [{"name": "Ann", "n": 0}, {"name": "bo", "n": 1.0}],
+            "removed": [{"name": "ann", "n": 0}, {"name": "bo", "n": 1}],
+        },
+    }
+
+
 def test_files_that_the_import_opened_start_each_run_as_it_left_them(contained):
     Path("app.log").write_text("old\n")
     on_import = """
@@ -253,14 +278,15 @@ def test_threads_share_a_view_and_sqlite_still_checks_them(contained):
     assert contained(on_import, *[run] * 20) == [expected] * 20
 
 
-def test_a_live_database_is_read_with_its_log(contained):
+@pytest.mark.parametrize("kernel", [False, True])
+def test_a_live_database_is_read_with_its_log(contained, kernel):
     database("app.db", mode="wal")
     with closing(sqlite3.connect("app.db", isolation_level=None)) as live:
         live.execute("INSERT INTO stock VALUES ('ink', 1)")
         for suffix in ("", "-wal"):  # as a backup, or a crash, leaves it
             shutil.copy(f"app.db{suffix}", f"left.db{suffix}")
         run = "result = sqlite3.connect({!r}, isolation_level=None).execute('DELETE FROM stock WHERE n = 1').rowcount"
-        runs = contained("", run.format("app.db"), run.format("left.db"))
+        runs = contained("", run.format("app.db"), run.format("left.db"), kernel=kernel)
     change = {"tables": {"stock": {"removed": [{"item": "ink", "n": 1}]}}}
     assert runs == [(1, {"app.db": change}), (1, {"left.db": change})]
 

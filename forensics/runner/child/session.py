@@ -53,7 +53,7 @@ class Session:
         self._first_use = self._first_use or FirstUse()
         savers.allow_project_types(self._saver, job["classes"])
         report = execute.replay(built.graph, units, job, self._saver, self._store, self._start["terminal"])
-        if report.file_writes:
+        if files.last_run_left_files():
             self._first_use.forget()
         return report
 

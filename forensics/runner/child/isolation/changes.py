@@ -1,17 +1,17 @@
 """What a view has changed, as plain data that a person can read and that is equal for two runs that did the same."""
 
 import hashlib
-import itertools
 import math
 import os
+import re
 import sqlite3
 import stat
 from collections import Counter
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from .calls import read_place
-from .databases import quoted, reader
+from .databases import quoted, read_only, reader
 from .view import View, filled, hole_in, kind, real
 
 _LONGEST_TEXT, _PIECE = 100_000, 1 << 20  # bytes
@@ -101,43 +101,48 @@ def _is_database(place: str) -> bool:
 
 
 def _database_change(old: str | None, new: str) -> dict[str, Any]:
-    with reader(old) as before, reader(new) as after:
-        for connection in (before, after):
-            connection.text_factory = lambda text: text.decode(errors="backslashreplace")
-        schemas = [_schema(connection) for connection in (before, after)]
-        tables = {}
-        for name in sorted({name for schema in schemas for name, (_, has_rows) in schema.items() if has_rows}):
-            if change := _row_change(_rows(before, schemas[0], name), _rows(after, schemas[1], name)):
-                tables[name] = change
-    was, now = ({sql for sql, _ in schema.values()} for schema in schemas)
-    schema = _unless_empty(added=sorted(now - was), removed=sorted(was - now))
-    return _unless_empty(tables=tables, schema=schema)
+    with reader(new) as connection:
+        connection.text_factory = lambda text: text.decode(errors="backslashreplace")
+        connection.execute("ATTACH ? AS old", [read_only(old) if old else ":memory:"])
+        was, now = _schema(connection, "old"), _schema(connection, "main")
+        tables = {name: _row_change(connection, name, was, now) for name in sorted(was.tables | now.tables)}
+    schema = _unless_empty(
+        added=sorted(now.statements - was.statements), removed=sorted(was.statements - now.statements)
+    )
+    return _unless_empty(tables=_unless_empty(**tables), schema=schema)
 
 
-def _schema(connection: sqlite3.Connection) -> dict[str, tuple[str, bool]]:
-    """By name: the statement that made it, and whether it stores rows."""
-    query = "SELECT name, sql, type = 'table' AND rootpage FROM sqlite_master WHERE name NOT GLOB 'sqlite_*'"
-    return {name: (sql, has_rows) for name, sql, has_rows in connection.execute(query)}
+class _Schema(NamedTuple):
+    statements: set[str]
+    tables: dict[str, str]  # the statement that made each table that stores rows
 
 
-def _rows(connection: sqlite3.Connection, schema: dict[str, tuple[str, bool]], name: str) -> Iterator[Any]:
-    """Each with its columns' names, and its values' types, since Python takes 1 and 1.0 for the same."""
-    if name in schema and schema[name][1]:
-        cursor = connection.execute(f"SELECT * FROM {quoted(name)}")
-        columns = tuple(column[0] for column in cursor.description)
-        yield from ((columns, row, tuple(map(type, row))) for row in cursor)
+def _schema(connection: sqlite3.Connection, side: str) -> _Schema:
+    query = f"SELECT name, sql, type = 'table' AND rootpage FROM {side}.sqlite_master WHERE name NOT GLOB 'sqlite_*'"
+    rows = connection.execute(query).fetchall()
+    return _Schema({sql for _, sql, _ in rows}, {name: sql for name, sql, has_rows in rows if has_rows})
 
 
-def _row_change(before: Iterator[Any], after: Iterator[Any]) -> dict[str, Any]:
-    """Both come in stored order, so equal rows soon cancel out, and only the changed ones are held."""
-    balance: Counter[Any] = Counter()
-    for old, new in itertools.zip_longest(before, after):
-        if old != new:
-            for row, step in ((old, -1), (new, 1)):
-                balance[row] += step
-                if row is None or not balance[row]:
-                    del balance[row]
-    return _unless_empty(added=_listed(+balance), removed=_listed(-balance))
+def _row_change(connection: sqlite3.Connection, name: str, was: _Schema, now: _Schema) -> dict[str, Any]:
+    sql = now.tables.get(name, "")
+    has_same_ids = was.tables.get(name) == sql and not re.search(r"WITHOUT\s+ROWID", sql, re.IGNORECASE)
+    before = _rows(connection, name, "old", "main" if has_same_ids else None) if name in was.tables else Counter()
+    after = _rows(connection, name, "main", "old" if has_same_ids else None) if name in now.tables else Counter()
+    return _unless_empty(added=_listed(after - before), removed=_listed(before - after))
+
+
+def _rows(connection: sqlite3.Connection, name: str, side: str, other: str | None) -> Counter[Any]:
+    """A table's rows, without those that the other side has under the same id, which SQLite finds far sooner."""
+    query = f"SELECT * FROM {side}.{quoted(name)} a"
+    columns = tuple(column[0] for column in connection.execute(f"{query} LIMIT 0").description)
+    if other:
+        same = (
+            f"a.{one} IS b.{one} COLLATE BINARY AND typeof(a.{one}) = typeof(b.{one})" for one in map(quoted, columns)
+        )
+        twin = f"SELECT 1 FROM {other}.{quoted(name)} b WHERE a._rowid_ = b._rowid_ AND {' AND '.join(same)}"
+        query += f" WHERE NOT EXISTS ({twin})"
+    # With their types, since Python takes 1 and 1.0 for the same.
+    return Counter((columns, row, tuple(map(type, row))) for row in connection.execute(query))
 
 
 def _listed(rows: Counter[Any]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote_to_bytes, urlencode, urlsplit
 
 from .calls import read_place, resolve
-from .view import current, filled, kind, real, require_room
+from .view import current, filled, is_inside, kind, real, require_room
 
 RealConnection = sqlite3.Connection
 covers: list[Callable[[str], bool]] = []  # holds the test of whether a file must be kept from change
@@ -46,14 +46,14 @@ class Database:
             with contextlib.suppress(OSError):  # SQLite has its own error for a folder that is not there
                 view.create(self._path)
         place = view.locate(self._path)
-        return _uri(filled(place), **self._query) if view.is_private(place) else _read_only(place)
+        return _uri(filled(place), **self._query) if view.is_private(place) else read_only(place)
 
     def copy(self) -> None:
         if not (self._path and self.needs_copy()):
             return
         view = current[0]
         place, copy = view.locate(self._path), view.unused_place()
-        if place not in _snapshots:
+        if place not in _snapshots and not is_inside(place, view.store):
             _back_up(place, snapshot := _snapshot_place())
             _snapshots.setdefault(place, snapshot)
         _back_up(place, copy, self.journal_mode)
@@ -61,9 +61,8 @@ class Database:
         view.node(self._path).place = copy
 
 
-def reader(place: str | None) -> "contextlib.closing[sqlite3.Connection]":
-    """A connection that reads a place. With none, it is to an empty database."""
-    return contextlib.closing(RealConnection(_read_only(place) if place else ":memory:", uri=True))
+def reader(place: str) -> "contextlib.closing[sqlite3.Connection]":
+    return contextlib.closing(RealConnection(read_only(place), uri=True))
 
 
 def files_written(name: str) -> list[str]:
@@ -91,7 +90,7 @@ def _uri(place: str, **query: str) -> str:
     return f"file:{quote(os.fsencode(place))}?{urlencode(query)}"
 
 
-def _read_only(place: str) -> str:
+def read_only(place: str) -> str:
     """A URI under which SQLite neither writes the database nor makes a file beside it, as `mode=ro` can."""
     place = _snapshots.get(place) or filled(place)
     if current[0].is_private(place) or not _is_wal(place):

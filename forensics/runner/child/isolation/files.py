@@ -24,6 +24,7 @@ is_on: list[bool] = []  # holds True unless writes are allowed
 _logs: set[str] = set()
 _held_open: set[str] = set()  # files that this view has only because an earlier run left them open
 _folder_at_start: list[str] = []
+_last_run_left_files = [False]
 
 
 def install(store: str, source: str | None, *, allow_writes: bool) -> None:
@@ -71,6 +72,7 @@ class RunFiles:
 
     def finish(self) -> None:
         self._writes = self.writes()
+        _last_run_left_files[:] = [bool(self._writes or os.listdir(self._view.temp))]
 
 
 @contextlib.contextmanager
@@ -87,6 +89,11 @@ def private_view() -> Iterator[RunFiles]:
         files.finish()
     finally:
         _switch(_kept[-1])  # for threads that outlive the run
+
+
+def last_run_left_files() -> bool:
+    """Temporary files count, and logs do not."""
+    return _last_run_left_files[0]
 
 
 def begin_build() -> None:
