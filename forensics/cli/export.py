@@ -19,7 +19,7 @@ from forensics.sources.output_file import write_output
 from forensics.sources.packet_folder import SUFFIX
 
 _TEST_PASSES = ("passes", "not-reproduced")
-_MARK = 40  # every packet, and every test, starts with the same so many bytes
+_MARK = 40  # bytes; all packets start alike for this long, and so do all tests
 
 
 @click.command(epilog="Example: forensics packet runs.db ticket-1042 --test --graph agent.py:graph --baseline-ref HEAD")
@@ -71,15 +71,25 @@ def packet(
         say(made.to_markdown(), nl=False)
     else:
         say(f"Wrote {' and '.join(map(str, files))}. {made.notice}")
-        for which, verdict in verdicts.items():
-            say(f"The test {'passes' if verdict in _TEST_PASSES else 'fails'} on the {which} ({verdict}).")
-    sound = verdicts.get("candidate", "passes") == "passes" and verdicts.get("baseline") not in _TEST_PASSES
-    if not sound:
-        why = "`forensics replay` on the packet says why not."
-        if options.input and verdicts["candidate"] == "passes":
-            why = "It sends the --input itself, so it cannot show that your caller does: test the caller instead."
-        warn(f"Warning: the test should fail on the old code and pass on the new. {why}")
-    click.get_current_context().exit(0 if sound else 1)
+        _print_verdicts(verdicts)
+    click.get_current_context().exit(0 if _is_sound(verdicts, options) else 1)
+
+
+def _print_verdicts(verdicts: dict[str, str]) -> None:
+    for which, verdict in verdicts.items():
+        say(f"The test {'passes' if verdict in _TEST_PASSES else 'fails'} on the {which} ({verdict}).")
+
+
+def _is_sound(verdicts: dict[str, str], options: ReplayOptions) -> bool:
+    """Whether the test passes on the new code alone. If not, this warns of it."""
+    passes = verdicts.get("candidate", "passes") == "passes"
+    if passes and verdicts.get("baseline") not in _TEST_PASSES:
+        return True
+    why = "`forensics replay` on the packet says why not."
+    if options.input and passes:
+        why = "It sends the --input itself, so it cannot show that your caller does: test the caller instead."
+    warn(f"Warning: the test should fail on the old code and pass on the new. {why}")
+    return False
 
 
 def _write(files: dict[Path, str], force: bool) -> None:
@@ -99,7 +109,7 @@ def _start_of(path: Path) -> bytes:
 
 
 def _try_test(path: Path, thread: str, options: ReplayOptions, origin: Investigation) -> dict[str, str]:
-    """What the test does, on each graph alone."""
+    """Return the verdict that the test would get on each graph alone."""
     packed = Investigation(path, settings=origin.settings)
     alone = replace(options, baseline=None, baseline_ref=None)
     verdicts: dict[str, str] = {}

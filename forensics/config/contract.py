@@ -46,9 +46,8 @@ class Contract:
         where = os.fspath(path)
         table = read_toml(Path(path), "contract", VERSION)
         keys = table.get("keys")
-        for key, rule in keys.items() if isinstance(keys, dict) else ():
-            if isinstance(rule, dict) and "type" in rule:
-                rule["type"] = _types(rule["type"], f"keys.{key} in {where}")
+        if isinstance(keys, dict):
+            table["keys"] = {key: _rule(rule, f"[keys.{key}] in {where}") for key, rule in keys.items()}
         contract = convert(table, cls, where)
         if not contract.keys:
             raise ConfigError(f"{where} names no keys. Add a table for each, such as [keys.tenant_id].")
@@ -69,8 +68,14 @@ def _toml(value: Any) -> str:
     return safe_json(json.dumps(value, ensure_ascii=False))
 
 
+def _rule(table: Any, where: str) -> KeyRule:
+    if isinstance(table, dict) and "type" in table:
+        table["type"] = _types(table["type"], where)
+    return convert(table, KeyRule, where)
+
+
 def _types(written: Any, where: str) -> list[str]:
-    """From a list or `a | b`, in JSON's words or Python's."""
+    """Read a list of types, or `a | b`, in JSON's words or Python's."""
     names = [str(name).strip().lower() for name in (written if isinstance(written, list) else str(written).split("|"))]
     types = [_OTHER_NAMES.get(name, name) for name in names]
     refuse_unknown(types, TYPES, where, "type")

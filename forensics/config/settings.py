@@ -22,9 +22,7 @@ TOKENIZERS: tuple[str, ...] = get_args(Tokenizer)
 
 
 def _setting(default: Any, meaning: str) -> Any:
-    """A setting is one line of `Settings`. Its annotation is its validation: `convert` lists the types allowed."""
-    if isinstance(default, dict):
-        return field(default_factory=default.copy, hash=False, metadata={"meaning": meaning})
+    """A setting is one line of `Settings`. msgspec validates it by its annotation."""
     return field(default=default, metadata={"meaning": meaning})
 
 

@@ -1,6 +1,7 @@
 """Reads the files that users type or save again: settings, contracts and packets."""
 
-import codecs
+import io
+import json
 import os
 import re
 from pathlib import Path
@@ -9,16 +10,14 @@ from typing import Any
 from forensics.core.errors import ConfigError, ForensicsError
 
 MAX_TOML_BYTES = 5_000_000
-_FENCED = re.compile(r"\A\s*```\w*\n(.*)\n```\s*\Z", re.DOTALL)
 
 
-def encoding_of(data: bytes) -> str:
-    """Windows editors add a byte order mark, and PowerShell redirects to UTF-16."""
-    return "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+def decoded(data: bytes, errors: str = "strict") -> str:
+    """Return a file's text, with its byte order mark and the line ends of other systems removed."""
+    return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
 
 
 def read_text(path: Path, what: str, limit: int, error: type[ForensicsError] = ConfigError) -> str:
-    """The file's text, whichever system saved it, and without the Markdown fence of a chat or a ticket."""
     try:
         with path.expanduser().open("rb") as file:
             size = os.fstat(file.fileno()).st_size  # 0 for a pipe
@@ -28,18 +27,13 @@ def read_text(path: Path, what: str, limit: int, error: type[ForensicsError] = C
     if max(size, len(data)) > limit:
         raise error(f"{path} is over {limit // 10**6} MB, the limit for a {what}. Check that it is the right file.")
     try:
-        text = data.decode(encoding_of(data))
-    except UnicodeDecodeError as cause:
-        line = data.count(b"\n", 0, cause.start) + 1
-        raise error(f"{path} is not UTF-8 text (line {line}). Save it as UTF-8.") from cause
-    if "\0" in text[:100]:
-        raise error(f"{path} is not UTF-8 text. Save it as UTF-8.")
-    text = text.removesuffix("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    return fenced[1] if (fenced := _FENCED.match(text)) else text
+        return decoded(data)
+    except UnicodeError:
+        raise error(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def read_toml(path: Path, what: str, version: int) -> dict[str, Any]:
-    """The file's table, without its `version`. A file that names none is taken as version 1."""
+    """Return the file's table, without its `version`. A file that names none is taken as version 1."""
     import tomllib  # most commands read no such file
 
     text = read_text(path, what, MAX_TOML_BYTES)
@@ -55,7 +49,7 @@ def read_toml(path: Path, what: str, version: int) -> dict[str, Any]:
 
 
 def pasted_character(text: str) -> str | None:
-    """Advice, if a word processor or a web page has put its own quotes or spaces in the text."""
+    """Return advice if a word processor or a web page has put its own quotes or spaces in the text."""
     odd = re.search("[“”„‘’\xa0\u200b\ufeff]", text)
     return odd and f"Line {text.count(chr(10), 0, odd.start()) + 1} holds {odd[0]!r}: use plain quotes and spaces."
 
@@ -73,7 +67,7 @@ def check_version(found: Any, newest: int, path: Path, what: str, error: type[Fo
 
 
 def is_deeper(value: Any, levels: int) -> bool:
-    """Whether parsed JSON is nested past a limit. The parser takes more than the code after it could."""
+    """Whether parsed JSON is nested past a limit. The parser accepts depths that our own recursion cannot."""
     level = [value]
     for _ in range(levels + 1):
         containers = [part for part in level if isinstance(part, dict | list)]

@@ -44,6 +44,7 @@ _PLAIN_WORD = re.compile(r"[a-z]++[.,;?]?\s")
 _IN_ELEMENT = re.compile(r"[^<]*?(?=\s*(?:\]\]>)?\s*<)")
 # Source code says `token = settings.token` and `password = read(path)`.
 _CODE = re.compile(r"(?:(?:[A-Za-z_]+\d{0,2}\.)+[A-Za-z_]+|[a-z]*_[a-z_]+)(?![^\s,;)])|[A-Za-z_.]+(?:64[a-z]*)?[(\[]")
+_COUNT_OR_CLASS = re.compile(r"[\d.]{1,9}[a-z]{0,2}|(?:[A-Z][a-z]{2,}|[A-Z]\d+){3,}")  # as in `token: 120000`
 _FLAG_OR_NETRC = re.compile(r"(?:--[\w-]{0,30}pass\w*|login\s+\S+\s+password|requirepass)[ \t]+(?![-\"'\\])")
 
 
@@ -54,7 +55,7 @@ def is_distinctive(text: str) -> bool:
 
 
 def readable_spans(text: str) -> Iterator[tuple[int, int]]:
-    """The parts of a text that are not deep inside a run of base64, where no secret could be recognised."""
+    """Yield the parts of a text that are not deep inside a run of base64, where no secret could be recognised."""
     start = 0
     run_start = None
     for at in range(0, len(text) + _BLOCK, _BLOCK) if len(text) > 3 * _BLOCK else ():
@@ -104,13 +105,17 @@ def _by_name(text: str, lower: str, signs: Signs) -> Iterator[Hit]:
                 continue
             if name := _name_at(text, lower, link):
                 start, value, is_quoted = _value_after(text, link, name)
-                form = "quoted" if is_quoted and link.lastgroup != "beside" else str(link.lastgroup)
-                if form == "beside" and _is_argument(lower, link, is_quoted):
-                    form = "quoted"
+                form = _form_of(lower, link, is_quoted)
                 for secret, how in secrets_under(name, value):
                     if judged := _in_form(form, secret, how, text, link):
                         yield start + value.rfind(secret), start + value.rfind(secret) + len(secret), judged
                 read_to = start + len(value) - 200  # a long value is read once
+
+
+def _form_of(lower: str, link: re.Match[str], is_quoted: bool) -> str:
+    """Return how the value is tied to its name: `quoted`, or the name of a group in _LINK."""
+    is_delimited = _is_argument(lower, link, is_quoted) if link.lastgroup == "beside" else is_quoted
+    return "quoted" if is_delimited else str(link.lastgroup)
 
 
 def _is_prose(text: str, lower: str, link: re.Match[str]) -> bool:
@@ -120,7 +125,7 @@ def _is_prose(text: str, lower: str, link: re.Match[str]) -> bool:
 
 
 def _name_at(text: str, lower: str, link: re.Match[str]) -> Name | None:
-    """The whole name around a stem, judged as a dict key is."""
+    """Read the whole name around the matched stem, and judge it as a dict key is judged."""
     at = link.start()
     before = _NAME_BACKWARDS.match(lower[max(at - 60, 0) : at][::-1])
     assert before
@@ -136,7 +141,7 @@ def _name_at(text: str, lower: str, link: re.Match[str]) -> Name | None:
 
 
 def _value_after(text: str, link: re.Match[str], name: Name) -> tuple[int, str, bool]:
-    """Where the value starts, its text, and whether quotes or tags show where it ends."""
+    """Return where the value starts, its text, and whether quotes or tags show where it ends."""
     at = link.end()
     if link.lastgroup == "element" and (inside := _IN_ELEMENT.match(text, at)):
         return at, inside[0], True
@@ -165,18 +170,30 @@ def _is_argument(lower: str, link: re.Match[str], is_quoted: bool) -> bool:
 
 
 def _in_form(form: str, value: str, secret: Secret, text: str, link: re.Match[str]) -> Secret | None:
-    """The looser the tie between a name and a value, the more the value itself must look like a secret."""
+    """Judge a value by its form. The looser its tie to the name, the more it must look like a secret by itself."""
     is_password = secret.kind in ("password", "PIN")
-    if re.fullmatch(r"[\d.]{1,9}[a-z]{0,2}|(?:[A-Z][a-z]{2,}|[A-Z]\d+){3,}", value) and not is_password:
-        return None  # a count or a class, as in `token: 120000`
+    if not is_password and _COUNT_OR_CLASS.fullmatch(value):
+        return None
     if form == "quoted":
-        return None if is_password and "password" in value.lower() and not secret.certain else secret
-    if form in ("beside", "below"):
-        return secret if secret.certain and looks_random(value, 11) else None
-    if form == "spoken":
-        has_sign = re.search(r"[\d_!@#$%*]", value) and len(value) >= (4 if value.isdigit() and is_password else 7)
-        return secret._replace(certain=False) if has_sign or looks_random(value) else None
-    if value.replace("-", "").isalpha() and not looks_random(value):  # `password=cat`, but not `Password: required`
-        is_tight = text[link.end() - 1] == "=" and not text[link.end("rest")].isspace()
-        return secret if is_tight and not judge_name(value) and value.lower() != "pw" else None
-    return secret if len(value) >= 3 else None
+        counts = secret.certain or not (is_password and "password" in value.lower())
+    elif form in ("beside", "below"):
+        counts = secret.certain and looks_random(value, 11)
+    elif form == "spoken":
+        counts, secret = _counts_when_spoken(value, is_password), secret._replace(certain=False)
+    else:
+        counts = _counts_when_bare(value, text, link)
+    return secret if counts else None
+
+
+def _counts_when_spoken(value: str, is_password: bool) -> bool:
+    """Judge the value in "the password is ..."."""
+    shortest = 4 if is_password and value.isdigit() else 7
+    return (len(value) >= shortest and bool(re.search(r"[\d_!@#$%*]", value))) or looks_random(value)
+
+
+def _counts_when_bare(value: str, text: str, link: re.Match[str]) -> bool:
+    """A plain word counts in `password=cat`, and not in `Password: required`."""
+    if not value.replace("-", "").isalpha() or looks_random(value):
+        return len(value) >= 3
+    is_tight = text[link.end() - 1] == "=" and not text[link.end("rest")].isspace()
+    return is_tight and not judge_name(value) and value.lower() != "pw"

@@ -30,7 +30,7 @@ _SPELLINGS: tuple[Callable[[str], str], ...] = (
 
 
 def may_quote_a_secret(error: str | None) -> bool:
-    """False for most errors, which are made of plain words and names."""
+    """Whether the error holds anything but plain words and names. Most errors do not."""
     said = re.split(r"[(:]", error or "", maxsplit=1)[-1]
     return any(
         is_distinctive(word) for word in re.findall(r"[^\s'\"(),]+", said) if not re.fullmatch(r"[a-z_]{1,15}\.?", word)
@@ -62,20 +62,11 @@ class Masker:
 
     @classmethod
     def for_history(cls, history: History, changes: Changes | None = None) -> "Masker":
-        """`changes` are the history's, for a caller that has them at hand."""
-        changed = (changes or Changes(history.checkpoints)).all
+        """A caller that has the history's `changes` already can pass them, to save the work."""
         tasks = [task for checkpoint in history.checkpoints for task in checkpoint.tasks]
         tasks += [task for _, task in history.unsaved]
         writes = [write for task in tasks for write in task.writes]
-        keys = dict.fromkeys([*map(itemgetter(1), changed), *map(attrgetter("key"), writes)])
-        held: list[Any]
-        if all(map(says_nothing, keys)):  # as in most threads, which saves reading a dict for each step
-            held = [keys, *map(attrgetter("value"), writes)]
-            for _, _, _, new, added in changed:
-                # A list of texts may be a command, which is read whole.
-                held += added if added and type(new[0]) is not str else (new,)
-        else:  # a name such as `api_key` is evidence too
-            held = [*map(attrgetter("values"), history.checkpoints), *({write.key: write.value} for write in writes)]
+        held = _state_and_writes(history, changes or Changes(history.checkpoints), writes)
         return cls.for_values(chain(*map(_in_checkpoint, history.checkpoints), *map(_in_task, tasks), held))
 
     def text(self, text: str) -> str:
@@ -110,7 +101,7 @@ class Masker:
         return done[1]
 
     def under(self, key: Any, value: Any) -> Any:
-        """As `value`, for what a key holds."""
+        """Mask the value of a key. A small number, such as a PIN, is masked only under a secret's name."""
         if type(value) is int and value in self._numbers and isinstance(key, str) and is_secret_name(key):
             return self._numbers[value]
         return self.value(value)
@@ -129,7 +120,7 @@ class Masker:
         return value if unchanged else type(value)(entries)
 
     def _list(self, value: list[Any]) -> list[Any]:
-        """Most lists are the last one that began with the same item, and a few more."""
+        """Mask a list. One that only grew since it was last masked reuses that work."""
         last, masked = self._last_list.get(id(value[0]), ([], []))
         if len(last) > len(value) or not all(map(is_, value, last)):
             last = masked = []
@@ -175,6 +166,17 @@ class Masker:
             answers=self.value(task.answers),
             payload=self.value(task.payload),
         )
+
+
+def _state_and_writes(history: History, changes: Changes, writes: list[Write]) -> list[Any]:
+    keys = dict.fromkeys([*map(itemgetter(1), changes.all), *map(attrgetter("key"), writes)])
+    if not all(map(says_nothing, keys)):  # a name such as `api_key` is evidence too
+        return [*map(attrgetter("values"), history.checkpoints), *({write.key: write.value} for write in writes)]
+    # In most threads the changed values are enough, which saves reading a dict for each step.
+    held = [keys, *map(attrgetter("value"), writes)]
+    for _, _, _, new, added in changes.all:
+        held += added if added and type(new[0]) is not str else (new,)  # a list of texts may be a command
+    return held
 
 
 def mask(value: Any) -> Any:

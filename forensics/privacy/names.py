@@ -1,4 +1,4 @@
-"""The names that secrets are kept under, and the values that count under each. Dict keys and text both ask here."""
+"""Judges whether a name, as a dict key or in text, is a secret's, and which values under it count."""
 
 import re
 from collections.abc import Iterator
@@ -66,6 +66,12 @@ _PLAIN_TOKENS = _words(
     "request trace correlation cancel cancellation change lock version search scroll start stop end last first eos bos "
     "pad unk mask sep cls per max min public publishable"
 )
+_PLAIN_BEFORE = {
+    "key": _PLAIN_KEYS,
+    "token": _PLAIN_TOKENS,
+    "pass": _words("boarding guest day season"),
+    "pin": _words("gpio led map postal version area"),
+}
 ORDINARY_WORDS = _PLAIN_KEYS | _PLAIN_TOKENS
 _SECRET_TOKENS = _words("access refresh auth api oauth bearer")  # `tokens` alone is a count, or a list of words
 _SECRET_PASSES = _RUN_TOGETHER_PASS | _words(
@@ -89,34 +95,39 @@ def judge_name(name: str) -> Name | None:
         words.pop()
     if not words or (len(words) > 1 and words[0] in _FLAGS):
         return None
-    last, before = words[-1], words[-2] if len(words) > 1 else ""
+    *_, before, last = "", *words
     is_plural = last.endswith("s") and not last.endswith("ss")
-    last = last.removesuffix("s") if is_plural else last
-    if last not in _KINDS:
-        if last.endswith("pass") and last[:-4] in _RUN_TOGETHER_PASS:
-            before, last = last[:-4], "pass"
-        elif joined := _RUN_TOGETHER.fullmatch(last):
-            before, last = joined.groups()
-        else:
-            return None
-    sure = _is_sure(before, last, is_plural)
-    return (
-        None if sure is None else Name(_KINDS[last], sure, last == "key" and before in ("", "the", "a", "with", "for"))
-    )
+    before, last = _last_two(before, last[:-1] if is_plural else last)
+    if last not in _KINDS or _is_ordinary(before, last, is_plural):
+        return None
+    return Name(_KINDS[last], _is_sure(before, last), last == "key" and before in ("", "the", "a", "with", "for"))
 
 
-def _is_sure(before: str, last: str, is_plural: bool) -> bool | None:
-    """Whether the last two words of a name always mean a secret, or sometimes. None if they never do."""
-    if last == "key":
-        return None if before in _PLAIN_KEYS else before.endswith(("api", "access", "secret")) or before in _SECRET_KEYS
-    if last == "token":
-        return None if before in _PLAIN_TOKENS or (is_plural and before not in _SECRET_TOKENS) else True
-    if last == "pass":
-        return None if before in ("boarding", "guest", "day", "season") else before in _SECRET_PASSES
+def _last_two(before: str, last: str) -> tuple[str, str]:
+    """Split a last word that is two run together, as in `apikey` and `dbpass`."""
+    if last in _KINDS:
+        return before, last
+    if last.endswith("pass") and last[:-4] in _RUN_TOGETHER_PASS:
+        return last[:-4], "pass"
+    joined = _RUN_TOGETHER.fullmatch(last)
+    return (joined[1], joined[2]) if joined else (before, last)
+
+
+def _is_ordinary(before: str, last: str, is_plural: bool) -> bool:
+    """Whether a name with these last two words never holds a secret, as `cache_key` does not."""
     if last == "signature":
-        return before in _SECRET_SIGNATURES or None
-    if last == "pin":
-        return None if is_plural or before in ("gpio", "led", "map", "postal", "version", "area") else True
+        return before not in _SECRET_SIGNATURES
+    if is_plural and (last == "pin" or (last == "token" and before not in _SECRET_TOKENS)):
+        return True
+    return before in _PLAIN_BEFORE.get(last, ())
+
+
+def _is_sure(before: str, last: str) -> bool:
+    """Whether a name with these last two words always holds a secret."""
+    if last == "key":
+        return before.endswith(("api", "access", "secret")) or before in _SECRET_KEYS
+    if last == "pass":
+        return before in _SECRET_PASSES
     return last not in ("pat", "sessionid", "mnemonic")
 
 
@@ -136,6 +147,9 @@ _NO_VALUE = _words(
 )
 _SCHEME = re.compile(r"(?i)(?:(bearer|basic|token) +|[a-z-]{3,20} +(?=[^\s=@]{16,}+=*$))")
 _UUID = re.compile(r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}")
+_PASSPHRASE = re.compile(r"(?:[a-z]{3,8} ){11,23}[a-z]{3,8}")
+_CHOSEN_PASSWORD = re.compile(r"(?=.*[a-z])(?=.*\d)[^\s.:/-]{8,}")
+_FILE_OR_CACHE_KEY = re.compile(r"/.*\.\w+$|:.*:")
 _COOKIE = re.compile(r"([^\s;=]+)=\"?([^\s;\",]*)")
 
 
@@ -144,7 +158,7 @@ def is_placeholder(text: str) -> bool:
 
 
 def looks_random(text: str, least: int = 16) -> bool:
-    """Whether it has so long a run that no person would write: letters among digits, or cases that keep changing."""
+    """Whether the text has a run of `least` characters in which letters and digits, or cases, keep changing."""
     if " " in text:
         return False
     # Base64 for URLs has a dash here and there. Dashes among letters of one case join words or the parts of an id.
@@ -158,36 +172,57 @@ def looks_random(text: str, least: int = 16) -> bool:
 
 
 def secrets_under(name: Name, text: str) -> Iterator[tuple[str, Secret]]:
-    """The secrets in a value that stands under the name."""
+    """Yield the secrets in a value that stands under the name."""
     if name.kind == "cookie" and "=" in text.rstrip("="):
-        for label, value in _COOKIE.findall(text):
-            if label.lower() not in ("path", "domain", "expires", "max-age"):
-                yield from secrets_under(name, value) if "=" not in value.rstrip("=") else [(value, Secret("cookie"))]
-        return
-    if not name.sure and (len(text) < 8 or (name.may_be_a_hash and re.fullmatch(r"[\da-f]+", text))):
-        return
-    kind = name.kind
-    if kind != "password" and (scheme := _SCHEME.match(text)):
-        text, kind = text[scheme.end() :], "bearer token" if (scheme[1] or "").lower() == "bearer" else kind
-    if text and text.lower() not in _NO_VALUE and not is_placeholder(text):
-        certain = _certainty(name, text)
-        if certain is not None:
-            yield text, Secret(kind, certain)
+        yield from _in_cookies(name, text)
+    elif name.sure or not _is_short_or_a_hash(name, text):
+        text, kind = _without_scheme(text, name.kind)
+        if text and text.lower() not in _NO_VALUE and not is_placeholder(text):
+            if (certain := _certainty(name, text)) is not None:
+                yield text, Secret(kind, certain)
+
+
+def _in_cookies(name: Name, header: str) -> Iterator[tuple[str, Secret]]:
+    for label, value in _COOKIE.findall(header):
+        if label.lower() not in ("path", "domain", "expires", "max-age"):
+            yield from [(value, Secret("cookie"))] if "=" in value.rstrip("=") else secrets_under(name, value)
+
+
+def _is_short_or_a_hash(name: Name, text: str) -> bool:
+    return len(text) < 8 or (name.may_be_a_hash and bool(re.fullmatch(r"[\da-f]+", text)))
+
+
+def _without_scheme(text: str, kind: str) -> tuple[str, str]:
+    """Remove a word such as `Bearer` from the front. Return the rest, and its kind."""
+    if kind == "password" or not (scheme := _SCHEME.match(text)):
+        return text, kind
+    return text[scheme.end() :], "bearer token" if (scheme[1] or "").lower() == "bearer" else kind
 
 
 def _certainty(name: Name, text: str) -> bool | None:
-    """True for a secret, False for what may be one, and None for an ordinary value."""
-    is_word = text.replace("_", "").isalpha() and (len(text) < 20 or name.kind == "password") and not looks_random(text)
+    """Return True for a secret, False for what may be one, and None for an ordinary value."""
     if not name.sure:
-        is_phrase = name.kind == "password" and re.fullmatch(r"(?:[a-z]{3,8} ){11,23}[a-z]{3,8}", text)
-        is_chosen = name.kind == "password" and re.fullmatch(r"(?=.*[a-z])(?=.*\d)[^\s.:/-]{8,}", text)
-        is_random = looks_random(text, 20) and not re.search(r"/.*\.\w+$|:.*:", text[:300])  # not a file's or cache's
-        return False if is_random or is_phrase or is_chosen else None
+        return False if _looks_secret(text, name.kind) else None
     if name.kind == "PIN":
         return False if re.fullmatch(r"\d{3,8}", text) else None
     if name.kind == "password":
-        return len(text) >= 6 and " " not in text and not is_word
+        return len(text) >= 6 and " " not in text and not _is_word(text)
+    return _is_token(text, name.kind) or None
+
+
+def _looks_secret(text: str, kind: str) -> bool:
+    """Whether the value alone suggests a secret, where its name leaves doubt."""
+    if kind == "password" and (_PASSPHRASE.fullmatch(text) or _CHOSEN_PASSWORD.fullmatch(text)):
+        return True
+    return looks_random(text, 20) and not _FILE_OR_CACHE_KEY.search(text[:300])
+
+
+def _is_token(text: str, kind: str) -> bool:
+    if kind == "cookie":  # most hold a preference
+        return bool(looks_random(text, 12) or _UUID.search(text) or re.fullmatch(r"(?=.*\d)\w{10,}", text))
     is_sentence = " " in text and "=" not in text
-    if name.kind == "cookie":  # most hold a preference
-        return True if looks_random(text, 12) or _UUID.search(text) or re.fullmatch(r"(?=.*\d)\w{10,}", text) else None
-    return None if len(text) < 8 or is_word or is_sentence else True
+    return len(text) >= 8 and not is_sentence and not (len(text) < 20 and _is_word(text))
+
+
+def _is_word(text: str) -> bool:
+    return text.replace("_", "").isalpha() and not looks_random(text)

@@ -11,7 +11,7 @@ from forensics.privacy.names import Secret, is_placeholder, looks_random
 Hit = tuple[int, int, Secret]  # its start and end in the text
 Signs = dict[str, list[int]]  # where each word that a text holds starts, whatever its case
 
-# Nothing else starts so, and anything may follow.
+# Only keys have these prefixes, so whatever follows counts.
 _OWN_PREFIXES = {
     "Anthropic key": "sk-ant-",
     "API key": "sk-proj- sk-svcacct- sk-admin- sk-or- sk-live- sk-test- sk-lf-",
@@ -23,7 +23,7 @@ _OWN_PREFIXES = {
     "Slack token": "xoxa- xoxb- xoxc- xoxd- xoxe- xoxp- xoxr- xoxs- xapp-",
     "private key": "AGE-SECRET-KEY-",
 }
-# Names in code start so too, as hf_hub_download does, so a random run must follow.
+# Names in code can have these too, such as hf_hub_download, so a random run must follow.
 _SHARED_PREFIXES = (  # noqa: SIM905
     "gsk_ hf_ r8_ npm_ xai- pplx- tvly- nvapi- csk- fw_ jina_ fc- pa- pcsk_ tgp_v1_ ls__ e2b_ phx_ ntn_ secret_ "
     "shpat_ shpca_ shppa_ shpss_ lin_api_ lin_oauth_ hvs. hvb. hvr. sb_secret_ sbp_ dop_v1_ doo_v1_ dor_v1_ dckr_pat_ "
@@ -31,7 +31,7 @@ _SHARED_PREFIXES = (  # noqa: SIM905
     "pscale_tkn_ pscale_pw_ pul- figd_ nfp_ rnd_ napi_ tskey- ops_ fo1_ fm2_ HRKU- CFPAT- pat-na1- pat-eu1- ATBB_ "
     "apify_api_ duffel_live_ shippo_live_ p8e- v1.0- access-sandbox- access-production-"
 ).split()
-# A vendor that is not listed often says as much in its prefix: acme_sk_..., acme_live_...
+# The prefix of a vendor that is not listed often has one of these words: acme_sk_..., acme_live_...
 _TELLING_WORDS = ("sk", "api", "key", "pat", "token", "secret", "live", "prod")
 _TELLING = re.compile(
     rf"(?:[a-z\d]{{1,12}}[_-]){{0,2}}(?:[a-z]{{0,3}}sk|{'|'.join(_TELLING_WORDS)})[_-](?:\w{{1,8}}_)?"
@@ -39,6 +39,7 @@ _TELLING = re.compile(
 _PUBLIC = re.compile(r"(?:^|[_-])(?:pk|pub|public|publishable|cs|id|cache|task|risk|desk|disk|ask|mask)[_-]")
 _KINDS = {prefix: kind for kind, prefixes in _OWN_PREFIXES.items() for prefix in prefixes.split()}
 _PREFIXES = (*_KINDS, *_SHARED_PREFIXES, "sk-")
+_LISTED = re.compile("|".join(map(re.escape, _PREFIXES)))
 _FIRST_WORDS = [re.split(r"(?<=[_.-])", prefix)[0] for prefix in _PREFIXES]
 _FIRST_WORDS += [word + mark for word in _TELLING_WORDS for mark in "_-"]
 _PREFIX_ENDS = frozenset(word[-4:].lower() for word in _FIRST_WORDS)
@@ -103,31 +104,36 @@ def by_shape(text: str, signs: Signs) -> Iterator[Hit]:
     for end in sorted(at + len(sign) for sign in _PREFIX_ENDS.intersection(signs) for at in signs[sign]):
         if _LONG_ENOUGH.match(text, end) and (word := _WORD_BEFORE.search(text, max(end - 31, 0), end - 1)):
             yield from _token_at(text, word.start())
-    for kind, wanted, expression in () if _FORM_SIGNS.isdisjoint(signs) else _FORMS:
-        for hit in () if signs.keys().isdisjoint(wanted) else re.finditer(expression, text):
-            start, end = hit.span(hit.lastindex or 0)
-            if not is_placeholder(text[start:end]):
-                yield start, end, Secret(kind)
+    if not _FORM_SIGNS.isdisjoint(signs):
+        yield from _in_forms(text, signs)
     if _FLAG in signs:
         yield from (hit for hit in _in_commands(text) if not is_placeholder(text[hit[0] : hit[1]]))
 
 
+def _in_forms(text: str, signs: Signs) -> Iterator[Hit]:
+    for kind, wanted, expression in _FORMS:
+        for hit in () if signs.keys().isdisjoint(wanted) else re.finditer(expression, text):
+            start, end = hit.span(hit.lastindex or 0)
+            if not is_placeholder(text[start:end]):
+                yield start, end, Secret(kind)
+
+
 def _token_at(text: str, start: int) -> Iterator[Hit]:
-    prefix = next((p for p in _PREFIXES if text.startswith(p, start)), "") if text.startswith(_PREFIXES, start) else ""
-    telling = None if prefix else _TELLING.match(text, start)
-    rest = (prefix or telling) and _TOKEN.match(text, telling.end() if telling else start + len(prefix))
-    if not rest or is_placeholder(text[start : rest.end()]) or is_placeholder(rest[0]):
-        return
-    if telling:
-        if looks_random(rest[0].partition("_")[0], 24) and not _PUBLIC.search(telling[0]):
-            yield start, rest.end(), Secret("API key", certain=False)
-    elif prefix in _KINDS:
-        if len(rest[0]) >= 10:
-            yield start, rest.end(), Secret(_KINDS[prefix])
-    elif len(rest[0]) >= 20 and (
-        re.search(r"[A-Z\d]", rest[0]) if prefix == "sk-" else looks_random(re.sub(r"[_.-]", "", rest[0][:300]), 20)
-    ):
-        yield start, rest.end(), Secret("API key")
+    prefix = _LISTED.match(text, start) or _TELLING.match(text, start)
+    rest = prefix and _TOKEN.match(text, prefix.end())
+    if prefix and rest and not is_placeholder(prefix[0] + rest[0]) and not is_placeholder(rest[0]):
+        if secret := _judge_token(prefix[0], rest[0]):
+            yield start, rest.end(), secret
+
+
+def _judge_token(prefix: str, rest: str) -> Secret | None:
+    if prefix in _KINDS:
+        return Secret(_KINDS[prefix]) if len(rest) >= 10 else None
+    if prefix not in _PREFIXES:
+        is_key = looks_random(rest.partition("_")[0], 24) and not _PUBLIC.search(prefix)
+        return Secret("API key", certain=False) if is_key else None
+    is_random = re.search(r"[A-Z\d]", rest) if prefix == "sk-" else looks_random(re.sub(r"[_.-]", "", rest[:300]), 20)
+    return Secret("API key") if len(rest) >= 20 and is_random else None
 
 
 def _in_commands(text: str) -> Iterator[Hit]:

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Literal
 
 from forensics.core.wording import count, size
-from forensics.sizes.fields import Held, Spread
+from forensics.sizes.fields import Held, Spread, total_of
 from forensics.sizes.savings import ID_BYTES, SNAPSHOT_UPDATES
 from forensics.sizes.thread_sizes import CAPS, KEEPS, ThreadSizes
 
@@ -59,8 +60,8 @@ def advise(
 def _choose(
     limits: Sequence[int], savings: list[tuple[int, ...]], whole: int, least: float
 ) -> tuple[Option, int, tuple[Option, ...]] | None:
-    """The mildest limit that saves half of `whole`, the threads that it touches, and all the limits."""
-    columns = {limit: [row[rung] for row in savings if rung < len(row)] for rung, limit in enumerate(limits)}
+    """Return the mildest limit that saves half of `whole`, how many threads it touches, and every limit's saving."""
+    columns = dict(zip(limits, zip_longest(*savings, fillvalue=0), strict=False))
     options = tuple(Option(limit, sum(saved)) for limit, saved in columns.items() if sum(saved) > 0)
     allowed = [option for option in options if option.limit >= least]
     if not allowed:
@@ -72,9 +73,9 @@ def _choose(
 def _cap(name: str, held: Held, total: int, in_prompts: dict[str, float]) -> Iterator[Advice]:
     each = held.values()
     # A cap below what one step adds would drop items before any node had read them.
-    step = Spread.of(sizes.most_added for sizes in each)
+    step = Spread.of(each, "most_added")
     least = max(step.p95 if step else 0, _USUAL)
-    if found := _choose(CAPS, [sizes.cap_savings for sizes in each], sum(sizes.disk for sizes in each), least):
+    if found := _choose(CAPS, [sizes.cap_savings for sizes in each], total_of(each, "disk"), least):
         chosen, threads, options = found
         caveat = "Keep the newest items in its reducer. Nodes will no longer see the older ones."
         if any(sizes.conversation for sizes in each):

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from typing import Literal
 
-from forensics.core.times import NEVER
 from forensics.core.wording import count
+from forensics.sizes.disk import DiskUsage
 from forensics.sizes.fields import FieldReview, Spread
 from forensics.sizes.review import BOOKKEEPING, Review
 
@@ -60,6 +59,16 @@ class Comparison:
         return (*self.fields, self.bookkeeping, self.total)
 
 
+Result = Review | Comparison | DiskUsage
+
+
+def review_in(result: Result) -> Review | None:
+    """Return the review itself, or the later side of a comparison."""
+    if isinstance(result, Comparison):
+        return result.after
+    return result if isinstance(result, Review) else None
+
+
 def compare(before: Review, after: Review) -> Comparison:
     def row(
         name: str, old: int, new: int, was: FieldReview | None = None, now: FieldReview | None = None
@@ -97,11 +106,6 @@ def compare(before: Review, after: Review) -> Comparison:
     )
 
 
-def previous_start(since: datetime, until: datetime | None) -> datetime:
-    """Where the period of the same length that ends at `since` starts."""
-    return since - min((until or datetime.now(UTC)) - since, since - NEVER)
-
-
 def _per(amount: float | None, among: int) -> float | None:
     return amount / among if among and amount is not None else None
 
@@ -119,7 +123,7 @@ def _notices(before: Review, after: Review, length: Change) -> Iterator[str]:
             f"Threads have {length.before:.1f} turns before and {length.after:.1f} after. A longer thread stores more "
             "per turn even on the same code, so judge by growth in tokens per turn."
         )
-    if before.layout and after.layout and before.layout != after.layout:
+    if {before.layout, after.layout} == {"repeated", "versioned"}:
         yield "One side repeats each value in every checkpoint and the other does not, so compare tokens, not bytes."
     if any(side.money.usd is not None and side.money.unpriced_calls for side in (before, after)):
         yield "Some model calls have no price, so a change in cost may only be a move to or from those models."

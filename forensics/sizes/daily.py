@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, datetime
+from itertools import chain
 
 from forensics.core.model import Checkpoint
 from forensics.sizes.storage import Storage
@@ -28,14 +29,7 @@ def bytes_by_day(storage: Storage) -> dict[int, int]:
         return {}
     if len(distinct := set(days.values())) == 1:
         return {distinct.pop(): total}
-    weights: dict[Checkpoint | None, float] = defaultdict(float)
-    for versions in storage.versions.values():
-        for version in versions:
-            for holder in version.holders[: version.copies]:
-                weights[holder] += version.size
-    for writes in storage.writes.values():
-        for checkpoint, write in writes:
-            weights[checkpoint] += write.size
+    weights = _bytes_by_checkpoint(storage)
     rest = (total - sum(weights[checkpoint] for checkpoint in days)) / len(days)
     written: dict[int, float] = defaultdict(float)
     for checkpoint, day in days.items():
@@ -43,10 +37,20 @@ def bytes_by_day(storage: Storage) -> dict[int, int]:
     return {day: max(round(amount), 0) for day, amount in written.items()}
 
 
+def _bytes_by_checkpoint(storage: Storage) -> dict[Checkpoint | None, int]:
+    weights: dict[Checkpoint | None, int] = defaultdict(int)
+    for version in chain.from_iterable(storage.versions.values()):
+        for holder in version.holders[: version.copies]:
+            weights[holder] += version.size
+    for checkpoint, write in chain.from_iterable(storage.writes.values()):
+        weights[checkpoint] += write.size
+    return weights
+
+
 def recent_days(
     threads: Iterable[ThreadSizes], spent: dict[int, float] | None, since: datetime | None
 ) -> tuple[Day, ...]:
-    """Up to RECENT_DAYS, ending on the last day with a write. A day with none is there, as zero."""
+    """Return up to RECENT_DAYS that end with the latest write. A day without writes is included, as zero."""
     stored: dict[int, int] = defaultdict(int)
     for thread in threads:
         for day, amount in thread.bytes_by_day.items():

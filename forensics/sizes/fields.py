@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from statistics import median
 from typing import Literal
 
@@ -17,7 +18,7 @@ _SHOWN = 5
 
 @dataclass(frozen=True, slots=True)
 class Spread:
-    """Over the threads that have a figure. `p95` is by nearest rank, so some thread has that very figure."""
+    """A figure's distribution over the threads that have it. `p95` is by nearest rank."""
 
     median: float
     p95: float
@@ -25,8 +26,8 @@ class Spread:
     threads: int
 
     @classmethod
-    def of(cls, figures: Iterable[float | None]) -> "Spread | None":
-        known = sorted(figure for figure in figures if figure is not None)
+    def of(cls, each: Iterable[FieldSizes], figure: str) -> "Spread | None":
+        known = sorted(value for value in map(attrgetter(figure), each) if value is not None)
         if not known:
             return None
         return cls(median(known), known[math.ceil(len(known) * 95 / 100) - 1], known[-1], len(known))
@@ -89,15 +90,11 @@ class FieldReview:
     unreadable_threads: int
     labels: tuple[str, ...]  # what to know before reading its figures
 
-    @property
-    def top_node(self) -> str | None:
-        return self.nodes[0].name if self.nodes else None
-
 
 def review_field(name: str, held: Held, total: int, window: int, rule: KeyRule | None, bound: Held) -> FieldReview:
-    """`bound` is the part of `held` that `rule` applies to."""
+    """Sum up one field. `bound` has the threads of `held` that the contract's `rule` applies to."""
     each = held.values()
-    disk = sum(sizes.disk for sizes in each)
+    disk = total_of(each, "disk")
     added: Counter[str] = Counter()
     paths: Counter[str] = Counter()
     for sizes in each:
@@ -108,15 +105,15 @@ def review_field(name: str, held: Held, total: int, window: int, rule: KeyRule |
         threads=len(held),
         bytes=disk,
         share=share(disk, total),
-        write_bytes=sum(sizes.write_bytes for sizes in each),
-        subgraph_bytes=sum(sizes.subgraph_bytes for sizes in each),
-        fork_bytes=sum(sizes.fork_bytes for sizes in each),
-        latest_tokens=Spread.of(sizes.latest_tokens for sizes in each),
-        peak_tokens=Spread.of(sizes.peak_tokens for sizes in each),
-        peak_bytes=Spread.of(sizes.peak_bytes for sizes in each),
-        tokens_per_turn=Spread.of(sizes.tokens_per_turn for sizes in each),
-        bytes_per_turn=Spread.of(sizes.bytes_per_turn for sizes in each),
-        growing_threads=sum(sizes.growing for sizes in each),
+        write_bytes=total_of(each, "write_bytes"),
+        subgraph_bytes=total_of(each, "subgraph_bytes"),
+        fork_bytes=total_of(each, "fork_bytes"),
+        latest_tokens=Spread.of(each, "latest_tokens"),
+        peak_tokens=Spread.of(each, "peak_tokens"),
+        peak_bytes=Spread.of(each, "peak_bytes"),
+        tokens_per_turn=Spread.of(each, "tokens_per_turn"),
+        bytes_per_turn=Spread.of(each, "bytes_per_turn"),
+        growing_threads=total_of(each, "growing"),
         nodes=largest(added, added.total()),
         heaviest_threads=largest({thread: sizes.disk for thread, sizes in held.items()}, disk),
         paths=largest(paths, sum(sizes.peak_bytes or 0 for sizes in each)),
@@ -124,9 +121,13 @@ def review_field(name: str, held: Held, total: int, window: int, rule: KeyRule |
         billing=billing_evidence(held),
         subgraphs=tuple(sorted({graph for sizes in each for graph in sizes.graphs})),
         inferred=any(sizes.delta for sizes in each),
-        unreadable_threads=sum(sizes.unreadable for sizes in each),
+        unreadable_threads=total_of(each, "unreadable"),
         labels=_labels(held),
     )
+
+
+def total_of(items: Iterable[object], figure: str) -> int:
+    return sum(map(attrgetter(figure), items))
 
 
 def share(part: float, whole: float) -> float:

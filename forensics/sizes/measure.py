@@ -1,9 +1,9 @@
-"""The scan job behind the review: one history in, its sizes out."""
+"""The review's scan job, which measures one thread."""
 
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -12,14 +12,14 @@ from forensics.analysis.replies import billed_replies
 from forensics.analysis.tokens import TokenCounter
 from forensics.checks.unbounded_growth import turn_ends
 from forensics.config.settings import Settings
-from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History
+from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Task
 from forensics.core.values import Unreadable, is_conversation
 from forensics.sizes import savings
 from forensics.sizes.daily import bytes_by_day
 from forensics.sizes.paths import PathFinder
 from forensics.sizes.pricing import prices_version
 from forensics.sizes.spending import Spending
-from forensics.sizes.storage import Storage, Version, extends
+from forensics.sizes.storage import Storage, Version, extends, rise
 from forensics.sizes.thread_sizes import FieldSizes, ThreadSizes, Trace
 
 T = TypeVar("T")
@@ -90,26 +90,31 @@ class _Thread:
         sizes = FieldSizes(
             disk=self.history.disk.get(key, 0),
             write_bytes=storage.write_bytes.get(key, 0),
-            subgraph_bytes=storage.bytes_only_in(key, self.inner) if self.inner else 0,
-            fork_bytes=storage.bytes_only_in(key, self.forked) if self.forked else 0,
+            subgraph_bytes=storage.bytes_only_in(key, self.inner),
+            fork_bytes=storage.bytes_only_in(key, self.forked),
             top_level=any(not version.first.namespace for version in versions),
             graphs=tuple(sorted({_encodable(v.first.graph_path) for v in versions if v.first.namespace})),
             delta=key in self.history.delta_keys,
             unreadable=any(isinstance(version.value, Unreadable) for version in versions),
-            reference_saving=savings.reference_saving(storage, key, self.settings.oversized_bytes),
         )
-        live = [v for v in versions if not self.forked or not self.forked.issuperset([v.first, *v.holders])]
-        if live:
+        if live := [v for v in versions if not self._is_abandoned(v)]:
             self._add_extent(sizes, key, live)
             self._add_steps(sizes, key, live)
             self._add_growth(sizes, key)
             sizes.tracks_billing = self._tracks_billing(key)
             sizes.prompt_usd = self.spending.in_prompts(key)
-        if any(isinstance(version.value, list | dict) for version in versions):
-            sizes.cap_savings = savings.cap_savings(storage, key)
-            sizes.cap_usd_savings = self.spending.cap_savings(key) if sizes.accumulates else ()
-            sizes.delta_saving = 0 if sizes.delta else savings.delta_saving(storage, key)
+        self._add_savings(sizes, key, versions)
         return sizes
+
+    def _is_abandoned(self, version: Version) -> bool:
+        return version.first in self.forked and self.forked.issuperset(version.holders)
+
+    def _add_savings(self, sizes: FieldSizes, key: str, versions: list[Version]) -> None:
+        sizes.reference_saving = savings.reference_saving(self.storage, key, self.settings.oversized_bytes)
+        if any(isinstance(version.value, list | dict) for version in versions):
+            sizes.cap_savings = savings.cap_savings(self.storage, key)
+            sizes.cap_usd_savings = self.spending.cap_savings(key) if sizes.accumulates else ()
+            sizes.delta_saving = 0 if sizes.delta else savings.delta_saving(self.storage, key)
 
     def _add_extent(self, sizes: FieldSizes, key: str, live: list[Version]) -> None:
         largest = max(live, key=lambda version: version.size)
@@ -126,27 +131,16 @@ class _Thread:
             sizes.latest_tokens = None if isinstance(last.values[key], Unreadable) else self.count(last.values[key])
 
     def _add_steps(self, sizes: FieldSizes, key: str, live: list[Version]) -> None:
-        """Who made the field larger, and whether by adding to it."""
+        """Record which nodes made the field larger, and whether they did it by adding to it."""
         added: Counter[str] = Counter()
         for version in live:
             step, value = version.first, version.value
             old = step.parent.values.get(key) if step.parent else None
-            if extends(old, value):
-                sizes.accumulates = True
-            if isinstance(value, list) and not (step.outer and not old):  # else a subgraph was handed it whole
-                sizes.most_added = max(sizes.most_added, len(value) - (len(old) if isinstance(old, list) else 0))
+            sizes.accumulates = sizes.accumulates or extends(old, value)
+            sizes.most_added = max(sizes.most_added, _items_added(step, old, value))
             # A subgraph hands a shared field back through its own node, which then gets the credit.
-            rise = version.size - (step.parent.sizes.get(key, 0) if step.parent else 0)
-            if rise <= 0 or (sizes.top_level and step.namespace):
-                continue
-            written = [(task, write.size) for task in step.writers for write in task.writes if write.key == key]
-            total = sum(size for _, size in written)
-            for task, size in written:
-                name = INPUT if task.name == START or task.kind == "caller" else task.name
-                inside = f"{step.graph_path} › " if step.namespace else ""
-                added[_encodable(inside + name)] += rise * size // max(total, 1)
-            if not total and value:  # an empty list is the channel's own starting value
-                added[UNKNOWN_NODE] += rise
+            if rise(step, key) > 0 and not (sizes.top_level and step.namespace):
+                added.update(_credits(step, key))
         sizes.added = dict(added)
 
     def _add_growth(self, sizes: FieldSizes, key: str) -> None:
@@ -157,11 +151,7 @@ class _Thread:
         turns = len(recent) - 1 - recent.index(held[0])
         sizes.tokens_per_turn = (self.count(held[-1].values[key]) - self.count(held[0].values[key])) / turns
         sizes.bytes_per_turn = (held[-1].sizes[key] - held[0].sizes[key]) / turns
-        # A field that was capped, trimmed or replaced lately says nothing about where it is heading.
-        changes = [(a, b) for a, b in pairwise(held) if a.values[key] is not b.values[key] and a.values[key]]
-        rises = [extends(a.values[key], b.values[key]) for a, b in changes if a.values[key] != b.values[key]]
-        shrank = any(b.sizes[key] < a.sizes[key] for a, b in changes)
-        sizes.growing = bool(rises) and rises[-1] and not shrank and 2 * sum(rises) >= turns
+        sizes.growing = _grows_steadily(held, key, turns)
 
     def _tracks_billing(self, key: str) -> bool | None:
         if self.tracking is None or key in self.tracking:
@@ -176,19 +166,51 @@ class _Thread:
     def _trace(self, fields: dict[str, FieldSizes]) -> Trace:
         places = {checkpoint: n for n, checkpoint in enumerate(self.history.main_line)}
         shown = _thinned([checkpoint for checkpoint in places if not checkpoint.problem])
-        keys = [key for key, sizes in fields.items() if sizes.top_level and sizes.peak_tokens]
-        keys.sort(key=lambda key: -(fields[key].peak_tokens or 0))
+        peaks = Counter(
+            {key: sizes.peak_tokens for key, sizes in fields.items() if sizes.top_level and sizes.peak_tokens}
+        )
         billed = sorted(
             (places[r.checkpoint.root], r.input_tokens) for r in self.replies if r.checkpoint.root in places
         )
         return Trace(
             [places[checkpoint] for checkpoint in shown],
-            {_encodable(key): self._series(key, shown) for key in keys[:_TRACE_FIELDS]},
+            {_encodable(key): self._series(key, shown) for key, _ in peaks.most_common(_TRACE_FIELDS)},
             _thinned(billed),
         )
 
     def _series(self, key: str, checkpoints: list[Checkpoint]) -> list[int]:
         return [self.count(c.values[key]) if key in c.values else 0 for c in checkpoints]
+
+
+def _items_added(step: Checkpoint, old: Any, new: Any) -> int:
+    if not isinstance(new, list) or (step.outer and not old):  # a subgraph is handed the whole list at its start
+        return 0
+    return len(new) - (len(old) if isinstance(old, list) else 0)
+
+
+def _credits(step: Checkpoint, key: str) -> Counter[str]:
+    """Share a step's rise in bytes among the nodes that wrote the field, by the size of their writes."""
+    written = [(task, write.size) for task in step.writers for write in task.writes if write.key == key]
+    total = sum(size for _, size in written)
+    credits: Counter[str] = Counter()
+    for task, size in written:
+        credits[_writer_name(step, task)] += rise(step, key) * size // max(total, 1)
+    if not total and step.values[key]:  # an empty list is the channel's own starting value
+        credits[UNKNOWN_NODE] += rise(step, key)
+    return credits
+
+
+def _writer_name(step: Checkpoint, task: Task) -> str:
+    name = INPUT if task.name == START or task.kind == "caller" else task.name
+    return _encodable(f"{step.graph_path} › {name}" if step.namespace else name)
+
+
+def _grows_steadily(ends: list[Checkpoint], key: str, turns: int) -> bool:
+    """Whether the field was added to on half of the turns, the last change among them, and never shrank."""
+    changes = [(a, b) for a, b in pairwise(ends) if a.values[key] and a.values[key] != b.values[key]]
+    rises = [extends(a.values[key], b.values[key]) for a, b in changes]
+    shrank = any(b.sizes[key] < a.sizes[key] for a, b in changes)
+    return bool(rises) and rises[-1] and not shrank and 2 * sum(rises) >= turns
 
 
 def _thinned(points: list[T]) -> list[T]:

@@ -2,12 +2,12 @@
 
 import re
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from forensics.core.model import History
 from forensics.core.values import TYPE, Message
+from forensics.privacy.in_text import secrets_in_text
 from forensics.privacy.masker import Masker
-from forensics.privacy.secret_patterns import secrets_in_text
 from forensics.sizes.storage import weigh
 
 _DEEPEST = 5
@@ -24,6 +24,22 @@ def _reads_as_name(key: str) -> bool:
     return bool(_NAME.fullmatch(key)) and not secrets_in_text(key)
 
 
+class _Column(NamedTuple):
+    path: str
+    values: list[Any]
+    weight: int
+    levels: int  # how much further it may be split
+
+
+def _heavy(path: str, parts: dict[str, list[Any]], least: float, levels: int) -> list[_Column]:
+    columns = (_Column(path + step, values, weigh(values) - 1, levels) for step, values in parts.items())
+    return [column for column in columns if column.weight >= least]
+
+
+def _item_step(item: Any) -> str:
+    return f"[{item['type']}]" if type(item) is Message and item["type"] in _ROLES else "[*]"
+
+
 class PathFinder:
     """Keys that may be data, such as ids, addresses, file names and secrets, all show as `*`."""
 
@@ -35,23 +51,22 @@ class PathFinder:
         return Masker.for_history(self._history)  # this reads the whole thread, so only a long key asks for it
 
     def heaviest(self, field: str, value: Any, size: int) -> dict[str, int]:
-        """The largest paths, which do not overlap, each with its part of the value's `size` stored bytes."""
+        """Return the largest paths, which do not overlap, each with its part of the value's `size` stored bytes."""
         if not isinstance(value, list | dict) or not value:
             return {}
         total = weigh(value)
         found: dict[str, int] = {}
         # All the values at one path are weighed in one call, which is what makes a long list cheap.
-        pending = [(field, [value], total, _DEEPEST)]
+        pending = [_Column(field, [value], total, _DEEPEST)]
         while pending:
             path, column, weight, levels = pending.pop()
             parts = self._parts(column) if levels else {}
             # A message is split into its own fields and no further, so that all threads report the same paths.
-            below = 0 if type(column[0]) is Message else levels - 1
-            weighed = [(path + step, values, weigh(values) - 1, below) for step, values in parts.items()]
-            heavy = [part for part in weighed if part[2] >= _LEAST_SHARE * total]
+            is_message = type(column[0]) is Message
+            heavy = _heavy(path, parts, _LEAST_SHARE * total, 0 if is_message else levels - 1)
             pending += heavy
-            if not heavy and path != field and (not parts or type(column[0]) is not Message):
-                found[path] = weight if size >= total else weight * size // total
+            if not heavy and path != field and not (parts and is_message):
+                found[path] = weight * min(size, total) // total
         return dict(sorted(found.items(), key=lambda pair: -pair[1])[:_MOST_PATHS])
 
     def _parts(self, column: list[Any]) -> dict[str, list[Any]]:
@@ -64,8 +79,7 @@ class PathFinder:
                         by_key.setdefault(key, []).append(item)
             elif isinstance(value, list):
                 for item in value:
-                    role = item["type"] if type(item) is Message and item["type"] in _ROLES else "*"
-                    parts.setdefault(f"[{role}]", []).append(item)
+                    parts.setdefault(_item_step(item), []).append(item)
         by_key.pop(TYPE, None)
         for key, values in by_key.items():
             parts.setdefault(f".{key}" if len(by_key) <= _MOST_KEYS and self._shows(key) else ".*", []).extend(values)

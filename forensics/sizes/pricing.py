@@ -18,7 +18,7 @@ from forensics.core.values import Message, shorten
 from forensics.privacy.masker import mask
 
 if TYPE_CHECKING:
-    from genai_prices.types import CalcPrice, ModelInfo, Provider, Usage
+    from genai_prices.types import ModelInfo, Provider, Usage
 
 NO_NAME = "(no model name)"
 SETTINGS = "the settings"
@@ -84,15 +84,10 @@ class Charge:
 
 
 def charge(call: Call, when: datetime | None, prices: Sequence[Price]) -> Charge | None:
-    """At the price in force at `when`. None for a model whose price is unknown."""
-    own = next((p for p in prices if p.model == call.model or fnmatchcase(call.model.lower(), p.model.lower())), None)
-    if own:
-        from genai_prices.types import ModelPrice
-
-        rates = {name: getattr(own, name) for name in ("input", "output", "cache_read", "cache_write")}
-        price = ModelPrice(**{f"{name}_mtok": Decimal(str(rate)) for name, rate in rates.items() if rate is not None})
-        paid: CalcPrice = price.calc_price(_usage(call))
-        return Charge(SETTINGS, float(paid["input_price"]), float(paid["total_price"]))
+    """Price the call at the rate in force at `when`. Return None if the model's price is unknown."""
+    for own in prices:
+        if own.model == call.model or fnmatchcase(call.model.lower(), own.model.lower()):
+            return _at_own_price(call, own)
     if call.model == NO_NAME or not (found := _listed(call.model, call.provider)):
         return None
     provider, model = found
@@ -102,6 +97,15 @@ def charge(call: Call, when: datetime | None, prices: Sequence[Price]) -> Charge
     if not any(vars(listed.model_price).values()):  # listed with no price, which says nothing of what was paid
         return None
     return Charge(f"{provider.id}/{model.id}", float(listed.input_price), float(listed.total_price))
+
+
+def _at_own_price(call: Call, own: Price) -> Charge:
+    from genai_prices.types import ModelPrice
+
+    rates = {name: getattr(own, name) for name in ("input", "output", "cache_read", "cache_write")}
+    price = ModelPrice(**{f"{name}_mtok": Decimal(str(rate)) for name, rate in rates.items() if rate is not None})
+    paid = price.calc_price(_usage(call))
+    return Charge(SETTINGS, float(paid["input_price"]), float(paid["total_price"]))
 
 
 @cache

@@ -17,7 +17,7 @@ from forensics.scan import Scan
 from forensics.sizes.advice import Advice, advise
 from forensics.sizes.budgets import Breach, Budgets
 from forensics.sizes.daily import Day, recent_days
-from forensics.sizes.fields import FieldReview, Held, Part, largest, review_field, share
+from forensics.sizes.fields import FieldReview, Held, Part, largest, review_field, share, total_of
 from forensics.sizes.money import Ledger, Money
 from forensics.sizes.thread_sizes import Layout, ThreadSizes, Trace
 from forensics.sources.rows import not_given_notice
@@ -82,7 +82,7 @@ def build_review(
     by_id = dict(scanned.results)  # each is read many times, so decode it once
     threads = by_id.values()
     _require_something_readable(label, threads, scanned.skipped)
-    total, bookkeeping = _sum(threads, "disk"), _sum(threads, "bookkeeping")
+    total, bookkeeping = total_of(threads, "disk"), total_of(threads, "bookkeeping")
     held, counter = _by_field(by_id), TokenCounter(settings.tokenizer)
     budgets, ledger = Budgets(contract, by_id, held, exact=counter.exact), Ledger(by_id, held)
     fields = [
@@ -101,8 +101,8 @@ def build_review(
     return Review(
         label=label,
         threads=len(threads),
-        checkpoints=_sum(threads, "checkpoints"),
-        turns=_sum(threads, "turns"),
+        checkpoints=total_of(threads, "checkpoints"),
+        turns=total_of(threads, "turns"),
         bytes=total,
         bookkeeping_bytes=bookkeeping,
         bookkeeping_share=share(bookkeeping, total),
@@ -111,8 +111,8 @@ def build_review(
         last_updated=max(times, default=None),
         tokenizer=counter.label,
         exact=counter.exact,
-        model_calls=_sum(money.models, "calls"),
-        billed_input_tokens=_sum(money.models, "input_tokens"),
+        model_calls=total_of(money.models, "calls"),
+        billed_input_tokens=total_of(money.models, "input_tokens"),
         fields=tuple(sorted(fields, key=lambda field: (-field.bytes, field.name))),
         heaviest_threads=heaviest,
         trace=msgspec.msgpack.decode(by_id[heaviest[0].name].trace, type=Trace) if heaviest else None,
@@ -129,17 +129,13 @@ def build_review(
     )
 
 
-def _sum(items: Collection[object], figure: str) -> int:
-    return sum(getattr(item, figure) for item in items)
-
-
 def _mean(figures: list[float]) -> float | None:
     return fmean(figures) if figures else None
 
 
 def _require_something_readable(label: str, threads: Collection[ThreadSizes], skipped: dict[str, str]) -> None:
-    checkpoints = _sum(threads, "checkpoints")
-    if (checkpoints or skipped) and checkpoints == _sum(threads, "unreadable"):
+    checkpoints = total_of(threads, "checkpoints")
+    if (checkpoints or skipped) and checkpoints == total_of(threads, "unreadable"):
         why = "Its checkpoints are encrypted, pickled or damaged; `forensics history` says which."
         raise SourceError(f"Nothing in {label} could be measured. {next(iter(skipped.values()), why)}")
 
@@ -166,27 +162,27 @@ def _unread_notices(
     if skipped:
         why = next(iter(skipped.values()))
         yield f"No figure includes {count(len(skipped), 'thread')} that could not be read. {why}"
-    if unreadable := _sum(threads, "unreadable"):
+    if unreadable := total_of(threads, "unreadable"):
         yield (
-            f"{unreadable:,} of {count(_sum(threads, 'checkpoints'), 'checkpoint')} could not be decoded. "
+            f"{unreadable:,} of {count(total_of(threads, 'checkpoints'), 'checkpoint')} could not be decoded. "
             "Their bytes count as bookkeeping, and tokens come from the others."
         )
-    if opaque := _sum(threads, "has_unreadable_values"):
+    if opaque := total_of(threads, "has_unreadable_values"):
         yield f"Unreadable values in {count(opaque, 'thread')} count in bytes, and not in tokens or token budgets."
-    if not_given := _sum(threads, "not_given"):
+    if not_given := total_of(threads, "not_given"):
         yield not_given_notice(not_given)
 
 
 def _method_notices(threads: Collection[ThreadSizes], copied_calls: int, exact: bool) -> Iterator[str]:
-    if inner := _sum(threads, "in_subgraphs"):
+    if inner := total_of(threads, "in_subgraphs"):
         yield f"Subgraphs hold {count(inner, 'checkpoint')}. Their fields count by name with the top-level graph's."
-    if forked := _sum(threads, "in_forks"):
+    if forked := total_of(threads, "in_forks"):
         yield f"Abandoned forks hold {count(forked, 'checkpoint')}. They count in bytes, and not in tokens or growth."
     if any(sizes.delta for thread in threads for sizes in thread.fields.values()):
         yield "Delta fields are rebuilt from their writes, so their tokens are inferred. Their bytes on disk are exact."
-    if doubtful := _sum(threads, "doubtful"):
+    if doubtful := total_of(threads, "doubtful"):
         yield f"A delta field could not be rebuilt reliably in {count(doubtful, 'thread')}, so its tokens may be wrong."
-    if _sum(threads, "complete") < len(threads):
+    if total_of(threads, "complete") < len(threads):
         yield "Only each thread's latest checkpoint is stored. It counts as one turn and as the peak, with no growth."
     if copied_calls:
         yield f"Copied threads repeat {count(copied_calls, 'model call')}. Each is priced once."

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from forensics.config.user_file import decoded
 from forensics.core.errors import ConfigError
 from forensics.core.text import safe_json
 from forensics.sizes.review import VERSION, Review
@@ -18,7 +19,7 @@ _CURE = "Save one with `forensics report SOURCE --output review.json`, or as .ht
 
 
 def embedded(review: Review) -> str:
-    """What an HTML report carries, so that the next review can be compared with it."""
+    """Return the JSON that an HTML report carries, so that the next review can be compared with it."""
     return safe_json(msgspec.json.encode(review).decode())
 
 
@@ -26,7 +27,7 @@ def is_saved_report(location: str) -> bool:
     """Whether it is a file that `report` wrote, in any format, and so is no source."""
     try:
         with Path(location).expanduser().open("rb") as file:
-            start = _decode(file.read(4096)).lstrip()
+            start = decoded(file.read(4096), "replace").lstrip()
     except (OSError, ValueError, RuntimeError):
         return False
     signs = r'<!doctype html>|field,(bytes|status),|\{\s*"(label|before|advice|after)":|[^\n\0{]* holds \d'
@@ -45,7 +46,7 @@ def load_review(path: str | os.PathLike[str]) -> Review:
 def parse_review(data: bytes, name: str) -> Review:
     if len(data) > _LARGEST:
         raise ConfigError(f"{name} is over 200 MB, which no saved review is. {_CURE}")
-    text = _decode(data)
+    text = decoded(data, "replace")
     if found := _EMBEDDED.search(text):
         text = html.unescape(found[1])
     try:
@@ -57,8 +58,3 @@ def parse_review(data: bytes, name: str) -> Review:
     except (msgspec.MsgspecError, RecursionError):
         raise ConfigError(f"{name} does not hold a whole review, so it cannot be compared with. {_CURE}") from None
     return replace(review, label=f"{name} ({review.label})")
-
-
-def _decode(data: bytes) -> str:
-    """PowerShell redirects to UTF-16, and Windows editors add a byte order mark."""
-    return data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig", errors="replace")

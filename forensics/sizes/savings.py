@@ -1,11 +1,12 @@
 """What one thread would have stored under each change, had the same steps run."""
 
-from itertools import accumulate
+from collections.abc import Iterator
+from itertools import accumulate, chain
 from typing import Any
 
-from forensics.core.model import Checkpoint, written
+from forensics.core.model import Checkpoint, History, written
 from forensics.core.values import Message, Unreadable, is_conversation, overwrite_of
-from forensics.sizes.storage import Storage, Version, weigh
+from forensics.sizes.storage import Storage, Version, rise, weigh
 from forensics.sizes.thread_sizes import CAPS, KEEPS
 
 ID_BYTES = 38  # a UUID as text
@@ -17,7 +18,7 @@ _COUNTER = len('"": [, ]')
 
 
 def cap_savings(storage: Storage, key: str) -> tuple[int, ...]:
-    """With a reducer that keeps the last N items. The writes stay as they are."""
+    """Return the bytes saved by a reducer that keeps the last N items, for each of CAPS. Writes stay as they are."""
     saved: list[int] = []
     last: list[Any] = []
     sums = [0]
@@ -50,7 +51,7 @@ def _header(items: int) -> int:
 
 
 def reference_saving(storage: Storage, key: str, limit: int) -> int:
-    """With an id in the place of each document of `limit` bytes or more, in state and in writes."""
+    """Return the bytes saved by storing an id for each document of `limit` bytes or more, in state and writes."""
     versions = storage.versions.get(key, [])
     stored = [(v.value, v.size, v.copies) for v in versions if v.size >= limit and v.holders]
     stored += [(write.value, write.size, 1) for _, write in storage.writes.get(key, ()) if write.size >= limit]
@@ -68,11 +69,10 @@ def _is_one_document(versions: list[Version], key: str, limit: int) -> bool:
     """Whether the field is always written whole, and got large in one step."""
     sudden = False
     for version in versions:
-        parent = version.first.parent
         sizes = [write.size for task in version.first.writers for write in task.writes if write.key == key]
         if is_conversation(version.value) or (sizes and version.size not in sizes):
             return False
-        sudden |= bool(sizes) and version.size - (parent.sizes.get(key, 0) if parent else 0) >= limit
+        sudden |= bool(sizes) and rise(version.first, key) >= limit
     return sudden
 
 
@@ -93,68 +93,75 @@ def _documents_in(storage: Storage, value: Any, limit: int) -> int:
 
 
 def delta_saving(storage: Storage, key: str) -> int:
-    """As a DeltaChannel: the writes stay, and the copies give way to occasional snapshots and a counter."""
-    history = storage.history
-    spaces = {version.first.namespace for version in storage.versions[key]}
+    """Return the bytes saved by a DeltaChannel, which keeps the writes, a counter and occasional snapshots."""
+    history, versions = storage.history, storage.versions[key]
+    spaces = {version.first.namespace for version in versions}
     counter = _COUNTER + len(key) + (2 if history.delta_keys else _COUNTERS)
     name = 0 if storage.layout == "versioned" else len(key) + 1  # beside each copy
-    counts: dict[Checkpoint | None, tuple[int, int]] = {}
+    since_snapshot: dict[Checkpoint | None, tuple[int, int]] = {}  # updates and steps
     cost = 0
-    for checkpoint in history.checkpoints:
-        if checkpoint.namespace not in spaces:
-            continue
-        parent, size = checkpoint.parent, checkpoint.sizes.get(key, 0)
-        updates, steps = counts.get(parent, (0, 0))
-        snapshot = False
-        if size and (parent is None or checkpoint.versions.get(key) != parent.versions.get(key)):
-            updates += 1
-            values = written(checkpoint.writers, key)
-            snapshot = any(type(value) is not list and overwrite_of(value)[0] for value in values)
-            if not values:  # saved on exit, without the writes that a delta channel would need
-                cost += max(size - (parent.sizes.get(key, 0) if parent else 0), 0)
-        if parent and history.children(parent)[0] is not checkpoint:  # a fork must not replay its sibling's writes
-            snapshot |= any(task.wrote(key) for task in parent.tasks)
-        if size and (snapshot or updates >= SNAPSHOT_UPDATES or steps + 1 >= _SNAPSHOT_STEPS):
+    for checkpoint in filter(lambda one: one.namespace in spaces, history.checkpoints):
+        size, is_update = checkpoint.sizes.get(key, 0), _updates(checkpoint, key)
+        updates, steps = since_snapshot.get(checkpoint.parent, (0, 0))
+        updates, steps = updates + is_update, steps + 1
+        if is_update and not written(checkpoint.writers, key):
+            cost += max(rise(checkpoint, key), 0)  # saved on exit, without the write that it would need
+        is_due = updates >= SNAPSHOT_UPDATES or steps >= _SNAPSHOT_STEPS
+        if size and (is_due or _forces_snapshot(history, checkpoint, key)):
             cost += size
-            counts[checkpoint] = 0, 0
+            updates = steps = 0
         else:
-            cost += counter + len(f"{updates}{steps + 1}") - (name if size else 0)
-            counts[checkpoint] = updates, steps + 1
-    return sum(version.size * version.copies for version in storage.versions[key]) - cost
+            cost += counter + len(f"{updates}{steps}") - name * bool(size)
+        since_snapshot[checkpoint] = updates, steps
+    return sum(version.size * version.copies for version in versions) - cost
+
+
+def _updates(checkpoint: Checkpoint, key: str) -> bool:
+    parent = checkpoint.parent
+    return key in checkpoint.sizes and (parent is None or checkpoint.versions.get(key) != parent.versions.get(key))
+
+
+def _forces_snapshot(history: History, checkpoint: Checkpoint, key: str) -> bool:
+    """An overwrite does, and so does a fork, which must not replay its sibling's writes."""
+    if any(overwrite_of(value)[0] for value in written(checkpoint.writers, key)):
+        return True
+    parent = checkpoint.parent
+    return bool(parent and history.children(parent)[0] is not checkpoint and written(parent.tasks, key))
 
 
 def keep_savings(storage: Storage) -> tuple[int, ...]:
-    """With only the last N checkpoints of the main line, their writes, and the subgraphs that ran under them."""
+    """Return the bytes saved by keeping the main line's last N steps, with their subgraphs, for each of KEEPS."""
     history = storage.history
     line = history.main_line
-    ages = {checkpoint: age for age, checkpoint in enumerate(reversed(line))}
-    oldest = len(line)  # abandoned forks go first
-    if len(line) < len(history.checkpoints):
-        # A subgraph that we cannot place might belong to the latest step, so it stays.
-        ages = {c: 0 if c.root.namespace else ages.get(c.root, oldest) for c in history.checkpoints}
-    freed = [0.0] * (oldest + 1)
-    for versions in storage.versions.values():
-        for version in versions:
-            if version.shared and version.holders:
-                freed[min(map(ages.__getitem__, version.holders))] += version.size
-            else:
-                for holder in version.holders:
-                    freed[ages[holder]] += version.size
-    for writes in storage.writes.values():
-        for checkpoint, write in writes:
-            freed[ages[checkpoint] if checkpoint else 0] += write.size
-    # Bookkeeping is known only for the whole thread. Inputs can be weighed, and the rest is spread evenly.
+    on_line = {checkpoint: age for age, checkpoint in enumerate(reversed(line))}
+    # Abandoned forks are the oldest. A subgraph that we cannot place might belong to the latest step, so it stays.
+    ages = {c: on_line.get(c.root, 0 if c.root.namespace else len(line)) for c in history.checkpoints}
+    freed = [0.0] * (len(line) + 1)
+    for age, size in chain(_stored_by_age(storage, ages), _bookkeeping_by_age(history, ages)):
+        freed[age] += size
+    return tuple(round(sum(freed[_needed(line, keep) :])) for keep in KEEPS)
+
+
+def _stored_by_age(storage: Storage, ages: dict[Checkpoint, int]) -> Iterator[tuple[int, float]]:
+    """Yield each stored copy and write, with the age of the newest checkpoint that needs it."""
+    for version in chain.from_iterable(storage.versions.values()):
+        for age in sorted(map(ages.__getitem__, version.holders))[: version.copies]:
+            yield age, version.size
+    for checkpoint, write in chain.from_iterable(storage.writes.values()):
+        yield ages[checkpoint] if checkpoint else 0, write.size
+
+
+def _bookkeeping_by_age(history: History, ages: dict[Checkpoint, int]) -> Iterator[tuple[int, float]]:
+    """Bookkeeping is known only for the whole thread. Inputs can be weighed, and the rest is spread evenly."""
     bookkeeping = history.disk.get("", 0)
     inputs = {c: weigh(c.input) for c in history.checkpoints if c.input is not None}
     scale = min(1.0, bookkeeping / (sum(inputs.values()) or 1))
     each = (bookkeeping - scale * sum(inputs.values())) / len(ages)
-    for checkpoint, age in ages.items():
-        freed[age] += each + scale * inputs.get(checkpoint, 0)
-    return tuple(round(sum(freed[_needed(line, keep) :])) for keep in KEEPS)
+    return ((age, each + scale * inputs.get(checkpoint, 0)) for checkpoint, age in ages.items())
 
 
 def _needed(line: list[Checkpoint], keep: int) -> int:
-    """A delta field is rebuilt from its last snapshot, so everything since that has to stay too."""
+    """Return how many checkpoints must stay. A delta field needs all since its last snapshot."""
     start = max(len(line) - keep, 0)
     waiting = set(line[start].inferred)
     while waiting and start:

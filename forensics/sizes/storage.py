@@ -10,7 +10,6 @@ from forensics.core.model import Checkpoint, History, Write
 from forensics.core.values import compact
 from forensics.sizes.thread_sizes import Layout
 
-_INLINE = (str, int, float, bool, type(None))  # Postgres keeps these inside each checkpoint's own row
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -31,6 +30,11 @@ class Version:
     first: Checkpoint
     holders: list[Checkpoint]
     shared: bool = False  # its holders all point to a single row
+
+    @property
+    def is_inline(self) -> bool:
+        """Whether Postgres would keep the value inside each checkpoint's own row."""
+        return isinstance(self.value, str | int | float | None)
 
     @property
     def copies(self) -> int:
@@ -68,25 +72,24 @@ class Storage:
         self.writes.pop("__return__", None)  # a @task's result is no field, so it counts as bookkeeping
 
     def _find_layout(self) -> Layout | None:
-        """A history does not name its saver, but only one way of storing it adds up to the bytes that were read."""
-        exact: Counter[Layout] = Counter()
-        for key, versions in self.versions.items():
-            repeated = sum(version.size * len(version.holders) for version in versions)
-            if self._state_bytes(key) != repeated:
-                exact["versioned"] += 1
-            elif any(len(v.holders) > 1 and not isinstance(v.value, _INLINE) for v in versions):
-                exact["repeated"] += 1
-        if not exact:
+        """Infer the saver's layout: only one way of storing the values adds up to the bytes that were read."""
+        votes = Counter(map(self._layout_of, self.versions))
+        if not votes["versioned"] and not votes["repeated"]:
             return None
-        if exact["repeated"] >= exact["versioned"]:
+        if votes["repeated"] >= votes["versioned"]:
             return "repeated"
         for key, versions in self.versions.items():
+            # Old releases and JS inline nothing, which shows in a smaller total.
+            with_inlining = sum(v.size * (len(v.holders) if v.is_inline else bool(v.holders)) for v in versions)
             for version in versions:
-                version.shared = not isinstance(version.value, _INLINE)
-            if sum(version.size * version.copies for version in versions) > self._state_bytes(key):
-                for version in versions:  # old releases and JS inline nothing
-                    version.shared = True
+                version.shared = not version.is_inline or with_inlining > self._state_bytes(key)
         return "versioned"
+
+    def _layout_of(self, key: str) -> Layout | None:
+        versions = self.versions[key]
+        if self._state_bytes(key) != sum(version.size * len(version.holders) for version in versions):
+            return "versioned"
+        return "repeated" if any(len(v.holders) > 1 and not v.is_inline for v in versions) else None
 
     def _state_bytes(self, key: str) -> int:
         return self.history.disk.get(key, 0) - self.write_bytes.get(key, 0)
@@ -98,7 +101,9 @@ class Storage:
         return weight
 
     def bytes_only_in(self, key: str, chosen: set[Checkpoint]) -> int:
-        """The field's bytes that no checkpoint outside `chosen` needs."""
+        """Return the field's bytes that no checkpoint outside `chosen` needs."""
+        if not chosen:
+            return 0
         total = sum(write.size for checkpoint, write in self.writes.get(key, ()) if checkpoint in chosen)
         for version in self.versions.get(key, ()):
             held = sum(holder in chosen for holder in version.holders)
@@ -106,14 +111,18 @@ class Storage:
         return total
 
 
+def rise(checkpoint: Checkpoint, key: str) -> int:
+    """Return how many bytes larger the field is than in the checkpoint's parent."""
+    return checkpoint.sizes[key] - (checkpoint.parent.sizes.get(key, 0) if checkpoint.parent else 0)
+
+
 def extends(old: Any, new: Any) -> bool:
     """Whether `new` is a non-empty `old` with more added, and not a replacement that happens to be larger."""
-    if type(old) is not type(new) or not isinstance(old, list | str | dict) or not old:
+    if type(old) is not type(new) or not old:
         return False
-    if isinstance(old, list):
-        return len(new) > len(old) and new[0] == old[0]
-    if isinstance(old, str):
-        return len(new) > len(old) and new.startswith(old)
-    if not new.keys() >= old.keys():
+    if isinstance(old, list | str):
+        start = len(old) if isinstance(old, str) else 1
+        return len(new) > len(old) and new[:start] == old[:start]
+    if not isinstance(old, dict) or not new.keys() >= old.keys():
         return False
     return len(new) > len(old) or any(item is not new[key] and extends(item, new[key]) for key, item in old.items())

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from psycopg.sql import Identifier
 
 from forensics.sources.postgres import PostgresSource
 from forensics.sources.postgres_url import PostgresAddress
-from forensics.sources.rows import Row, Run
+from forensics.sources.rows import Row, contexts_in
 
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _NO_RUNS = "This role cannot read the `run` table, so a replay does not know each run's context. Grant it SELECT."
@@ -45,9 +46,9 @@ class AgentServerSource(PostgresSource):
     def _rows(self, thread: str) -> Iterator[Row]:
         return super()._rows(thread) if _UUID.fullmatch(thread) else iter(())
 
-    def runs(self, thread_id: str) -> dict[str, Run]:
+    def run_contexts(self, thread_id: str) -> dict[str, dict[str, Any]]:
         if not (self._has_runs and _UUID.fullmatch(thread_id)):
             return {}
         table = Identifier(self.tables.schema, "run").as_string().replace("%", "%%")
         found = self._query(f"SELECT run_id::text, kwargs::jsonb FROM {table} WHERE thread_id = %s", (thread_id,))
-        return {run_id: Run.from_kwargs(kwargs) for run_id, kwargs in found}
+        return contexts_in(found)

@@ -15,7 +15,7 @@ from forensics.core.errors import SourceError
 from forensics.core.store import StoreItem, item_from_json
 from forensics.sources import inert_pickle
 from forensics.sources.inert_pickle import Record, fields_of, plain
-from forensics.sources.rows import CheckpointRow, Row, Run, Source, ValueRow, WriteRow
+from forensics.sources.rows import CheckpointRow, Row, Source, ValueRow, WriteRow, contexts_in
 from forensics.sources.transcode import MALFORMED, as_json, pack
 
 FOLDER = ".langgraph_api"
@@ -27,7 +27,7 @@ _TRANSCRIPT = 8  # the msgpack extension that points into a transcript
 
 
 def dev_folder(path: Path) -> Path | None:
-    """The folder of `langgraph dev`'s files that a path means: one in it, itself, or that of one of those files."""
+    """Return the folder of `langgraph dev`'s files, if the path is that folder, its project, or a file in it."""
     if path.is_file():
         return path.parent if path.suffix == ".pckl" and dev_folder(path.parent) == path.parent else None
     with suppress(OSError):
@@ -39,7 +39,7 @@ def dev_folder(path: Path) -> Path | None:
 
 
 def project_graphs(folder: Path | None) -> dict[str, str]:
-    """The graphs in the langgraph.json beside a folder of these files: each name, and how a replay is given it."""
+    """Return the `--graph` value for each graph in the langgraph.json beside the folder, by name."""
     if folder is None or folder.name != FOLDER:
         return {}
     manifest = folder.with_name("langgraph.json")
@@ -54,7 +54,7 @@ class DevSource(Source):
         self.path = self._folder = folder
         self.label = f"{folder.parent.name}/{folder.name}"
         self.identity = str(folder)
-        if not self._load(CHECKPOINTS, _as_is):
+        if not self._load(CHECKPOINTS, _non_empty):
             raise SourceError(
                 f"{folder} holds no checkpoints yet. `langgraph dev` saves them when it stops. "
                 f"Stop it, or pass its URL instead: {self._url()}"
@@ -90,29 +90,20 @@ class DevSource(Source):
         listed, saved = _mark(self._folder / _OPERATIONS), _mark(self._folder / CHECKPOINTS)
         if listed and saved and listed[0] > max(saved[0] + _FLUSH_SECONDS / 2, time.time() - 2 * _FLUSH_SECONDS):
             return True
-        threads = self._load(CHECKPOINTS, _as_is)
-        for thread, runs in self._runs().items():
-            with suppress(*MALFORMED, AttributeError):
-                # A run that took input always leaves a checkpoint, whose metadata names it.
-                ran = [run for run in runs if run["status"] == "success" and run["kwargs"]["input"] is not None]
-                if ran and not ran[-1]["kwargs"].get("temporary"):
-                    run_id = plain(ran[-1]["run_id"]).encode()
-                    stored = (entry[1] for entry in threads.get(thread, {}).get("", {}).values())
-                    if not any(run_id in data or "+" in kind for kind, data in stored):
-                        return True
-        return False
+        threads = self._load(CHECKPOINTS, _non_empty)
+        return any(_lacks_last_run(threads.get(thread, {}), runs) for thread, runs in self._runs().items())
 
     def revision(self) -> str:
         return repr([_mark(self._folder / name) for name in (CHECKPOINTS, _WRITES, _VALUES, _ENTRIES, _STORE)])
 
     def thread_ids(self) -> list[str]:
-        return list(self._load(CHECKPOINTS, _as_is))
+        return list(self._load(CHECKPOINTS, _non_empty))
 
     def rows(self, thread_id: str) -> Iterator[Row]:
         for name in (_WRITES, _VALUES):
             if not _mark(self._folder / name):
                 raise SourceError(f"{self._folder / name} is missing. Copy the whole folder, with its hidden files.")
-        for namespace, checkpoints in self._load(CHECKPOINTS, _as_is).get(thread_id, {}).items():
+        for namespace, checkpoints in self._load(CHECKPOINTS, _non_empty).get(thread_id, {}).items():
             for checkpoint_id, entry in checkpoints.items():
                 yield _checkpoint(str(namespace), str(checkpoint_id), entry)
         for key, stored in self._load(_VALUES, _by_thread).get(thread_id, {}).items():
@@ -122,34 +113,20 @@ class DevSource(Source):
             yield from _writes(key, writes)
 
     def _followed(self, thread_id: str, namespace: str, blob: tuple[str, bytes]) -> tuple[str, bytes]:
-        """A pointer into a transcript as the list of messages that it stands for. Any other value as it is."""
+        """Replace a pointer into a transcript with its list of messages. Return any other value as it is."""
         if blob[0] != "msgpack" or blob[1][:1] != b"\xc7" or blob[1][2:3] != bytes([_TRANSCRIPT]):
             return blob
         forks, entries = (self._load(name, _by_thread).get(thread_id, {}) for name in (_FORKS, _ENTRIES))
         with suppress(*MALFORMED):
             transcript, length = msgspec.msgpack.decode(blob[1][3:])
-            found: dict[int, tuple[str, bytes]] = {}
-            head = length
-            for _ in range(len(forks) + 1):
-                parent, floor = forks.get((namespace, transcript)) or (None, 0)
-                found |= {
-                    n: entry[1] for n, entry in entries.get((namespace, transcript), {}).items() if floor < n <= head
-                }
-                if parent is None:
-                    break
-                transcript, head = parent, min(head, floor)
+            found = _transcript(namespace, transcript, length, forks, entries)
             if len(found) == length and all(kind == "msgpack" for kind, _ in found.values()):
                 return "msgpack", pack([msgspec.Raw(found[n][1]) for n in sorted(found)])
         return blob
 
-    def runs(self, thread_id: str) -> dict[str, Run]:
-        found = {}
-        for run in self._runs().get(thread_id, []):
-            kwargs = run["kwargs"] if isinstance(run.get("kwargs"), dict) else {}
-            found[str(plain(run.get("run_id")))] = Run.from_kwargs(
-                {name: plain(kwargs.get(name)) for name in Run._fields}
-            )
-        return found
+    def run_contexts(self, thread_id: str) -> dict[str, dict[str, Any]]:
+        runs = self._runs().get(thread_id, [])
+        return contexts_in((plain(run.get("run_id")), plain(run.get("kwargs"))) for run in runs)
 
     def store_items(self, namespace: tuple[str, ...]) -> Iterable[StoreItem]:
         return store_in(self._folder) or ()
@@ -159,10 +136,32 @@ def store_in(folder: Path) -> list[StoreItem] | None:
     """Return the long-term store that `langgraph dev` keeps in this folder, or None if it keeps none."""
     if not (mark := _mark(folder / _STORE)):
         return None
-    spaces = _load(folder / _STORE, mark, _as_is).values()
+    spaces = _load(folder / _STORE, mark, _non_empty).values()
     records = (record for space in spaces for record in space.values() if isinstance(record, Record))
     items = filter(None, (item_from_json(plain(fields_of(record))) for record in records))
     return sorted(items, key=lambda item: (item.namespace, item.key))
+
+
+def _lacks_last_run(spaces: dict[str, Any], runs: list[dict[str, Any]]) -> bool:
+    """A run that took input always leaves a checkpoint, whose metadata names it."""
+    with suppress(*MALFORMED, AttributeError):
+        ran = [run for run in runs if run["status"] == "success" and run["kwargs"]["input"] is not None]
+        if ran and not ran[-1]["kwargs"].get("temporary"):
+            run_id = plain(ran[-1]["run_id"]).encode()
+            return not any(run_id in data or "+" in kind for _, (kind, data), _ in spaces.get("", {}).values())
+    return False
+
+
+def _transcript(namespace: str, name: Any, length: int, forks: Any, entries: Any) -> dict[int, tuple[str, bytes]]:
+    """Return a transcript's first messages by position. A fork takes those up to its floor from its parent."""
+    found: dict[int, tuple[str, bytes]] = {}
+    for _ in range(len(forks) + 1):
+        parent, floor = forks.get((namespace, name)) or (None, 0)
+        found |= {n: entry[1] for n, entry in entries.get((namespace, name), {}).items() if floor < n <= length}
+        if parent is None:
+            break
+        name, length = parent, min(length, floor)
+    return found
 
 
 def _mark(path: Path) -> tuple[float, int, int] | None:
@@ -188,8 +187,8 @@ def _load(path: Path, mark: tuple[float, int, int], arrange: Callable[[Any], dic
         ) from None
 
 
-def _as_is(content: dict[Any, Any]) -> dict[Any, Any]:
-    """Without the empty entries that a mere look-up leaves."""
+def _non_empty(content: dict[Any, Any]) -> dict[Any, Any]:
+    """Drop the empty entries that a look-up in the server's defaultdict leaves."""
     return {
         key if isinstance(key, tuple) else str(plain(key)): inner
         for key, inner in content.items()

@@ -14,7 +14,7 @@ from forensics.core.store import StoreItem, item_from_json, stored_time
 from forensics.sources.http_client import PAGE, UUID, Client, RefusedError
 from forensics.sources.http_snapshots import rows_of
 from forensics.sources.http_thread import fetch_thread
-from forensics.sources.rows import Row, Run, Source, ThreadFilter, ThreadHead, head_of, in_order
+from forensics.sources.rows import Row, Source, ThreadFilter, ThreadHead, contexts_in, head_of, in_order
 from forensics.sources.server_url import ServerUrl
 from forensics.sources.transcode import MALFORMED
 
@@ -109,12 +109,12 @@ class ApiSource(Source):
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         return []  # the server decrypts
 
-    def runs(self, thread_id: str) -> dict[str, Run]:
+    def run_contexts(self, thread_id: str) -> dict[str, dict[str, Any]]:
         if not re.fullmatch(UUID, thread_id):
             return {}
         with self._client() as client:
             runs = client.pages("GET", f"/threads/{thread_id}/runs", {}, PAGE)
-            return {str(run.get("run_id")): Run.from_kwargs(run.get("kwargs")) for run in runs}
+            return contexts_in((run.get("run_id"), run.get("kwargs")) for run in runs)
 
     def store_items(self, namespace: tuple[str, ...]) -> Iterator[StoreItem]:
         query = {"namespace_prefix": namespace, "refresh_ttl": False}  # or reading would renew their expiry times

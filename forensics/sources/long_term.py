@@ -13,10 +13,11 @@ from forensics.core.store import StoreItem, item_from_json, stored_time
 from forensics.core.values import Unreadable
 from forensics.sources import locate, open_source, postgres_address
 from forensics.sources.dev_files import dev_folder, store_in
+from forensics.sources.packet import looks_like_json
 from forensics.sources.postgres_url import PostgresAddress, is_postgres
 from forensics.sources.rows import NoStoreError, Source
 from forensics.sources.sqlite import SqliteSource
-from forensics.sources.sqlite_file import SqliteFile, start_of
+from forensics.sources.sqlite_file import SqliteFile
 
 Place = Source | str | os.PathLike[str]
 
@@ -41,7 +42,7 @@ def _from_location(
 ) -> Iterable[StoreItem]:
     # A store often has a database to itself, with no checkpoints, so SQLite and Postgres are not opened as sources.
     if isinstance(place, Path) and place.is_file() and not dev_folder(place):
-        return _from_json(place) if _is_json(place) else _from_sqlite(place, namespace)
+        return _from_json(place) if looks_like_json(place) else _from_sqlite(place, namespace)
     if isinstance(place, str) and is_postgres(place):
         return _from_postgres(postgres_address(place), namespace, timeout)
     return _from_source(open_source(place, timeout_seconds=timeout, servers=servers), namespace, timeout)
@@ -53,13 +54,6 @@ def _from_source(source: Source, namespace: tuple[str, ...], timeout: float) -> 
     if isinstance(address := getattr(source, "address", None), PostgresAddress):
         return _from_postgres(address, namespace, timeout)
     return source.store_items(namespace)
-
-
-def _is_json(path: Path) -> bool:
-    try:
-        return (start_of(path) or b"").lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith((b"[", b"{"))
-    except OSError:
-        return False  # opening it as SQLite will say why
 
 
 def _from_json(path: Path) -> Iterator[StoreItem]:

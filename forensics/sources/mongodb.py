@@ -79,13 +79,16 @@ class MongoSource(Source):
         others = [n for n in names[:100] if n not in ("admin", "config", "local") and self._may_read_checkpoints(n)]
         if len(others) == 1 and not named:
             return others[0]
+        raise self._no_database(named, others, names)
+
+    def _no_database(self, named: str, others: list[str], names: list[str]) -> SourceError:
         if others:
-            raise SourceError(
+            return SourceError(
                 f"{self.label} has {f'no checkpoints in {named}. It has them' if named else 'checkpoints'} "
                 f"in these databases: {', '.join(others)}. Choose one by adding ?db=NAME to the URL."
             )
         wanted = self._url.option("checkpoints")
-        raise SourceError(
+        return SourceError(
             f"{self.label} has no checkpoints{f' in a collection named {wanted}' if wanted else ''} "
             f"(databases: {', '.join(names[:20]) or 'none'}). Pass the URL that your checkpointer uses."
         )
@@ -119,6 +122,9 @@ class MongoSource(Source):
                 f"{self.label} has checkpoints in these collections: {', '.join([checkpoints, *others])}. "
                 "Choose one by adding ?checkpoints=NAME to the URL."
             )
+        return checkpoints, self._find_writes(database, checkpoints)
+
+    def _find_writes(self, database: Database[Document], checkpoints: str) -> str:
         named = self._url.option("writes")
         if checkpoints in _USUAL and not named:
             usual = [_USUAL[checkpoints]]
@@ -134,7 +140,7 @@ class MongoSource(Source):
                 f"Cannot tell which collection of {self.label} holds the writes of {checkpoints}"
                 f"{choices}. Name it by adding ?writes=NAME to the URL."
             )
-        return checkpoints, named or (found or usual)[0]
+        return named or (found or usual)[0]
 
     def revision(self) -> str:
         with self._explained():
@@ -165,15 +171,7 @@ class MongoSource(Source):
             yield from cursor
 
     def heads(self, thread_filter: ThreadFilter) -> Iterator[ThreadHead]:
-        # Only key fields are asked for, so this reads the index and no blob. They are counted here, because
-        # a server may spill a `$group` to its disk, and then takes ten times as long.
-        counts: Counter[str] = Counter()
-        latest: dict[str, Any] = {}
-        for key in self._find(self._checkpoints, {}, _ORDER, {"_id": 0, **{field: 1 for field, _ in _ORDER}}):
-            if (thread := key.get("thread_id")) is not None:
-                counts[str(thread)] += 1
-                if not key.get("checkpoint_ns"):
-                    latest[str(thread)] = key.get("checkpoint_id")
+        counts, latest = self._count_checkpoints()
         wanted = [thread for thread in counts if thread_filter.contains.lower() in thread.lower()]
         for start in range(0, len(wanted), _THREADS_A_QUERY):
             part = {thread: latest.get(thread) for thread in wanted[start : start + _THREADS_A_QUERY]}
@@ -187,6 +185,19 @@ class MongoSource(Source):
                     own = (write for write in writes.get(thread, ()) if write.checkpoint_id == row.id)
                     yield ThreadHead(thread, counts[thread], [row, *own])
             yield from (ThreadHead(thread, counts[thread], []) for thread in part)
+
+    def _count_checkpoints(self) -> tuple[Counter[str], dict[str, Any]]:
+        """Return each thread's number of checkpoints, and the id of its latest top-level one."""
+        # Only key fields are asked for, so this reads the index and no blob. They are counted here, because
+        # a server may spill a `$group` to its disk, and then takes ten times as long.
+        counts: Counter[str] = Counter()
+        latest: dict[str, Any] = {}
+        for key in self._find(self._checkpoints, {}, _ORDER, {"_id": 0, **{field: 1 for field, _ in _ORDER}}):
+            if (thread := key.get("thread_id")) is not None:
+                counts[str(thread)] += 1
+                if not key.get("checkpoint_ns"):
+                    latest[str(thread)] = key.get("checkpoint_id")
+        return counts, latest
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
         for start in range(0, len(thread_ids), _THREADS_A_QUERY):

@@ -7,26 +7,29 @@ what JSON lacks is written as an object with one `$` key. Each distinct value or
 import base64
 import json
 import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import xxhash
 from msgspec import Struct
 from msgspec.msgpack import Ext
 
 from forensics.config.convert import Natural
-from forensics.config.user_file import check_version, pasted_character, read_text
+from forensics.config.user_file import check_version, decoded, read_text
 from forensics.core.errors import SourceError
 from forensics.core.model import LACKS
 from forensics.core.values import as_list
-from forensics.sources.memory import MemorySource
-from forensics.sources.rows import CheckpointRow, Row, WriteRow
-from forensics.sources.sqlite_file import MAGIC, start_of
+from forensics.sources import is_database
+from forensics.sources.rows import CheckpointRow, Row, Source, WriteRow
 
 FORMAT = "checkpoint-forensics-packet"
 VERSION = 1
 MAX_BYTES = 500_000_000
 _MAX_UNPACKED_BYTES = 2_000_000_000  # a value stands once in the file, and once in each checkpoint that holds it
+_FENCED = re.compile(r"\A\s*```\w*\n(.*)\n```\s*\Z", re.DOTALL)  # as a packet is pasted into a ticket
 Reference = Natural | list[Natural]  # a position in `values`, or a list of the items at these positions
 
 
@@ -90,7 +93,7 @@ class PacketFile(Struct, kw_only=True):
 
 
 def to_tree(encoding: str, data: bytes) -> Any:
-    """A stored blob's structure as JSON. Nothing is constructed."""
+    """Return a stored blob's structure as JSON. Nothing is constructed."""
     if encoding == "msgpack":
         msgspec.msgpack.decode(data, type=msgspec.Raw)  # proves the claimed lengths
         return _to_tree(msgspec.msgpack.decode(data))
@@ -108,8 +111,10 @@ def _to_tree(value: Any) -> Any:
         return {"$float": str(value)}
     if isinstance(value, list | tuple):
         return [_to_tree(item) for item in value]
-    if not isinstance(value, dict):
-        return value
+    return _map_tree(value) if isinstance(value, dict) else value
+
+
+def _map_tree(value: dict[Any, Any]) -> dict[str, Any]:
     if all(isinstance(key, str) and not key.startswith("$") for key in value):
         return {key: _to_tree(item) for key, item in value.items()}
     return {"$map": [[_to_tree(key), _to_tree(item)] for key, item in value.items()]}
@@ -176,7 +181,7 @@ def _rows(packet: PacketFile) -> list[Row]:
     return checkpoints + writes
 
 
-class PacketSource(MemorySource):
+class PacketSource(Source):
     def __init__(self, path: Path) -> None:
         self.path = path
         packet = _load(path)
@@ -195,33 +200,42 @@ class PacketSource(MemorySource):
         except (LookupError, ValueError, TypeError, OverflowError, RecursionError) as error:
             why = error if type(error) is ValueError else "a stored value has lost its form"
             raise SourceError(f"{path} is a packet with a damaged history: {why}. Export it again.") from None
-        notice = "This is an incident packet: part of one thread, with its secrets removed."
-        super().__init__(path.name, str(path), {packet.thread_id: rows}, (notice,))
+        self.label, self.identity = path.name, str(path)
+        self.notices = ("This is an incident packet: part of one thread, with its secrets removed.",)
         self.finding = packet.finding
         self.lacks = frozenset(LACKS.keys() & packet.lacks)
+        self._threads = {packet.thread_id: rows}
+
+    def revision(self) -> str:
+        return xxhash.xxh3_128_hexdigest(msgspec.msgpack.encode(self._threads))
+
+    def thread_ids(self) -> list[str]:
+        return list(self._threads)
+
+    def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
+        return ((thread, self._threads.get(thread, [])) for thread in thread_ids)
 
 
 def looks_like_json(path: Path) -> bool:
     """Also true for a packet that was pasted with something around it, so that the error speaks of packets."""
     try:
-        start = start_of(path) or b""
-        if not start or start.startswith(MAGIC):
+        if is_database(path) or path.name.endswith("-shm"):  # opening these would drop this process's locks
             return False
         with path.open("rb") as file:
-            start = file.read(4096).replace(b"\0", b"")  # UTF-16
+            start = decoded(file.read(4096), "replace")
     except OSError:
         return False  # opening it as SQLite will say why
-    return start.lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n").startswith((b"{", b"```")) or FORMAT.encode() in start
+    return start.lstrip().startswith(("{", "[", "```")) or FORMAT in start
 
 
 def _load(path: Path) -> PacketFile:
-    text = read_text(path, "packet", MAX_BYTES, SourceError)
+    text = _FENCED.sub(r"\1", read_text(path, "packet", MAX_BYTES, SourceError))
     try:
         document = json.loads(text)
     except RecursionError:
         raise SourceError(f"{path} is nested too deeply for a packet. Export it again.") from None
     except ValueError as error:
-        raise SourceError(f"{path} is not whole JSON ({error}). {_cure(text, error)}") from None
+        raise SourceError(f"{path} is not whole JSON ({error}). {_cure(text)}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         if FORMAT in text[:4096]:
             raise SourceError(f"{path} holds a packet inside other JSON. Save the packet's own object as a file.")
@@ -235,18 +249,7 @@ def _load(path: Path) -> PacketFile:
         raise SourceError(f"{path} is a damaged packet ({error}). Export it again, and send it unedited.") from None
 
 
-def _cure(text: str, error: ValueError) -> str:
-    at = error.pos if isinstance(error, json.JSONDecodeError) else 0
-    if not text.lstrip().startswith("{"):
-        return "If it is a packet, remove what stands before its first { and after its last }."
-    if str(error).startswith("Extra data"):
-        return "Remove what stands after the packet's last }."
-    if pasted_character(text[at : at + 1]):
-        return f"That is {text[at]!r}, which an editor or a chat put in. Send the packet as a file."
-    if text[at : at + 2] in ("//", "/*"):
-        return "JSON has no comments: remove it."
-    if text[:at].rstrip().endswith(",") and text[at : at + 1] in ("]", "}"):
-        return "JSON allows no comma after the last item: remove it."
-    if not text.rstrip().endswith("}"):
-        return "Its end is missing. Copy or export it again."
-    return "If it is a packet, it has been edited or reformatted. Export it again, and send it as a file."
+def _cure(text: str) -> str:
+    if not text.lstrip().startswith("{") or not text.rstrip().endswith("}"):
+        return "If it is a packet, it must run from its first { to its last }, with nothing around it or cut off."
+    return "If it is a packet, an editor or a chat has changed it. Export it again, and send it as a file."

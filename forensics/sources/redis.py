@@ -118,17 +118,20 @@ class RedisSource(Source):
         """The keys of every thread, or of one. Ids come from the documents, since keys join them ambiguously."""
         starts = [f"{prefix}:" if thread is None else f"{prefix}:{thread}:" for prefix in self._prefixes]
         shared = os.path.commonprefix(starts) if thread is None else ""  # noqa: RUF071 (not a path)
-        patterns = [shared] if shared else starts
-        names = list(dict.fromkeys(key for start in patterns for key in self._scan(client, start)))
-        longest_first = sorted(enumerate(s.encode(errors="replace") for s in starts), key=lambda pair: -len(pair[1]))
-        kinds = {name: next((n for n, start in longest_first if name.startswith(start)), None) for name in names}
-        ours = {name: kind for name, kind in kinds.items() if kind is not None}
+        ours = self._kinds(client, [shared] if shared else starts, starts)
         listing: Listing = {}
         for (name, kind), reply in zip(ours.items(), _get(client, list(ours), *_IDS), strict=True):
             owner, namespace, checkpoint_id = documents.ids(reply, _IDS)
             if owner is not None:  # else it has expired, or only notes that writes came before their checkpoint
                 listing.setdefault(owner, []).append(Key(name, kind, namespace, checkpoint_id))
         return {owner: keys for owner, keys in listing.items() if any(key.kind == _CHECKPOINT for key in keys)}
+
+    def _kinds(self, client: redis.Redis, patterns: list[str], starts: list[str]) -> dict[bytes, int]:
+        """Scan for the patterns. Return each key that has one of the starts, with the position of the longest."""
+        longest_last = sorted(enumerate(starts), key=lambda pair: len(pair[1]))
+        names = [key for pattern in patterns for key in self._scan(client, pattern)]
+        encoded = [(kind, start.encode(errors="replace")) for kind, start in longest_last]
+        return {name: kind for name in names for kind, start in encoded if name.startswith(start)}
 
     def _listing(self, client: redis.Redis, *, fresh: bool) -> Listing:
         """Listing walks every key of the server, so the batches of one scan share it."""
@@ -152,11 +155,9 @@ class RedisSource(Source):
         with self._connect() as client:
             for thread, keys in self._listing(client, fresh=True).items():
                 if thread_filter.contains.lower() in thread.lower():
-                    checkpoints = [key for key in keys if key.kind == _CHECKPOINT]
-                    latest = max((key.checkpoint_id for key in checkpoints if not key.namespace), default=None)
-                    if not self._from_js:  # whose checkpoints hold only what changed
-                        keys = [k for k in keys if not k.namespace and (k.kind == _VALUE or k.checkpoint_id == latest)]
-                    yield head_of(thread, list(self._rows(client, keys)))._replace(checkpoints=len(checkpoints))
+                    # The JS saver's checkpoints hold only what changed, so all of them are needed.
+                    rows = list(self._rows(client, keys if self._from_js else _of_latest(keys)))
+                    yield head_of(thread, rows)._replace(checkpoints=sum(key.kind == _CHECKPOINT for key in keys))
 
     def read(self, thread_ids: Sequence[str]) -> Iterator[tuple[str, Iterable[Row]]]:
         if not thread_ids:
@@ -181,7 +182,7 @@ class RedisSource(Source):
         yield from map(documents.write_row, fetch(_WRITE, keys))
 
     def _saved_since(self, keys: list[Key]) -> set[Key]:
-        """Where the checkpoints of orphaned writes would be. One missed by SCAN must not pass for a failed save."""
+        """Return the keys of the checkpoints that unlisted writes belong to. SCAN may have just missed them."""
         listed = {key.checkpoint_id for key in keys if key.kind == _CHECKPOINT}
         ours, theirs = (self._prefixes[kind].encode() for kind in (_CHECKPOINT, _WRITE))
         return {
@@ -192,6 +193,12 @@ class RedisSource(Source):
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         return []  # these savers store JSON that Redis itself must be able to read
+
+
+def _of_latest(keys: list[Key]) -> list[Key]:
+    top = [key for key in keys if not key.namespace]
+    latest = max((key.checkpoint_id for key in top if key.kind == _CHECKPOINT), default=None)
+    return [key for key in top if key.kind == _VALUE or key.checkpoint_id == latest]
 
 
 def _get(client: redis.Redis, keys: list[bytes], *paths: str) -> Iterator[bytes | None]:

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw
@@ -13,6 +13,8 @@ from msgspec import Raw
 from forensics.core.model import NO_MESSAGE
 from forensics.sources.rows import CheckpointRow, Row, ValueRow, WriteRow
 from forensics.sources.transcode import MALFORMED, loadable
+
+Place = tuple[str, str, str | None]  # a value's namespace, channel and version
 
 _ROOT = "__empty__"
 _NO_ID = "00000000-0000-0000-0000-000000000000"
@@ -50,7 +52,7 @@ def parse(reply: bytes | None) -> Document | None:
 
 
 def damaged(namespace: str, checkpoint_id: str) -> Document:
-    """Stands for a document of the wrong shape, and shows as undecodable."""
+    """Return a stand-in for a document of the wrong shape. It shows as undecodable."""
     return Document(checkpoint_ns=namespace, checkpoint_id=checkpoint_id, type="json")
 
 
@@ -76,7 +78,7 @@ def is_from_js(checkpoint: Document) -> bool:
 
 
 def loses_error_messages(write: Document) -> bool:
-    """The Python saver has since it began to store writes in base64."""
+    """Whether the saver drops the messages of errors. Python's does since it began to store writes in base64."""
     return write.blob is not None and not (write.type == "json" and write.blob.startswith(_JSON_STARTS))
 
 
@@ -97,35 +99,51 @@ def _version(stored: Any) -> str | None:
     return None if stored is None else str(stored)
 
 
-def _inline_shared_versions(checkpoints: list[Document]) -> set[tuple[str, str, str | None]]:
-    """JS counts versions 1, 2, 3, so two branches overwrite each other's values. Take those from each lineage.
+class _Parts(NamedTuple):
+    document: Document
+    entries: dict[str, Raw]
+    versions: dict[str, Any]
+    values: dict[str, Raw]  # those that changed in its own step
 
-    A checkpoint holds inline what changed in its own step. Returns the versions that branches share.
+    def place(self, channel: str) -> Place:
+        return namespace_of(self.document), channel, _version(self.versions[channel])
+
+
+def _inline_shared_versions(checkpoints: list[Document]) -> set[Place]:
+    """Give each checkpoint its ancestors' values for the versions that two branches share, and return those versions.
+
+    JS counts versions 1, 2, 3, so two branches overwrite each other's separately stored values.
     """
-    parts, versions = {}, {}
+    pairs = _with_parents(checkpoints)
+    introduced = Counter(
+        child.place(channel)
+        for parent, child in pairs
+        for channel, version in child.versions.items()
+        if parent.versions.get(channel) != version
+    )
+    shared = {place for place, count in introduced.items() if count > 1}
+    for parent, child in pairs if shared else ():
+        _inherit(child, parent, shared)
+    return shared
+
+
+def _with_parents(checkpoints: list[Document]) -> list[tuple[_Parts, _Parts]]:
+    by_id = {}
     for found in checkpoints:
         with suppress(*MALFORMED):
             entries = _entries(found.checkpoint)
-            versions[found.checkpoint_id] = dict(msgspec.json.decode(entries["channel_versions"]))
-            parts[found.checkpoint_id] = entries, _entries(entries.get("channel_values", b"{}"))
-    readable = [found for found in checkpoints if found.checkpoint_id in parts]
-    introduced = Counter(
-        (namespace_of(found), channel, _version(version))
-        for found in readable
-        if found.parent_checkpoint_id in parts
-        for channel, version in versions[found.checkpoint_id].items()
-        if versions[found.parent_checkpoint_id].get(channel) != version
-    )
-    shared = {place for place, count in introduced.items() if count > 1}
-    for found in readable if shared else ():
-        if (parent := found.parent_checkpoint_id) in parts:
-            (entries, own), inherited = parts[found.checkpoint_id], parts[parent][1]
-            for channel, version in versions[found.checkpoint_id].items():
-                is_shared = (namespace_of(found), channel, _version(version)) in shared
-                if is_shared and versions[parent].get(channel) == version and channel in inherited:
-                    own.setdefault(channel, inherited[channel])
-            found.checkpoint = Raw(msgspec.json.encode({**entries, "channel_values": own}))
-    return shared
+            versions = dict(msgspec.json.decode(entries["channel_versions"]))
+            by_id[found.checkpoint_id] = _Parts(
+                found, entries, versions, _entries(entries.get("channel_values", b"{}"))
+            )
+    return [(parent, child) for child in by_id.values() if (parent := by_id.get(child.document.parent_checkpoint_id))]
+
+
+def _inherit(child: _Parts, parent: _Parts, shared: set[Place]) -> None:
+    for channel, version in child.versions.items():
+        if child.place(channel) in shared and parent.versions.get(channel) == version and channel in parent.values:
+            child.values.setdefault(channel, parent.values[channel])
+    child.document.checkpoint = Raw(msgspec.json.encode({**child.entries, "channel_values": child.values}))
 
 
 def _unquoted(raw: Raw) -> bytes:

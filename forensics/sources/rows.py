@@ -68,19 +68,6 @@ class ThreadFilter:
     metadata: dict[str, str] = field(default_factory=dict)
 
 
-class Run(NamedTuple):
-    """What a server was asked to run. Values are plain JSON, and not masked."""
-
-    context: dict[str, Any]
-    input: Any
-
-    @classmethod
-    def from_kwargs(cls, kwargs: Any) -> "Run":
-        """From the `kwargs` that the Agent Server keeps for a run."""
-        given = kwargs if isinstance(kwargs, dict) else {}
-        return cls(given["context"] if isinstance(given.get("context"), dict) else {}, given.get("input"))
-
-
 class NoStoreError(SourceError):
     def __init__(self, label: str) -> None:
         super().__init__(
@@ -153,16 +140,12 @@ class Source:
         rows = [row for _, rows in self.read(self.thread_ids()[:1]) for row in rows]
         return [(row.type, row.data) for row in rows if "+" in row.type][:6]
 
-    def runs(self, thread_id: str) -> dict[str, Run]:
-        """The thread's runs, where a server recorded them, by the `run_id` in their checkpoints' metadata."""
-        return {}
-
     def run_contexts(self, thread_id: str) -> dict[str, dict[str, Any]]:
         """The `context` that each recorded run was given, by the `run_id` in its checkpoints' metadata.
 
         Values are plain JSON, and not masked. A run that had no context is left out.
         """
-        return {run_id: run.context for run_id, run in self.runs(thread_id).items() if run.context}
+        return {}
 
     def store_items(self, namespace: tuple[str, ...]) -> Iterable[StoreItem]:
         """The long-term store's items in and under a namespace. Others may come too, and the caller drops them."""
@@ -174,6 +157,12 @@ def not_given_notice(checkpoints: int) -> str:
         f"The server stores {count(checkpoints, 'more checkpoint')} that its API does not give, so faults and model "
         "calls in them are left out. Read the server's database instead."
     )
+
+
+def contexts_in(runs: Iterable[tuple[Any, Any]]) -> dict[str, dict[str, Any]]:
+    """Pick the contexts from an Agent Server's runs, each given as its id and its `kwargs`."""
+    contexts = ((run_id, kwargs.get("context")) for run_id, kwargs in runs if isinstance(kwargs, dict))
+    return {str(run_id): context for run_id, context in contexts if context and isinstance(context, dict)}
 
 
 def in_order(rows: Iterable[Row]) -> list[Row]:

@@ -16,25 +16,19 @@ from forensics.sources.cipher import decrypt
 
 MALFORMED = (msgspec.MsgspecError, ValueError, TypeError, LookupError, OverflowError, RecursionError)
 _ONE_ARG, _ARGS, _KWARGS, _METHOD, _MODEL, _SNAPSHOT = 0, 1, 2, 3, 5, 7
-_MESSAGES = {"human": "Human", "ai": "AI", "tool": "Tool", "system": "System", "function": "Function", "chat": "Chat"}
+_MESSAGES = {kind.lower(): f"{kind}Message" for kind in ("Human", "AI", "Tool", "System", "Function", "Chat", "Remove")}
+_MESSAGES["AIMessageChunk"] = "AIMessageChunk"
 # What only the Redis savers read, and the envelopes that LangGraph's serializer will not build from JSON.
-_MARKS: tuple[bytes, ...] = (
-    b'"lc":2',
-    b'"lc": 2',
-    b'"__send__"',
-    b'"__bytes__"',
-    b'"__delta_snapshot__"',
-    b'"DeltaSnapshot"',
-)
-_MARKS += (b'"__interrupt__":true', b'"__interrupt__": true')
+_MARKS = (b'"lc":2', b'"lc": 2', b'"__send__"', b'"__bytes__"', b'"__delta_snapshot__"', b'"DeltaSnapshot"')
+_INTERRUPT_MARKS = (b'"__interrupt__":true', b'"__interrupt__": true')
 _LOST = "The saver stored this value's class, but not the value."
 
 pack = msgspec.msgpack.Encoder().encode
 
 
 def loadable(data: bytes) -> tuple[str, bytes]:
-    """JSON that a Redis saver wrote, with its type. Most needs no change."""
-    if any(mark in data for mark in _MARKS):
+    """Return a Redis saver's JSON as a type and bytes that LangGraph can load. Most needs no change."""
+    if any(mark in data for mark in _MARKS + _INTERRUPT_MARKS):
         with suppress(*MALFORMED):  # the decoder will say what is wrong with it
             return "msgpack", pack(json.loads(data, object_hook=_extension))
     return "json", data
@@ -60,25 +54,34 @@ def _constructed(item: dict[str, Any]) -> Any:
     *path, name = item["id"]
     module, method = ".".join(path), item.get("method")
     args, kwargs = item.get("args") or [], item.get("kwargs") or {}
-    if item["lc"] == 1:  # LangChain names its classes by where they once were
-        if module.startswith("langchain") and path[-1] == "messages":
-            return _model("langchain_core.messages", name, kwargs)
-        return _model("langchain_core.documents.base" if path[-1] == "document" else module, name, kwargs)
+    if item["lc"] == 1:
+        return _model(_langchain_module(path), name, kwargs)
     if (module, name) == ("langgraph.types", "Send") and kwargs:
         return send(kwargs["node"], kwargs["arg"])
     if method == "fromhex":
         return bytes.fromhex(args[0])
     if "__set_items__" in kwargs:
         return Ext(_ONE_ARG, pack([module, name, kwargs["__set_items__"]]))
-    if args and kwargs:
-        return item  # no extension takes both
+    return item if args and kwargs else _call(module, name, method, args, kwargs)  # no extension takes both
+
+
+def _langchain_module(path: list[str]) -> str:
+    """LangChain's JSON names its classes by the modules that they once were in."""
+    if path[0].startswith("langchain") and path[-1] == "messages":
+        return "langchain_core.messages"
+    return "langchain_core.documents.base" if path[-1] == "document" else ".".join(path)
+
+
+def _call(module: str, name: str, method: str | None, args: list[Any], kwargs: dict[str, Any]) -> Ext:
+    if len(args) == 1 and method:
+        return Ext(_METHOD, pack([module, name, args[0], method]))
     if len(args) == 1:
-        return (
-            Ext(_METHOD, pack([module, name, *args, method])) if method else Ext(_ONE_ARG, pack([module, name, *args]))
-        )
-    if not args and not kwargs and path[0] in sys.stdlib_module_names:
+        return Ext(_ONE_ARG, pack([module, name, args[0]]))
+    if args:
+        return Ext(_ARGS, pack([module, name, args]))
+    if not kwargs and module.partition(".")[0] in sys.stdlib_module_names:
         kwargs = {"lost": _LOST}  # with no arguments, a Decimal or a timedelta would pass for zero
-    return Ext(_ARGS if args else _KWARGS, pack([module, name, args or kwargs]))
+    return Ext(_KWARGS, pack([module, name, kwargs]))
 
 
 def send(node: str, arg: Any) -> Ext:
@@ -97,16 +100,14 @@ def _model(module: str, name: str, fields: dict[str, Any]) -> Ext:
 
 
 def with_messages(value: Any) -> Any:
-    """Plain JSON in which each message that was dumped to a dict is a message again, ready for `pack`."""
+    """Turn each message that was dumped to a dict back into a message, ready for `pack`."""
     if isinstance(value, list):
         return [with_messages(item) for item in value]
     if not isinstance(value, dict):
         return str(value) if type(value) is int and not -(2**63) <= value < 2**64 else value
-    kind = value.get("type")
-    if isinstance(kind, str) and "content" in value and "additional_kwargs" in value:
-        word = {**_MESSAGES, "remove": "Remove"}.get(kind)
-        if word or kind == "AIMessageChunk":
-            return _model("langchain_core.messages", f"{word}Message" if word else kind, value)
+    name = _MESSAGES.get(str(value.get("type")))
+    if name and value.keys() >= {"content", "additional_kwargs"}:
+        return _model("langchain_core.messages", name, value)
     return {key: with_messages(item) for key, item in value.items()}
 
 

@@ -125,15 +125,20 @@ def test_files_saved_on_other_systems_read_the_same(encoding, newline, tmp_path)
     ("load", "text", "message"),
     [
         (Contract.load, "[keys.a]\nrequird = true", "Did you mean required"),
-        (Contract.load, '[keys.a]\nrequired = "maybe"', "keys.a.required must be true or false"),
+        (Contract.load, '[keys.a]\nrequired = "maybe"', r"\[keys.a\] in .*Expected `bool`.* for `required`"),
         (Contract.load, '[keys.a]\ntype = "strng"', "Did you mean string"),
-        (Contract.load, '[keys.a]\nmax_tokens = "4k"', "whole number"),
+        (Contract.load, '[keys.a]\nmax_tokens = "4k"', "Expected `int.* for `max_tokens`"),
         (Contract.load, "[keys.a]\ntype = “list”", "plain quotes"),
         (Contract.load, "[key.a]", "Did you mean keys"),
         (Contract.load, "version = 2\n[keys.a]", "upgrade"),
         (Contract.load, "", "names no keys"),
+        (Contract.load, "[keys.a]\nmax_tokens = 20.000", "no decimal point"),
+        (Settings.load, 'oversized_bytes = "20.000"', "no decimal point"),
+        (Settings.load, '[[ignore]]\nchek = "loop"', r"\[\[ignore\]\] in .* Did you mean check"),
+        (Settings.load, '[[servers]]\nurl = "agents.example"\nheaders = {}', "whole address"),
+        (Settings.load, "```toml\nloop_repeats = 5\n```", "not valid TOML.*line 1"),
         (Settings.load, "growth_turn = 3", "Did you mean growth_turns"),
-        (Settings.load, "growth_turns = 1", "from 2 up"),
+        (Settings.load, "growth_turns = 1", ">= 2 for `growth_turns`"),
         (Settings.load, '[ignore]\ncheck = "loop"', "double brackets"),
         (Settings.load, '[[ignore]]\nreason = "noisy"', "would hide everything"),
     ],
@@ -141,6 +146,22 @@ def test_files_saved_on_other_systems_read_the_same(encoding, newline, tmp_path)
 def test_a_mistake_is_named_with_its_cure(load, text, message, tmp_path):
     with pytest.raises(ForensicsError, match=message):
         load(written(tmp_path, text))
+
+
+def test_numbers_and_booleans_may_be_in_quotes(tmp_path):
+    assert Settings.load(written(tmp_path, 'version = "1"\nloop_repeats = "5"')) == Settings(loop_repeats=5)
+    assert Settings.load(written(tmp_path, "context_window = 1e6")) == Settings(context_window=1_000_000)
+    assert Contract.load(written(tmp_path, '[keys.a]\nrequired = "true"')) == Contract.requiring(["a"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [("nodes = " + "[" * 5000 + "]" * 5000, "nested too deeply"), ("#" * 5_000_001, "over 5 MB"), ("# é", "as UTF-8")],
+    ids=["deep", "large", "latin-1"],
+)
+def test_a_file_that_cannot_be_read_is_refused(text, message, tmp_path):
+    with pytest.raises(ForensicsError, match=message):
+        Contract.load(written(tmp_path, text, "latin-1"))
 
 
 def test_an_ignore_for_a_check_that_does_not_exist_is_refused(tmp_path):

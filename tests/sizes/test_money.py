@@ -87,8 +87,8 @@ def test_odd_usage_is_still_priced(details):
     ("text", "says"),
     [
         ('[prices]\nmodel = "a"', "double brackets"),
-        ('[[prices]]\nmodel = "a"\ninput = 1', "lacks output"),
-        ('[[prices]]\nmodel = "a"\ninput = "$1"\noutput = 1', "must be a number"),
+        ('[[prices]]\nmodel = "a"\ninput = 1', "missing required field `output`"),
+        ('[[prices]]\nmodel = "a"\ninput = "$1"\noutput = 1', r"Expected `float`, got `str` for `prices\[0\].input`"),
         ('[[prices]]\nmodel = "a"\ninput = 1\nouput = 1', "Did you mean output"),
     ],
 )

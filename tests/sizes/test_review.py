@@ -241,7 +241,7 @@ def test_tokens_growth_and_turns_left(db):
     field = source.review().field("notes")
     assert field.latest_tokens == field.peak_tokens == Spread(90, 150, 150, 5)
     assert field.tokens_per_turn == Spread(30, 30, 30, 4)  # one turn shows no growth
-    assert (field.top_node, field.nodes[0].share) == ("much", pytest.approx(2 / 3, abs=0.01))
+    assert (field.nodes[0].name, field.nodes[0].share) == ("much", pytest.approx(2 / 3, abs=0.01))
     assert field.heaviest_threads[0].name == "t5"
     assert (field.runway.against, field.runway.turns) == ("context window", (128_000 - 150) // 30)
     runway = source.review(contract=Contract({"notes": KeyRule(max_tokens=300)})).field("notes").runway
@@ -308,7 +308,11 @@ def test_subgraphs_and_forks_are_counted_and_labelled(places):
     review = Investigation(places[0]).review()
     notes, draft = review.field("notes"), review.field("draft")
     assert review.bytes == stored_bytes(places[0])
-    assert (draft.labels, draft.subgraphs, draft.top_node) == (("subgraphs only",), ("research",), "research › write")
+    assert (draft.labels, draft.subgraphs, draft.nodes[0].name) == (
+        ("subgraphs only",),
+        ("research",),
+        "research › write",
+    )
     assert draft.subgraph_bytes == draft.bytes
     assert notes.peak_tokens.max == 20  # the 50 notes are on the abandoned fork
     assert 0.8 * notes.bytes < notes.fork_bytes < notes.bytes

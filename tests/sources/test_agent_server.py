@@ -28,7 +28,6 @@ def test_each_turn_finds_its_own_context_and_input(url):
     turns = [c.metadata["run_id"] for c in Investigation(url).history(CHAT).checkpoints if c.source == "input"]
     first, second = (source.run_contexts(CHAT)[run_id] for run_id in turns)
     assert (first["user_id"], second) == ("u-17", {"n": 2})
-    assert source.runs(CHAT)[turns[1]].input == {"messages": [["user", "What should I pack?"]]}
 
 
 def test_a_thread_is_found_through_the_index(url, monkeypatch):

@@ -51,12 +51,12 @@ REFUSED = {
     "encoding 'MSGPACK'": TEXT.replace('"msgpack"', '"MSGPACK"'),
     "no checkpoints": TEXT.replace('"checkpoints": [', '"rest": ['),
     r"got `int` - at `\$.thread_id`": TEXT.replace('"ticket-1042"', "1042"),
-    "end is missing": TEXT[:3000],
-    "before its first {": f"Here it is:\n```\n{TEXT}```",
-    "after the packet's last }": f"{TEXT}Sent from my phone",
+    "or cut off": TEXT[:3000],
+    "from its first {": f"Here it is:\n```\n{TEXT}```",
+    "with nothing around it": f"{TEXT}Sent from my phone",
     "inside other JSON": f"[{TEXT}]",
     "an editor or a chat": TEXT.replace('"version"', "“version”"),
-    "no comments": TEXT.replace(' "version"', ' // new\n "version"'),
+    "has changed it": TEXT.replace(' "version"', ' // new\n "version"'),
     "nested too deeply": '{"values":' + "[" * 100_000,
 }
 

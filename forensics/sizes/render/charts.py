@@ -22,9 +22,8 @@ class Lines:
 def growth_lines(trace: Trace) -> Lines | None:
     if len(trace.positions) < 2 or not trace.tokens:
         return None
-    counts = [n for series in trace.tokens.values() for n in series] + [tokens for _, tokens in trace.billed]
-    last = max([trace.positions[-1], *(position for position, _ in trace.billed)])
-    levels = _ticks(max(*counts, 1))
+    last = max([trace.positions[-1], *dict(trace.billed)])
+    levels = _ticks(max(1, *map(max, trace.tokens.values()), *(tokens for _, tokens in trace.billed)))
 
     def x(position: int) -> float:
         return round(_LEFT + (_RIGHT - _LEFT) * position / last, 1)

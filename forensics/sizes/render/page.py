@@ -2,26 +2,24 @@
 
 from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
-
 from forensics.core.text import safe
 from forensics.core.times import show_time
 from forensics.core.wording import count, size
-from forensics.sizes.compare import Comparison
-from forensics.sizes.disk import DiskUsage
+from forensics.sizes.compare import Comparison, Result, review_in
 from forensics.sizes.render import charts, tables
 from forensics.sizes.render.summary import summarise
-from forensics.sizes.review import Review
 from forensics.sizes.saved import embedded
 
 
-def render_html(result: Review | Comparison | DiskUsage) -> str:
+def render_html(result: Result) -> str:
     """A comparison is followed by the whole review of its later side."""
+    from jinja2 import Environment, StrictUndefined  # slow to load, and the other formats do not need it
+
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(size=size, count=count, percent=tables.percent, number=tables.number, time=show_time)
     template = environment.from_string(files("forensics.sizes.render").joinpath("review.html.j2").read_text("utf-8"))
     subject = result.after if isinstance(result, Comparison) else result
-    review = subject if isinstance(subject, Review) else None
+    review = review_in(result)
     sides = (result.before, subject) if isinstance(result, Comparison) else (subject,)
     page = template.render(
         tables=tables,

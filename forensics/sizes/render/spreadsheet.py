@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from forensics.core.text import safe
-from forensics.sizes.compare import Comparison
+from forensics.sizes.compare import Comparison, Result
 from forensics.sizes.disk import DiskUsage
 from forensics.sizes.fields import FieldReview
 from forensics.sizes.review import BOOKKEEPING, Review
@@ -17,11 +17,12 @@ _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[=+\-@＝＋－＠]")
 # Where the list separator is a semicolon or a tab, one inside a cell starts a new cell.
 _SPLIT_FORMULA = re.compile(r"([;\t\r\n])(?=[ \"]*[=+\-@＝＋－＠])")
 _SPREADS = ("latest_tokens", "peak_tokens", "tokens_per_turn", "bytes_per_turn")
+_FIGURES = ("median", "p95", "max")
 _SAVINGS = ("cap", "reference", "delta")
 _CHANGES = ("bytes_per_thread", "bytes_per_turn", "latest_tokens", "tokens_per_turn", "bytes")
 _HEADER = (
     *("field", "bytes", "share", "threads", "write_bytes", "subgraph_bytes", "fork_bytes"),
-    *(f"{name}_{figure}" for name in _SPREADS for figure in ("median", "p95", "max")),
+    *(f"{name}_{figure}" for name in _SPREADS for figure in _FIGURES),
     *("top_node", "heaviest_thread", "heaviest_path", "estimated_turns_left", "limit", "limit_unit", "limit_kind"),
     *("billing", "billing_threads_tracking", "billing_threads_tested", "over_budget", "cap_items"),
     *(f"estimated_{kind}_saving_bytes" for kind in _SAVINGS),
@@ -45,7 +46,7 @@ def _cell(value: Any) -> Any:
     return f"'{text}" if _FORMULA.match(text) else text
 
 
-def render_csv(result: Review | Comparison | DiskUsage) -> str:
+def render_csv(result: Result) -> str:
     """A row for each field, and one for the bookkeeping."""
     if isinstance(result, DiskUsage):
         return to_csv(["field", "bytes", "share"], ((p.name, p.bytes, _rounded(p.share)) for p in result.rows))
@@ -65,18 +66,23 @@ def _rounded(figure: float | None) -> float | None:
     return figure and round(figure, 6)
 
 
+def _spread_cells(field: FieldReview) -> list[float | None]:
+    spreads = (getattr(field, name) for name in _SPREADS)
+    return [_rounded(getattr(spread, figure, None)) for spread in spreads for figure in _FIGURES]
+
+
 def _row(review: Review, field: FieldReview) -> list[Any]:
     advice = {one.kind: one for one in review.advice if one.field == field.name}
-    runway, spreads = field.runway, [getattr(field, name) for name in _SPREADS]
+    runway, savings = field.runway, {kind: one.saving_bytes for kind, one in advice.items()}
     return [
         *(field.name, field.bytes, _rounded(field.share), field.threads),
         *(field.write_bytes, field.subgraph_bytes, field.fork_bytes),
-        *(spread and _rounded(getattr(spread, figure)) for spread in spreads for figure in ("median", "p95", "max")),
+        *_spread_cells(field),
         *(parts[0].name if parts else None for parts in (field.nodes, field.heaviest_threads, field.paths)),
         *((runway.turns, runway.limit, runway.unit, runway.against) if runway else [None] * 4),
         *(field.billing.verdict, field.billing.tracking, field.billing.tested),
         any(breach.field == field.name for breach in review.breaches) if review.budgets else None,
         advice["cap"].limit if "cap" in advice else None,
-        *(next((one.saving_bytes for one in advice.values() if one.kind == kind), None) for kind in _SAVINGS),
+        *map(savings.get, _SAVINGS),
         *(review.tokenizer, "; ".join(field.labels), _rounded(review.money.of_field(field.name))),
     ]

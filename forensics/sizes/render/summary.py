@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from forensics.core.wording import count, size
 from forensics.sizes.advice import OVERLAP
-from forensics.sizes.compare import Comparison
+from forensics.sizes.compare import Comparison, Result
 from forensics.sizes.disk import DiskUsage
 from forensics.sizes.money import Money
 from forensics.sizes.render.tables import NONE, Table, change_text, dollars, mean_size, percent
@@ -26,7 +26,7 @@ class Summary:
     tables: tuple[Table, ...] = ()
 
 
-def summarise(result: Review | Comparison | DiskUsage) -> Summary:
+def summarise(result: Result) -> Summary:
     if isinstance(result, Comparison):
         return Summary(_changes(result), (_grown(result),))
     if isinstance(result, DiskUsage) or not result.threads:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from forensics.core.wording import count, size
-from forensics.sizes.compare import Change, Comparison
+from forensics.sizes.compare import Change, Comparison, Result
 from forensics.sizes.disk import DiskUsage
 from forensics.sizes.fields import FieldReview, Part, Runway, Spread
 from forensics.sizes.measure import RECENT_TURNS
@@ -59,7 +59,7 @@ def dollars(usd: float | None) -> str:
     return f"~${usd:,.{0 if usd >= 1000 or not usd else 2 if usd >= 0.1 else 3 if usd >= 0.01 else 4}f}"
 
 
-def headline(result: Review | Comparison | DiskUsage) -> str:
+def headline(result: Result) -> str:
     if isinstance(result, Comparison):
         return f"Before: {headline(result.before)} After: {headline(result.after)}"
     if isinstance(result, DiskUsage):
@@ -68,7 +68,7 @@ def headline(result: Review | Comparison | DiskUsage) -> str:
     return f"{result.label} holds {size(result.bytes)} in {extent} and {count(result.checkpoints, 'checkpoint')}."
 
 
-def notices_of(result: Review | Comparison | DiskUsage) -> list[str]:
+def notices_of(result: Result) -> list[str]:
     if not isinstance(result, Comparison):
         return list(result.notices)
     sides = (("Before", result.before), ("After", result.after))
@@ -236,7 +236,7 @@ def change_text(change: Change, show: Callable[[float], str]) -> str:
     return f"{before} → {after}" + (f" ({relative:+,}%)" if relative else "")
 
 
-def detail_tables(result: Review | Comparison | DiskUsage) -> list[Table]:
+def detail_tables(result: Result) -> list[Table]:
     """What follows the summary."""
     if isinstance(result, Comparison):
         return comparison_tables(result)
