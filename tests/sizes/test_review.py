@@ -38,12 +38,19 @@ from forensics.sizes.measure import Measure
 from forensics.sizes.render.page import render_html
 from forensics.sizes.render.spreadsheet import render_csv, to_csv
 from forensics.sizes.review import build_review
+from forensics.sizes.savings import SNAPSHOT_UPDATES
 from tests.databases import execute
 
 SAMPLE = "sample_checkpoints/support_desk.sqlite"
 APPENDS = Annotated[list, operator.add]
-DELTA = Annotated[list, DeltaChannel(lambda old, writes: old + [item for write in writes for item in write])]
 NOTE = "one two three four five six seven eight nine ten"  # ten tokens
+
+
+def extended(old, writes):
+    return old + [item for write in writes for item in write]
+
+
+DELTA = Annotated[list, DeltaChannel(extended)]
 
 
 def capped(limit):
@@ -168,13 +175,14 @@ def test_the_cap_saving_is_what_a_capped_graph_saves(places, node):
     assert after.field("hits").growing_threads == 1  # the short one; the long one has levelled off
 
 
-@pytest.mark.parametrize(
-    ("length", "durability"), [(12, "sync"), pytest.param(110, "sync", marks=pytest.mark.slow), (30, "exit")]
-)
-def test_the_delta_saving_is_what_a_delta_channel_saves(places, length, durability):
+@pytest.mark.parametrize(("length", "durability", "every"), [(25, "sync", 10), (20, "exit", SNAPSHOT_UPDATES)])
+def test_the_delta_saving_is_what_a_delta_channel_saves(places, length, durability, every, monkeypatch):
+    assert DeltaChannel(extended).snapshot_frequency == SNAPSHOT_UPDATES
+    monkeypatch.setattr("forensics.sizes.savings.SNAPSHOT_UPDATES", every)  # so that a short thread has snapshots
+    delta = Annotated[list, DeltaChannel(extended, snapshot_frequency=every)]
     how = {"durability": durability, "search": search, "idle": idle}
     before = record(places[0], {"hits": APPENDS}, {"a": length}, **how).review()
-    after = record(places[1], {"hits": DELTA}, {"a": length}, **how).review()
+    after = record(places[1], {"hits": delta}, {"a": length}, **how).review()
     saved = stored_bytes(places[0]) - stored_bytes(places[1])
     assert advice_of(before, "delta", "hits").saving_bytes == pytest.approx(saved, rel=0.01)
     assert advice_of(after, "delta", "hits") is None
