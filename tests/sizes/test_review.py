@@ -39,6 +39,7 @@ from forensics.sizes.render.page import render_html
 from forensics.sizes.render.spreadsheet import render_csv, to_csv
 from forensics.sizes.review import build_review
 from forensics.sizes.savings import SNAPSHOT_UPDATES
+from forensics.sizes.thread_sizes import FieldSizes
 from tests.databases import execute
 
 SAMPLE = "sample_checkpoints/support_desk.sqlite"
@@ -257,8 +258,9 @@ def test_tokens_growth_and_turns_left(db):
 
 
 def test_p95_is_a_figure_that_some_thread_has():
-    assert Spread.of([None, *range(1, 101)]) == Spread(50.5, 95, 100, 100)
-    assert Spread.of([None]) is None
+    each = [FieldSizes(0, peak_tokens=tokens) for tokens in (None, *range(1, 101))]
+    assert Spread.of(each, "peak_tokens") == Spread(50.5, 95, 100, 100)
+    assert Spread.of(each, "peak_bytes") is None
 
 
 def test_the_peak_outlives_a_cleared_field_and_counts_against_the_budget(db):

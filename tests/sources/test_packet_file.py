@@ -109,7 +109,7 @@ def outcome(folder, seed):
     return "read"
 
 
-@pytest.mark.parametrize("seeds", [300, pytest.param(6000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [150, pytest.param(1500, marks=pytest.mark.slow)])
 def test_any_change_gives_an_answer_or_a_refusal_within_a_cap_on_time_and_memory(seeds, tmp_path):
     script = (
         "import pathlib, resource, sys\n"

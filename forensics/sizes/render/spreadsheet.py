@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from forensics.core.text import safe
+from forensics.sizes.advice import Kind
 from forensics.sizes.compare import Comparison, Result
 from forensics.sizes.disk import DiskUsage
 from forensics.sizes.fields import FieldReview
@@ -18,7 +19,7 @@ _FORMULA = re.compile(r"[\t\r\n]|[\s\x00-\x1f\ufeff\u200b]*[=+\-@＝＋－＠]")
 _SPLIT_FORMULA = re.compile(r"([;\t\r\n])(?=[ \"]*[=+\-@＝＋－＠])")
 _SPREADS = ("latest_tokens", "peak_tokens", "tokens_per_turn", "bytes_per_turn")
 _FIGURES = ("median", "p95", "max")
-_SAVINGS = ("cap", "reference", "delta")
+_SAVINGS: tuple[Kind, ...] = ("cap", "reference", "delta")
 _CHANGES = ("bytes_per_thread", "bytes_per_turn", "latest_tokens", "tokens_per_turn", "bytes")
 _HEADER = (
     *("field", "bytes", "share", "threads", "write_bytes", "subgraph_bytes", "fork_bytes"),
