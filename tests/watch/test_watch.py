@@ -251,7 +251,7 @@ def test_an_idle_poll_checks_nothing_until_a_mute_ends(production, tmp_path):
 @pytest.mark.parametrize(
     ("mute", "said"),
     [
-        ('reason = "x"', "lacks until"),
+        ('reason = "x"', "missing required field `until`"),
         ('reason = ""\nuntil = 2026-04-01', "empty reason"),
         ('reason = "x"\nuntil = "2d"', "needs a date"),
     ],
