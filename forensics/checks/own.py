@@ -15,7 +15,6 @@ import xxhash
 
 from forensics.config.convert import refuse_unknown
 from forensics.config.settings import FoundSettings, Settings
-from forensics.core import process
 from forensics.core.errors import ConfigError
 from forensics.core.model import START, Checkpoint, History
 from forensics.core.values import shorten
@@ -179,7 +178,6 @@ def _run_file(path: Path) -> Any:
 
 
 def _checks_of(label: str, get: Callable[[], Any]) -> list[Check]:
-    process.is_all_ours = False
     try:
         loaded = get()
         members = [loaded] if isinstance(loaded, OwnCheck) else vars(loaded).values()

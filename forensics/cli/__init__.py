@@ -13,7 +13,6 @@ from typing import Any, TextIO
 import click
 
 from forensics.cli.output import safe_streams, warn
-from forensics.core import process
 from forensics.core.errors import ForensicsError, SourceError
 from forensics.core.text import safe
 from forensics.core.wording import count, names
@@ -154,7 +153,6 @@ def commands() -> None:
 
 
 def main() -> None:
-    process.is_all_ours = True
     gc.set_threshold(250_000, 20, 100)  # decoding makes many containers and no cycles
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")

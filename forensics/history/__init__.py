@@ -93,7 +93,7 @@ _outline = msgspec.msgpack.Decoder(_Outline).decode
 
 
 def _plainly_finished(head: ThreadHead) -> ThreadSummary | None:
-    """Most threads have no writes and nothing due. Telling that takes a fifth of the time of building a history."""
+    """Summarise a thread with no writes and nothing due, in a fifth of the time that building its history takes."""
     row = head.rows[0] if len(head.rows) == 1 else None
     if not isinstance(row, CheckpointRow) or row.type != "msgpack":
         return None

@@ -13,7 +13,7 @@ from forensics.privacy.in_text import readable_spans
 
 
 def abridged(value: Any, long: int) -> Any:
-    """The value must be new, since containers are changed in place."""
+    """Shorten each encoded file of over `long` characters in the value. Its containers are changed in place."""
     if isinstance(value, dict | list):
         for place, item in value.items() if isinstance(value, dict) else enumerate(value):
             value[place] = abridged(item, long)

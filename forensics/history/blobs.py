@@ -9,8 +9,7 @@ from msgspec import Raw
 
 from forensics.core.errors import SourceError
 from forensics.core.values import Unreadable
-from forensics.sources.cipher import KEY_VARIABLE as KEY_VARIABLE
-from forensics.sources.cipher import decrypt
+from forensics.sources.cipher import KEY_VARIABLE, decrypt
 from forensics.sources.rows import NOT_GIVEN
 
 MAX_BYTES = 512 * 2**20
@@ -125,11 +124,7 @@ def check_key(label: str, sample: list[tuple[str, bytes]]) -> str | None:
         return f"{label} is encrypted, so only its structure shows. Set {KEY_VARIABLE} to the agent's key for the rest."
     if len(key) not in (16, 24, 32):
         raise SourceError(f"{KEY_VARIABLE} has {len(key)} bytes, and an AES key has 16, 24 or 32. Use the agent's key.")
-    for _, data in sample:
-        try:
-            _decrypt("aes", data)
-        except UnreadableError:
-            continue
+    if any(decrypt(data) is not None for _, data in sample):
         return None
     raise SourceError(
         f"{KEY_VARIABLE} is not the key that {label} was encrypted with. "

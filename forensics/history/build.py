@@ -1,10 +1,12 @@
-"""Rows in, history out."""
+"""Builds a thread's history from its stored rows."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import groupby
 from typing import Any
+
+from msgspec import Raw
 
 from forensics.core.model import START, Beginning, Checkpoint, History, Task
 from forensics.core.values import TYPE, Typed, Unreadable
@@ -120,23 +122,16 @@ class _Builder:
                 self.states.let_go()
 
     def _fill(self, checkpoint: Checkpoint, book: Bookkeeping, kind: str, envelope: Envelope) -> None:
-        stored, old_format = envelope.channel_values, envelope.v < 3
         if envelope.v > self.newest_format:
             self.newest_format = envelope.v
-        if not self.state:
-            nodes = envelope.versions_seen if old_format else ()
-            stored = {key: raw for key, raw in stored.items() if channels.is_internal(key) or key in nodes}
-        values, sizes, book.triggers = self.states.read(kind, stored)
-        checkpoint.values, checkpoint.sizes = values, sizes
+        stored = envelope.channel_values if self.state else _bookkeeping_channels(envelope)
+        checkpoint.values, checkpoint.sizes, book.triggers = self.states.read(kind, stored)
         for key in self.states.keys_of_objects:
-            if type(values.get(key)) is Typed:
-                self._open_snapshot(checkpoint, key)
+            self._open_snapshot(checkpoint, key)
         if self.apart:
             self._fill_from_apart(checkpoint, book, envelope)
-        if old_format:  # each node has a channel that holds its name
-            for channel in [channel for channel, value in values.items() if value == channel]:
-                book.triggers[channel] = values.pop(channel)
-                del sizes[channel]
+        if envelope.v < 3:
+            _move_node_channels(checkpoint, book)
         checkpoint.input = book.triggers.get(START)
         if envelope.pending_sends:
             book.sends = channels.as_sends([self.decoder.value(kind, raw) for raw in envelope.pending_sends])
@@ -153,11 +148,10 @@ class _Builder:
                     book.triggers[channel] = found[0]
                 else:
                     checkpoint.values[channel], checkpoint.sizes[channel] = found
-                    if type(found[0]) is Typed:
-                        self._open_snapshot(checkpoint, channel)
+                    self._open_snapshot(checkpoint, channel)
 
     def _open_snapshot(self, checkpoint: Checkpoint, channel: str) -> None:
-        if (stored := checkpoint.values[channel])[TYPE] == SNAPSHOT:
+        if type(stored := checkpoint.values.get(channel)) is Typed and stored[TYPE] == SNAPSHOT:
             checkpoint.values[channel] = stored.get("value")
             self.delta_keys.setdefault(checkpoint.namespace, set()).add(channel)
 
@@ -190,7 +184,9 @@ class _Builder:
                 delta.rebuild(checkpoints, self.delta_keys[namespace], self.decoder.size, doubts)
         if node_channels and ordered[-1].status == "finished":
             self.notices.append(_NO_EDGES)
-        links.link_subgraphs(ordered, self.books, self.by_id)
+        links.number_turns(spaces.get("", []))
+        if any(spaces):
+            links.link_subgraphs(ordered, self.books, self.by_id)
         beginning = self._beginning(spaces) if complete else "stored"
         if complete:
             self.notices += [_PRUNED] if beginning == "pruned" else link_notices
@@ -258,6 +254,18 @@ class _Builder:
         }
         disk[""] = self.in_checkpoints + sum(self.in_other_rows.values()) - sum(disk.values())
         return disk
+
+
+def _bookkeeping_channels(envelope: Envelope) -> dict[str, Raw]:
+    nodes = envelope.versions_seen if envelope.v < 3 else ()
+    return {key: raw for key, raw in envelope.channel_values.items() if channels.is_internal(key) or key in nodes}
+
+
+def _move_node_channels(checkpoint: Checkpoint, book: Bookkeeping) -> None:
+    """Before format 3, each node has a channel that holds its name. Those are triggers, and not state."""
+    for channel in [channel for channel, value in checkpoint.values.items() if value == channel]:
+        book.triggers[channel] = checkpoint.values.pop(channel)
+        del checkpoint.sizes[channel]
 
 
 def _why(value: Unreadable) -> str:

@@ -70,30 +70,37 @@ def due_nodes(envelope: Envelope, triggers: dict[str, Any], listeners: dict[str,
 def open_joins(triggers: dict[str, Any]) -> tuple[OpenJoin, ...]:
     found = []
     for channel, value in triggers.items():
-        if channel.startswith("join:"):
-            is_deferred = isinstance(value, list) and len(value) == 2 and isinstance(value[1], bool)
-            seen = value[0] if is_deferred else value
-            seen = seen.get("value") if isinstance(seen, Typed) else seen
-            arrived = sorted(map(str, seen)) if isinstance(seen, list) else []
-            sources, _, node = channel[len("join:") :].rpartition(":")
-            pieces = {piece for name in arrived for piece in name.split("+")}
-            if arrived and (missing := [source for source in sources.split("+") if source not in pieces]):
-                found.append(OpenJoin(node, tuple(arrived), tuple(missing)))
+        if channel.startswith("join:") and (arrived := _arrived(value[0] if _is_deferred(value) else value)):
+            pieces = _pieces(arrived)
+            if missing := [source for source in _sources(channel) if source not in pieces]:
+                found.append(OpenJoin(channel.rpartition(":")[2], tuple(arrived), tuple(missing)))
     return tuple(found)
 
 
 def _is_ready(channel: str, value: Any) -> bool:
     if channel == START:
         return True
-    if isinstance(value, list) and len(value) == 2 and isinstance(value[1], bool):  # a deferred node
+    if _is_deferred(value):
         value, released = value
         if not released:
             return False
-    if not channel.startswith("join:"):
-        return True
-    arrived = value.get("value") if isinstance(value, Typed) else value
-    if not isinstance(arrived, list):
-        return False
-    # The sources are joined with "+", which a node's name may hold too, so compare the pieces.
-    sources = channel[len("join:") :].rpartition(":")[0]
-    return sorted(sources.split("+")) == sorted(piece for name in arrived for piece in str(name).split("+"))
+    return not channel.startswith("join:") or sorted(_sources(channel)) == _pieces(_arrived(value))
+
+
+def _is_deferred(value: Any) -> bool:
+    """A deferred node's trigger holds its value, and whether it has been released."""
+    return isinstance(value, list) and len(value) == 2 and isinstance(value[1], bool)
+
+
+def _arrived(value: Any) -> list[str]:
+    nodes = value.get("value") if isinstance(value, Typed) else value
+    return sorted(map(str, nodes)) if isinstance(nodes, list) else []
+
+
+def _sources(join: str) -> list[str]:
+    return join[len("join:") :].rpartition(":")[0].split("+")
+
+
+def _pieces(nodes: list[str]) -> list[str]:
+    """A join's name has "+" between its sources. A node's name may hold one too, so it is split in the same way."""
+    return sorted(piece for node in nodes for piece in node.split("+"))

@@ -55,7 +55,7 @@ _json = json.JSONDecoder(object_hook=from_envelope).decode
 
 @cache
 def _shallow_decoder() -> Callable[[Data], Any]:
-    """Nearly every value is plain data of a few levels, or an object of such. Its type then proves it shallow."""
+    """A decoder that takes only plain data a few levels deep, or an object of such, so no depth check must follow."""
     scalar = plain = str | int | float | bool | None
     for _ in range(6):
         plain = scalar | list[plain] | dict[str, plain]  # type: ignore[valid-type]
@@ -219,7 +219,7 @@ class Decoder:
 
 
 def _refuse_deep(value: Any, kind: str, data: Data) -> None:
-    """A value must be shallow enough for every recursive function that will walk it."""
+    """Raise RecursionError if the value is too deep for the recursive functions that will walk it."""
     # Each level takes a byte that opens a container, and most values have too few of those to need walking.
     if not isinstance(value, _CONTAINERS) or len(bytes(data).translate(None, _OTHER_BYTES[kind])) <= MAX_DEPTH:
         return

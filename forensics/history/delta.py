@@ -104,7 +104,7 @@ def _mark_pruned(cut: set[Checkpoint], checkpoints: list[Checkpoint], key: str) 
 
 
 def _size(checkpoint: Checkpoint, key: str, size: Callable[[Any], int]) -> int:
-    """Only what is new is measured, or a thread would cost the square of its length."""
+    """The size of an inferred value. Only what is new is measured, or a thread would cost the square of its length."""
     value, parent = checkpoint.values[key], checkpoint.parent
     if parent and key in parent.values:
         old = parent.values[key]
@@ -164,17 +164,21 @@ class _MessageReducer:
     def __call__(self, old: Any, update: Any) -> list[Any]:
         items = old if isinstance(old, list) else []
         if items is not self._last:
-            self._ids = {item["id"] for item in items if isinstance(item, Message) and isinstance(item["id"], str)}
+            self._ids = {_id_of(item) for item in items if isinstance(item, Message)}
         self._last, added = None, []
         for item in as_list(update):
             message = as_message(item)
-            identity = message["id"] if message and isinstance(message["id"], str) else None
+            identity = _id_of(message)
             if message and (message["type"] == "remove" or (identity and identity in self._ids)):
                 return _add_messages(items, update)
             self._ids.add(identity)
             added.append(message or item)
         self._last = items + added
         return self._last
+
+
+def _id_of(message: Message | None) -> str | None:
+    return message["id"] if message and isinstance(message["id"], str) else None
 
 
 def _add_messages(items: list[Any], update: Any) -> list[Any]:
@@ -191,14 +195,19 @@ def _add_messages(items: list[Any], update: Any) -> list[Any]:
     return list(merged.values())
 
 
+def _merge(old: dict[Any, Any], update: dict[Any, Any]) -> dict[Any, Any]:
+    merged = {**old, **update}
+    for key in [key for key, item in update.items() if item is None]:
+        del merged[key]
+    return merged
+
+
 def _combine(old: Any, update: Any) -> Any:
+    """The guess for any other reducer: dicts merge, lists and text join, and numbers add."""
     if type(update) is dict and (type(old) is dict or old is _NOTHING or old == []):
-        merged = {**(old if type(old) is dict else {}), **update}
-        for key in [key for key, item in update.items() if item is None]:
-            del merged[key]
-        return merged
+        return _merge(old if type(old) is dict else {}, update)
     if isinstance(old, list) and (old or isinstance(update, list | Typed)):
         return old + as_list(update)
-    if (type(old) in (int, float) and type(update) in (int, float)) or type(old) is type(update) is str:
+    if {type(old), type(update)} in ({int}, {float}, {int, float}, {str}):
         return old + update
     return update

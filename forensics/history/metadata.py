@@ -16,7 +16,7 @@ _plain_json = msgspec.json.Decoder().decode
 
 
 class Metadata(msgspec.Struct, frozen=True, gc=False):
-    """Checkpoints of many threads may share one."""
+    """One checkpoint's metadata. It is frozen, because equal ones are shared between threads."""
 
     step: int | None
     source: str | None
@@ -46,7 +46,7 @@ UNDECODABLE = Metadata.of({})
 
 
 def read_metadata(data: bytes, decoder: Decoder | None = None) -> Metadata:
-    """Metadata that is read with one `decoder` shares its equal values."""
+    """Decode a metadata blob. With a `decoder`, equal values in one thread become the same object."""
     if len(data) < _SHORT and (metadata := _read_short(data)):
         return metadata
     stored = (decoder or Decoder()).value("json", data)
@@ -55,7 +55,7 @@ def read_metadata(data: bytes, decoder: Decoder | None = None) -> Metadata:
 
 @lru_cache(maxsize=1024)
 def _read_short(data: bytes) -> Metadata | None:
-    """Where the caller adds nothing of its own, every thread has the same bytes at the same step."""
+    """Cached, because all threads have the same bytes at the same step if their callers add nothing."""
     try:
         stored = _plain_json(data) if data else {}
     except MALFORMED:

@@ -5,6 +5,7 @@ import posixpath
 import re
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -64,16 +65,22 @@ def from_envelope(item: dict[str, Any]) -> Any:
     """A JSON object, which may be one of the `lc` envelopes of old Python releases and of JS."""
     if item.get("lc") not in (1, 2):
         return item
-    kind, path = item.get("type"), item.get("id")
+    kind = item.get("type")
     if kind == "undefined":
         return Typed({TYPE: "undefined"})
     if kind == "delta_snapshot":
         return Typed({TYPE: SNAPSHOT, "value": item.get("value")})
-    args, kwargs = item.get("args") or [], item.get("kwargs") or {}
-    if kind != "constructor" or not (isinstance(path, list) and path and all(isinstance(p, str) for p in path)):
-        return item
-    if not (isinstance(args, list) and isinstance(kwargs, dict)):
-        return item
+    path, args, kwargs = item.get("id"), item.get("args") or [], item.get("kwargs") or {}
+    if kind == "constructor" and _is_path(path) and isinstance(args, list) and isinstance(kwargs, dict):
+        return _from_constructor(item, item["id"], args, kwargs)
+    return item
+
+
+def _is_path(path: Any) -> bool:
+    return isinstance(path, list) and bool(path) and all(isinstance(part, str) for part in path)
+
+
+def _from_constructor(item: dict[str, Any], path: list[str], args: list[Any], kwargs: dict[str, Any]) -> Any:
     try:
         if item.get("method") == "fromhex":
             return bytes.fromhex(args[0])
@@ -90,21 +97,22 @@ def _construct(module: str, name: str, args: list[Any], fields: dict[str, Any]) 
     if _message_type(module, name) or _is_message_subclass(fields):
         return _message(_MESSAGE_TYPES.get(name) or fields["type"], fields)
     full_name = name if module in ("builtins", "") else f"{module}.{name}"
-    if full_name in _AS_TEXT:
-        try:
-            return Typed({TYPE: full_name, "value": str(_AS_TEXT[full_name](*args, **fields))})
-        except (TypeError, ValueError, LookupError, OverflowError, AttributeError):
-            pass  # shown below as it was stored
-    if module.startswith("pathlib") and args and all(isinstance(part, str) for part in args):
-        return Typed({TYPE: full_name, "value": posixpath.join(*args)})
-    if name == "Send" and len(args) >= 2:
-        return Typed({TYPE: full_name, "node": args[0], "arg": args[1]})
     stand_in = Typed({TYPE: full_name})
-    if args:
-        stand_in["value"] = args[0] if len(args) == 1 else args
-    stand_in.update(fields)
-    stand_in[TYPE] = full_name
+    stand_in.update(_parts(full_name, args, fields))
+    stand_in[TYPE] = full_name  # a field of that name must not replace it
     return stand_in
+
+
+def _parts(full_name: str, args: list[Any], fields: dict[str, Any]) -> dict[str, Any]:
+    """What a stand-in shows: text for a date, a UUID or a path, and otherwise what was stored."""
+    if full_name in _AS_TEXT:
+        with suppress(TypeError, ValueError, LookupError, OverflowError, AttributeError):
+            return {"value": str(_AS_TEXT[full_name](*args, **fields))}
+    if full_name.startswith("pathlib") and _is_path(args):
+        return {"value": posixpath.join(*args)}
+    if full_name.rpartition(".")[2] == "Send" and len(args) >= 2:
+        return {"node": args[0], "arg": args[1]}
+    return {"value": args[0] if len(args) == 1 else args, **fields} if args else fields
 
 
 @lru_cache(maxsize=256)

@@ -25,7 +25,7 @@ class StateReader:
         self._sizes: list[dict[str, int]] = []
 
     def read(self, kind: str, stored: Stored) -> tuple[dict[str, Any], dict[str, int], dict[str, Any]]:
-        """The state's values, their sizes, and LangGraph's own channels. It takes `stored` for its own."""
+        """The state's values, their sizes, and LangGraph's own channels. It changes `stored`, and keeps it."""
         internal, keys = _split(*stored)
         triggers = {}
         for channel in internal:
@@ -46,7 +46,7 @@ class StateReader:
         return values.copy(), sizes.copy(), triggers
 
     def let_go(self) -> None:
-        """The slices of the last row keep all of its bytes alive."""
+        """Forget the last row, whose slices keep all of its bytes alive."""
         self._last = None
 
     def total_sizes(self) -> dict[str, int]:

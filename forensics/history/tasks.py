@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property, lru_cache
+from itertools import filterfalse
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +20,8 @@ from forensics.history.task_ids import TaskIds
 _PULL_PATH = re.compile(r"(?:~~\d{10})?~__pregel_pull, (.*)", re.DOTALL)
 _SEND_PATH = re.compile(r"(?:~~\d{10})?~__pregel_push, (\d{10})(?:, 0{10})?$")
 _by_position = itemgetter(0)
+Due = dict[str, list[str]]  # nodes, each with the channels that fired
+Wanted = tuple[str, int | None]  # a node, and the position of the Send that started it
 
 
 class StoredTask(Struct):
@@ -50,12 +53,16 @@ class Wiring:
         # From format 3 on, channel names tell the wiring, and the last checkpoint has all that is still needed.
         telling = envelopes if envelopes and envelopes[0].v < 3 else envelopes[-1:]
         for envelope in telling:
-            for node in channels.nodes_seen(envelope):
-                if envelope.v < 3 and node != START:
-                    self.node_channels.add(node)
-                for channel in envelope.versions_seen[node]:
-                    if channel == START or (envelope.v < 3 and not channels.target_of(channel)):
-                        _add(self.listeners, channel, node)
+            self._learn_from(envelope)
+
+    def _learn_from(self, envelope: Envelope) -> None:
+        is_old = envelope.v < 3
+        for node in channels.nodes_seen(envelope):
+            if is_old and node != START:
+                self.node_channels.add(node)
+            for channel in envelope.versions_seen[node]:
+                if channel == START or (is_old and not channels.target_of(channel)):
+                    _add(self.listeners, channel, node)
 
     @cached_property
     def triggers(self) -> dict[str, list[str]]:
@@ -77,90 +84,111 @@ def _add(table: dict[str, list[str]], key: str, item: str) -> None:
 
 def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> None:
     """Set the checkpoint's `tasks`, in the order their writes apply, and its `next`."""
-    envelope, sends = book.envelope, book.sends
-    if envelope:
-        due = channels.due_nodes(envelope, book.triggers, wiring.listeners) if book.triggers else {}
-    else:  # the writes that led here still tell what was due
-        due = {node: [GOTO + node] for task in checkpoint.writers for node in task.goto}
-    if not (due or sends):
-        if book.triggers:
-            checkpoint.open_joins = channels.open_joins(book.triggers)
-        if not book.stored:
-            return
-    old_format, tasks = envelope is not None and envelope.v < 3, checkpoint.tasks
+    due = _due_nodes(checkpoint, book, wiring)
+    if book.triggers and not (due or book.sends):
+        checkpoint.open_joins = channels.open_joins(book.triggers)
+    tasks, old_format = checkpoint.tasks, book.envelope is not None and book.envelope.v < 3
     for task_id, stored in book.stored.items():
-        tasks.append(build_task(task_id, stored, sends, old_format))
-    if len(tasks) == 1 == len(due) and not sends:  # most steps are one node that ran, and need no matching
-        task = tasks[0]
-        if task.name in due and task.kind == "node" and not task.error:
-            checkpoint.next = (task.name,)
-            return
-    entrypoint = next((task.name for task in tasks if task.kind == "node" and task.name != UNKNOWN_NODE), START)
-    if START in due and entrypoint != START:  # the functional API, before its first call has finished
-        due = {entrypoint: due[START]}
-    started = {(task.name, task.send_index) for task in tasks}
-    wanted: list[tuple[str, int | None]] = [(send.node, index) for index, send in enumerate(book.sends)]
+        tasks.append(build_task(task_id, stored, book.sends, old_format))
+    if len(tasks) == 1 == len(due) and _is_plain_step(tasks[0], due, book):
+        checkpoint.next = (tasks[0].name,)
+    elif tasks or due or book.sends:
+        _match_tasks(checkpoint, due, book, wiring, old_format)
+
+
+def _due_nodes(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> Due:
+    if book.envelope is None:  # the writes that led here still tell what was due
+        return {node: [GOTO + node] for task in checkpoint.writers for node in task.goto}
+    return channels.due_nodes(book.envelope, book.triggers, wiring.listeners) if book.triggers else {}
+
+
+def _is_plain_step(task: Task, due: Due, book: Bookkeeping) -> bool:
+    """Whether the task is the one node that was due, and raised nothing. Most steps are, and need no matching."""
+    return task.name in due and task.kind == "node" and not task.error and not book.sends
+
+
+def _match_tasks(checkpoint: Checkpoint, due: Due, book: Bookkeeping, wiring: Wiring, old_format: bool) -> None:
+    """Pair the stored tasks with the nodes and Sends that were due."""
+    tasks = checkpoint.tasks
+    due = _with_entrypoint(due, tasks)
+    wanted: list[Wanted] = [(send.node, index) for index, send in enumerate(book.sends)]
     wanted += [(node, None) for node in due]
-    if any(task.name == UNKNOWN_NODE for task in tasks) or not started.issuperset(wanted):
-        ids = TaskIds(checkpoint, book.envelope.v if book.envelope else 4, wiring.from_js)
-        _match_by_id(tasks, wanted, due, book, wiring, ids)
-    if len(tasks) > 1:
-        tasks.sort(key=lambda task: (_sort_path(task, book), task.id))
-    if any(task.error for task in tasks):
-        _excuse_errors(checkpoint, book)
-    upcoming = [node for node, _ in wanted]
+    started = {(task.name, task.send_index) for task in tasks}
+    if any(name == UNKNOWN_NODE for name, _ in started) or not started.issuperset(wanted):
+        _match_by_id(checkpoint, wanted, due, book, wiring)
+    tasks.sort(key=lambda task: (_sort_path(task, book), task.id))
+    _excuse_errors(checkpoint, book)
+    checkpoint.next = tuple(node for node, _ in wanted)
     if old_format:  # plain edges are not stored, but a task that ran was certainly due
-        upcoming += [task.name for task in tasks if task.kind == "node" and task.name not in (*upcoming, UNKNOWN_NODE)]
-    checkpoint.next = tuple(upcoming)
+        checkpoint.next += tuple(name for name in _node_names(tasks) if name not in checkpoint.next)
+
+
+def _node_names(tasks: list[Task]) -> list[str]:
+    return [task.name for task in tasks if task.kind == "node" and task.name != UNKNOWN_NODE]
+
+
+def _with_entrypoint(due: Due, tasks: list[Task]) -> Due:
+    """In the functional API, the input makes the entrypoint due. Until a call has finished, only a task names it."""
+    entrypoint = next(iter(_node_names(tasks)), START) if START in due else START
+    return due if entrypoint == START else {entrypoint: due[START]}
 
 
 def _excuse_errors(checkpoint: Checkpoint, book: Bookkeeping) -> None:
-    """Errors that no longer stand, although no later checkpoint says so."""
+    """Mark an error as recovered if its task, or the entrypoint around it, has since gone on to ask a question."""
     tasks = checkpoint.tasks
+    if not (failed := [task for task in tasks if task.error]):
+        return
     entrypoint_went_on = any(task.kind == "node" and task.interrupts and not task.error for task in tasks)
     nothing_answered = not any(task.answers for task in tasks)
-    for task in (task for task in tasks if task.error):
-        # A task's own question has an id made from its place; one from a subgraph may have been answered there.
-        place = "|".join(filter(None, [checkpoint.namespace, f"{task.name}:{task.id}"]))
-        asked = [value for _, channel, value, _ in book.stored[task.id].writes if channel == "__interrupt__"]
-        asked_since = nothing_answered and xxhash.xxh3_128_hexdigest(place.encode(errors="replace")) in compact(asked)
+    for task in failed:
+        asked_since = nothing_answered and _asked_itself(task, checkpoint.namespace, book)
         task.recovered |= asked_since or (task.kind == "call" and entrypoint_went_on)
 
 
-def _match_by_id(
-    tasks: list[Task],
-    wanted: list[tuple[str, int | None]],
-    due: dict[str, list[str]],
-    book: Bookkeeping,
-    wiring: Wiring,
-    ids: TaskIds,
-) -> None:
+def _asked_itself(task: Task, namespace: str, book: Bookkeeping) -> bool:
+    """A task's own question has an id made from its place. One from a subgraph may have been answered there."""
+    place = "|".join(filter(None, [namespace, f"{task.name}:{task.id}"]))
+    asked = [value for _, channel, value, _ in book.stored[task.id].writes if channel == "__interrupt__"]
+    return xxhash.xxh3_128_hexdigest(place.encode(errors="replace")) in compact(asked)
+
+
+def _match_by_id(checkpoint: Checkpoint, wanted: list[Wanted], due: Due, book: Bookkeeping, wiring: Wiring) -> None:
     """Name the tasks that have no path, and add those that are due and have not started."""
-    unnamed = {task.id: task for task in tasks if not book.stored[task.id].path and task.kind == "node"}
-    if update := unnamed.pop(ids.of_update(), None):
-        update.name, update.kind = "update_state", "update"
-    named = {(task.name, task.send_index) for task in tasks if task.id not in unnamed}
-    by_name: dict[str, list[str]] = {}  # the first task of each name comes last
-    for stored_task in reversed(unnamed.values()):
-        by_name.setdefault(stored_task.name, []).append(stored_task.id)
+    tasks, ids = checkpoint.tasks, TaskIds(checkpoint, book.envelope.v if book.envelope else 4, wiring.from_js)
+    unnamed = _Unnamed([task for task in tasks if not book.stored[task.id].path], ids)
+    named = {(task.name, task.send_index) for task in tasks if task.id not in unnamed.by_id}
     absent = []
-    for node, index in wanted:
-        if (node, index) in named:
-            continue
+    for node, index in filterfalse(named.__contains__, wanted):
         if index is None:
             candidates = list(ids.of_node(node, list(dict.fromkeys([*due[node], *wiring.triggers.get(node, [])]))))
         else:
             candidates = list(ids.of_send(node, index))
-        task = next((unnamed.pop(task_id) for task_id in candidates if task_id in unnamed), None)
-        while task is None and by_name.get(node):
-            task = unnamed.pop(by_name[node].pop(), None)
-        if task is None:
+        if (task := unnamed.take(candidates, node)) is None:
             absent.append(task := Task(candidates[0], node))
         _assign(task, node, index, book.sends)
-    left = [task for task in unnamed.values() if task.name == UNKNOWN_NODE]
-    if len(left) == 1 and len(absent) == 1:  # an id recipe that we do not know, but only one node it can be
+    left = [task for task in unnamed.by_id.values() if task.name == UNKNOWN_NODE]
+    if len(left) == 1 == len(absent):  # an id recipe that we do not know, but only one node that it can be
         _assign(left[0], absent[0].name, absent.pop().send_index, book.sends)
     tasks += absent
+
+
+class _Unnamed:
+    """The node tasks that have no stored path, and are still to be paired with something that was due."""
+
+    def __init__(self, tasks: list[Task], ids: TaskIds) -> None:
+        self.by_id = {task.id: task for task in tasks if task.kind == "node"}
+        if update := self.by_id.pop(ids.of_update(), None):
+            update.name, update.kind = "update_state", "update"
+        self._by_name: dict[str, list[str]] = {}  # the first task of each name comes last
+        for task in reversed(self.by_id.values()):
+            self._by_name.setdefault(task.name, []).append(task.id)
+
+    def take(self, candidates: list[str], node: str) -> Task | None:
+        """Remove and return the task with one of these ids, or else the first whose writes name this node."""
+        task = next((self.by_id.pop(task_id) for task_id in candidates if task_id in self.by_id), None)
+        while task is None and self._by_name.get(node):
+            task = self.by_id.pop(self._by_name[node].pop(), None)
+        return task
 
 
 def _assign(task: Task, node: str, send_index: int | None, sends: list[Send]) -> None:
@@ -195,18 +223,33 @@ def build_task(task_id: str, stored: StoredTask, sends: list[Send], old_format: 
         elif channel.startswith(GOTO):
             task.finished = True
             task.goto.append(channel[len(GOTO) :])
-        elif channel == "__error__":
-            task.error = _error_text(value)
-        elif channel == "__interrupt__":
-            _take_interrupts(task, as_list(value))
-        elif channel == "__resume__":
-            task.answers = list(value) if isinstance(value, list) and task.kind != "caller" else [value]
-        elif channel == "__error_source_node__":
-            task.recovered = True
-        elif channel != "__scheduled__":
-            task.finished = True
-            _take_internal_write(task, Write(channel, value, size))
+        else:
+            _take_internal_write(task, channel, value, size)
     return task
+
+
+def _take_internal_write(task: Task, channel: str, value: Any, size: int) -> None:
+    if channel == "__error__":
+        task.error = _error_text(value)
+    elif channel == "__interrupt__":
+        _take_interrupts(task, as_list(value))
+    elif channel == "__resume__":
+        task.answers = list(value) if isinstance(value, list) and task.kind != "caller" else [value]
+    elif channel == "__error_source_node__":
+        task.recovered = True
+    elif channel == "__return__":
+        task.name, task.kind, task.finished = "@task", "call", True
+        task.writes.append(Write(channel, value, size))
+    elif channel != "__scheduled__":
+        task.finished = True
+        task.goto += _targets(channel, value)
+
+
+def _targets(channel: str, value: Any) -> list[str]:
+    if channel == SENDS:
+        return [send.node for send in channels.as_sends(value)]
+    node = None if channel.startswith("join:") else channels.target_of(channel)
+    return [node] if node else []
 
 
 def _take_interrupts(task: Task, items: list[Any]) -> None:
@@ -215,16 +258,6 @@ def _take_interrupts(task: Task, items: list[Any]) -> None:
         scope = items[0].get("ns")  # old releases name the node here, and nowhere else
         if isinstance(scope, list) and scope and str(scope[-1]).endswith(f":{task.id}"):
             task.name = str(scope[-1]).partition(":")[0]
-
-
-def _take_internal_write(task: Task, write: Write) -> None:
-    if write.key == "__return__":
-        task.name, task.kind = "@task", "call"
-        task.writes.append(write)
-    elif write.key == SENDS:
-        task.goto += [send.node for send in channels.as_sends(write.value)]
-    elif not write.key.startswith("join:") and (node := channels.target_of(write.key)):
-        task.goto.append(node)
 
 
 def _is_error_handler(path: str) -> bool:

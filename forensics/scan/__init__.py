@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from forensics.core.errors import ForensicsError, SourceError
-from forensics.history.blobs import KEY_VARIABLE
+from forensics.scan.index import Entry, Index
 from forensics.scan.results import Results
-from forensics.scan.worker import Job
+from forensics.scan.worker import Done, Job
+from forensics.sources.cipher import KEY_VARIABLE
 from forensics.sources.retry import retrying
 from forensics.sources.rows import Source
 
@@ -46,56 +47,71 @@ def scan(
     scheduler: str | None = None,
 ) -> Scan[T]:
     """During a long scan, `on_partial` is called a few times with the threads done so far."""
-    from forensics.scan.index import Entry, Index
-
     source = source.for_scan()
     revision = source.revision()
     wanted = retrying(source.thread_ids) if thread_ids is None else sorted(set(thread_ids))
+    with closing(_index_for(source, job)) as index:
+        work = _Work(job, index, revision, wanted, is_whole=thread_ids is None)
+        if work.stale:
+            from forensics.scan.batches import run
+
+            order = _urgent_first(source, work.stale) if on_partial else list(work.stale)
+            is_report_due = _report_clock(len(wanted))
+            with closing(run(source, job, work.known_revisions(order), workers, scheduler)) as batches:
+                for batch in batches:
+                    work.take(batch)
+                    if progress:
+                        progress(len(work.results) + len(work.skipped), len(wanted))
+                    if on_partial and is_report_due(len(work.results)):
+                        on_partial(Scan(dict(work.results), dict(work.skipped), work.reused))
+    work.results.put_in_order(sorted(wanted))
+    return Scan(work.results, dict(sorted(work.skipped.items())), work.reused)
+
+
+def _index_for(source: Source, job: Job[Any]) -> Index:
     # What was encrypted at rest must not reappear in clear in a cache.
     identity = source.identity if job.name and not source.encrypted_sample() else None
-    results = Results(job.result_type)
-    done, detail = Scan(results), getattr(job, "detail", 0)
-    with closing(Index(identity, job.name or "", f"{job!r} {bool(os.environ.get(KEY_VARIABLE))}")) as index:
-        stale: dict[str, Entry | None] = dict.fromkeys(wanted)
+    return Index(identity, job.name or "", f"{job!r} {bool(os.environ.get(KEY_VARIABLE))}")
+
+
+class _Work(Generic[T]):
+    """One scan's results so far. It starts with those that the index holds for this revision of the source."""
+
+    def __init__(self, job: Job[T], index: Index, revision: str, wanted: Sequence[str], *, is_whole: bool) -> None:
+        self._index, self._revision, self._detail = index, revision, getattr(job, "detail", 0)
+        self.results = Results(job.result_type)
+        self.skipped: dict[str, str] = {}
+        self.stale: dict[str, Entry | None] = dict.fromkeys(wanted)  # still to do, each with its older entry
         deleted = []
-        for thread, entry in index.entries(detail):
-            if thread not in stale:
+        for thread, entry in index.entries(self._detail):
+            if thread not in self.stale:
                 deleted.append(thread)
             elif entry.revision != revision:
-                stale[thread] = entry
+                self.stale[thread] = entry
             else:
-                results.add(thread, entry.data)
-                del stale[thread]
-        if thread_ids is None:
+                self.results.add(thread, entry.data)
+                del self.stale[thread]
+        if is_whole:
             index.forget(deleted)
-        done.reused = len(results)
-        if stale:
-            from forensics.scan.executors import run
+        self.reused = len(self.results)
 
-            order = _urgent_first(source, stale) if on_partial else stale
-            known = {thread: earlier.thread_revision if (earlier := stale[thread]) else None for thread in order}
-            is_report_due = _report_clock(len(wanted))
-            with closing(run(source, job, known, workers, scheduler)) as batches:
-                for batch in batches:
-                    fresh = {}
-                    for thread, (thread_revision, data, problem, _) in batch.items():
-                        earlier, its_detail = stale.pop(thread), detail
-                        if data is None and earlier and not problem:
-                            data, its_detail = earlier.data, earlier.detail
-                            done.reused += 1
-                        if data is None:
-                            done.skipped[thread] = str(problem)
-                        else:
-                            results.add(thread, data)
-                            fresh[thread] = Entry(revision, thread_revision, data, its_detail)
-                    index.store(fresh)
-                    if progress:
-                        progress(len(results) + len(done.skipped), len(wanted))
-                    if on_partial and is_report_due(len(results)):
-                        on_partial(Scan(dict(results), dict(done.skipped), done.reused))
-    results.put_in_order(sorted(wanted))
-    done.skipped = dict(sorted(done.skipped.items()))
-    return done
+    def known_revisions(self, threads: list[str]) -> dict[str, str | None]:
+        return {thread: entry.thread_revision if (entry := self.stale[thread]) else None for thread in threads}
+
+    def take(self, batch: dict[str, Done]) -> None:
+        entries = {}
+        for thread, done in batch.items():
+            earlier = self.stale.pop(thread)
+            if done.data is not None:
+                entries[thread] = Entry(self._revision, done.thread_revision, done.data, self._detail)
+            elif earlier and not done.problem:
+                entries[thread] = earlier._replace(revision=self._revision)
+                self.reused += 1
+            else:
+                self.skipped[thread] = str(done.problem)
+        for thread, entry in entries.items():
+            self.results.add(thread, entry.data)
+        self._index.store(entries)
 
 
 def reporting(conclude: Callable[[Scan[T]], R], show: Callable[[R], None]) -> Callable[[Scan[T]], None]:
@@ -112,7 +128,7 @@ def reporting(conclude: Callable[[Scan[T]], R], show: Callable[[R], None]) -> Ca
 
 
 def _urgent_first(source: Source, threads: Mapping[str, object]) -> list[str]:
-    """Failed and recent threads take turns, because a thread is judged against what is usual among the others."""
+    """Order the threads with failed and recent ones first. They alternate, so early findings have healthy peers."""
     urgent: list[str] = []
     if len(threads) > _URGENT // 5:
         with suppress(SourceError):  # the order changes no result
@@ -122,7 +138,7 @@ def _urgent_first(source: Source, threads: Mapping[str, object]) -> list[str]:
 
 
 def _report_clock(total: int) -> Callable[[int], bool]:
-    """Says when to report on a scan that will take long: early, and then each time the threads done have doubled."""
+    """Return a test of whether a long scan should report: early on, and then each time its threads done double."""
     start, reported = time.monotonic(), 0
 
     def is_due(done: int) -> bool:

@@ -1,80 +1,28 @@
-"""Where a scan's batches run: here, in local processes, or on the user's Dask cluster."""
+"""Where batches of work run: here, in local processes, or on the user's Dask cluster."""
 
 import atexit
 import gc
 import os
 import signal
 import threading
-import time
 from collections import deque
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
 from contextlib import closing, contextmanager, suppress
 from copy import copy
 from dataclasses import replace
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from forensics.core import process
-from forensics.core.errors import ConfigError, ForensicsError
-from forensics.scan.worker import Done, Job, work
+from forensics.core.errors import CancelledError, ConfigError, ForensicsError
 from forensics.sources.rows import Source
-from forensics.sources.sqlite import SqliteSource
-from forensics.sources.sqlite_read_ahead import load_for_scan
 
-Batch = dict[str, str | None]  # each thread's revision in the index, if it is there
+B = TypeVar("B")
+R = TypeVar("R")
 
-_BATCH = 50
-_SMALLEST_BATCH = 10
-# Processes pay for their start from this many ordinary threads on, or from this much work on larger ones.
-_FEWEST_FOR_PROCESSES = 400
-_SECONDS_FOR_PROCESSES = 3
 _MOST_PROCESSES = 8
 _MOST_ON_A_CLUSTER = 200  # workers
 _QUEUED = 3  # batches for each worker, so that none runs out while this process is busy
-
-
-def run(
-    source: Source, job: Job[Any], threads: Batch, workers: int | None, scheduler: str | None
-) -> Generator[dict[str, Done], None, None]:
-    """The results of each batch, as it ends. Threads are begun in the order given."""
-    batches = _batches(threads)
-    if scheduler:
-        with cluster(source, scheduler) as (remote, reachable):
-            yield from _share_out(remote, reachable, job, batches, _MOST_ON_A_CLUSTER, take_part=False)
-        return
-    # A caller on a background thread, such as the dashboard, needs its interpreter for other things.
-    take_part = threading.current_thread() is threading.main_thread()
-    if workers is None and len(threads) >= _FEWEST_FOR_PROCESSES:
-        workers = cores()
-    if workers is None:
-        start = time.thread_time()
-        first = work(source, job, next(batches))
-        seconds_left = (time.thread_time() - start) * (len(threads) / _SMALLEST_BATCH - 1)
-        yield first
-        workers = cores() if seconds_left > _SECONDS_FOR_PROCESSES else 1
-    if workers == 1 or len(threads) <= _SMALLEST_BATCH:
-        yield from (work(source, job, batch) for batch in batches)
-        return
-    if not take_part:  # enough for first findings, before processes take the cores
-        yield from (work(source, job, batch) for batch in islice(batches, 2))
-    with processes(others := workers - take_part, fork=_may_fork(source)) as pool:
-        results = _share_out(pool, source, job, batches, others, take_part=take_part)
-        yield from islice(results, 2)  # first findings need the disk before anything else does
-        if isinstance(source, SqliteSource) and source.path:
-            with suppress(BrokenExecutor):  # the next result says so
-                pool.submit(load_for_scan, source.path, len(threads))
-        yield from results
-
-
-def _batches(threads: Batch) -> Iterator[Batch]:
-    """The first is small, to tell soon how long they take. So are the last, for the workers to end together."""
-    items, left, size = iter(threads.items()), len(threads), _SMALLEST_BATCH
-    while batch := dict(islice(items, size)):
-        yield batch
-        left -= size
-        size = max(_SMALLEST_BATCH, min(_BATCH, left // 16))
+_SECONDS_BETWEEN_LOOKS = 0.2  # at `cancel`
 
 
 def cores() -> int:
@@ -82,61 +30,83 @@ def cores() -> int:
     return min(usable, _MOST_PROCESSES)
 
 
+def map_batches(
+    work: Callable[[Source, B], R],
+    source: Source,
+    batches: Iterable[B],
+    *,
+    workers: int,
+    scheduler: str | None = None,
+    here: Callable[[B], Iterable[R]] | None = None,
+    cancel: threading.Event | None = None,
+) -> Generator[R, None, None]:
+    """Yield `work(source, batch)` for each batch as it ends. `work` must pickle. Batches are begun in order.
+
+    With `here`, this thread is one of the local `workers`, and that generator gives the results of its batches.
+    """
+    if scheduler:
+        with cluster(source, scheduler) as (remote, reachable):
+            yield from _share_out(
+                lambda batch: remote.submit(work, reachable, batch), batches, _MOST_ON_A_CLUSTER, cancel
+            )
+    elif here and workers == 1:
+        for batch in batches:
+            yield from here(batch)
+    else:
+        others = workers - 1 if here else workers
+        with processes(others) as pool:
+            yield from _share_out(lambda batch: pool.submit(work, source, batch), batches, others, cancel, here)
+
+
 def _share_out(
-    executor: Executor, source: Source, job: Job[Any], batches: Iterable[Batch], others: int, *, take_part: bool
-) -> Iterator[dict[str, Done]]:
-    """The `others` are given a few batches at a time. With `take_part`, this thread works on the rest."""
+    submit: Callable[[B], Future[R]],
+    batches: Iterable[B],
+    others: int,
+    cancel: threading.Event | None,
+    here: Callable[[B], Iterable[R]] | None = None,
+) -> Iterator[R]:
+    """The other workers are given a few batches at a time, so that this thread can take the rest."""
     left = deque(batches)
-    waiting: set[Future[dict[str, Done]]] = set()
+    waiting: set[Future[R]] = set()
     try:
         while left or waiting:
-            own = left.popleft() if take_part and left else None
+            own = here(left.popleft()) if here and left else None
             while left and len(waiting) < others * min(_QUEUED, len(left) + 1):  # fewer near the end
-                waiting.add(executor.submit(work, source, job, left.popleft()))
-            if own:
-                yield work(source, job, own)
-            ended, waiting = wait(waiting, 0 if own else None, FIRST_COMPLETED)
+                waiting.add(submit(left.popleft()))
+            yield from own or ()
+            ended, waiting = wait(waiting, 0 if own else _SECONDS_BETWEEN_LOOKS, FIRST_COMPLETED)
             yield from (future.result() for future in ended)
+            _stop_if_set(cancel)
     except BrokenExecutor:
-        raise ForensicsError("A scan process died, perhaps for lack of memory. Run again with --workers 1.") from None
+        raise ForensicsError("A worker process died, perhaps for lack of memory. Run again with --workers 1.") from None
+    finally:
+        for future in waiting:
+            future.cancel()
 
 
-def _may_fork(source: Source) -> bool:
-    """A copy of this process is at work at once, where a new one first spends a third of a second on imports.
-
-    It must not share a server's connections, and it would lack any other thread. Only Linux lists those of libraries.
-    """
-    threads = list(Path("/proc/self/task").glob("*"))
-    return process.is_all_ours and isinstance(source, SqliteSource) and len(threads) == 1
+def _stop_if_set(cancel: threading.Event | None) -> None:
+    if cancel and cancel.is_set():
+        raise CancelledError("The run was cancelled.")
 
 
 @contextmanager
-def processes(count: int, *, fork: bool = False) -> Iterator[Executor]:
-    from multiprocessing import Pipe, get_context
+def processes(count: int) -> Iterator[Executor]:
+    from multiprocessing import Pipe
+
+    from loky import ProcessPoolExecutor
 
     # Only this process keeps the writing end, so the pipe closes however this process ends.
     lifeline, held = Pipe(duplex=False)
-    with closing(lifeline), closing(held):
-        if fork:
-            from concurrent.futures import ProcessPoolExecutor as Pool
-
-            pool = Pool(count, get_context("fork"), initializer=_start, initargs=(lifeline, held))
-        else:
-            from loky import ProcessPoolExecutor
-
-            pool = ProcessPoolExecutor(count, initializer=_start, initargs=(lifeline, None))
-        with pool:
-            yield pool
+    with closing(lifeline), closing(held), ProcessPoolExecutor(count, initializer=_start, initargs=(lifeline,)) as pool:
+        yield pool
 
 
-def _start(lifeline: Any, inherited: Any) -> None:
+def _start(lifeline: Any) -> None:
     def end_with_the_parent() -> None:
         with suppress(EOFError, OSError):
             lifeline.recv_bytes()
         os._exit(1)
 
-    if inherited:
-        inherited.close()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches every process, and the parent answers it
     threading.Thread(target=end_with_the_parent, daemon=True).start()
     gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles

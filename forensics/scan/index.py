@@ -28,7 +28,7 @@ def cache_folder() -> Path:
 
 @cache
 def code_mark() -> str:
-    """Results from other code must not be reused, and a clone's code changes without a new version number."""
+    """A digest of this package's code. The version number would not do, since a clone's code changes under it."""
     package = Path(__file__).resolve().parents[1]
     marks = []
     for folder, inner, names in os.walk(package):
@@ -66,7 +66,6 @@ class Index:
                 """CREATE TABLE IF NOT EXISTS threads (thread_id TEXT PRIMARY KEY, made_with TEXT, revision TEXT,
                                                        thread_revision TEXT, data BLOB, detail INT, checksum BLOB)"""
             )
-            connection.execute("SELECT detail FROM threads LIMIT 0")  # fails on the index of an earlier release
         except sqlite3.Error:
             connection.close()
             raise

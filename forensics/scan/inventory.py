@@ -10,6 +10,7 @@ from forensics.diagnosis.graph_view import GraphView, where
 from forensics.diagnosis.population import Population
 from forensics.runner.facts import GraphFacts
 
+_NO_CHECKPOINTER = "The graph was compiled without a checkpointer, so it keeps no state unless its caller adds one."
 _MODES = {
     "read": "reads",
     "default": "reads, with a silent default",
@@ -62,42 +63,36 @@ class Inventory:
 
 
 def take_inventory(facts: GraphFacts, population: Population | None) -> Inventory:
-    graph = GraphView(facts)
-    remarks = list(facts.remarks)
-    if not facts.has_checkpointer:
-        remarks.append(
-            "The graph was compiled without a checkpointer, so it keeps no state unless its caller adds one."
-        )
-    paused = None
-    if population:
-        threads = (profile for peers in population.groups if peers.graph for profile in peers.threads)
-        paused = [
-            PausedThread(profile.thread_id, profile.pending, tuple(risk.summary for risk in at_risk(profile, graph)))
-            for profile in threads
-            if profile.status in ("waiting", "unfinished")
-        ]
+    accesses = (
+        KeyAccess(code.name, code.kind, _MODES[access.mode], access.scope, access.key, where(access))
+        for code in facts.code
+        for access in code.accesses
+    )
+    unknown = (f"`{code.name}` ({where(code)}): {what}" for code in facts.code for what in code.unknown)
     return Inventory(
         file=facts.file,
         packages=facts.packages,
-        keys=[
-            DeclaredKey(
-                schema.path, key.name, key.type, key.required, key.reducer, key.channel, key.in_input, key.private
-            )
-            for schema in facts.schemas
-            for key in schema.keys.values()
-            if not key.builtin or key.name == "messages"
-        ],
-        accesses=list(
-            dict.fromkeys(
-                KeyAccess(code.name, code.kind, _MODES[access.mode], access.scope, access.key, where(access))
-                for code in facts.code
-                for access in code.accesses
-            )
-        ),
+        keys=_declared_keys(facts),
+        accesses=list(dict.fromkeys(accesses)),
         faults=group(checks.judge([], Settings(), facts).found.get(None, ())),
-        remarks=remarks,
-        unknown=list(
-            dict.fromkeys(f"`{code.name}` ({where(code)}): {what}" for code in facts.code for what in code.unknown)
-        ),
-        paused=paused,
+        remarks=[*facts.remarks, *([] if facts.has_checkpointer else [_NO_CHECKPOINTER])],
+        unknown=list(dict.fromkeys(unknown)),
+        paused=_paused_threads(population, GraphView(facts)) if population else None,
     )
+
+
+def _declared_keys(facts: GraphFacts) -> list[DeclaredKey]:
+    return [
+        DeclaredKey(schema.path, key.name, key.type, key.required, key.reducer, key.channel, key.in_input, key.private)
+        for schema in facts.schemas
+        for key in schema.keys.values()
+        if not key.builtin or key.name == "messages"
+    ]
+
+
+def _paused_threads(population: Population, graph: GraphView) -> list[PausedThread]:
+    return [
+        PausedThread(profile.thread_id, profile.pending, tuple(risk.summary for risk in at_risk(profile, graph)))
+        for profile in population.threads_of_graph()
+        if profile.paused
+    ]

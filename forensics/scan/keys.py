@@ -1,6 +1,6 @@
 """Keys across threads: who supplies each, where it is absent, and the contract that this suggests."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -8,10 +8,12 @@ from forensics.config.contract import TYPES, Contract, KeyRule
 from forensics.core.wording import count
 from forensics.diagnosis.graph_view import GraphView
 from forensics.diagnosis.population import Peers, Population
+from forensics.diagnosis.profile import KeyUse
 from forensics.runner.facts import GraphFacts
 from forensics.scan.findings import CheckResult
 
 _REQUIRED_SHARE = 0.9
+_NEVER_HELD = KeyUse()
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,50 +41,49 @@ def summarise_checked(checked: CheckResult, on_notice: Callable[[str], None]) ->
         on_notice(notice)
     if unread := len(damaged.union(checked.skipped)):
         on_notice(f"{count(unread, 'thread')} could not be read whole. `forensics check` says why.")
-    return summarise_keys(population)
-
-
-def summarise_keys(population: Population) -> list[KeySummary]:
     return [summary for peers in population.groups for summary in _summaries(peers)]
 
 
 def _summaries(peers: Peers) -> list[KeySummary]:
-    label = peers.threads[0].label or ", ".join(sorted(peers.nodes)[:4]) + (", …" if len(peers.nodes) > 4 else "")
     dropped: Counter[str] = Counter()
     presence: Counter[tuple[str, str]] = Counter()
-    kinds: set[tuple[str, str]] = set()
+    kinds: defaultdict[str, set[str]] = defaultdict(set)
     absent: dict[str, list[str]] = {key: [] for key in peers.held}
     for profile in peers.threads:
         dropped.update({drop.key for drop in profile.dropped if not drop.path})
         for key, lacking in absent.items():
-            if use := profile.keys.get(key):
-                presence[key, use.latest] += 1
-                kinds.update((key, kind) for kind in use.kinds)
-            if use is None or use.latest == "absent":
+            use = profile.keys.get(key, _NEVER_HELD)
+            presence[key, use.latest] += 1
+            kinds[key].update(use.kinds)
+            if use.latest == "absent":
                 lacking.append(profile.thread_id)
-    summaries = []
-    for key in sorted({*peers.held, *dropped}):
-        summaries.append(
-            KeySummary(
-                graph=label or "(no node ran)",
-                key=key,
-                threads=len(peers.threads),
-                value=presence[key, "value"],
-                empty=presence[key, "empty"],
-                none=presence[key, "none"],
-                undecodable=presence[key, "undecodable"],
-                absent_from=tuple(absent.get(key, peers.threads.thread_ids)),
-                sent=peers.sent[key],
-                dropped=dropped[key],
-                writers=tuple(peers.writers.get(key, ())),
-                types=tuple(kind for kind in TYPES if (key, kind) in kinds),
-            )
+    graph = _graph_name(peers)
+    return [
+        KeySummary(
+            graph=graph,
+            key=key,
+            threads=len(peers.threads),
+            value=presence[key, "value"],
+            empty=presence[key, "empty"],
+            none=presence[key, "none"],
+            undecodable=presence[key, "undecodable"],
+            absent_from=tuple(absent.get(key, peers.threads.thread_ids)),
+            sent=peers.sent[key],
+            dropped=dropped[key],
+            writers=tuple(peers.writers.get(key, ())),
+            types=tuple(filter(kinds[key].__contains__, TYPES)),
         )
-    return summaries
+        for key in sorted({*peers.held, *dropped})
+    ]
+
+
+def _graph_name(peers: Peers) -> str:
+    nodes = ", ".join(sorted(peers.nodes)[:4]) + (", …" if len(peers.nodes) > 4 else "")
+    return peers.threads[0].label or nodes or "(no node ran)"
 
 
 def contract_from_threads(population: Population) -> Contract:
-    """For the graph with the most threads. A key is required if nearly every caller sent it."""
+    """Write a contract for the graph with the most threads. A key is required if nearly every caller sent it."""
     peers = max(population.groups, key=lambda peers: len(peers.threads), default=None)
     if peers is None:
         return Contract()
@@ -99,10 +100,7 @@ def contract_from_threads(population: Population) -> Contract:
 
 
 def contract_from_graph(facts: GraphFacts) -> Contract:
-    """A key that the code writes is left optional, because it is often set on some paths only.
-
-    So is one that may be None, which a contract counts as absent.
-    """
+    """Require the keys that the schema requires of the input, unless code writes them or they may be None."""
     graph = GraphView(facts)
     return Contract(
         {

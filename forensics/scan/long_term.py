@@ -1,7 +1,8 @@
 """Browses an agent's long-term store, a page at a time, with secrets masked."""
 
+import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -46,25 +47,35 @@ def browse_store(
     if offset < 0 or (limit or 0) < 0:
         raise ConfigError("The limit and the offset cannot be negative.")
     labels = tuple(filter(None, namespace.strip().split(".")) if isinstance(namespace, str) else namespace)
-    wanted = contains.lower()
+    found = read_items(source, namespace=labels, timeout_seconds=timeout_seconds, servers=servers)
+    matching = (item for item in found if _matches(item, contains.lower(), reveal=reveal))
+    wanted = range(offset, sys.maxsize if limit is None else offset + limit)
+    page = _page(matching, len(labels), wanted, None if expired else datetime.now(UTC))
+    if reveal:
+        return page
+    spaces = [replace(space, namespace=tuple(mask(list(space.namespace)))) for space in page.namespaces]
+    return replace(page, namespaces=spaces, items=list(map(_masked, page.items)))
+
+
+def _matches(item: StoreItem, wanted: str, *, reveal: bool) -> bool:
+    """Only what can be seen may match, or a search could spell a secret out."""
+    return not wanted or (wanted in _text(item) and (reveal or wanted in _text(_masked(item))))
+
+
+def _page(matching: Iterable[StoreItem], depth: int, wanted: range, now: datetime | None) -> StorePage:
     below: Counter[tuple[str, ...]] = Counter()
     items: list[StoreItem] = []
-    total = left_out = 0
-    now = None if expired else datetime.now(UTC)
-    for item in read_items(source, namespace=labels, timeout_seconds=timeout_seconds, servers=servers):
-        # Only what can be seen may match, or a search could spell a secret out.
-        if wanted and not (wanted in _text(item) and (reveal or wanted in _text(_masked(item)))):
-            continue
+    total = expired = 0
+    for item in matching:
         if item.has_expired(now):
-            left_out += 1
+            expired += 1
             continue
-        if len(item.namespace) > len(labels):
-            below[item.namespace[: len(labels) + 1]] += 1
-        if offset <= total and (limit is None or len(items) < limit):
-            items.append(item if reveal else _masked(item))
+        if len(item.namespace) > depth:
+            below[item.namespace[: depth + 1]] += 1
+        if total in wanted:
+            items.append(item)
         total += 1
-    spaces = [StoreNamespace(name if reveal else tuple(mask(list(name))), n) for name, n in sorted(below.items())]
-    return StorePage(total, spaces, items, left_out)
+    return StorePage(total, [StoreNamespace(name, n) for name, n in sorted(below.items())], items, expired)
 
 
 def _text(item: StoreItem) -> str:

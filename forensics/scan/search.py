@@ -1,5 +1,6 @@
 """Finds the threads whose messages hold a piece of text."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -25,16 +26,7 @@ class Mentions:
 
     def _is_in(self, history: History) -> bool:
         wanted = self.text.casefold()
-        lists = [
-            value for _, _, key, _, value in history.stored_values() if key == "messages" or is_conversation(value)
-        ]
-        items = {id(item): item for value in lists for item in as_list(value)}
-        messages = filter(None, map(as_message, items.values()))
-        texts = (
-            " ".join([message_text(m), *(f"{c.get('name')} {compact(c.get('args'))}" for c in tool_calls(m))])
-            for m in messages
-        )
-        hits = [text for text in texts if wanted in text.casefold()]
+        hits = [text for text in _message_texts(history) if wanted in text.casefold()]
         if self.reveal or not hits:
             return bool(hits)
         from forensics.privacy.masker import Masker  # slow to load, and a plain listing imports this module
@@ -42,3 +34,12 @@ class Mentions:
         # Otherwise a masked secret could be guessed a character at a time.
         masker = Masker.for_history(history)
         return any(wanted in masker.known(text).casefold() for text in hits)
+
+
+def _message_texts(history: History) -> Iterator[str]:
+    """Each distinct message's text, with its tool calls."""
+    lists = [value for _, _, key, _, value in history.stored_values() if key == "messages" or is_conversation(value)]
+    items = {id(item): item for value in lists for item in as_list(value)}
+    for message in filter(None, map(as_message, items.values())):
+        calls = (f"{call.get('name')} {compact(call.get('args'))}" for call in tool_calls(message))
+        yield " ".join([message_text(message), *calls])

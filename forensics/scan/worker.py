@@ -3,7 +3,7 @@
 import os
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -18,6 +18,7 @@ from forensics.history import build_history
 from forensics.sources import retry
 from forensics.sources.rows import Row, Source
 
+Batch = dict[str, str | None]  # threads, each with its revision in the index if it is there
 T_co = TypeVar("T_co", covariant=True)
 
 _GROUP_BYTES = 2**20  # of rows that are read ahead
@@ -48,8 +49,8 @@ class Done(NamedTuple):
     interrupted: bool = False  # the problem may pass, so the thread is worth reading again
 
 
-def work(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[str, Done]:
-    """`known` has each thread's revision from the index, or None."""
+def work(job: Job[Any], source: Source, known: Batch) -> dict[str, Done]:
+    """Run the job on each thread that has changed. A thread whose read was interrupted is read again."""
     done = retry.retrying(partial(_work_on, source, job, known))
     for pause in retry.PAUSES:
         again = {thread: known[thread] for thread, result in done.items() if result.interrupted}
@@ -62,7 +63,7 @@ def work(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[st
 
 
 class _Rows:
-    """One thread's rows, read a megabyte at a time, and stamped by their content. The first part is read at once."""
+    """One thread's rows, read a megabyte at a time and hashed on the way. The first megabyte is read at once."""
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self._rows, self._hash = iter(rows), xxhash.xxh3_128()
@@ -96,43 +97,35 @@ class _Rows:
         return self._hash.hexdigest()
 
 
-def _work_on(source: Source, job: Job[Any], known: dict[str, str | None]) -> dict[str, Done]:
-    thread_revisions = source.thread_revisions(list(known)) if job.name else {}
-    current, abridge = thread_revisions or {}, getattr(job, "may_abridge", False)
-    if thread_revisions is None and any(known.values()):
-        for thread, rows in source.read([thread for thread, thread_revision in known.items() if thread_revision]):
-            with suppress(SourceError):  # damage is reported below
-                current[thread] = _Rows(rows).thread_revision()
-    done = {
-        thread: Done(thread_revision, None)
-        for thread, thread_revision in current.items()
-        if thread_revision == known[thread]
-    }
-    threads = source.read([thread for thread in known if thread not in done])
+def _work_on(source: Source, job: Job[Any], known: Batch) -> dict[str, Done]:
+    given = source.thread_revisions(list(known)) if job.name else {}
+    revisions = _revisions_from_rows(source, known) if given is None else given
+    done = {thread: Done(revision, None) for thread, revision in revisions.items() if revision == known[thread]}
+    abridge = getattr(job, "may_abridge", False)
     build = partial(build_history, complete=source.keeps_history, lacks=source.lacks, abridge=abridge)
     # Small threads go through each stage together. The stage's code then stays in the CPU's cache, which saves a
     # quarter of their time.
-    for group in _read_ahead(threads, done):
-        histories = []
-        for thread, rows in group:
-            try:
-                histories.append(build(thread, rows))
-                if thread_revisions is None:
-                    current[thread] = rows.thread_revision()
-            except Exception as error:
-                done[thread] = _failed(error)
-                with suppress(SourceError):
-                    rows.thread_revision()  # ends its transaction
-        while histories:
-            thread_revision = current.get(histories[-1].thread_id, "")
-            done |= _result(job, histories.pop(), thread_revision)
+    for group in _groups(source.read([thread for thread in known if thread not in done]), done):
+        histories = _build_all(build, group, done)
+        if given is None:
+            revisions |= {thread: rows.thread_revision() for thread, rows in group if thread not in done}
+        while histories:  # each is freed once it is done
+            done |= _result(job, histories.pop(), revisions)
     return done
 
 
-def _read_ahead(
-    threads: Iterable[tuple[str, Iterable[Row]]], done: dict[str, Done]
-) -> Iterator[list[tuple[str, _Rows]]]:
-    """Groups of threads. Only the last of each has rows still to stream. One that cannot be read goes into `done`."""
+def _revisions_from_rows(source: Source, known: Batch) -> dict[str, str]:
+    """Hash the rows of the threads that the index holds."""
+    revisions = {}
+    indexed = [thread for thread, revision in known.items() if revision]
+    for thread, rows in source.read(indexed) if indexed else ():
+        with suppress(SourceError):  # it is read again, and reported then
+            revisions[thread] = _Rows(rows).thread_revision()
+    return revisions
+
+
+def _groups(threads: Iterable[tuple[str, Iterable[Row]]], done: dict[str, Done]) -> Iterator[list[tuple[str, _Rows]]]:
+    """Group threads by the megabyte. Only the last of a group has rows still to stream. Failures go into `done`."""
     group: list[tuple[str, _Rows]] = []
     room = _GROUP_BYTES
     for thread, rows in threads:
@@ -148,11 +141,23 @@ def _read_ahead(
     yield group
 
 
-def _result(job: Job[Any], history: History, thread_revision: str) -> dict[str, Done]:
+def _build_all(build: Callable[..., History], group: list[tuple[str, _Rows]], done: dict[str, Done]) -> list[History]:
+    histories = []
+    for thread, rows in group:
+        try:
+            histories.append(build(thread, rows))
+        except Exception as error:
+            done[thread] = _failed(error)
+            with suppress(SourceError):
+                rows.thread_revision()  # ends its transaction
+    return histories
+
+
+def _result(job: Job[Any], history: History, revisions: dict[str, str]) -> dict[str, Done]:
     if not history.checkpoints:
         return {}  # it was deleted since we listed it
     try:
-        return {history.thread_id: Done(thread_revision, _encode(job(history)))}
+        return {history.thread_id: Done(revisions.get(history.thread_id, ""), _encode(job(history)))}
     except Exception as error:
         return {history.thread_id: _failed(error)}
 

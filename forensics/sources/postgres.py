@@ -1,7 +1,7 @@
 """Postgres databases written by PostgresSaver or ShallowPostgresSaver, in Python or JS."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from typing import Any
 
 import psycopg
 
@@ -17,8 +17,6 @@ _SHALLOW = "A shallow saver wrote this database, so each thread has only its lat
 
 
 class PostgresSource(PostgresReader, Source):
-    path: Path | None = None
-
     def __init__(self, address: PostgresAddress, timeout_seconds: float) -> None:
         super().__init__(address, timeout_seconds, TABLES)
         retrying(self._inspect)
@@ -100,13 +98,7 @@ class PostgresSource(PostgresReader, Source):
             "keys": list(thread_filter.metadata),
             "values": list(thread_filter.metadata.values()),
         }
-        for thread, count, latest, parent, data, metadata, *arrays in self._stream(query, parameters):
-            rows: list[Row] = []
-            if latest is not None and data is not None:
-                rows += (ValueRow("", *row) for row in zip(*(a or () for a in arrays[:4]), strict=True))
-                rows.append(CheckpointRow("", latest, parent, "json", data, metadata or b""))
-                rows += (WriteRow("", *row) for row in zip(*(a or () for a in arrays[4:]), strict=True))
-            yield ThreadHead(thread, count, rows)
+        return (_head(*columns) for columns in self._stream(query, parameters))
 
     def failed_and_recent(self, limit: int) -> tuple[list[str], list[str]]:
         # Checkpoint ids sort by time, and an error always has the position -1.
@@ -168,6 +160,20 @@ class PostgresSource(PostgresReader, Source):
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         first = f"SELECT type, blob FROM {self._blobs} LIMIT 50"
         return self._query(f"SELECT type, blob FROM ({first}) b WHERE strpos(type, '+') > 0 LIMIT 6")
+
+
+def _head(
+    thread: str, count: int, latest: str | None, parent: str | None, data: Any, metadata: Any, *arrays: Any
+) -> ThreadHead:
+    """`arrays` are the columns of the trigger channels' values, and then those of the writes."""
+    if latest is None or data is None:
+        return ThreadHead(thread, count, [])
+    columns = [array or () for array in arrays]
+    values = [ValueRow("", *row) for row in zip(*columns[:4], strict=True)]
+    writes = [WriteRow("", *row) for row in zip(*columns[4:], strict=True)]
+    return ThreadHead(
+        thread, count, [*values, CheckpointRow("", latest, parent, "json", data, metadata or b""), *writes]
+    )
 
 
 def _revision_of(connection: Connection, has_views: bool) -> str:

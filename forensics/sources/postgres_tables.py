@@ -40,34 +40,41 @@ def find_tables(connection: Connection, address: PostgresAddress) -> Tables:
 def _find_schema(connection: Connection, address: PostgresAddress) -> str:
     if address.search_path:
         connection.execute("SELECT set_config('search_path', %s, true)", (address.search_path,))
-    tables = connection.execute(
-        """SELECT n.nspname::text, c.relname::text, pg_table_is_visible(c.oid)
-           FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-           WHERE c.relkind IN ('r', 'p', 'v', 'm') AND n.nspname !~ '^(pg_|information_schema$)' ORDER BY 1, 2"""
-    ).fetchall()
-    names = {(schema, table) for schema, table, _ in tables}
-    ours = {
-        schema: visible
-        for schema, table, visible in tables
-        if table == "checkpoints" and all((schema, other) in names for other in TABLES)
-    }
-    if not ours:
-        found = ", ".join(f"{schema}.{table}" for schema, table, _ in tables[:20]) or "no tables"
-        raise SourceError(
-            f"{address.label} has no checkpoint tables (found: {found}). Pass the URL that your checkpointer uses."
-        )
+    schemas = _schemas_with_tables(connection, address.label)
+    for schema, is_on_the_path in schemas.items():
+        if schema == address.schema or (is_on_the_path and not address.schema):
+            return schema
     # Whoever names a place means that place. Only a server's or a role's default may be looked past.
     path = connection.execute(
         "SELECT setting FROM pg_settings WHERE name = 'search_path' AND source IN ('client', 'session')"
     ).fetchone()
-    chosen = [schema for schema, visible in ours.items() if (schema == address.schema if address.schema else visible)]
-    if chosen or (len(ours) == 1 and not address.schema and not path):
-        return next(iter(chosen or ours))
-    named = f"in the schema {address.schema}" if address.schema else path and f"on the search_path {path[0]}"
-    fact = f"no checkpoint tables {named}. It has them" if named else "checkpoint tables"
-    raise SourceError(
-        f"{address.label} has {fact} in these schemas: {', '.join(ours)}. Choose one by adding ?schema=NAME to the URL."
-    )
+    if address.schema:
+        fact = f"no checkpoint tables in the schema {address.schema}. It has them"
+    elif path:
+        fact = f"no checkpoint tables on the search_path {path[0]}. It has them"
+    elif len(schemas) > 1:
+        fact = "checkpoint tables"
+    else:
+        return next(iter(schemas))
+    cure = "Choose one by adding ?schema=NAME to the URL."
+    raise SourceError(f"{address.label} has {fact} in these schemas: {', '.join(schemas)}. {cure}")
+
+
+def _schemas_with_tables(connection: Connection, label: str) -> dict[str, bool]:
+    """The schemas that have all three tables, each with whether the search path finds its `checkpoints`."""
+    rows = connection.execute(
+        """SELECT n.nspname::text, c.relname::text, pg_table_is_visible(c.oid)
+           FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+           WHERE c.relkind IN ('r', 'p', 'v', 'm') AND n.nspname !~ '^(pg_|information_schema$)' ORDER BY 1, 2"""
+    ).fetchall()
+    visible = {(schema, table): is_visible for schema, table, is_visible in rows}
+    ours = [schema for schema, _ in visible if all((schema, table) in visible for table in TABLES)]
+    if not ours:
+        found = ", ".join(f"{schema}.{table}" for schema, table, _ in rows[:20]) or "no tables"
+        raise SourceError(
+            f"{label} has no checkpoint tables (found: {found}). Pass the URL that your checkpointer uses."
+        )
+    return {schema: visible[schema, "checkpoints"] for schema in ours}
 
 
 def newer_layout(connection: Connection, schema: str) -> str | None:

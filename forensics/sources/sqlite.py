@@ -11,7 +11,6 @@ from typing import Any
 from forensics.core.errors import SourceError
 from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead, WriteRow
 from forensics.sources.sqlite_file import SqliteFile, forgiving_text
-from forensics.sources.sqlite_read_ahead import reading_ahead
 
 _LOST_LOG = (
     "This file has a -shm file beside it and no -wal file, so it was likely copied while in use. "
@@ -104,7 +103,7 @@ class SqliteSource(Source):
                      WHERE thread_id = ?1 AND {self._namespace} = '' AND {self._id} NOTNULL
                      ORDER BY {self._id} DESC LIMIT 1"""
         writes = f"{self._writes} AND {self._write_namespace} = '' AND {self._write_id} = ?"
-        with self._file.connect() as connection, reading_ahead(self._file.path):
+        with self._file.connect() as connection:
             for thread, count in list(_select(connection, counts)):
                 if thread_filter.contains and thread_filter.contains.lower() not in str(thread).lower():
                     continue

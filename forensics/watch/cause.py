@@ -23,7 +23,7 @@ def title(finding: Finding) -> str:
 
 
 def cause_of(finding: Finding, check: Check) -> str:
-    """Made of our own words and the names of keys and nodes, in backticks."""
+    """The cause in one sentence, made only of our own words and the names of keys and nodes, in backticks."""
     key = f"`{finding.key}`" if finding.key else "a key"
     if finding.cause == CHECK_FAILED:
         return f"The check `{check.name}` raised an error, so its result is unknown."

@@ -85,7 +85,7 @@ def exposure_of(finding: Finding, check: Check, population: Population, activiti
 def _threads_to_count(
     finding: Finding, nodes: tuple[str, ...], population: Population, activities: Mapping[str, Activity]
 ) -> list[str]:
-    """A thread that the settings ignore has its faults hidden, so it must not count as healthy."""
+    """The threads of the same graph, without those that the settings ignore, which would pass for healthy."""
     chosen = population.profiles.keys() & activities.keys()
     if _COMMON_NODES.issuperset(nodes):
         graphs = {id(peers): peers for peers in (population.peers(population.profiles[t]) for t in finding.threads)}
@@ -100,7 +100,7 @@ def _was_checked(check: Check, profile: Profile, found: list[Occurrence]) -> boo
 
 
 def _checked_visits(activity: Activity, profile: Profile, nodes: tuple[str, ...]) -> list[Visit]:
-    """A live thread may have gone on since it was checked, and those runs are left out."""
+    """The runs of the code at fault, without any that a live thread has made since it was checked."""
     visits = _visits(activity, nodes)
     if activity.checkpoints != profile.checkpoints and profile.latest.at:
         return [visit for visit in visits if visit.moment.at <= profile.latest.at]
@@ -131,7 +131,7 @@ def _moment(activity: Activity, position: int) -> Moment:
 
 
 def _is_related(occurrence: Occurrence, finding: Finding) -> bool:
-    """A release that only hides an error, or words it otherwise, gives the same fault a new id."""
+    """Whether it is the same fault under another id, as after a release that only hides the error."""
     if occurrence.check != finding.check or (occurrence.severity == "note" and finding.severity != "note"):
         return False
     if finding.key is None:

@@ -66,7 +66,7 @@ def _source_name(label: str) -> str:
 
 
 def _sentence(text: str) -> str:
-    """Ours, with the user's names in backticks. A name may hold a backtick itself, so no part is trusted."""
+    """Make a sentence with names in backticks inert. A name may hold a backtick itself, so no part is trusted."""
     return "".join(
         f"“{inert(part)}”" if n % 2 else re.sub(r"[^\s();]+", _word, part.replace("\n", " "))
         for n, part in enumerate(text.split("`"))

@@ -66,7 +66,7 @@ class Calendar:
         return sorted(self._first[key], key=self._first[key].__getitem__)
 
     def releases(self, keys: Iterable[str]) -> list[Release]:
-        """Oldest first, by the first of `keys` whose value ever changes, or else that occurs at all."""
+        """The releases, oldest first, under the first of `keys` that has several values, or else any value."""
         known = [key for key in keys if key in self._first]
         key = next((key for key in known if len(self._first[key]) > 1), known[0] if known else None)
         return [Release(self._first[key][value], key, value) for value in self.values(key)] if key else []

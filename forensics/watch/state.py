@@ -51,7 +51,7 @@ class State(Struct, kw_only=True):
 
 
 def default_state_path(location: str) -> Path:
-    """One file for each source. It must be found while the source is down, and after its password has changed."""
+    """The state file for a source. Its name needs no connection, and stays the same when the password changes."""
     text = location.strip()
     if text.startswith("env:"):
         text = os.environ.get(text[4:], text).strip()
@@ -69,7 +69,7 @@ class StateFile:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Two watches on one file would each report everything. The system frees the lock if its holder is killed."""
+        """Hold the file against a second watch, which would repeat every alert. A killed holder frees the lock."""
         lock = FileLock(f"{self.path}.lock", timeout=0)
         try:
             self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ import re
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
@@ -19,11 +20,11 @@ from forensics import scan as scanning
 from forensics.cli import commands
 from forensics.core.values import full_length
 from forensics.history import decoder
-from forensics.scan import executors, results, scan
+from forensics.scan import batches, results, scan
 from forensics.scan.findings import Observe
 from forensics.scan.index import cache_folder
 from forensics.sources import open_source
-from tests.databases import AES_KEY, execute, line, run, sample_copy, unpack
+from tests.databases import AES_KEY, execute, line, run, sample_copy, saver_at, unpack
 
 
 @pytest.fixture(autouse=True)
@@ -44,7 +45,7 @@ def scanned(path, settings=None, **options):
 
 def test_a_second_scan_reads_no_thread_and_gives_the_same(path, monkeypatch):
     first = scanned(path)
-    monkeypatch.setattr(executors, "run", None)
+    monkeypatch.setattr(batches, "run", None)
     second = scanned(path)
     assert (first.reused, second.reused) == (0, 41)
     assert first.results == second.results
@@ -104,10 +105,18 @@ def test_nothing_from_an_encrypted_source_is_cached(tmp_path, monkeypatch):
 
 
 def test_processes_give_the_same_results(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(executors, "_SMALLEST_BATCH", 2)
+    monkeypatch.setattr(batches, "_SMALLEST", 2)
     alone = scanned(path, workers=1)
     monkeypatch.setenv("FORENSICS_CACHE_DIR", str(tmp_path / "other"))
     assert scanned(path, workers=2) == alone
+
+
+@pytest.mark.slow
+def test_a_caller_on_another_thread_gets_the_same_results_from_processes(path, tmp_path, monkeypatch):
+    alone = scanned(path, workers=1)
+    monkeypatch.setenv("FORENSICS_CACHE_DIR", str(tmp_path / "other"))
+    with ThreadPoolExecutor(1) as background:
+        assert background.submit(scanned, path, workers=2).result() == alone
 
 
 def test_results_that_stay_encoded_give_the_same_findings(path, monkeypatch):
@@ -138,12 +147,11 @@ def test_a_long_scan_shows_failed_threads_first_and_says_that_it_goes_on(path, t
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fork", [False, True])
-def test_workers_end_with_a_parent_that_is_killed(fork):
-    script = f"""if True:
+def test_workers_end_with_a_parent_that_is_killed():
+    script = """if True:
         import time
         from forensics.scan.executors import processes
-        with processes(2, fork={fork}) as pool:
+        with processes(2) as pool:
             print(*pool.map(abs, [1, 2]), flush=True)
             pool.submit(time.sleep, 100).result()"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
@@ -152,44 +160,14 @@ def test_workers_end_with_a_parent_that_is_killed(fork):
         assert parent.communicate(timeout=60)[0] == b""  # the workers share this pipe, so it ends when they have
 
 
-@pytest.mark.slow
-def test_the_command_s_own_workers_give_the_same_findings(path, tmp_path):
-    def check(workers):
-        command = [sys.executable, "-m", "forensics", "check", str(path), "--format", "json", "--workers", workers]
-        done = subprocess.run(
-            command, env=os.environ | {"FORENSICS_CACHE_DIR": str(tmp_path / workers)}, capture_output=True
-        )
-        return done.returncode, done.stdout
-
-    assert check("3") == check("1")
-    assert b"missing-key" in check("3")[1]
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
-def test_workers_are_not_copies_of_a_process_with_threads_or_a_team_s_code(path, tmp_path):
-    (tmp_path / "theirs.py").write_text("")
-    script = f"""if True:
-        import threading
-        from forensics import Settings, checks
-        from forensics.core import process
-        from forensics.scan.executors import _may_fork
-        from forensics.sources import open_source
-        def show():
-            print(_may_fork(open_source({str(path)!r})))
-        show()
-        process.is_all_ours = True
-        show()
-        checks.in_use(Settings(checks=({str(tmp_path / "theirs.py")!r},)))
-        show()
-        process.is_all_ours = True
-        threading.Thread(target=show).start()"""
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == [
-        "False",
-        "True",
-        "False",
-        "False",
-    ]
+def test_the_locks_of_an_agent_in_the_same_process_are_left_alone(path):
+    with saver_at(path) as saver:
+        saver.delete_thread("ticket-1030")
+        assert Investigation(path).check().threads == len(Investigation(path).threads()) == 40
+        # Without the agent's lock, the next process to close the database would delete the log.
+        script = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.execute('SELECT * FROM writes'); c.close()"
+        subprocess.run([sys.executable, "-c", script, path], check=True)
+        assert path.with_name(f"{path.name}-wal").exists()
 
 
 def test_a_filter_that_matches_nothing_gives_the_range_of_the_source(path):
