@@ -87,7 +87,7 @@ def _print_rollout(result: Rollout) -> None:
         for line in result.unproven:
             paragraph(line, "  ")
     if result.suggested_by:
-        say(f"\nThe values of `{result.suggested_by}` differ. Add --by {result.suggested_by} to see each.")
+        say(f"\nThe counts differ by `{result.suggested_by}`. Add --by {result.suggested_by} to see each.")
 
 
 @click.command(epilog="Example: forensics trend runs.db 3b0c6183b5")

@@ -101,7 +101,7 @@ class SqliteFile:
         frozen = self._uses_log and not self._is_pinned and not self._has_writer and not self._log.exists()
         before = _mark(self.path)
         try:
-            with closing(_open(self.path, "immutable=1") if frozen else self._open_with_log()) as connection:
+            with closing(open_connection(self.path, "immutable=1") if frozen else self._open_with_log()) as connection:
                 yield connection
         except sqlite3.Error as error:
             if not frozen or _mark(self.path) == before:
@@ -113,7 +113,7 @@ class SqliteFile:
     def _open_with_log(self) -> sqlite3.Connection:
         if not (self._copy and self._is_pinned):
             try:
-                connection = _open(self.path, "mode=ro")
+                connection = open_connection(self.path, "mode=ro")
             except sqlite3.OperationalError as error:
                 if "locked" in str(error) or not self.path.exists():
                     raise
@@ -124,7 +124,7 @@ class SqliteFile:
             if self._copy is None or self._copy.marks != self._marks():
                 self._copy = None  # frees the disk first
                 self._copy = _PrivateCopy(self.path, self._marks)
-        return _open(self._copy.path, "immutable=1")
+        return open_connection(self._copy.path, "immutable=1")
 
     def explain(self, error: sqlite3.Error) -> SourceError:
         if "locked" in str(error):
@@ -158,14 +158,14 @@ class _PrivateCopy:
                     f"{original} has a log in a read-only folder, and copying both failed: {error.strerror}. {cure}"
                 ) from error
             if marks()[0] == self.marks[0]:  # a log may grow meanwhile, but the file must stay the one that it is for
-                with closing(_open(self.path, "mode=rw")) as connection:
+                with closing(open_connection(self.path, "mode=rw")) as connection:
                     connection.execute("PRAGMA synchronous = OFF")
                     connection.execute("PRAGMA journal_mode = DELETE")
                 return
         raise SourceError(f"{original} is in a read-only folder, and keeps changing while it is copied. {cure}")
 
 
-def _open(path: Path, flags: str) -> sqlite3.Connection:
+def open_connection(path: Path, flags: str) -> sqlite3.Connection:
     connection = sqlite3.connect(f"{path.as_uri()}?{flags}", uri=True, timeout=10, isolation_level=None)
     try:
         connection.text_factory = forgiving_text

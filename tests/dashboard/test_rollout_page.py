@@ -1,3 +1,9 @@
+import shutil
+from pathlib import Path
+
+from tests.databases import execute
+from tests.watch.production import Production, agent
+
 TIER, TENANT = "3b0c6183b5", "4bb715e800"
 
 
@@ -23,3 +29,18 @@ def test_what_does_not_exist_is_answered_with_what_does(start):
     assert TIER in dashboard.link("missing-key / schema")
     assert "runs from 2026-03-09" in dashboard.go(f"rollout?finding={TIER}&release=2030-01-01").text("rollout")
     assert dashboard.go(f"rollout?finding={TIER}&release=2026-03-13").text("rollout").startswith("Fixed")
+
+
+def test_it_opens_on_the_release_that_ended_the_fault_and_unread_threads_are_never_clean(start, tmp_path):
+    production = Production(tmp_path / "runs.db")
+    for release, sent in [("v1", {}), ("v2", {"tenant": "acme"}), ("v3", {"tenant": "acme"})]:
+        production.deploy(release, agent())
+        production.run("bill", 3, **sent)
+    production.connection.close()
+    dashboard = start(production.path)
+    assert "0 of 6 exposed threads" in dashboard.go(dashboard.link("Rollout", "findings")).text("rollout")
+
+    unread = Path(shutil.copy(production.path, tmp_path / "unread.db"))
+    execute(unread, "DELETE FROM checkpoints WHERE thread_id < 't4'")
+    execute(unread, "UPDATE checkpoints SET type = 'custom' WHERE thread_id = 't4'")
+    assert "1 thread could not be checked" in start(unread).text("heading")

@@ -1,12 +1,14 @@
 """The index saves work, and never changes an answer."""
 
 import base64
+import operator
 import os
 import random
 import re
 import stat
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
@@ -18,9 +20,10 @@ from langgraph.graph import add_messages
 from forensics import Investigation, Settings
 from forensics import scan as scanning
 from forensics.cli import commands
+from forensics.core.errors import CancelledError
 from forensics.core.values import full_length
 from forensics.history import decoder
-from forensics.scan import batches, results, scan
+from forensics.scan import batches, executors, results, scan
 from forensics.scan.findings import Observe
 from forensics.scan.index import cache_folder
 from forensics.sources import open_source
@@ -117,6 +120,16 @@ def test_a_caller_on_another_thread_gets_the_same_results_from_processes(path, t
     monkeypatch.setenv("FORENSICS_CACHE_DIR", str(tmp_path / "other"))
     with ThreadPoolExecutor(1) as background:
         assert background.submit(scanned, path, workers=2).result() == alone
+
+
+@pytest.mark.slow
+def test_any_job_can_be_mapped_and_cancelled():
+    cancel = threading.Event()
+    done = executors.map_batches(operator.add, 100, range(50), workers=2, here=lambda n: iter([-n]), cancel=cancel)
+    assert next(done) == 0  # this thread took the first
+    cancel.set()
+    with pytest.raises(CancelledError):
+        list(done)
 
 
 def test_results_that_stay_encoded_give_the_same_findings(path, monkeypatch):

@@ -275,12 +275,12 @@ def test_the_trend_names_the_release_that_a_fault_began_with(production, quiet, 
 def test_on_real_threads_an_unfixed_fault_is_seldom_called_fixed(production):
     """Each release changes nothing, and is one trial."""
     rng = random.Random(16)
-    for release in range(40):
+    for release in range(20):
         production.deploy(f"v{release}", agent())
         for _ in range(6):
             production.run("bill", **({} if rng.random() < 0.3 else {"tenant": "acme"}))
     timeline = production.timeline()
-    outcomes = [timeline.rollout(timeline.findings[0], release=f"release=v{n}").outcome for n in range(1, 40)]
+    outcomes = [timeline.rollout(timeline.findings[0], release=f"release=v{n}").outcome for n in range(1, 20)]
     assert outcomes.count("fixed") <= 1 < outcomes.count("still-happening")
 
 

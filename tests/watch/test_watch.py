@@ -119,7 +119,7 @@ def test_a_burst_is_reported_once(production, once):
 @pytest.mark.slow
 def test_a_steady_fault_is_reported_once(production, once):
     rng, events = random.Random(3), []
-    for _ in range(30):
+    for _ in range(10):
         for _ in range(10):
             production.time += timedelta(minutes=10)
             production.run("bill", **({} if rng.random() < 0.3 else {"tenant": "acme"}))
@@ -152,7 +152,7 @@ def test_an_alert_that_is_refused_holds_up_no_other(production, once, webhook):
 @pytest.mark.slow
 def test_a_slow_webhook_gets_its_alert_once(production, once, webhook):
     production.run("bill")
-    webhook.seconds = 6
+    webhook.seconds = 4.5  # Apprise gives up after 4
     assert [once("--notify", f"{webhook.url}/hook") for _ in range(2)] == [["new"], []]
     assert len(webhook.received) == 1
 

@@ -64,7 +64,7 @@ def _outcome(rollout: Rollout) -> Child:
         more = f"and {len(threads) - _MOST_THREADS:,} more" if threads[_MOST_THREADS:] else None
         lines += [el(".row.small", f"{label}:", each, more)] if threads else []
     if key := rollout.suggested_by:
-        said = prose(f"The values of `{key}` differ. ")
+        said = prose(f"The counts differ by `{key}`. ")
         lines.append(el("p.small", said, link(links.here(by=key), "See each")))
     unproven = [el("h3", "Still unproven"), bullets(rollout.unproven)] if rollout.unproven else None
     verdict = el("p.verdict", rollout.outcome.replace("-", " ").capitalize())
