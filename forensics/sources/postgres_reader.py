@@ -52,7 +52,8 @@ class PostgresReader:
             )
         except psycopg.Error as error:
             # A server that answered before may be restarting. One that never did is more likely mistyped.
-            raise (InterruptedReadError if self._was_reached else SourceError)(self._explain(error)) from None
+            may_pass = self._was_reached and not (error.pgconn and error.pgconn.needs_password)
+            raise (InterruptedReadError if may_pass else SourceError)(self._explain(error)) from None
         self._was_reached = True
         connection.read_only = True
         connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ

@@ -330,7 +330,7 @@ def test_a_dask_cluster_gives_the_same_results_with_its_own_password(url, monkey
 
     source = reader(url)
     with LocalCluster(
-        n_workers=1, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
+        n_workers=2, processes=False, protocol="tcp", host="127.0.0.1", dashboard_address=None
     ) as cluster:
         remote = Investigation(source, scheduler=cluster.scheduler_address)
         with pytest.raises(ForensicsError, match="no password supplied"):
