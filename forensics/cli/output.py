@@ -26,7 +26,7 @@ _on_screen: list[Callable[[], None]] = []  # each takes a progress bar away, to 
 
 
 class _SafeStream:
-    """Whatever is written to it is made safe, whoever writes it."""
+    """A text stream that spells out the control characters in all that is written to it."""
 
     def __init__(self, stream: TextIO) -> None:
         self.unfiltered = stream
@@ -50,7 +50,7 @@ def safe_streams() -> Iterator[None]:
 
 
 def _ready(stream: TextIO) -> TextIO:
-    """The stream, for text that is already safe."""
+    """Hide any progress bar, and return the unfiltered stream, for text that is already safe."""
     for hide in _on_screen:
         hide()
     return stream.unfiltered if isinstance(stream, _SafeStream) else stream
@@ -80,7 +80,7 @@ def say(text: str = "", *, nl: bool = True, **style: Any) -> None:
 
 
 def paragraph(text: str, indent: str = "", **style: Any) -> None:
-    """Text after a label or an indent, wrapped to fit a terminal."""
+    """Print text after a label or an indent, wrapped to fit a terminal."""
     label = one_line(indent.lstrip("\n"))
     width = 10**9
     if sys.stdout.isatty():
@@ -99,13 +99,13 @@ def paragraph(text: str, indent: str = "", **style: Any) -> None:
 
 
 def warn(*lines: str) -> None:
-    """A message of several lines has the later ones indented, so that none can pass for a message of its own."""
+    """Print messages to stderr. Later lines of one are indented, so that none can pass for a message of its own."""
     for line in lines:
         _write(sys.stderr, safe(line).replace("\n", "\n  ") + "\n")
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Numbers align right, and a status or verdict gets its colour. No cell is ever cut."""
+    """Print a table. Numbers align right, a status or verdict gets its colour, and no cell is cut."""
     body = list(rows)
     cells = [[_cell(value) for value in row] for row in (header, *body)]
     widths = [_column_width(column) for column in zip(*cells, strict=True)]
@@ -141,14 +141,14 @@ def _length(text: str) -> int:
 
 
 def _column_width(column: Sequence[str]) -> int:
-    """A cell far longer than the others spills over in its own row, and pads no other."""
+    """Return the column's width, ignoring any cell far longer than the others, which spills over in its own row."""
     lengths = sorted(map(_length, column))
     most = max(_LONG_CELL, 2 * lengths[len(lengths) // 2])
     return max(length for length in lengths if length <= most)
 
 
 def print_json(answer: dict[str, Any]) -> None:
-    """A value that is an iterator is written an item at a time, since a history can be gigabytes."""
+    """Print one JSON object. An iterator in it is written an item at a time, since a history can be gigabytes."""
     # The encoder writes ASCII, with control characters escaped.
     encode, write = json.JSONEncoder(default=record, allow_nan=False).encode, _ready(sys.stdout).write
     write("{")
@@ -166,7 +166,7 @@ def print_json(answer: dict[str, Any]) -> None:
 
 @contextmanager
 def progress_line(what: str) -> Iterator[Callable[[int, int], None] | None]:
-    """A callback that takes the threads done and their total. Lines may be printed while it shows."""
+    """Show a progress bar on a terminal, and yield its callback, which takes the threads done and their total."""
     if not sys.stderr.isatty():
         yield None
         return

@@ -18,7 +18,7 @@ _LIST_OF_TABLES = "Start each entry with its name in double brackets, as in [[ig
 
 
 def convert(table: Any, kind: type[T], where: str) -> T:
-    """Numbers and booleans may be in quotes. `where` names the file, or the table in it."""
+    """Validate the table as a `kind`. Numbers and booleans may be in quotes. `where` starts each error."""
     _refuse_silent_mistakes(table, kind, where)
     try:
         return msgspec.convert(table, kind, strict=False)
@@ -29,7 +29,7 @@ def convert(table: Any, kind: type[T], where: str) -> T:
 
 
 def _refuse_silent_mistakes(table: Any, kind: Any, where: str) -> None:
-    """msgspec passes over unknown names, and reads 20.000 as twenty."""
+    """Refuse what msgspec would accept in silence: an unknown name, and 20.000 read as twenty."""
     if not isinstance(table, dict):
         return
     kinds = get_type_hints(kind)
@@ -43,7 +43,7 @@ def _refuse_silent_mistakes(table: Any, kind: Any, where: str) -> None:
 
 
 def refuse_unknown(names: Iterable[str], known: Iterable[str], where: str, what: str = "setting") -> None:
-    """A misspelt name must not pass in silence, or a limit that the user set would not apply."""
+    """Raise a ConfigError for the first name that is not known, with the nearest one that is."""
     known = list(known)
     for name in names:
         if name not in known:

@@ -10,7 +10,7 @@ from forensics.core.times import NEVER, parse_until
 
 @dataclass(frozen=True, kw_only=True)
 class Mute:
-    """Unlike an ignore, it hides nothing from `check`, and it ends."""
+    """Stops the alerts for one finding until a date. `check` still shows the finding."""
 
     finding: str
     reason: str

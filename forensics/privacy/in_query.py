@@ -17,7 +17,7 @@ _ORDINARY |= {"utm", "ved", "ei", "usg", "si", "sig"}  # what search engines and
 
 
 def in_queries(text: str) -> Iterator[Hit]:
-    """These may be ordinary values, so they are masked and are only worth a note."""
+    """Yield the random values in URL queries. They may be ordinary, so none is certain."""
     for value in _VALUE.finditer(text):
         name = _NAME_BEFORE.search(text, max(value.start() - _LONGEST_LEAD, 0), value.start())
         if name and _is_key(name[1], value[1]) and not is_placeholder(value[1]):

@@ -192,7 +192,7 @@ def _counts_when_spoken(value: str, is_password: bool) -> bool:
 
 
 def _counts_when_bare(value: str, text: str, link: re.Match[str]) -> bool:
-    """A plain word counts in `password=cat`, and not in `Password: required`."""
+    """Judge a value without quotes. A plain word counts in `password=cat`, and not in `Password: required`."""
     if not value.replace("-", "").isalpha() or looks_random(value):
         return len(value) >= 3
     is_tight = text[link.end() - 1] == "=" and not text[link.end("rest")].isspace()

@@ -62,7 +62,7 @@ class Masker:
 
     @classmethod
     def for_history(cls, history: History, changes: Changes | None = None) -> "Masker":
-        """A caller that has the history's `changes` already can pass them, to save the work."""
+        """Build a masker for every secret in the thread. Pass its `changes` if they are at hand."""
         tasks = [task for checkpoint in history.checkpoints for task in checkpoint.tasks]
         tasks += [task for _, task in history.unsaved]
         writes = [write for task in tasks for write in task.writes]
@@ -90,7 +90,7 @@ class Masker:
         return "".join([*pieces, text[done:]])
 
     def value(self, value: Any) -> Any:
-        """The value with known secrets masked. It is the same object if it holds none."""
+        """Return the value with known secrets masked. It is the same object if it holds none."""
         if not self.secrets:
             return value
         if not isinstance(value, str | dict | list | bytes):

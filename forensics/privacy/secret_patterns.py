@@ -84,7 +84,7 @@ class _Search:
         return dicts, lists
 
     def _unread_items(self, items: list[Any]) -> list[Any]:
-        """A list that grows is stored at every step, and only its new items need reading."""
+        """Return the items not yet read. A list that grows is stored again at every step."""
         known = self._longest.get(id(items[0]), [])
         if len(items) <= len(known) and items == known[: len(items)]:
             return []
@@ -151,7 +151,7 @@ def _under(name: Name, value: Any) -> Iterator[tuple[str, Secret]]:
 
 
 def _in_dict(name: Name, entries: dict[Any, Any]) -> Iterator[tuple[str, Secret]]:
-    """A dict may hold a name or a date beside the secret, so none of its parts is certain."""
+    """Yield the secrets among a dict's values. None is certain, since a name or a date may stand beside one."""
     for key, part in entries.items():
         if name.kind == "cookie":
             yield from _in_scalar(name, part)

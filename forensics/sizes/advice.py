@@ -107,7 +107,7 @@ def _delta(name: str, held: Held, total: int) -> Iterator[Advice]:
 def _keep(threads: Collection[ThreadSizes], total: int) -> Iterator[Advice]:
     if found := _choose(KEEPS, [thread.keep_savings for thread in threads], total, _USUAL):
         chosen, touched, options = found
-        action = f"Prune threads to their last {count(chosen.limit, 'step')}, but not by deleting rows (see the notes)"
+        action = f"Prune threads to their last {count(chosen.limit, 'step')}, but not by deleting rows"
         caveat = _HOW_TO_PRUNE
         if any(sizes.delta for thread in threads for sizes in thread.fields.values()):
             caveat += " The saving counts all checkpoints since a delta field's last snapshot as kept."

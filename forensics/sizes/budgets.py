@@ -80,7 +80,7 @@ class Budgets:
 
 
 def _threads_that_ran(nodes: tuple[str, ...], threads: Mapping[str, ThreadSizes]) -> set[str]:
-    """A contract that names no nodes binds every thread."""
+    """Return the threads that ran any of the nodes, or all threads if no node is named."""
     found = {name for name, thread in threads.items() if not nodes or set(nodes) & set(thread.nodes)}
     if threads and not found:
         ran = names(sorted({node for thread in threads.values() for node in thread.nodes} - {START}), 10)

@@ -21,7 +21,7 @@ class Day:
 
 
 def bytes_by_day(storage: Storage) -> dict[int, int]:
-    """A thread's stored bytes, by the ordinal of the day that wrote them. Bookkeeping is spread evenly."""
+    """Return a thread's stored bytes by the ordinal of the day that wrote them. Bookkeeping is spread evenly."""
     history = storage.history
     days = {c: c.created_at.toordinal() for c in history.checkpoints if c.created_at}
     total = sum(history.disk.values())

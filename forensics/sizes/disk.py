@@ -18,7 +18,7 @@ class DiskUsage:
 
     @classmethod
     def from_server(cls, label: str, usage: dict[str, int]) -> "DiskUsage":
-        """`usage` has the bookkeeping under the empty name."""
+        """Build it from a server's bytes by field, where the empty name is the bookkeeping."""
         total, rest = sum(usage.values()), usage.get("", 0)
         fields = largest({name: size for name, size in usage.items() if name}, total, len(usage))
         return cls(label, total, rest, rest / total if total else 0.0, fields, {}, ())

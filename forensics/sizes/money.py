@@ -98,7 +98,7 @@ class Ledger:
             self.shares[name][thread_id] = own_usd / max(all_usd, sum(costs.values()))
 
     def _is_in_prompt(self, name: str, sizes: FieldSizes) -> bool:
-        """A thread that is too short to tell goes by the others. With no evidence, only a conversation counts."""
+        """Whether the field seems to reach this thread's prompts. A thread too short to tell goes by the others."""
         verdict = self._verdicts[name]
         if not sizes.prompt_usd or verdict == "no sign":
             return False

@@ -115,7 +115,7 @@ def prices_version() -> str:
 
 @cache
 def prices_date() -> str | None:
-    """The package states no date, so this is the newest one on which it says that it checked or added a price."""
+    """Return the newest date in the price list's comments, since the package states no date of its own."""
     from genai_prices.data_snapshot import get_snapshot
 
     providers = get_snapshot().providers

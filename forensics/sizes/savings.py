@@ -44,7 +44,7 @@ def cap_savings(storage: Storage, key: str) -> tuple[int, ...]:
 
 
 def _header(items: int) -> int:
-    """The bytes in which msgpack states a list's length."""
+    """Return how many bytes msgpack takes to state a list's length."""
     if items < 16:
         return 1
     return 3 if items < 65_536 else 5
@@ -122,7 +122,7 @@ def _updates(checkpoint: Checkpoint, key: str) -> bool:
 
 
 def _forces_snapshot(history: History, checkpoint: Checkpoint, key: str) -> bool:
-    """An overwrite does, and so does a fork, which must not replay its sibling's writes."""
+    """Whether a delta channel takes a snapshot here: after an overwrite, or on a fork whose sibling wrote to it."""
     if any(overwrite_of(value)[0] for value in written(checkpoint.writers, key)):
         return True
     parent = checkpoint.parent
@@ -152,7 +152,7 @@ def _stored_by_age(storage: Storage, ages: dict[Checkpoint, int]) -> Iterator[tu
 
 
 def _bookkeeping_by_age(history: History, ages: dict[Checkpoint, int]) -> Iterator[tuple[int, float]]:
-    """Bookkeeping is known only for the whole thread. Inputs can be weighed, and the rest is spread evenly."""
+    """Yield each checkpoint's age and bookkeeping bytes. Inputs are weighed, and the rest is spread evenly."""
     bookkeeping = history.disk.get("", 0)
     inputs = {c: weigh(c.input) for c in history.checkpoints if c.input is not None}
     scale = min(1.0, bookkeeping / (sum(inputs.values()) or 1))

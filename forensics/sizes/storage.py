@@ -14,7 +14,7 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 def weigh(value: Any) -> int:
-    """Bytes as msgpack: exact for plain data, and a little under for objects, whose class names it leaves out."""
+    """Return the value's size as msgpack. It is a little low for objects, whose class names it leaves out."""
     try:
         return len(_encode(value))
     except (TypeError, ValueError, OverflowError):  # a lone surrogate, or a huge integer

@@ -43,7 +43,7 @@ def _open_url(url: str, timeout_seconds: float, servers: Sequence[Server]) -> So
 
 
 def locate(location: str | os.PathLike[str]) -> str | Path:
-    """What a user typed, as a server's address or as a path that exists."""
+    """Turn what a user typed into a server's address, or a path that exists."""
     text = _tidy(os.fspath(location))
     if not text:
         raise SourceError("No source was given. Pass a SQLite file, a database URL or a `langgraph dev` folder.")
@@ -77,7 +77,7 @@ def _open_path(path: Path) -> Source:
 
 
 def _open_project(path: Path, dev: Path) -> Source:
-    """A project's other databases are often its tools' data. One that holds checkpoints comes first."""
+    """Open a `langgraph dev` project: its SQLite saver if it has one, or else the server's own files."""
     from forensics.sources.dev_files import CHECKPOINTS, DevSource
 
     beside = _savers_in(path) if path == dev.parent else {}
@@ -101,7 +101,7 @@ def _savers_in(folder: Path) -> dict[Path, Source]:
 
 
 def databases_in(folder: Path) -> list[Path]:
-    """The SQLite files directly in a folder, whatever their names."""
+    """Return the SQLite files directly in a folder, whatever their names."""
     return [path for path in sorted(folder.iterdir()) if is_database(path)]
 
 

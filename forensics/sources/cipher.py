@@ -7,7 +7,7 @@ KEY_VARIABLE = "LANGGRAPH_AES_KEY"
 
 
 def decrypt(data: bytes) -> bytes | None:
-    """The plain bytes, or None if the key in the environment does not open them."""
+    """Return the plain bytes, or None if the key in the environment does not open them."""
     from Crypto.Cipher import AES
 
     key = os.environ.get(KEY_VARIABLE, "").encode()

@@ -86,7 +86,7 @@ class DevSource(Source):
         return "http://127.0.0.1:2024"
 
     def _is_stale(self) -> bool:
-        """A running server keeps saving its list of runs, but not its checkpoints. One that stops saves both."""
+        """Whether checkpoints may be missing. A running server keeps saving its runs, but not its checkpoints."""
         listed, saved = _mark(self._folder / _OPERATIONS), _mark(self._folder / CHECKPOINTS)
         if listed and saved and listed[0] > max(saved[0] + _FLUSH_SECONDS / 2, time.time() - 2 * _FLUSH_SECONDS):
             return True
@@ -143,7 +143,7 @@ def store_in(folder: Path) -> list[StoreItem] | None:
 
 
 def _lacks_last_run(spaces: dict[str, Any], runs: list[dict[str, Any]]) -> bool:
-    """A run that took input always leaves a checkpoint, whose metadata names it."""
+    """Whether no checkpoint names the thread's last run that took input, although every such run leaves one."""
     with suppress(*MALFORMED, AttributeError):
         ran = [run for run in runs if run["status"] == "success" and run["kwargs"]["input"] is not None]
         if ran and not ran[-1]["kwargs"].get("temporary"):

@@ -94,7 +94,7 @@ class ApiSource(Source):
                 yield from zip(part, pool.map(partial(self._rows, client), part), strict=True)
 
     def _rows(self, client: Client, thread: str) -> Iterable[Row]:
-        """A refusal costs this thread alone. A lost connection or a refused key ends the whole read."""
+        """Return a thread's rows. A refusal costs this thread alone, and a lost connection ends the whole read."""
         if not re.fullmatch(UUID, thread):
             return ()
         try:

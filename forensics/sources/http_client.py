@@ -61,7 +61,7 @@ class Client:
         return self._json(self._send(method, route, given or {}))
 
     def pages(self, method: str, route: str, given: dict[str, Any], size: int, inside: str = "") -> Iterator[Any]:
-        """Every entry of a list. It ends at an empty page, since a server may give fewer than it was asked for."""
+        """Yield every entry of a paged list. A short page does not end it, since a server may cap the size."""
         offset, previous = 0, None
         while True:
             response = self._send(method, route, {**given, "limit": size, "offset": offset})

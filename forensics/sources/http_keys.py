@@ -21,7 +21,7 @@ class Login(NamedTuple):
 
 
 def login_for(url: ServerUrl, servers: Sequence[Server], environment: Mapping[str, str]) -> Login:
-    """A LangSmith key opens a whole workspace, so it goes only to LangChain's own hosts, or where the settings say."""
+    """Choose the headers for a server. A LangSmith key goes only to LangChain's hosts, or where the settings say."""
     keys = {name: key for name in KEY_VARIABLES if (key := _cleaned(environment.get(name, "")))}
     allowed = [name for name, key in keys.items() if is_langchains(url) or not _is_langsmith_key(name, key)]
     key_from = next(iter(allowed), None)
@@ -53,7 +53,7 @@ def _configured(url: ServerUrl, servers: Sequence[Server], environment: Mapping[
 
 
 def _address(url: ServerUrl) -> str:
-    """One spelling for each URL. The final slash keeps a host or a path from matching a longer one."""
+    """Normalise a URL for comparing. The final slash keeps a host or a path from matching a longer one."""
     host = url.host.lower().removesuffix(":443" if url.scheme == "https" else ":80")
     return f"{url.scheme}://{host}/{url.path}".removesuffix("/") + "/"
 

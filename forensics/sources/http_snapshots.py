@@ -73,7 +73,7 @@ class _Rows:
         return self._inputs.get(metadata.get("run_id")) if is_input else None
 
     def _values(self, snapshot: Snapshot, before: _Bookkeeping) -> dict[str, Blob]:
-        """A key that the deployed graph lacks is left out of every snapshot. It must not pass for a dropped one."""
+        """Return the snapshot's values, with `not given` for input keys that the deployed graph cannot show."""
         hidden = {key: blob for key, blob in before.blobs.items() if blob is _HIDDEN}
         parent = self._snapshots.get(_parent_id(snapshot) or "")
         if parent and isinstance(sent := self._input_of(parent), dict):
@@ -170,7 +170,7 @@ def _due(snapshot: Snapshot, sent: Any) -> dict[str, Blob]:
 
 
 def _whole_input(sent: Any, taken: Any) -> Any:
-    """What the graph took has the ids that messages were given, but only the keys of its schema."""
+    """Merge the run's input, which has every key, with what the graph took, which has the messages' ids."""
     if isinstance(sent, dict) and isinstance(taken, dict):
         return sent | taken
     return taken if sent is None else sent

@@ -58,7 +58,7 @@ class _Namespaces:
         self._found: dict[tuple[str, str], Snapshot] = {}
 
     def fetch(self, stored_checkpoints: int | None) -> dict[str, list[Snapshot]]:
-        """Stop guessing once every stored checkpoint is found."""
+        """Return each namespace's snapshots, oldest first. The search ends once every stored checkpoint is found."""
         asked = set()
         while self._named or (self._possible and (stored_checkpoints is None or len(self._found) < stored_checkpoints)):
             is_named = bool(self._named)
@@ -115,7 +115,7 @@ class _Namespaces:
 
 
 def _next_call(namespace: str) -> str:
-    """Later calls within one task are `node:id|1`, `node:id|2` and so on."""
+    """Return the namespace of the task's next call of a subgraph: `node:id|1`, then `node:id|2`."""
     first, _, number = namespace.rpartition("|")
     return f"{first}|{int(number) + 1}" if first and number.isdecimal() else f"{namespace}|1"
 

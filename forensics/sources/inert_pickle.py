@@ -67,7 +67,7 @@ def load(file: IO[bytes]) -> Any:
 
 
 def plain(value: Any) -> Any:
-    """The value with each record as a stand-in. Times and UUIDs become text, as they do in JSON."""
+    """Replace each record in the value with a stand-in. Times and UUIDs become text, as they do in JSON."""
     done: dict[int, Any] = {}  # a pickle may refer to one object many times, or to itself
 
     def convert(item: Any, depth: int) -> Any:

@@ -86,7 +86,7 @@ def _from_sqlite(path: Path, namespace: tuple[str, ...]) -> Iterator[StoreItem]:
 
 
 def _beside(saver: Path) -> list[StoreItem]:
-    """`langgraph dev` keeps its own store even when the project gives it a saver."""
+    """Return the store of the `langgraph dev` project that a saver's file is in. The server keeps it apart."""
     dev = dev_folder(saver.parent)
     if dev is None or (items := store_in(dev)) is None:
         raise NoStoreError(saver.name)

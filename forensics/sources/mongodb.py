@@ -102,7 +102,7 @@ class MongoSource(Source):
             return False
 
     def _holding(self, database: Database[Document], option: str, field: str, usual: Iterable[str]) -> list[str]:
-        """The collections whose documents have a field: the one named, or the usual ones, or else any."""
+        """Return the collections whose documents have the field: the one named, or the usual ones, or else any."""
 
         def holds(name: str) -> bool:
             sample = database[name].find_one({}, {"checkpoint_id": 1, "thread_id": 1, field: 1}) or {}
@@ -315,7 +315,7 @@ def _checkpoint(document: Document) -> CheckpointRow:
 
 
 def _metadata(stored: Any) -> bytes | None:
-    """JS stores one JSON blob. Python stores a tree, whose leaves are JSON or, since saver 0.2.2, typed blobs."""
+    """Return metadata as JSON. JS stores one blob, and Python a tree whose leaves are JSON or typed blobs."""
     if isinstance(stored, dict):
         leaves = {name: msgspec.Raw(leaf) for name, part in stored.items() if (leaf := _metadata(part))}
         return msgspec.json.encode(leaves)

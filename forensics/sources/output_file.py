@@ -118,7 +118,7 @@ def _is_same_file(one: Path, other: Path) -> bool:
 
 
 def _main_file(path: Path) -> Path:
-    """The database that the path would be the log of, or else the path itself."""
+    """Return the database that the path would be the log of, or else the path itself."""
     return Path(str(path).rpartition("-")[0]) if path.name.endswith(_SIDE_FILES) else path
 
 

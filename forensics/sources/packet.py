@@ -217,7 +217,7 @@ class PacketSource(Source):
 
 
 def looks_like_json(path: Path) -> bool:
-    """Also true for a packet that was pasted with something around it, so that the error speaks of packets."""
+    """Whether the file starts as JSON, or holds a packet with other text around it."""
     try:
         if is_database(path) or path.name.endswith("-shm"):  # opening these would drop this process's locks
             return False

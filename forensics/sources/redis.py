@@ -83,7 +83,7 @@ class RedisSource(Source):
             raise SourceError(f"Cannot read {self.label}: {self._url.scrub(error)}. {_cure(error)}") from None
 
     def _refuse_cluster(self, client: redis.Redis) -> None:
-        """One node of a cluster answers SCAN with its own keys alone, which would pass for the whole database."""
+        """Refuse a node of a cluster, whose SCAN gives only its own keys."""
         try:
             hello = client.execute_command("HELLO")  # type: ignore[no-untyped-call]
         except redis.ResponseError:
@@ -115,7 +115,7 @@ class RedisSource(Source):
         )
 
     def _list(self, client: redis.Redis, thread: str | None = None) -> Listing:
-        """The keys of every thread, or of one. Ids come from the documents, since keys join them ambiguously."""
+        """List the keys of every thread, or of one. Ids come from the documents, since keys join them ambiguously."""
         starts = [f"{prefix}:" if thread is None else f"{prefix}:{thread}:" for prefix in self._prefixes]
         shared = os.path.commonprefix(starts) if thread is None else ""  # noqa: RUF071 (not a path)
         ours = self._kinds(client, [shared] if shared else starts, starts)
@@ -134,7 +134,7 @@ class RedisSource(Source):
         return {name: kind for name in names for kind, start in encoded if name.startswith(start)}
 
     def _listing(self, client: redis.Redis, *, fresh: bool) -> Listing:
-        """Listing walks every key of the server, so the batches of one scan share it."""
+        """Return a recent listing. Making one walks every key of the server, so the batches of a scan share it."""
         epoch, until, listing = _listings.get(self.identity, (b"", 0.0, {}))
         if fresh or epoch != self._epoch or time.monotonic() > until:
             epoch, began = self._epoch, time.monotonic()
@@ -182,7 +182,7 @@ class RedisSource(Source):
         yield from map(documents.write_row, fetch(_WRITE, keys))
 
     def _saved_since(self, keys: list[Key]) -> set[Key]:
-        """Return the keys of the checkpoints that unlisted writes belong to. SCAN may have just missed them."""
+        """Return the keys of checkpoints that have writes and were not listed. SCAN may have just missed them."""
         listed = {key.checkpoint_id for key in keys if key.kind == _CHECKPOINT}
         ours, theirs = (self._prefixes[kind].encode() for kind in (_CHECKPOINT, _WRITE))
         return {

@@ -57,7 +57,7 @@ def damaged(namespace: str, checkpoint_id: str) -> Document:
 
 
 def ids(reply: bytes | None, paths: tuple[str, ...]) -> tuple[str | None, str, str]:
-    """The thread, namespace and checkpoint in the reply to a JSON.GET of their paths."""
+    """Read the thread, namespace and checkpoint id from the reply to a JSON.GET of their paths."""
     found = msgspec.json.decode(reply) if reply else {}
     thread, namespace, checkpoint_id = ((found.get(path) or [None])[0] for path in paths)
     return None if thread is None else str(thread), _namespace(namespace), str(checkpoint_id or "")
@@ -83,7 +83,7 @@ def loses_error_messages(write: Document) -> bool:
 
 
 def state_rows(checkpoints: list[Document], values: list[Document]) -> Iterator[Row]:
-    """A thread's values and checkpoints, given in order of id."""
+    """Yield the rows of a thread's values and checkpoints. The checkpoints must be in order of id."""
     apart = {(namespace_of(found), found.channel, _version(found.version)): found for found in values}
     shared = _inline_shared_versions(checkpoints) if apart else set()
     for place, found in apart.items():
@@ -147,7 +147,7 @@ def _inherit(child: _Parts, parent: _Parts, shared: set[Place]) -> None:
 
 
 def _unquoted(raw: Raw) -> bytes:
-    """Some savers store JSON inside a string."""
+    """Return the JSON, which some savers store inside a string."""
     data = bytes(raw)
     return json.loads(data).encode(errors="surrogatepass") if data.startswith(b'"') else data
 
@@ -174,7 +174,7 @@ def write_row(found: Document) -> WriteRow:
 
 
 def _error(found: Document) -> tuple[str, bytes] | None:
-    """Other savers store an error's `repr`. This one stores its class and attributes, and loses its message."""
+    """Rebuild an error's `repr` from its class and attributes, which is all that this saver stores."""
     with suppress(*MALFORMED, AttributeError):
         stored = json.loads(base64.b64decode(found.blob or "", validate=True))
         if stored["lc"] == 2:

@@ -12,7 +12,7 @@ ENTRY_POINTS = "forensics.sources"
 
 
 def store_for(scheme: str) -> type[Source]:
-    """`toy://`, `toy+srv://` and `toys://` are looked for in `sources/toy.py`, and then among the entry points."""
+    """Return the class for a scheme. `toy`, `toy+srv` and `toys` are in `sources/toy.py`, or an entry point."""
     scheme = scheme.lower()
     word = scheme.partition("+")[0]
     for name in (word, word.removesuffix("s")):  # a final s asks for TLS

@@ -43,14 +43,14 @@ class ServerUrl:
         return dict(self.options).get(name) or None
 
     def for_driver(self, without: Iterable[str]) -> str:
-        """The whole URL, properly escaped, without the options that are ours."""
+        """Return the whole URL, properly escaped, without the options that are ours."""
         password = f":{quote(self.password, safe='')}" if self.password else ""
         login = f"{quote(self.user, safe='')}{password}@" if self.user or password else ""
         query = "&".join(f"{name}={quote(value, safe=':,/')}" for name, value in self.options if name not in without)
         return f"{self.scheme}://{login}{self.host}/{self.path}{'?' + query if query else ''}"
 
     def scrub(self, message: object) -> str:
-        """A driver's message on one line, with no secret of this URL in it."""
+        """Return a driver's message on one line, with no secret of this URL in it."""
         text = str(message)
         secrets = [self.password, *(value for name, value in self.options if _SECRET_OPTION.search(name))]
         for secret in filter(None, secrets):

@@ -66,7 +66,7 @@ def _constructed(item: dict[str, Any]) -> Any:
 
 
 def _langchain_module(path: list[str]) -> str:
-    """LangChain's JSON names its classes by the modules that they once were in."""
+    """Return the module that a class is in today. LangChain's JSON names the one that it was in at first."""
     if path[0].startswith("langchain") and path[-1] == "messages":
         return "langchain_core.messages"
     return "langchain_core.documents.base" if path[-1] == "document" else ".".join(path)
@@ -125,7 +125,7 @@ _skip = msgspec.msgpack.Decoder(msgspec.Raw).decode
 
 
 def as_json(kind: str, data: bytes) -> bytes | None:
-    """A stored value as JSON, which is how rows hold metadata. None if it is damaged, or encrypted with no key."""
+    """Return a stored value as JSON, or None if it is damaged or encrypted with a key that we lack."""
     try:
         if kind.endswith("+aes"):
             plain = decrypt(data)

@@ -43,7 +43,7 @@ def growth_lines(trace: Trace) -> Lines | None:
 
 
 def _ticks(most: int) -> list[int]:
-    """Round figures from zero to `most` or just past it."""
+    """Return round figures from zero to `most`, or just past it."""
     unit = 10 ** max(len(str(most)) - 2, 0)
     step = next(unit * n for n in (1, 2, 5, 10, 20) if most <= 6 * unit * n)
     return [step * n for n in range(math.ceil(most / step) + 1)]

@@ -12,7 +12,7 @@ from forensics.sizes.saved import embedded
 
 
 def render_html(result: Result) -> str:
-    """A comparison is followed by the whole review of its later side."""
+    """Render the result as one page. A comparison is followed by the whole review of its later side."""
     from jinja2 import Environment, StrictUndefined  # slow to load, and the other formats do not need it
 
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)

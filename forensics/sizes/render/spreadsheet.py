@@ -32,7 +32,7 @@ _HEADER = (
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Numbers stay numbers and None is empty. Text that a spreadsheet would evaluate gets an apostrophe first."""
+    """Write rows as CSV. Text that a spreadsheet would evaluate gets an apostrophe first, and None is empty."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_cell, header))
@@ -48,7 +48,7 @@ def _cell(value: Any) -> Any:
 
 
 def render_csv(result: Result) -> str:
-    """A row for each field, and one for the bookkeeping."""
+    """Render the result with a row for each field, and one for the bookkeeping."""
     if isinstance(result, DiskUsage):
         return to_csv(["field", "bytes", "share"], ((p.name, p.bytes, _rounded(p.share)) for p in result.rows))
     if isinstance(result, Comparison):

@@ -37,7 +37,7 @@ class Table:
 
     @property
     def lengths(self) -> list[float]:
-        """Each bar as a part of the longest."""
+        """Return each bar's length as a part of the longest."""
         longest = max(self.bars, default=0) or 1
         return [amount / longest for amount in self.bars]
 
@@ -51,7 +51,7 @@ def number(figure: float) -> str:
 
 
 def dollars(usd: float | None) -> str:
-    """Always marked as an estimate. An unknown amount is never shown as 0."""
+    """Format an amount, marked as an estimate. An unknown amount is never shown as 0."""
     if usd is None:
         return NONE
     if 0 < usd < 0.0001:
@@ -237,7 +237,7 @@ def change_text(change: Change, show: Callable[[float], str]) -> str:
 
 
 def detail_tables(result: Result) -> list[Table]:
-    """What follows the summary."""
+    """Return the tables that follow the summary."""
     if isinstance(result, Comparison):
         return comparison_tables(result)
     if isinstance(result, DiskUsage):
