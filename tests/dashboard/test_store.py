@@ -1,6 +1,8 @@
 import json
+from unittest.mock import Mock
 
 from forensics import Investigation
+from forensics.runner import launcher
 from tests.sources.servers import dev_project, dev_thread
 
 KEY = "sk-proj-" + "a1B2c3D4" * 6
@@ -28,13 +30,14 @@ def test_a_shared_server_opens_no_other_store(start, tmp_path):
     assert "Open another store" not in [box.label for box in page.app.text_input]
 
 
-def test_a_projects_graphs_are_offered_and_not_loaded_unasked(start, tmp_path):
+def test_a_projects_graphs_are_offered_and_not_loaded_unasked(start, tmp_path, monkeypatch):
+    monkeypatch.setattr(launcher, "_start", started := Mock(wraps=launcher._start))
     (tmp_path / "langgraph.json").write_text('{"graphs": {"desk": "./agent.py:graph"}}')
-    (tmp_path / "agent.py").write_text(f"open({str(tmp_path / 'loaded')!r}, 'w')")
+    (tmp_path / "agent.py").touch()
     page = start(dev_project(tmp_path))
     assert page.widget("button", "Use `desk`")
     page.go(f"verify?thread={dev_thread('error')}")
-    assert not (tmp_path / "loaded").exists()
+    assert not started.called
     page.widget("button", "Use `desk`").click().run()
     assert page.widget("text_input", "Candidate").value == f"{tmp_path / 'langgraph.json'}:desk"
 

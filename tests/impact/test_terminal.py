@@ -56,7 +56,7 @@ def test_a_signal_leaves_no_child_and_no_scratch_folder(desk, tmp_path, sent):
     stall = f"import os, pathlib, time; pathlib.Path({str(mark)!r}).write_text(str(os.getpid())); time.sleep(600)"
     graphs = desk.edit(('    return {"cart"', f'    if total == 10:\n        {stall}\n    return {{"cart"'))
     with subprocess.Popen(
-        [*COMMAND, "impact", desk.database, *graphs],
+        [*COMMAND, "impact", desk.database, *graphs, "--allow-writes"],  # for the mark
         stdout=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(scratch)},
