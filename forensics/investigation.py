@@ -18,7 +18,7 @@ from forensics.analysis.commit import RECORDED, recorded_commit
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.core.errors import ConfigError
-from forensics.core.model import History, Status, ThreadSummary
+from forensics.core.model import History, StatusFilter, ThreadSummary
 from forensics.core.times import parse_time, parse_until
 from forensics.history import load_history
 from forensics.history.blobs import check_key
@@ -91,7 +91,7 @@ class Investigation:
     def threads(
         self,
         *,
-        status: Status | None = None,
+        status: StatusFilter | None = None,
         since: When = None,
         until: When = None,
         contains: str = "",
@@ -103,7 +103,8 @@ class Investigation:
     ) -> list[ThreadSummary]:
         """Threads, latest first. `contains` matches the id. `key` and `text` read whole histories, so take longer.
 
-        `on_notice` is told of threads that those two could not search, and of a format newer than we have tested.
+        So does the status `ever-failed`, which adds to the `failed` threads those that went on after an error.
+        `on_notice` is told of threads that these could not search, and of a format newer than we have tested.
         """
         return find_threads(
             self._source,

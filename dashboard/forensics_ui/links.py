@@ -109,8 +109,10 @@ def name_default_source(name: str) -> None:
     st.session_state["default_source"] = name
 
 
-def bound(name: str, default: Any, *, allowed: Collection[str] | None = None) -> dict[str, Any]:
-    """The `key` and `on_change` that tie a widget to a parameter.
+def bound(
+    name: str, default: Any, *, allowed: Collection[str] | None = None, clears: Collection[str] = ()
+) -> dict[str, Any]:
+    """The `key` and `on_change` that tie a widget to a parameter. A change removes the parameters in `clears`.
 
     Streamlit's own binding swaps an unknown value for the default in silence, and would put a typed secret in the URL.
     """
@@ -124,7 +126,7 @@ def bound(name: str, default: Any, *, allowed: Collection[str] | None = None) ->
         chosen = st.session_state[key]
         belongs_in_address = chosen and chosen != default and mask(chosen) == chosen
         st.session_state[seen] = chosen if belongs_in_address else None
-        follow(here(**{name: st.session_state[seen]}))
+        follow(here(**dict.fromkeys(clears), **{name: st.session_state[seen]}))
 
     return {"key": key, "on_change": write}
 

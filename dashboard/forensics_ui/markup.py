@@ -10,7 +10,7 @@ from forensics_ui.controls import with_controls
 Element: TypeAlias = dict[str, Any]
 Child: TypeAlias = "Element | str | Iterable[Child] | None"
 
-_LONGEST = 20_000  # characters in one text node; megabytes would freeze the tab
+LONGEST_TEXT = 20_000  # characters in one text node; megabytes would freeze the tab
 # These would reorder or hide the text around them, or could not be sent.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -31,7 +31,7 @@ def flatten(children: Iterable[Child]) -> list[Element | str]:
     for child in children:
         if isinstance(child, str):
             if child:
-                flat.append(printable(child if len(child) <= _LONGEST else shorten(child, _LONGEST)))
+                flat.append(printable(child if len(child) <= LONGEST_TEXT else shorten(child, LONGEST_TEXT)))
         elif isinstance(child, dict):
             flat.append(child)
         elif child is not None:

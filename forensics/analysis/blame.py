@@ -13,6 +13,15 @@ from forensics.core.wording import actor
 Walk = Callable[[Path, Any, Any], Iterable[tuple[Path, str, Any, Any]]]
 Address = tuple[Hashable, ...]
 _MOST_NAMED = 3
+_NEVER = -1  # in place of the number of a move
+
+
+class Addresses(NamedTuple):
+    """Three names for one part of the state. They differ only for a list's item that has no id."""
+
+    exact: Address
+    by_content: Address
+    by_place: Address
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,17 +42,18 @@ class Move(NamedTuple):
 
 
 def in_words(authors: Sequence[Author]) -> str:
-    """Such as "by `tidy` at step 8"."""
-
-    def one(author: Author) -> str:
-        who = " and ".join(map(actor, author.nodes))
-        if author.undone:
-            return f"undoes step {author.step}" + (f" by {who}" if who else "")
-        return f"by {who} at step {author.step}" if who else f"at step {author.step}, with no stored write"
-
+    """Such as "by `load` at step 2, then changed by `tidy` at step 8"."""
     if len(authors) > _MOST_NAMED:
-        return f"{one(authors[0])}, then in {len(authors) - 1:,} more steps, last {one(authors[-1])}"
-    return ", then ".join(map(one, authors))
+        return f"{_deed(authors[0])}, then changed in {len(authors) - 1:,} more steps, last {_deed(authors[-1])}"
+    later = (_deed(author) if author.undone else f"changed {_deed(author)}" for author in authors[1:])
+    return ", then ".join([*map(_deed, authors[:1]), *later])
+
+
+def _deed(author: Author) -> str:
+    who = " and ".join(map(actor, author.nodes))
+    if author.undone:
+        return f"undoes step {author.step}" + (f" by {who}" if who else "")
+    return f"by {who} at step {author.step}" if who else f"at step {author.step}, with no stored write"
 
 
 def identity_of(item: Any) -> str | None:
@@ -52,7 +62,7 @@ def identity_of(item: Any) -> str | None:
 
 
 def route_between(before: Checkpoint | None, after: Checkpoint) -> tuple[list[Move], str | None]:
-    """Back from `before` to the last checkpoint that both share, and on to `after`. Also what is odd about that."""
+    """Return the steps from `before` back to the last shared checkpoint and on to `after`, and a notice or None."""
     if before is after.parent:
         lost = "The parent of this checkpoint is not stored, so all of its state shows as added."
         return _moves([before, after]), lost if before is None and after.parent_id else None
@@ -65,15 +75,16 @@ def route_between(before: Checkpoint | None, after: Checkpoint) -> tuple[list[Mo
         return [], f"These steps {why}, so no change is put down to a node."
     back = [Move(move.new, move.old, move.step, True) for move in reversed(_moves(theirs[shared - 1 :]))]
     onward = _moves(ours[shared - 1 :])
-    notice = None
-    if back and onward:
-        notice = (
-            f"These steps lie on different branches, which part after step {ours[shared - 1].step}. "
-            "Neither led to the other, so what only the first branch did shows as undone."
-        )
-    elif back:
-        notice = "The second step comes before the first, so what happened between them shows as undone."
-    return back + onward, notice
+    return back + onward, _why_undone(ours[shared - 1], goes_on=bool(onward)) if back else None
+
+
+def _why_undone(last_shared: Checkpoint, *, goes_on: bool) -> str:
+    if not goes_on:
+        return "The second step comes before the first, so what happened between them shows as undone."
+    return (
+        f"These steps lie on different branches, which part after step {last_shared.step}. "
+        "Neither led to the other, so what only the first branch did shows as undone."
+    )
 
 
 def _moves(line: Sequence[Checkpoint | None]) -> list[Move]:
@@ -82,35 +93,44 @@ def _moves(line: Sequence[Checkpoint | None]) -> list[Move]:
 
 
 class Blame:
-    """Follows each key along the route once, noting which move last set, removed or moved each thing inside it."""
+    """Follows each key along the route once, and notes which moves added, changed, removed or moved each part of it."""
 
     def __init__(self, route: list[Move], walk: Walk) -> None:
         self._route, self._walk = route, walk
-        self._last: dict[tuple[str, Address], int] = {}
+        self._last: dict[tuple[str, Address], int] = {}  # by the kind of change; "set" is "added" or "changed"
+        self._changed: dict[Address, list[int]] = {}  # the moves that replaced the value at an address
         self._inside: dict[Address, list[int]] = {}  # the moves that changed something below an address
         self._followed: set[Hashable] = set()
 
     def authors(self, state: dict[str, Any], path: Path, kind: str, old: Any) -> tuple[Author, ...]:
-        """`state` is where the route ends, and the rest is one of its differences from where it starts."""
+        """Return the steps behind one difference between the route's ends. `state` is the state at its end."""
         items = list(_items(state, path, kind, old))
         if len(self._route) < 2:
             return tuple(_author(move, path, items) for move in self._route)
         self._follow(path[0])
-        exact, by_content, by_place = _addresses(path, items)
-        action = _action(kind)
-        made = self._first_known(action, exact, by_content, by_place)
-        if action == "set" or made is None:  # what holds it may have been replaced whole since
-            around = (self._first_known("set", exact[:n], by_content[:n]) for n in range(1, len(path)))
-            made = max((move for move in (made, *around) if move is not None), default=None)
-        if made is None:  # all that is known is which steps changed the key
-            moves = self._inside.get(exact[:1], [])
-        else:
-            later = self._inside.get(by_content, []) if action == "set" else []
-            moves = [made, *(move for move in later if move > made)]
-        return tuple(_author(self._route[move], path, items) for move in moves)
+        return tuple(
+            _author(self._route[move], path, items) for move in self._moves_behind(kind, _addresses(path, items))
+        )
 
-    def _first_known(self, action: str, *addresses: Address) -> int | None:
-        return next((self._last[action, one] for one in addresses if (action, one) in self._last), None)
+    def _moves_behind(self, kind: str, addresses: Addresses) -> list[int]:
+        """The move that made a difference and, if it is a new value, the later moves that changed that value."""
+        made, address = self._latest("set" if kind == "changed" else kind, addresses)
+        is_new_value = kind in ("added", "changed")
+        if is_new_value or made == _NEVER:  # what holds it may have been replaced whole since
+            for depth in range(1, len(addresses.exact)):
+                made = max(made, self._latest("set", (addresses.exact[:depth], addresses.by_content[:depth]))[0])
+        moves = {made}
+        if is_new_value:
+            moves.update(self._inside.get(addresses.by_content, ()), self._changed.get(address, ()))
+        known = sorted(move for move in moves - {_NEVER} if move >= made)
+        return known or self._inside.get(addresses.exact[:1], [])  # failing that, every step that changed the key
+
+    def _latest(self, kind: str, addresses: Sequence[Address]) -> tuple[int, Address]:
+        """The last move of that kind at the first of the addresses that has one, and that address."""
+        for address in addresses:
+            if (kind, address) in self._last:
+                return self._last[kind, address], address
+        return _NEVER, addresses[0]
 
     def _follow(self, key: Any) -> None:
         if key in self._followed:
@@ -119,16 +139,19 @@ class Blame:
         for number, move in enumerate(self._route):
             old, new = ({key: state[key]} if key in state else {} for state in (move.old, move.new))
             for path, kind, was, _ in self._walk((), old, new):
-                addresses = _addresses(path, list(_items(new, path, kind, was)))
-                self._last.update(((_action(kind), address), number) for address in addresses)
-                for depth in range(1, len(path)):
-                    moves = self._inside.setdefault(addresses[1][:depth], [])
-                    if moves[-1:] != [number]:
-                        moves.append(number)
+                self._note(number, kind, _addresses(path, list(_items(new, path, kind, was))))
 
-
-def _action(kind: str) -> str:
-    return "set" if kind in ("added", "changed") else kind
+    def _note(self, move: int, kind: str, addresses: Addresses) -> None:
+        for address in set(addresses):
+            self._last[kind, address] = move
+            if kind in ("added", "changed"):
+                self._last["set", address] = move
+            if kind == "changed":
+                self._changed.setdefault(address, []).append(move)
+        for depth in range(1, len(addresses.exact)):
+            moves = self._inside.setdefault(addresses.by_content[:depth], [])
+            if moves[-1:] != [move]:
+                moves.append(move)
 
 
 def _items(state: dict[str, Any], path: Path, kind: str, old: Any) -> Iterator[tuple[bool, Any]]:
@@ -140,7 +163,7 @@ def _items(state: dict[str, Any], path: Path, kind: str, old: Any) -> Iterator[t
         yield in_list, value
 
 
-def _addresses(path: Path, items: list[tuple[bool, Any]]) -> tuple[Address, Address, Address]:
+def _addresses(path: Path, items: list[tuple[bool, Any]]) -> Addresses:
     """Places shift as a list changes, so an item goes by its id. One with none goes by content, place or both."""
     parts: list[tuple[Hashable, Hashable, Hashable]] = []
     for part, (in_list, item) in zip(path, items, strict=True):
@@ -150,8 +173,7 @@ def _addresses(path: Path, items: list[tuple[bool, Any]]) -> tuple[Address, Addr
             parts.append(((part, content), (None, content), (part, None)))
         else:
             parts.append((name, name, name))
-    exact, by_content, by_place = zip(*parts, strict=True)
-    return exact, by_content, by_place
+    return Addresses(*zip(*parts, strict=True))
 
 
 def _author(move: Move, path: Path, items: list[tuple[bool, Any]]) -> Author:

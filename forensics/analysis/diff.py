@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from os.path import commonprefix
 from typing import Any, Literal
 
 from forensics.analysis.blame import Author, Blame, identity_of, route_between
+from forensics.analysis.outline import Outline
 from forensics.core.model import Checkpoint, History
 from forensics.core.paths import Path
 from forensics.core.values import TYPE, Message, Typed, Unreadable, compact
@@ -54,13 +55,15 @@ class TextEdit:
 
 
 def diff_in(history: History, before: Checkpoint | None, after: Checkpoint) -> Diff:
-    """As `diff_checkpoints`, with a word on what unreadable values or a newer format may hide."""
-    found = diff_checkpoints(before, after)
-    notices = [found.notice, history.untested]
+    """Compare two checkpoints. The notice also names their branches, and says what may hide a change."""
+    found, outline = diff_checkpoints(before, after), Outline(history)
+    said = [found.notice]
+    if found.notice and before and outline.fork_name(before) != outline.fork_name(after):
+        said.append(f"The first is {outline.step_name(before)}, and the second is {outline.step_name(after)}.")
     if history.unreadable_values:
         values = count(history.unreadable_values, "stored value")
-        notices.append(f"{values} in this thread cannot be read, and a change in one does not show.")
-    return Diff(found.before, found.after, found.changes, " ".join(filter(None, notices)) or None)
+        said.append(f"{values} in this thread cannot be read, and a change in one does not show.")
+    return replace(found, notice=" ".join(filter(None, [*said, history.untested])) or None)
 
 
 def diff_checkpoints(before: Checkpoint | None, after: Checkpoint) -> Diff:

@@ -7,6 +7,7 @@ import click
 from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, text_edits
 from forensics.analysis.growth import Point
+from forensics.analysis.outline import Outline
 from forensics.analysis.presence import dropped_on_entry
 from forensics.cli.options import STEP_OR_ID, command, format_option, on_source, reveal_option
 from forensics.cli.output import COLOURS, paragraph, print_json, say, table, warn
@@ -35,13 +36,13 @@ def history(investigation: Investigation, thread: str, with_values: bool, form: 
     if form == "json":
         print_json(history_json(found, with_values=with_values))
         return
-    current = set(found.current)
+    current, outline = set(found.current), Outline(found)
     rows = [
-        (c.step, c.id, show_time(c.created_at), _title(c, c in current), "; ".join(_events(c)))
-        for c in found.checkpoints
+        (c.step, c.id, show_time(c.created_at), _title(c, outline, c in current), "; ".join(_events(c)))
+        for c in outline.checkpoints
     ]
     if with_values:
-        for checkpoint, (step, _, time, title, events) in zip(found.checkpoints, rows, strict=True):
+        for checkpoint, (step, _, time, title, events) in zip(outline.checkpoints, rows, strict=True):
             say(f"step {step}  {title}  {checkpoint.id}  {time}  {events}".rstrip(), bold=True)
             for key, value in checkpoint.values.items():
                 say(f"  {_marked(key, inferred=key in checkpoint.inferred)} = {preview(value, 160)}")
@@ -54,8 +55,8 @@ def _marked(text: str, *, inferred: bool) -> str:
     return f"{text} (inferred)" if inferred else text
 
 
-def _title(checkpoint: Checkpoint, is_current: bool) -> str:
-    inside = f"  {checkpoint.graph_path} › " if checkpoint.namespace else ""
+def _title(checkpoint: Checkpoint, outline: Outline, is_current: bool) -> str:
+    inside = f"  {outline.run_name(checkpoint)} › " if checkpoint.namespace else ""
     return f"{inside}{checkpoint.label}{'' if is_current else ' (other branch)'}"
 
 

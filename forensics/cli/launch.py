@@ -14,7 +14,7 @@ from forensics.config.contract import Contract
 from forensics.config.settings import Settings
 from forensics.core.errors import ConfigError
 from forensics.core.hosts import is_loopback
-from forensics.sources import SeveralDatabasesError, open_source
+from forensics.sources import SeveralDatabasesError, locate, open_source
 from forensics.sources.output_file import check_new_folder
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
@@ -26,6 +26,7 @@ _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "::1")
 @click.option("--baseline", metavar="G", help="The old code, for Verify fix.")
 @click.option("--baseline-ref", metavar="GITREF", help="Take the old code from git: --graph as it was at this ref.")
 @click.option("--contract", metavar="FILE", help="A state contract.")
+@click.option("--store", metavar="SOURCE_OR_FILE", help="For the Store page: a long-term store that is kept apart.")
 @python_option
 @section(
     "The server",
@@ -78,6 +79,8 @@ def _check_before_serving(sources: tuple[str, ...], choices: dict[str, str | boo
     Settings.load(str(choices["settings"] or ""))
     if choices["contract"]:
         Contract.load(str(choices["contract"]))
+    if choices["store"]:
+        locate(str(choices["store"]))
     for source in sources:
         with suppress(SeveralDatabasesError):  # the dashboard offers them
             open_source(source)

@@ -6,7 +6,7 @@ import click
 
 from forensics.cli.options import command, format_option, on_source, pairs, reveal_option, scan_options, stack
 from forensics.cli.output import print_json, progress_line, say, table, warn
-from forensics.core.model import Status, ThreadSummary
+from forensics.core.model import StatusFilter, ThreadSummary
 from forensics.core.times import FORMS, show_time
 from forensics.core.values import shorten
 from forensics.core.wording import count
@@ -14,7 +14,11 @@ from forensics.investigation import Investigation
 from forensics.output.browse import threads_json
 
 thread_filters = stack(
-    click.option("--status", type=click.Choice(get_args(Status)), help="Only threads in this state."),
+    click.option(
+        "--status",
+        type=click.Choice(get_args(StatusFilter)),
+        help="Only threads in this state now. ever-failed adds those that went on after an error.",
+    ),
     click.option("--since", metavar="TIME", help=f"Only threads updated since: {FORMS}."),
     click.option("--until", metavar="TIME", help="Only threads last updated by then. A date includes that day."),
     click.option("--id", "contains", metavar="TEXT", default="", help="Only threads whose id contains this."),

@@ -14,6 +14,7 @@ from forensics.core.errors import NotFoundError
 Status = Literal["failed", "waiting", "unfinished", "finished"]
 # Whether a thread's first steps are stored. "unclear" means that they were pruned, or ran with durability="exit".
 Beginning = Literal["stored", "pruned", "unclear"]
+StatusFilter = Literal[Status, "ever-failed"]  # the last also takes threads that went on after an error
 START = "__start__"
 UNKNOWN_NODE = "(unknown)"
 # What a store may be unable to give, worded to follow "The source does not give".

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from forensics.analysis.growth import Point
-from forensics.core.model import Status
+from forensics.core.model import StatusFilter
 from forensics.core.paths import look_up
 from forensics.core.values import to_json
 from forensics.diagnosis.finding import Finding
@@ -35,7 +35,7 @@ class ReadingTools:
 
     def threads(
         self,
-        status: Status | None = None,
+        status: StatusFilter | None = None,
         since: Since = None,
         id_contains: str = "",
         text: Annotated[str | None, Field(description="Only threads whose messages contain this.")] = None,

@@ -108,17 +108,21 @@ class CheckResult:
 
     def healthy_peers(self, thread_id: str) -> list[str]:
         """Finished threads of the same graph with no error or warning, the most alike first."""
+        return [thread for thread, faults in self.faults_of_peers(thread_id).items() if not faults]
+
+    def faults_of_peers(self, thread_id: str) -> dict[str, int]:
+        """Count the errors and warnings of each finished thread of the same graph. The fewest and likest come first."""
         population = self._population
         profile = population.profiles.get(thread_id)
         if profile is None:
-            return []
-        healthy = [
-            (len(peer.ran.keys() & profile.ran.keys()), peer.latest.checkpoint_id, peer.thread_id)
-            for peer in population.peers(profile).threads
-            if peer.thread_id != thread_id and peer.status == "finished" and not peer.unreadable
-            if all(found.severity == "note" for found in population.found.get(peer.thread_id, ()))
-        ]
-        return [thread for _, _, thread in sorted(healthy, reverse=True)]
+            return {}
+        ranked = []
+        for peer in population.peers(profile).threads:
+            if peer.thread_id != thread_id and peer.status == "finished" and not peer.unreadable:
+                faults = sum(found.severity != "note" for found in population.found.get(peer.thread_id, ()))
+                likeness = len(peer.ran.keys() & profile.ran.keys())
+                ranked.append((-faults, likeness, peer.latest.checkpoint_id, peer.thread_id))
+        return {thread: -faults for faults, _, _, thread in sorted(ranked, reverse=True)}
 
 
 def conclude(

@@ -9,8 +9,8 @@ from datetime import UTC, datetime
 from forensics.config.servers import Server
 from forensics.core.errors import ConfigError
 from forensics.core.store import StoreItem
-from forensics.core.values import compact
 from forensics.privacy.masker import Masker, mask
+from forensics.scan.search import searchable_text
 from forensics.sources.long_term import Place, read_items
 
 
@@ -79,7 +79,7 @@ def _page(matching: Iterable[StoreItem], depth: int, wanted: range, now: datetim
 
 
 def _text(item: StoreItem) -> str:
-    return f"{'.'.join(item.namespace)}\n{item.key}\n{compact(item.value)}".lower()
+    return f"{'.'.join(item.namespace)}\n{item.key}\n{searchable_text(item.value)}".lower()
 
 
 def _masked(item: StoreItem) -> StoreItem:

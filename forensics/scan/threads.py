@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from forensics.config.convert import refuse_unknown
 from forensics.core.errors import ForensicsError
-from forensics.core.model import Status, ThreadSummary
+from forensics.core.model import StatusFilter, ThreadSummary
 from forensics.core.times import NEVER, show_time
 from forensics.core.wording import count, names
 from forensics.history import list_threads, load_history, unknown_thread
 from forensics.scan import Job, Scan
-from forensics.scan.search import Mentions, Search
+from forensics.scan.search import HasFailed, Mentions, Search
 from forensics.sources.rows import Source, ThreadFilter
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def find_threads(
     source: Source,
     thread_filter: ThreadFilter,
     *,
-    status: Status | None,
+    status: StatusFilter | None,
     key: str | None,
     text: str | None,
     reveal: bool,
@@ -35,10 +35,12 @@ def find_threads(
     scan: Callable[[Job[Any], list[str]], Scan[Any]],
     on_notice: Callable[[str], None],
 ) -> list[ThreadSummary]:
-    """Latest first. `key` and `text` need a `scan`, and `key` the job that `observer` makes."""
+    """Latest first. `key`, `text` and `ever-failed` need a `scan`, and `key` the job that `observer` makes."""
     found = _listed(source, thread_filter, status, reveal)
     notices = sorted({thread.untested for thread in found if thread.untested})
     searches: list[tuple[Job[Any], Callable[[Any], Search]]] = []
+    if status == "ever-failed":
+        searches.append((HasFailed(), lambda search: search))
     if key:
         searches.append((observer(), lambda profile: _search_for_key(profile, key)))
     if text:
@@ -55,10 +57,12 @@ def find_threads(
     return _latest_first(found)
 
 
-def _listed(source: Source, thread_filter: ThreadFilter, status: Status | None, reveal: bool) -> list[ThreadSummary]:
+def _listed(
+    source: Source, thread_filter: ThreadFilter, status: StatusFilter | None, reveal: bool
+) -> list[ThreadSummary]:
     if status is not None:
-        refuse_unknown([status], get_args(Status), "The filter", "status")
-    found = [thread for thread in list_threads(source, thread_filter) if status in (None, thread.status)]
+        refuse_unknown([status], get_args(StatusFilter), "The filter", "status")
+    found = [thread for thread in list_threads(source, thread_filter) if status in (None, "ever-failed", thread.status)]
     if not reveal:  # before the metadata filter, or a masked secret could be guessed
         found = _masked(source, found)
     if thread_filter == ThreadFilter():

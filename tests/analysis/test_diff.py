@@ -1,5 +1,6 @@
 import copy
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -137,6 +138,20 @@ def test_equal_items_and_later_edits_each_have_their_own_author():
     assert blamed(line[0], line[3]) == [("added", [("b", 1), ("d", 3)]), ("added", [("c", 2)])]
 
 
+@pytest.mark.parametrize(
+    ("values", "authors"),
+    [
+        ([{}, {"tier": "gold"}, {"tier": "gold"}, {"tier": "basic"}], [1, 3]),
+        ([{}, {"tier": "gold"}, {}, {"tier": None}, {"tier": "basic"}], [3, 4]),
+        ([{}, None, {"tier": "gold"}, {"tier": "basic"}], [2, 3]),
+        ([[], ["draft"], ["final"]], [1, 2]),
+    ],
+)
+def test_a_new_value_is_added_by_its_first_writer_and_changed_by_later_ones(values, authors):
+    line = line_of(*(("node", value) for value in values))
+    assert blamed(line[0], line[-1]) == [("added", [("node", step) for step in authors])]
+
+
 @seeded
 @given(st.lists(st.lists(st.integers(0, 5), unique=True), min_size=3, max_size=6))
 def test_an_item_is_put_down_to_the_last_step_that_added_or_removed_it(lists):
@@ -159,5 +174,7 @@ def test_steps_on_different_branches_are_said_to_be():
     abandoned = [c for c in history.checkpoints if not c.namespace and c not in history.main_line][-1]
     diff = diff_checkpoints(abandoned, history.latest)
     assert "different branches, which part after step 5" in diff.notice
+    said = Investigation(SAMPLE_DATABASE).diff("ticket-1035", from_id=abandoned.id).notice
+    assert "The first is step 12 on the abandoned fork, and the second is step 16 on the main line" in said
     sides = {c.kind: {a.undone for a in c.authors} for c in diff.changes if c.path[0] == "messages"}
     assert (sides["removed"], sides["added"]) == ({True}, {False})

@@ -17,6 +17,7 @@ import forensics
 from forensics.bundled import SAMPLE_DATABASE
 from forensics.cli import commands
 from forensics.guard import MissingRuntimeState, StateGuardMiddleware, require_state
+from tests.dashboard.stored import record_research
 from tests.databases import BROKEN, FIXED, config, line, run, saver_at
 from tests.incidents.kit import all_cases, on_words, record, say
 
@@ -231,3 +232,13 @@ def test_help_is_grouped_by_task_with_the_everyday_flags_first():
     assert listed[:4] == ["Options:", "  --key", "  --beside", "Large sources:"]
     assert listed.index("Output and settings:") < listed.index("  --settings")
     assert titles_and_flags()[-6:-4] == ["Start here:", "Look into a thread:"]
+
+
+def test_failed_means_now_and_ever_failed_adds_threads_that_went_on(tmp_path):
+    def listed(status):
+        result = CliRunner().invoke(commands, ["threads", path, "--status", status, "--format", "json"])
+        return [(thread["thread_id"], thread["status"]) for thread in json.loads(result.stdout)["threads"]]
+
+    path = str(record_research(tmp_path / "runs.db"))
+    assert listed("failed") == [("broken", "failed")]
+    assert listed("ever-failed") == [("retried", "finished"), ("broken", "failed")]

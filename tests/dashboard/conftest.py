@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import socket
 import subprocess
@@ -15,9 +14,10 @@ from streamlit import config
 from streamlit.testing.v1 import AppTest
 
 from forensics.bundled import DASHBOARD
-from tests.dashboard.stored import record_draft, record_hostile
+from tests.dashboard.stored import record_draft, record_hostile, record_research, write_memories
 
 PATIENCE = 120  # seconds; the machine may be busy, and every wait ends as soon as its condition holds
+LOGIN = {"username": "oncall", "password": "letmein"}  # for a proxy that asks
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +28,11 @@ def hostile_database(tmp_path_factory):
 @pytest.fixture(scope="session")
 def draft_database(tmp_path_factory):
     return record_draft(tmp_path_factory.mktemp("draft") / "draft.db")
+
+
+@pytest.fixture(scope="session")
+def research_database(tmp_path_factory):
+    return record_research(tmp_path_factory.mktemp("research") / "research.db")
 
 
 class Dashboard:
@@ -137,11 +142,19 @@ def listens(port):
 
 
 @pytest.fixture(scope="session")
-def plain_server(chromium, tmp_path_factory, hostile_database, draft_database):
+def plain_server(chromium, tmp_path_factory, hostile_database, draft_database, research_database):
     """`streamlit run` from another folder. The samples are open too, as `source=samples`."""
     command = ["streamlit", "run", str(DASHBOARD), "--server.headless=true"]
-    arguments = ["--", hostile_database, draft_database]
-    with _served(command, "--server.port", arguments, tmp_path_factory.mktemp("server")) as url:
+    folder = tmp_path_factory.mktemp("server")
+    arguments = [
+        "--",
+        hostile_database,
+        draft_database,
+        research_database,
+        "--store",
+        write_memories(folder / "memories.json"),
+    ]
+    with _served(command, "--server.port", arguments, folder) as url:
         yield url
 
 
@@ -161,14 +174,20 @@ def serve(chromium, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def chromium_browser(chromium):
-    # For one module at a time, since Playwright's event loop would get in the way of tests that run their own.
+def profile(chromium):
+    """A browser whose tabs share a cache, since loading Streamlit's scripts is most of what a short test costs.
+
+    It lasts for one module, because Playwright's event loop would get in the way of tests that run their own.
+    """
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium)
-        yield browser
+        only_loopback = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+        browser = playwright.chromium.launch(executable_path=chromium, args=[only_loopback])
+        context = browser.new_context(viewport={"width": 1366, "height": 800}, http_credentials=LOGIN)
+        context.set_default_timeout(PATIENCE * 1000)
+        yield context
         browser.close()
 
 
@@ -179,29 +198,20 @@ def chromium():
 
 
 @pytest.fixture
-def login():
-    """What the browser answers a proxy that asks for a password."""
-    return
-
-
-@pytest.fixture
-def page(chromium_browser, login):
+def page(profile):
     """A browser tab that keeps what it asked for and was sent. A request that leaves loopback fails the test."""
-    context = chromium_browser.new_context(viewport={"width": 1366, "height": 800}, http_credentials=login)
-    context.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
-    context.set_default_timeout(PATIENCE * 1000)
-    page = context.new_page()
+    page = profile.new_page()
     page.requested, page.received, errors = [], [], []
 
     def opened(websocket):
         page.requested.append(websocket.url)
         websocket.on("framereceived", lambda frame: page.received.append(frame))
 
-    context.on("request", lambda request: page.requested.append(request.url))
+    page.on("request", lambda request: page.requested.append(request.url))
     page.on("websocket", opened)
     page.on("pageerror", lambda error: errors.append(error))
     yield page
-    context.close()
+    page.close()
     fetched = [url for url in page.requested if not url.startswith(("blob:", "data:"))]
     assert [url for url in fetched if urlsplit(url).hostname != "127.0.0.1"] == []
     assert errors == []

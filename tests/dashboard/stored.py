@@ -1,13 +1,16 @@
 """Databases for the dashboard's tests, written by real graphs through the real saver."""
 
+import json
 import operator
 import sqlite3
+import threading
 from contextlib import closing, suppress
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph, add_messages
+from langgraph.types import Send
 
 # Each would fetch /planted.png from the dashboard's own server, or make a link, if it were rendered.
 MARKUP = '**bold** ![x](/planted.png) <img src=/planted.png> <a href="/planted.png">x</a> [x](/planted.png)'
@@ -98,3 +101,52 @@ def write(state):
 
 graph = StateGraph(Draft).add_node(write).add_edge(START, "write")
 """
+
+
+class Research(TypedDict, total=False):
+    topic: str
+    stage: str
+    notes: Annotated[list, operator.add]
+
+
+class Topic(TypedDict, total=False):
+    subject: str
+    notes: Annotated[list, operator.add]
+
+
+def record_research(path):
+    """`fanned` runs one subgraph three times side by side. `retried` failed and went on, and `broken` did not."""
+    in_step, failures = threading.Barrier(3), ["retried", "broken"]
+
+    def search(state):
+        in_step.wait(60)  # so that the runs' checkpoints interleave
+        return {"notes": [state["subject"]]}
+
+    def finish(state):
+        if state["topic"] in failures:
+            failures.remove(state["topic"])
+            raise TimeoutError("The archive did not answer")
+        return {"stage": "done"}
+
+    worker = StateGraph(Topic).add_sequence([search, ("read", lambda _: {})]).add_edge(START, "search").compile()
+    builder = StateGraph(Research).add_node("plan", lambda _: {"stage": "planned"}).add_edge(START, "plan")
+    builder.add_node("research", worker).add_node(finish).add_edge("research", "finish")
+    builder.add_conditional_edges(
+        "plan", lambda _: [Send("research", {"subject": one}) for one in ("tea", "oil", "tin")]
+    )
+    with SqliteSaver.from_conn_string(str(path)) as saver:
+        for thread, given in [(one, {"topic": one}) for one in ("fanned", *failures)] + [("retried", None)]:
+            with suppress(TimeoutError):
+                builder.compile(saver).invoke(given, {"configurable": {"thread_id": thread}}, durability="sync")
+    return path
+
+
+def write_memories(path):
+    """A store with a quoted phrase in the middle of an item that is too long for its row."""
+    letter = f'{"filler " * 9000}she said "keep the receipt" twice {"padding " * 9000}'
+    items = [
+        {"namespace": ["users", "u-1"], "key": key, "value": {"text": text}}
+        for key, text in (("letter", letter), ("note", "keep the receipt"))
+    ]
+    path.write_text(json.dumps(items))
+    return path

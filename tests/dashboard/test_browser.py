@@ -12,33 +12,10 @@ from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 from forensics import Investigation, render_html
 from forensics.bundled import SAMPLE_DATABASE
+from tests.dashboard.browsing import SlowConnection, downloaded, open_page, open_tab, type_into, was_sent
 from tests.dashboard.stored import HOSTILE_KEY, HOSTILE_THREAD, MARKUP, SAMPLE_SECRET, record_draft
 
 pytestmark = pytest.mark.slow
-
-
-def type_into(page, label, text):
-    box = page.get_by_role("textbox", name=label)
-    box.fill(text)
-    box.press("Enter")
-
-
-def open_tab(page, name):
-    page.get_by_role("tab", name=name).click()
-
-
-def open_page(page, name):
-    page.get_by_test_id("stPageLink-NavLink").filter(has_text=name).first.click()
-
-
-def downloaded(page, button):
-    with page.expect_download() as download:
-        page.get_by_role("button", name=button).click()
-    return download.value
-
-
-def was_sent(page, text):
-    return any(text.encode() in frame for frame in page.received)
 
 
 def test_from_a_thread_id_to_a_verdict(serve, page, tmp_path):
@@ -195,7 +172,7 @@ def test_a_shared_server_follows_its_one_live_source(serve, page, tmp_path):
     expect(page.get_by_role("textbox", name="Open another source")).to_have_count(0)
 
     record_draft(live, "second", words=40)
-    expect(page.get_by_text("has been written to since")).to_be_visible()
+    expect(page.get_by_text("may have changed since")).to_be_visible()
     expect(page.locator("h1")).to_have_text("1 thread")
     page.get_by_text("Follow", exact=True).click()
     expect(page.locator("h1")).to_have_text("2 threads")
@@ -232,53 +209,37 @@ def test_holding_j_runs_to_the_end_and_leaves_the_page_alive(plain_server, page)
     assert not any(ForwardMsg.FromString(frame).ref_hash for frame in page.received)
 
 
-def test_what_is_typed_or_downloaded_outlasts_a_slow_connection_and_a_reload(plain_server, page):
-    held, is_slow = [], False
-
-    def relay(browser):
-        server = browser.connect_to_server()
-        server.on_message(lambda frame: held.append((browser, frame)) if is_slow else browser.send(frame))
-
-    def catch_up():
-        """Deliver what the server has sent, once it has finished a run that the browser has not yet seen."""
-        nonlocal is_slow
-        while not any(ForwardMsg.FromString(frame).HasField("script_finished") for _, frame in held):
-            page.wait_for_timeout(50)
-        while held:
-            browser, frame = held.pop(0)
-            browser.send(frame)
-        is_slow = False
-
-    page.route_web_socket(re.compile("_stcore/stream"), relay)
+def test_a_late_redraw_does_not_replace_what_was_typed(plain_server, page):
+    connection = SlowConnection(page)
     page.goto(f"{plain_server}impact?source=draft.db")
     expect(page.get_by_text("Name the new code and the old")).to_be_visible()
-    is_slow = True
-    type_into(page, "Candidate", "new.py:graph")
-    while not any(b"Name the new" in frame for _, frame in held):
-        page.wait_for_timeout(50)
-    type_into(page, "Baseline", "old.py:graph")
-    catch_up()
+    with connection.held_back():
+        type_into(page, "Candidate", "new.py:graph")
+        connection.wait_for(b"Name the new")
+        type_into(page, "Baseline", "old.py:graph")
     expect(page.get_by_role("textbox", name="Id contains")).to_be_visible()
     expect(page.get_by_role("textbox", name="Baseline")).to_have_value("old.py:graph")
 
-    page.goto(f"{plain_server}threads?source=samples")
-    expect(page.get_by_role("button", name="CSV")).to_be_visible()
-    is_slow = True
-    page.get_by_role("button", name="Refresh").click()
-    while not any(b"CSV" in frame for _, frame in held):
-        page.wait_for_timeout(50)
-    with page.expect_download() as download:
-        page.get_by_role("button", name="CSV").click()  # the button of a run that the server has since replaced
-        catch_up()
-    assert "ticket-1042" in download.value.path().read_text()
 
-    page.goto(f"{plain_server}verify?source=samples&thread=ticket-1042&scope=all")
-    for label, number in (("Latest threads", "2"), ("Healthy threads", "0")):
-        page.get_by_role("spinbutton", name=label).fill(number)
-        page.get_by_role("spinbutton", name=label).press("Enter")
-        expect(page).to_have_url(re.compile(f"={number}$"))
+def test_a_download_works_from_a_button_that_a_later_run_has_replaced(plain_server, page):
+    connection = SlowConnection(page)
+    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1042&tab=State")
+    expect(page.get_by_text("Metadata and ids")).to_be_visible()
+    with page.expect_download() as download, connection.held_back():
+        page.get_by_role("button", name="Refresh").click()
+        connection.wait_for(b"Metadata and ids")
+        page.get_by_role("button", name="Whole state").click()
+    assert "messages" in json.loads(download.value.path().read_text())
+
+
+def test_the_counts_of_a_bulk_verify_survive_a_reload(plain_server, page):
+    page.goto(f"{plain_server}verify?source=samples&thread=ticket-1042&scope=all&limit=1")
+    expect(page.get_by_text("Thread by thread")).to_be_visible()
+    page.get_by_role("spinbutton", name="Healthy threads").fill("0")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("healthy=0"))
     page.reload()
-    expect(page.get_by_role("spinbutton", name="Latest threads")).to_have_value("2")
+    expect(page.get_by_role("spinbutton", name="Latest threads")).to_have_value("1")
     expect(page.get_by_role("spinbutton", name="Healthy threads")).to_have_value("0")
 
 
@@ -297,7 +258,10 @@ def test_an_opened_source_its_keys_and_a_saved_report_survive_a_reload(serve, pa
 
     open_page(page, "Fields")
     open_tab(page, "Compare")
-    page.get_by_role("button", name="saved report").click()
+    type_into(page, "Before and after", "2999-01-01")
+    expect(page.get_by_text("The later side has no threads")).to_be_visible()
+    page.get_by_text("A saved report", exact=True).click()  # the time must not stay in force beside it
+    page.get_by_role("button", name="Upload a report").click()
     page.locator("input[type=file]").set_input_files(tmp_path / "last.html")
     expect(page.get_by_text("Before: last.html")).to_be_visible()
     page.reload()
@@ -314,6 +278,54 @@ def test_a_missing_key_offers_a_way_back(plain_server, page):
     expect(page.get_by_text("It was never present")).to_be_visible()
     page.get_by_role("link", name="All keys").click()
     expect(page.locator(".change", has_text="customer_name")).to_be_visible()
+
+
+def test_keys_in_a_subgraph_stand_beside_the_same_subgraph(plain_server, page):
+    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1035&tab=Keys&beside=ticket-1026&require=region")
+    page.locator("a.step", has_text="check_cover").click()
+    expect(page.get_by_role("columnheader", name="ticket-1026 › tools, steps -1 to 2")).to_be_visible()
+    expect(page.get_by_role("row", name="customer_name")).to_have_count(0)
+    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1042&tab=Keys&require=region")  # no thread has it
+    expect(page.get_by_role("columnheader", name="With 1 finding: ticket-")).to_be_visible()
+
+
+def test_a_comparison_names_its_forks_and_each_writer_of_a_value(plain_server, page):
+    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1035")
+    page.get_by_role("button", name="Compare with").click()
+    page.get_by_role("combobox", name="Checkpoint").fill("step 10 on the abandoned")
+    page.get_by_role("option", name="step 10 on the abandoned fork").click()
+    expect(page.locator(".notice.blue")).to_contain_text(re.compile("10 on the abandoned fork .* 16 on the main line"))
+    page.goto(f"{plain_server}thread?source=research.db&thread=fanned&against=0")
+    added = page.locator(".change", has_text="stage").first
+    expect(added).to_contain_text("addedby plan at step 1, then changed by finish at step 3")
+
+
+def test_parallel_runs_of_a_subgraph_are_listed_apart_and_j_follows_one(plain_server, page):
+    page.goto(f"{plain_server}thread?source=research.db&thread=fanned")
+    expect(page.locator(".turn.inner")).to_contain_text(["research #1 {", "oil", "tin"])
+    rows = [re.search(r"#\d", text)[0] for text in page.locator("a.step.inner").all_text_contents()]
+    assert rows == ["#1"] * 4 + ["#2"] * 4 + ["#3"] * 4
+    page.locator("a.step", has_text="#2 › search").click()
+    expect(page.get_by_role("heading", name="Step 1: search in research #2")).to_be_visible()
+    page.keyboard.press("j")
+    expect(page.get_by_role("heading", name="Step 2: read in research #2")).to_be_visible()
+
+
+def test_failed_has_both_its_meanings(plain_server, page):
+    page.goto(f"{plain_server}threads?source=research.db")
+    for meaning, threads in (("failed now", ["broken"]), ("ever failed", ["retried", "broken"])):
+        page.get_by_text(meaning).click()
+        expect(page.locator("tbody td:first-child")).to_have_text(threads)
+
+
+def test_the_store_is_named_and_a_match_deep_in_an_item_can_be_read(plain_server, page):
+    page.goto(f"{plain_server}store")
+    expect(page.locator("header", has_text="Long-term")).to_contain_text("In memories.json")
+    type_into(page, "Search", 'said "Keep the')
+    expect(page.locator("tbody tr mark")).to_have_text(['said "keep the'])
+    page.get_by_role("link", name="letter").click()
+    expect(page.locator("pre")).to_contain_text('said \\"keep the receipt\\" twice')
+    assert json.loads(downloaded(page, "This item").path().read_text())["text"].count("padding") == 9000
 
 
 @pytest.mark.parametrize("theme", ["light", "dark"])

@@ -1,4 +1,4 @@
-"""The manual's nginx block, in front of a shared dashboard that reads Postgres as the manual's role."""
+"""The manual's nginx block, in front of a dashboard that has no flags and reads Postgres as the manual's role."""
 
 import re
 import shutil
@@ -13,23 +13,19 @@ import psycopg
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.graph import START, StateGraph
+from langgraph.store.postgres import PostgresStore
 from playwright.sync_api import expect
 
 from tests.conftest import ROOT, free_port
+from tests.dashboard.browsing import downloaded, open_page, open_tab, was_sent
 from tests.dashboard.conftest import PATIENCE, listens
 from tests.dashboard.stored import Draft
-from tests.dashboard.test_browser import downloaded, open_page, open_tab, was_sent
 
 pytestmark = pytest.mark.slow
 
 
 def from_the_manual(language):
     return re.search(rf"```{language}\n(.*?)```", (ROOT / "docs/hosting.md").read_text("utf-8"), re.DOTALL)[1]
-
-
-@pytest.fixture
-def login():
-    return {"username": "oncall", "password": "letmein"}
 
 
 @pytest.fixture
@@ -67,10 +63,13 @@ def test_a_team_reads_postgres_through_the_proxy(postgres, serve, proxy, page, m
         graph = StateGraph(Draft).add_sequence(nodes).add_edge(START, "write").compile(saver)
         with pytest.raises(KeyError):
             graph.invoke({"text": "hello"}, {"configurable": {"thread_id": "order-7"}}, durability="sync")
+    with PostgresStore.from_conn_string(postgres) as store:
+        store.setup()
+        store.put(("users", "u-1"), "prefs", {"seat": "window"})
     with psycopg.connect(postgres) as admin:
         admin.execute(from_the_manual("sql"))
     monkeypatch.setenv("DATABASE_URL", postgres.replace("//postgres@", "//forensics:choose-one@"))
-    url = proxy(serve("env:DATABASE_URL", "--allowed-host", "forensics.example.com"))
+    url = proxy(serve("env:DATABASE_URL"))
     with closing(HTTPConnection(urlsplit(url).netloc)) as stranger:
         stranger.request("GET", "/")
         assert stranger.getresponse().status == 401
@@ -90,4 +89,7 @@ def test_a_team_reads_postgres_through_the_proxy(postgres, serve, proxy, page, m
     expect(page.get_by_role("row", name="order-7")).to_contain_text("failed")
     open_page(page, "Fields")
     expect(page.get_by_text("Fields that cost most")).to_be_visible()
+    open_page(page, "Store")
+    expect(page.get_by_role("row", name="prefs")).to_contain_text("window")
+    expect(page.get_by_role("textbox", name="Open another")).to_have_count(0)
     assert not was_sent(page, "choose-one")

@@ -3,7 +3,9 @@
 import socket
 
 import pytest
+import streamlit as st
 from click.testing import CliRunner
+from forensics_ui.startup import came_through_proxy
 
 from forensics.bundled import DASHBOARD, SAMPLE_DATABASE
 from forensics.cli import commands
@@ -32,6 +34,32 @@ def test_shared_mode_is_on_when_asked_for_or_configured_beyond_loopback(start, d
         assert "Run" not in labels(dashboard)
     for source in ("samples", SAMPLE_DATABASE):
         assert "not open here" in dashboard.go(f"threads?source={source}").text()
+
+
+@pytest.mark.parametrize(
+    ("headers", "url", "is_proxied"),
+    [
+        ({"Host": "localhost:8501", "Origin": "http://localhost:8501"}, "http://localhost:8501/thread", False),
+        ({"Host": "[::1]:9000", "Origin": "http://[::1]:9000"}, None, False),
+        ({"Host": "127.0.0.1:8501", "X-Forwarded-For": "127.0.0.1"}, None, True),
+        ({"Host": "localhost", "Forwarded": "for=192.0.2.7"}, None, True),
+        ({"Host": "localhost", "Authorization": "Basic b246Y2FsbA=="}, None, True),
+        ({"Host": "forensics.example"}, None, True),
+        ({"Host": "127.0.0.1:8501", "Origin": "https://forensics.example"}, None, True),
+        ({"Host": "127.0.0.1:8501"}, "https://forensics.example/", True),
+        ({"Host": "[::1"}, None, True),
+    ],
+)
+def test_a_proxy_shows_in_a_header_or_in_the_servers_name(headers, url, is_proxied):
+    assert came_through_proxy(headers, url) == is_proxied
+
+
+def test_a_visitor_behind_a_proxy_cannot_open_what_the_operator_typed(start, draft_database, monkeypatch):
+    operator = start(at="thread?")
+    operator.widget("text_input", "Open another source").set_value(str(draft_database))
+    assert "in draft.db" in operator.settle().text("heading")
+    monkeypatch.setattr(type(st.context), "headers", {"Via": "1.1 proxy"})
+    assert "not open here" in type(operator)().go("threads?source=draft.db").text()
 
 
 def test_secrets_are_masked_until_revealed(start):
@@ -95,7 +123,8 @@ def test_ui_is_shared_when_others_can_reach_it(ui, flags):
     assert f"--server.allowedHosts={flags[1]}" in given
 
 
-def test_ui_reports_a_wrong_path_before_serving(ui):
-    result, given = ui("missing.db")
+@pytest.mark.parametrize("flags", [[], ["--store"]])
+def test_ui_reports_a_wrong_path_before_serving(ui, flags):
+    result, given = ui(*flags, "missing.db")
     assert (result.exit_code, given) == (2, [])
     assert "There is no file missing.db" in result.stderr

@@ -1,6 +1,9 @@
 import json
 from unittest.mock import Mock
 
+import pytest
+from forensics_ui.loaders.catalogue import safe_label
+
 from forensics import Investigation
 from forensics.runner import launcher
 from tests.sources.servers import dev_project, dev_thread
@@ -53,3 +56,23 @@ def test_every_reading_page_works_on_a_langgraph_dev_project(start, tmp_path):
     for tab in ("State", "Messages", "Growth", "Keys", "Path"):
         assert "That did not work" not in dashboard.go(f"{link}&tab={tab}").text()
     assert "Fields that cost most" in dashboard.go("fields?").text()
+
+
+@pytest.mark.parametrize(
+    ("location", "label"),
+    [
+        ("/srv/agent/memories.db", "memories.db"),
+        ("postgresql://app:hunter2@127.0.0.1/memories", "postgresql://app@127.0.0.1/memories"),
+        ("redis://:hunter2@x@127.0.0.1:6379/0?password=hunter2", "redis://127.0.0.1:6379/0"),
+    ],
+)
+def test_a_store_is_named_without_its_folder_or_password(location, label):
+    assert safe_label(location) == label
+
+
+def test_expired_items_are_counted_and_can_be_shown(start, tmp_path):
+    item = {"namespace": ["users"], "key": "coupon", "value": {}, "expires_at": "2020-01-01T00:00:00Z"}
+    (tmp_path / "items.json").write_text(json.dumps([item]))
+    page = start(f"--store={tmp_path / 'items.json'}", at="store")
+    assert "1 expired item left out" in page.text() and "empty" not in page.text()
+    assert "coupon" in page.go(page.link("Show expired")).text()

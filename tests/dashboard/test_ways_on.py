@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from forensics_ui.loaders.check_inputs import keys_in, keys_text
+from forensics_ui.loaders.jobs import Jobs, Question
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -116,3 +117,12 @@ def test_the_review_compares_with_an_empty_side_in_words(start, tmp_path):
     dashboard = start(shutil.copy(SAMPLE_DATABASE, tmp_path / "desk.db"), at="fields?tab=Compare&split=2001-01-01")
     assert "The earlier side has no threads" in dashboard.text()
     assert "Upload it again" in dashboard.go("fields?tab=Compare&report=lost").text()
+
+
+def test_a_scan_that_one_visitor_cancelled_starts_again_for_another():
+    jobs, question = Jobs(), Question("source", "revision", "checks")
+    first = jobs.start(question, lambda job: job.cancel.wait(120) and job.report(1, 2), "one")
+    first.cancelled_by = "one"
+    first.cancel.set()
+    assert jobs.start(question, lambda _: "answer", "one") is first
+    assert jobs.start(question, lambda _: "answer", "another").result(120) == "answer"

@@ -90,11 +90,25 @@ class Catalogue:
             return SAMPLE_DATABASE.samefile(self._locations[name])
         return False
 
+    def is_operators(self, name: str) -> bool:
+        """Whether the graph, contract and store given at start-up apply. They do not to samples beside a source."""
+        return not (self.holds_samples(name) and self.start.sources and name != self.names[0])
+
     def _open(self, location: str, *, reveal: bool) -> Investigation:
         settings = Settings.load(self.start.settings)
         if location == str(SAMPLE_DATABASE) and not settings.prices:
             settings = replace(settings, prices=Settings.load(SAMPLE_DATABASE.with_name("prices.toml")).prices)
         return Investigation(location, reveal=reveal, settings=settings)
+
+
+def safe_label(location: str) -> str:
+    """Name a place for a page: a file by its name, and a server by its address without a password or options."""
+    text = location.strip().strip("\"'")
+    if is_postgres(text):
+        return parse_address(text).label
+    if _is_url(text) and (url := re.fullmatch(r"([\w+]+://)(?:.*@)?([^?#@]*)[^@]*", text)):
+        return url[1] + url[2]
+    return _names_for(text, 0)[0]
 
 
 def _is_url(location: str) -> bool:
@@ -127,8 +141,9 @@ def catalogue() -> Catalogue:
     return _catalogue(startup())
 
 
-@st.cache_resource(max_entries=1, show_spinner=False, hash_funcs={Startup: hash})
+@st.cache_resource(max_entries=2, show_spinner=False, hash_funcs={Startup: hash})
 def _catalogue(start: Startup) -> Catalogue:
+    """Visitors who come through a proxy have a list of their own, without the sources that the operator typed."""
     listed = Catalogue(start)
     for location in start.sources:
         listed.add(location)

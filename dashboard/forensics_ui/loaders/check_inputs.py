@@ -81,8 +81,8 @@ def check_again(source: Snapshot, chosen: CheckInputs) -> None:
 def _given_at_start(source: Snapshot) -> CheckInputs:
     """The old code wrote the threads, so it is the one that explains them."""
     start = catalogue().start
-    if catalogue().holds_samples(source.name) and start.sources and source.name != catalogue().names[0]:
-        return CheckInputs()  # the operator's graph is about their own sources
+    if not catalogue().is_operators(source.name):
+        return CheckInputs()
     return CheckInputs(
         start.baseline or start.graph, start.python, start.contract, graph_ref=start.graph and start.baseline_ref
     )

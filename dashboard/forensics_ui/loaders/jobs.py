@@ -21,6 +21,7 @@ class Job(Generic[T]):
     def __init__(self, work: "Callable[[Job[T]], T]", restarted_by: str) -> None:
         self._restarted_by = restarted_by
         self.cancel = threading.Event()
+        self.cancelled_by: object = None  # the session whose Cancel was pressed
         self.done, self.total = 0, 0
         self.value: T | None = None
         self.partial: T | None = None  # the answer so far, where the work gives one
@@ -73,9 +74,12 @@ class Jobs:
         self._jobs: dict[Question, Job[Any]] = {}
         self._lock = threading.Lock()
 
-    def start(self, key: Question, work: Callable[[Job[T]], T]) -> Job[T]:
+    def start(self, key: Question, work: Callable[[Job[T]], T], session: object = None) -> Job[T]:
+        """Return the job for a question, new if need be. It stays cancelled only for the session that cancelled it."""
         with self._lock:
-            job = self._jobs.pop(key, None) or Job(work, "Refresh in the sidebar")
+            job = self._jobs.pop(key, None)
+            if job is None or (job.value is None and job.cancelled_by not in (None, session)):
+                job = Job(work, "Refresh in the sidebar")
             self._jobs[key] = job  # at the end, so that the least recently asked for go first
             finished = [old for old, one in self._jobs.items() if not one.running]
             # A followed source asks the same question at every revision, and each answer can be large.
@@ -96,6 +100,15 @@ class Jobs:
     def forget(self, unwanted: Callable[[Question, Job[Any]], bool]) -> None:
         with self._lock:
             self._jobs = {key: job for key, job in self._jobs.items() if job.running or not unwanted(key, job)}
+
+
+def this_session() -> object:
+    return st.session_state.setdefault("session", object())
+
+
+def cancel(job: Job[Any]) -> None:
+    job.cancelled_by = this_session()
+    job.cancel.set()
 
 
 @st.cache_resource(show_spinner=False)

@@ -13,9 +13,12 @@ def line_through(history: History, checkpoint: Checkpoint) -> list[Checkpoint]:
     return line
 
 
-def step_name(checkpoint: Checkpoint) -> str:
-    inside = f"{checkpoint.graph_path} › " if checkpoint.namespace else ""
-    return f"{inside}step {'?' if checkpoint.step is None else checkpoint.step}"
+def line_in_same_graph(history: History, checkpoint: Checkpoint) -> list[Checkpoint]:
+    """This thread's latest run of the graph or subgraph that another thread's checkpoint is in. It may be empty."""
+    if not checkpoint.namespace:
+        return history.main_line
+    alike = [one for one in history.current if one.graph_path == checkpoint.graph_path]
+    return line_through(history, alike[-1]) if alike else []
 
 
 def was_left_behind(history: History, checkpoint: Checkpoint) -> bool:

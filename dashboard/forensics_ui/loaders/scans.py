@@ -17,7 +17,7 @@ from forensics.scan.inventory import Inventory
 from forensics.scan.keys import KeySummary
 from forensics.sizes.review import Review
 from forensics_ui.loaders.check_inputs import check_inputs
-from forensics_ui.loaders.jobs import Job, Question, jobs
+from forensics_ui.loaders.jobs import Job, Question, jobs, this_session
 from forensics_ui.loaders.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ _MOST_EARLIER_ANSWERS = 6
 
 
 def ask(source: Snapshot, what: Hashable, work: Callable[[Job[T]], T], *, reads_code: bool = False) -> Job[T]:
-    job = jobs().start(Question(source.name, source.revision, what, reads_code), work)
+    job = jobs().start(Question(source.name, source.revision, what, reads_code), work, this_session())
     still_running = {one for one in st.session_state.get("asked", ()) if one.running}
     st.session_state["asked"] = still_running | {job}
     return job

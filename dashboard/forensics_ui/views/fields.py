@@ -15,6 +15,7 @@ from forensics.sizes.saved import parse_review
 from forensics_ui import links
 from forensics_ui.loaders import scans
 from forensics_ui.loaders.catalogue import catalogue
+from forensics_ui.loaders.jobs import Job
 from forensics_ui.loaders.kept import kept
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, el, empty_state, folded, heading, link, muted, pill, table
@@ -26,6 +27,8 @@ from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.values import field_name, node_names
 
 _TABS = ("Size", "Presence", "Compare")
+# Each way to compare goes by the parameter that holds its earlier side.
+_WAYS = {"split": "A time", "before": "Another source", "report": "A saved report"}
 _MOST_KEYS, _MOST_ABSENT = 300, 20
 
 
@@ -106,66 +109,76 @@ def presence_tab(source: Snapshot) -> None:
 
 
 def compare_tab(source: Snapshot) -> None:
-    listed = catalogue()
-    others = [name for name in listed.names if name != source.name]
+    implied = next(filter(links.param, reversed(_WAYS)), "split")
+    links.note("with", links.param("with") or implied)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        typed = st.text_input(
-            "Before and after this time", placeholder="2026-03-11T09:00, or 7d", **links.bound("split", "")
-        ).strip()
-        other = st.selectbox(
-            "Or against another source",
-            others,
-            index=None,
-            format_func=listed.label,
-            placeholder="A source that is open",
-            **links.bound("before", None, allowed=others),
+        way = st.segmented_control(
+            "Compare with",
+            _WAYS,
+            required=True,
+            format_func=_WAYS.__getitem__,
+            **links.bound("with", None, allowed=_WAYS),
         )
-        saved = _saved_review()
-    if not (typed or other or saved):
+        chosen = {"split": _split_time, "before": _other_source, "report": _saved_review}[way](source)
+    if not chosen:
         advice = "Give the time of the release or of the last review, another source, or a report that you saved."
         show("comparison", empty_state("What grew since last time?", advice))
         return
-    earlier = saved
-    if earlier is None:
-        before = scans.review(snapshot(other)) if other else scans.review(source, before=typed)
-        earlier = answer_or_bar(before, "Measuring the earlier threads")
+    earlier = chosen if isinstance(chosen, Review) else answer_or_bar(chosen, "Measuring the earlier threads")
     if earlier is None:
         return
-    later = answer_or_bar(scans.review(source, since=typed or None), "Measuring the later threads")
-    if later is None:
+    since = links.param("split") if way == "split" else None
+    if later := answer_or_bar(scans.review(source, since=since), "Measuring the later threads"):
+        _show_comparison(earlier, later)
+
+
+def _show_comparison(earlier: Review, later: Review) -> None:
+    if not (earlier.threads and later.threads):
+        title = f"The {'later' if earlier.threads else 'earlier'} side has no threads"
+        show("comparison", empty_state(title, link(links.to("threads"), "See their times")))
         return
-    for side, review in (("earlier", earlier), ("later", later)):
-        if not review.threads:
-            show(
-                "comparison",
-                empty_state(f"The {side} side has no threads", link(links.to("threads"), "See their times")),
-            )
-            return
     both = compare(earlier, later)
     show("comparison", el("p.muted", tables.headline(both)), review_view(both))
     review_downloads(both)
 
 
-def _saved_review() -> Review | None:
+def _split_time(source: Snapshot) -> Job[Review] | None:
+    st.text_input("Before and after this time", placeholder="2026-03-11T09:00, or 7d", **links.bound("split", ""))
+    time = links.param("split")
+    return scans.review(source, before=time) if time else None
+
+
+def _other_source(source: Snapshot) -> Job[Review] | None:
+    others = [name for name in catalogue().names if name != source.name]
+    other = st.selectbox(
+        "The earlier source",
+        others,
+        index=None,
+        format_func=catalogue().label,
+        placeholder="A source that is open",
+        **links.bound("before", None, allowed=others),
+    )
+    return scans.review(snapshot(other)) if other else None
+
+
+def _saved_review(_: Snapshot) -> Review | None:
     """An uploaded report is kept by the server, so that the comparison survives a reload."""
 
     def keep() -> None:
         if file := st.session_state["saved_report"]:
             try:
-                links.follow(links.here(report=kept().keep(parse_review(file.getvalue(), file.name)), before=None))
+                links.follow(links.here(report=kept().keep(parse_review(file.getvalue(), file.name))))
             except ConfigError as error:
                 st.session_state["saved_report_error"] = error
 
-    with st.popover("Or a saved report", icon=":material/upload:"):
+    with st.popover("Upload a report", icon=":material/upload:"):
         st.file_uploader("A review saved as JSON or HTML", ["json", "html", "htm"], key="saved_report", on_change=keep)
     if error := st.session_state.pop("saved_report_error", None):
         raise error
-    if not (token := links.param("report")):
-        return None
-    st.button("Drop the report", on_click=links.follow, args=(links.here(report=None),))
-    if review := kept().find(token, Review):
-        return review
-    raise NotFoundError("This link compares with a saved report that this server does not have. Upload it again.")
+    review = kept().find(links.param("report"), Review)
+    if links.param("report") and review is None:
+        raise NotFoundError("This link compares with a saved report that this server does not have. Upload it again.")
+    return review
 
 
 def fields_page(source: Snapshot) -> None:

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from forensics.analysis.outline import Outline
 from forensics.core.errors import ForensicsError, NotFoundError
 from forensics.core.model import Checkpoint, History
 from forensics.core.times import show_time
@@ -28,7 +29,7 @@ from forensics_ui.widgets.share import share_menu
 from forensics_ui.widgets.state import changes_tab, state_tab
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.thread_list import failed_and_latest, thread_table
-from forensics_ui.widgets.timeline import step_link, step_name_view, stepper, timeline
+from forensics_ui.widgets.timeline import step_link, step_title_view, stepper, timeline
 
 _TABS = ("Changes", "State", "Messages", "Growth", "Keys", "Path")
 
@@ -89,14 +90,18 @@ def path_tab(history: History, checkpoint: Checkpoint) -> None:
     st.caption("What ran after what on this branch, and how often. The blue node made the selected step.")
 
 
-def panels(source: Snapshot, history: History, checkpoint: Checkpoint, key: str | None, peers: list[str]) -> None:
-    name = "?" if checkpoint.step is None else checkpoint.step
-    inside = (
-        [" in ", el("code", shorten(checkpoint.graph_path.replace("|", " › "), 60))] if checkpoint.namespace else None
-    )
-    place = el("h3", f"Step {name}: ", step_name_view(checkpoint), inside)
+def step_heading(outline: Outline, checkpoint: Checkpoint) -> Child:
+    number = "?" if checkpoint.step is None else checkpoint.step
+    inside = [" in ", el("code", shorten(outline.run_name(checkpoint), 60))] if checkpoint.namespace else None
+    fork = outline.fork_name(checkpoint)
     when = f"turn {checkpoint.turn}, {show_time(checkpoint.created_at)} UTC"
-    show("step", el(".row", place, el("span.end.muted.small", when)))
+    title = el("h3", f"Step {number}: ", step_title_view(checkpoint), inside)
+    return el(".row", title, el("span.end.muted.small", fork and f"on {fork}, ", when))
+
+
+def panels(
+    source: Snapshot, history: History, checkpoint: Checkpoint, suspect: str | None, result: CheckResult | None
+) -> None:
     with open_tab(_TABS) as tab:
         if tab == "Changes":
             changes_tab(history, checkpoint)
@@ -109,7 +114,7 @@ def panels(source: Snapshot, history: History, checkpoint: Checkpoint, key: str 
 
             growth_tab(source, history, checkpoint)
         elif tab == "Keys":
-            keys_tab(source, history, checkpoint, key, peers)
+            keys_tab(source, history, checkpoint, suspect, result)
         else:
             path_tab(history, checkpoint)
 
@@ -153,11 +158,12 @@ def thread_page(source: Snapshot, history: History) -> None:
         watch(job, "Checking this thread", waiting=result is None and unchecked is None)
         show("summary", summary(source, history, result, found) if result else unchecked, notices(history.notices))
     left, right = st.columns([32, 68])
+    outline = Outline(history)
     with left:
-        show("timeline", stepper(history, checkpoint), timeline(history, checkpoint, occurrence))
+        show("timeline", stepper(history, outline, checkpoint), timeline(history, outline, checkpoint, occurrence))
     with right, st.container(gap="xxsmall"):
-        peers = result.healthy_peers(thread_id) if result else []
-        panels(source, history, checkpoint, occurrence.key if occurrence else None, peers)
+        show("step", step_heading(outline, checkpoint))
+        panels(source, history, checkpoint, occurrence.key if occurrence else None, result)
 
 
 def open_page() -> None:

@@ -23,6 +23,9 @@ from forensics_ui.widgets.thread_list import thread_table, worst_findings
 
 _PAGE = 50
 _STATUSES = get_args(Status)
+_FILTERS = {"failed": "failed now", "ever-failed": "ever failed"} | {
+    name: name for name in _STATUSES if name != "failed"
+}
 _PLACES = {  # each with the library's name for that filter, and an example
     "Thread id": ("contains", "Part of an id"),
     "Message text": ("text", "Words from a message"),
@@ -82,7 +85,11 @@ def list_controls(result: CheckResult | None) -> tuple[str | None, str | None, s
     """The status, the finding and the order, which are applied here to what the search returns."""
     with st.container(horizontal=True, vertical_alignment="center"):
         status = st.segmented_control(
-            "Status", _STATUSES, label_visibility="collapsed", **links.bound("status", None, allowed=_STATUSES)
+            "Status",
+            _FILTERS,
+            format_func=_FILTERS.__getitem__,
+            label_visibility="collapsed",
+            **links.bound("status", None, allowed=_FILTERS),
         )
         finding_id = finding_control(result)
         order = st.selectbox(
@@ -146,6 +153,8 @@ def threads_page() -> None:
 
     filters = search_controls()
     status, finding_id, order = list_controls(result)
+    if status == "ever-failed":  # only whole histories show it
+        filters["status"], status = status, None
     with st.container():  # holds its place, so that the table is not drawn anew when a bar goes
         watch(job, "Checking", waiting=result is None and unchecked is None)
         threads = matching(source, filters)

@@ -8,9 +8,10 @@ from forensics.analysis.presence import dropped_on_entry, key_history, keys_alon
 from forensics.core.model import Checkpoint, History
 from forensics.core.values import preview, shorten
 from forensics.core.wording import count
+from forensics.scan.findings import CheckResult
 from forensics_ui import links
 from forensics_ui.charts.colours import colour_of
-from forensics_ui.loaders.lines import line_through
+from forensics_ui.loaders.lines import line_in_same_graph, line_through
 from forensics_ui.loaders.snapshot import Snapshot
 from forensics_ui.markup import Child, Element, el, empty_state, link, muted, pill, printable, table
 from forensics_ui.widgets.downloads import download_table
@@ -27,34 +28,41 @@ _LEGEND = {
     "undecodable": "undecodable",
 }
 _MOST_KEYS = 60
+_MOST_TRIED = 4  # threads that are read to find one with the same subgraph; no more histories than this stay cached
 _FIRST_EVENTS, _LAST_EVENTS = 5, 25
 
 
-def keys_tab(source: Snapshot, history: History, checkpoint: Checkpoint, suspect: str | None, peers: list[str]) -> None:
+def keys_tab(
+    source: Snapshot, history: History, checkpoint: Checkpoint, suspect: str | None, checked: CheckResult | None
+) -> None:
+    """`suspect` is the key of the thread's finding, which leads the list."""
+    peers = checked.faults_of_peers(history.thread_id) if checked else {}
+    beside = links.param("beside") or _first_that_ran(source, list(peers), checkpoint)
     line = line_through(history, checkpoint)
-    lines = {history.thread_id: line}
-    beside = links.param("beside")
-    if beside is None and peers and not checkpoint.namespace:
-        beside = peers[0]
-    if beside and beside != history.thread_id:
-        lines[beside] = source.history(beside).main_line
+    lines, remark = {history.thread_id: line}, None
+    if beside and (other := line_in_same_graph(source.history(beside), checkpoint)):
+        lines.setdefault(beside, other)
+    elif beside:
+        remark = el(".notice.orange", f"{shorten(beside, 60)} never ran ", el("code", checkpoint.graph_path), ".")
     keys = _led_by(suspect, [key for one in lines.values() for key in keys_along(one)])
     if not keys:
         show("keys", empty_state("No keys to show", checkpoint.problem or "This thread stores no state."))
         return
-    header = ["Key", *(_caption(thread, one, thread in peers) for thread, one in lines.items())]
-    rows = (
-        [link(links.here(key=key), field_name(key)), *(_strip(thread, one, key) for thread, one in lines.items())]
-        for key in keys[:_MOST_KEYS]
-    )
-    legend = (el("span", el(f"span.swatch.is-{state}"), word) for state, word in _LEGEND.items())
-    more = muted(f"{count(len(keys) - _MOST_KEYS, 'more key')} in the CSV.") if len(keys) > _MOST_KEYS else None
-    chosen = links.param("key") or keys[0]
-    show("keys", table(header, rows), el(".row.small.muted", legend), more, _history(line, chosen))
+    show("keys", remark, _strips(lines, keys, peers), _history(line, links.param("key") or keys[0]))
+    _controls(line, keys, beside, list(peers))
+
+
+def _first_that_ran(source: Snapshot, peers: list[str], checkpoint: Checkpoint) -> str | None:
+    """The first of the likest few threads that ran the checkpoint's graph or subgraph."""
+    return next((peer for peer in peers[:_MOST_TRIED] if line_in_same_graph(source.history(peer), checkpoint)), None)
+
+
+def _controls(line: list[Checkpoint], keys: list[str], beside: str | None, peers: list[str]) -> None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        if peers:
-            options = _led_by(beside, peers[:50])
-            st.selectbox("Beside", options, format_func=printable, width=280, **links.bound("beside", beside))
+        if options := _led_by(beside, peers[:50]):
+            st.selectbox(
+                "Beside", options, index=None, format_func=printable, width=280, **links.bound("beside", beside)
+            )
         download_table(
             "keys",
             ["step", "checkpoint", "key", "presence"],
@@ -66,9 +74,23 @@ def _led_by(first: str | None, rest: list[str]) -> list[str]:
     return list(dict.fromkeys([first, *rest] if first else rest))
 
 
-def _caption(thread_id: str, line: list[Checkpoint], is_healthy: bool) -> str:
-    caption = f"{shorten(thread_id, 26)}, steps {line[0].step} to {line[-1].step}"
-    return f"Healthy: {caption}" if is_healthy else caption
+def _strips(lines: dict[str, list[Checkpoint]], keys: list[str], faults: dict[str, int]) -> Child:
+    header = ["Key", *(_caption(thread, line, faults.get(thread)) for thread, line in lines.items())]
+    rows = (
+        [link(links.here(key=key), field_name(key)), *(_strip(thread, line, key) for thread, line in lines.items())]
+        for key in keys[:_MOST_KEYS]
+    )
+    legend = (el("span", el(f"span.swatch.is-{state}"), word) for state, word in _LEGEND.items())
+    more = muted(f"{count(len(keys) - _MOST_KEYS, 'more key')} in the CSV.") if keys[_MOST_KEYS:] else None
+    return [table(header, rows), el(".row.small.muted", legend), more]
+
+
+def _caption(thread_id: str, line: list[Checkpoint], faults: int | None) -> str:
+    inside = f" › {shorten(line[0].graph_path, 26)}" if line[0].namespace else ""
+    caption = f"{shorten(thread_id, 26)}{inside}, steps {line[0].step} to {line[-1].step}"
+    if faults is None:
+        return caption
+    return f"With {count(faults, 'finding')}: {caption}" if faults else f"Healthy: {caption}"
 
 
 def _strip(thread_id: str, line: list[Checkpoint], key: str) -> Element:

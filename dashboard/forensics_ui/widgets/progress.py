@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import streamlit as st
 
 from forensics_ui.loaders import scans
-from forensics_ui.loaders.jobs import Job
+from forensics_ui.loaders.jobs import Job, cancel
 from forensics_ui.loaders.snapshot import Snapshot
 from forensics_ui.markup import notices
 from forensics_ui.widgets.surface import show
@@ -51,4 +51,4 @@ def _bar(job: Job[Any], doing: str, stoppable: bool) -> None:
         said = "Stopping…" if job.cancel.is_set() else doing + counted
         st.progress(job.done / job.total if job.total else 0.0, text=said)
         if stoppable:
-            st.button("Cancel", key=f"cancel-{doing}", size="small", on_click=job.cancel.set)
+            st.button("Cancel", key=f"cancel-{doing}", size="small", on_click=cancel, args=(job,))

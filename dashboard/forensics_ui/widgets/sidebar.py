@@ -54,7 +54,7 @@ def draw() -> None:
 
 
 def _what_is_off(start: Startup) -> str:
-    said = ["Shared server."]
+    said = ["Shared server, reached through a proxy." if st.session_state["came_through_proxy"] else "Shared server."]
     if not start.may_replay:
         said.append("Replay is off.")
     if not start.may_reveal:
@@ -152,4 +152,4 @@ def _freshness() -> None:
         st.rerun()
     behind = behind and not source.revision.startswith(NO_REVISION)
     read = f"Read at {source.read_at:%H:%M:%S} UTC."
-    st.caption(f":orange[{read} The source has been written to since.]" if behind else f"{read} Read-only.")
+    st.caption(f":orange[{read} The source may have changed since.]" if behind else f"{read} Read-only.")

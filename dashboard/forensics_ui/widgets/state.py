@@ -2,7 +2,8 @@
 
 import streamlit as st
 
-from forensics.analysis.diff import diff_checkpoints
+from forensics.analysis.diff import Diff, diff_checkpoints
+from forensics.analysis.outline import Outline
 from forensics.analysis.presence import dropped_on_entry, keys_along, presence
 from forensics.core.model import Checkpoint, History
 from forensics.core.values import shorten
@@ -10,14 +11,14 @@ from forensics.core.wording import count, size
 from forensics.output.records import record
 from forensics_ui import links
 from forensics_ui.loaders.catalogue import catalogue
-from forensics_ui.loaders.lines import line_through, step_name, was_left_behind
+from forensics_ui.loaders.lines import line_through, was_left_behind
 from forensics_ui.loaders.snapshot import Snapshot
 from forensics_ui.markup import Child, el, folded, link, muted, notice, pill, printable
 from forensics_ui.widgets.changes import changes_view, events_view, inferred_mark, pending_writes_view
 from forensics_ui.widgets.downloads import download_json
 from forensics_ui.widgets.errors import errors_shown
 from forensics_ui.widgets.surface import show
-from forensics_ui.widgets.timeline import step_link, step_name_view, step_title
+from forensics_ui.widgets.timeline import step_link, step_title, step_title_view
 from forensics_ui.widgets.values import Budget, field_name, value_view
 
 _MOST_KEYS = 100
@@ -26,21 +27,7 @@ _MOST_KEYS = 100
 def changes_tab(history: History, checkpoint: Checkpoint) -> None:
     against = links.param("against")
     other = history.checkpoint(against) if against else None
-    if other:
-        # Always forward in time, or what a node added would read as removed by it.
-        before, after = sorted((other, checkpoint), key=history.checkpoints.index)
-        diff = diff_checkpoints(before, after)
-        ends = [[f"{step_name(end)} (", step_name_view(end), ")"] for end in (before, after)]
-        span = el(
-            ".notice.blue", "From ", ends[0], " to ", ends[1], ". ", link(links.here(against=None), "Stop comparing")
-        )
-        show("changes", span, events_view(after, left_behind=was_left_behind(history, after)), changes_view(diff, {}))
-    else:
-        diff = diff_checkpoints(checkpoint.parent, checkpoint)
-        changes = changes_view(diff, {} if checkpoint.namespace else dropped_on_entry(checkpoint))
-        pending = None if history.children(checkpoint) else pending_writes_view(checkpoint)
-        events = events_view(checkpoint, left_behind=was_left_behind(history, checkpoint))
-        show("changes", events, _input(checkpoint), changes, pending)
+    diff = _comparison(history, checkpoint, other) if other else _one_step(history, checkpoint)
     with st.container(horizontal=True, vertical_alignment="center"):
         _compare_with(history, other)
         download_json(
@@ -48,6 +35,25 @@ def changes_tab(history: History, checkpoint: Checkpoint) -> None:
             (history.thread_id, "changes", checkpoint.step),
             lambda: [{**record(change), "authors": list(map(record, change.authors))} for change in diff.changes],
         )
+
+
+def _one_step(history: History, checkpoint: Checkpoint) -> Diff:
+    diff = diff_checkpoints(checkpoint.parent, checkpoint)
+    changes = changes_view(diff, {} if checkpoint.namespace else dropped_on_entry(checkpoint))
+    pending = None if history.children(checkpoint) else pending_writes_view(checkpoint)
+    events = events_view(checkpoint, left_behind=was_left_behind(history, checkpoint))
+    show("changes", events, _input(checkpoint), changes, pending)
+    return diff
+
+
+def _comparison(history: History, *chosen: Checkpoint) -> Diff:
+    # Always forward in time, or what a node added would read as removed by it.
+    before, after = sorted(chosen, key=history.checkpoints.index)
+    diff, outline = diff_checkpoints(before, after), Outline(history)
+    start, end = ([f"{outline.step_name(one)} (", step_title_view(one), ")"] for one in (before, after))
+    span = el(".notice.blue", "From ", start, " to ", end, ". ", link(links.here(against=None), "Stop comparing"))
+    show("changes", span, events_view(after, left_behind=was_left_behind(history, after)), changes_view(diff, {}))
+    return diff
 
 
 def _input(checkpoint: Checkpoint) -> Child:
@@ -61,7 +67,8 @@ def _compare_with(history: History, chosen: Checkpoint | None) -> None:
     panel = st.popover("Compare with…", icon=":material/difference:", size="small", key="compare", on_change="rerun")
     if not panel.open:
         return
-    titles = {c.id: printable(f"{step_name(c)} · {step_title(c)} · {c.id[-6:]}") for c in history.checkpoints}
+    outline = Outline(history)
+    titles = {c.id: printable(f"{outline.step_name(c)} · {step_title(c)} · {c.id[-6:]}") for c in outline.checkpoints}
     st.session_state["against"] = chosen.id if chosen else ""
 
     def compare() -> None:
@@ -74,7 +81,7 @@ def _compare_with(history: History, chosen: Checkpoint | None) -> None:
         format_func=lambda one: titles.get(one, "its parent"),
         key="against",
         on_change=compare,
-        width=380,
+        width=480,
     )
 
 
@@ -130,7 +137,13 @@ def _whereabouts(history: History, checkpoint: Checkpoint, key: str) -> Child:
     for words, found in places.items():
         if found:
             tab = "State" if key in found[0].values else None
-            return el(".notice.blue", words, link(step_link(found[0], tab=tab), step_name(found[0])), ". ", strip)
+            return el(
+                ".notice.blue",
+                words,
+                link(step_link(found[0], tab=tab), Outline(history).step_name(found[0])),
+                ". ",
+                strip,
+            )
     which = "readable " if any(c.problem for c in history.checkpoints) else ""
     holders = link(links.to("threads", q=key, **{"in": "State key"}), "Find threads that have it")
     return el(".notice.blue", f"It was never present in any {which}checkpoint of this thread. ", strip, " · ", holders)
