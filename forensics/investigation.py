@@ -32,12 +32,14 @@ if TYPE_CHECKING:
     from forensics.analysis.growth import Growth
     from forensics.diagnosis.finding import Finding
     from forensics.diagnosis.profile import Profile
-    from forensics.impact.choose import Choice
-    from forensics.impact.result import Impact
-    from forensics.impact.what_if import WhatIf
     from forensics.incident.packet import Packet
     from forensics.replay.options import ReplayOptions
     from forensics.replay.plan import BatchPlan, Plan
+    from forensics.rerun.impact.choose import Choice
+    from forensics.rerun.impact.result import Impact
+    from forensics.rerun.result import ReplayResult
+    from forensics.rerun.verify import Verifier
+    from forensics.rerun.what_if import WhatIf
     from forensics.runner.facts import GraphFacts
     from forensics.scan import Job, Progress, Scan
     from forensics.scan.findings import CheckResult, Observe
@@ -45,7 +47,6 @@ if TYPE_CHECKING:
     from forensics.scan.keys import KeySummary
     from forensics.scan.long_term import StorePage
     from forensics.sizes.review import Review
-    from forensics.verify import ReplayResult, Verifier
     from forensics.watch.timeline import Timeline
 
 T = TypeVar("T")
@@ -317,11 +318,20 @@ class Investigation:
         It takes every paused thread, and a `sample` of the rest, or all of them for None. If it is interrupted or
         cancelled, it returns what is known so far.
         """
-        from forensics.impact.run import Where, measure_impact
+        from forensics.rerun.impact.run import Where, measure_impact
 
         options = replace(options, baseline_ref=self._git_ref(options.baseline_ref))
         chosen, where = self._choose(sample, seed, filters), Where(self._workers, self._scheduler)
         return measure_impact(self._source, options, self.settings, chosen, self._reveal, where, progress, cancel)
+
+    def plan_impact(
+        self, options: ReplayOptions, *, sample: int | None = 200, seed: int = 0, **filters: Any
+    ) -> BatchPlan:
+        """What `impact` would do. The graphs are imported, and none of their steps run."""
+        from forensics.rerun.impact.run import plan_impact
+
+        options = replace(options, baseline_ref=self._git_ref(options.baseline_ref))
+        return plan_impact(self._source, options, self._choose(sample, seed, filters))
 
     def save_threads(
         self, folder: str | os.PathLike[str], *, sample: int | None = 200, seed: int = 0, **filters: Any
@@ -335,9 +345,15 @@ class Investigation:
         self, thread_id: str, edits: dict[str, Any], options: ReplayOptions, *, cancel: threading.Event | None = None
     ) -> WhatIf:
         """Give paths such as `cart.total` new values at `options.checkpoint`, on a scratch copy, and run on."""
-        from forensics.impact.what_if import what_if
+        from forensics.rerun.what_if import what_if
 
         return what_if(self._source, thread_id, edits, options, reveal=self._reveal, cancel=cancel)
+
+    def plan_what_if(self, thread_id: str, options: ReplayOptions, *, cancel: threading.Event | None = None) -> Plan:
+        """What `what_if` would run. The graph is imported, and none of its steps run."""
+        from forensics.rerun.what_if import plan_what_if
+
+        return plan_what_if(self._source, thread_id, options, cancel)
 
     def packet(
         self,
@@ -383,10 +399,11 @@ class Investigation:
         return {**fields, "": sum(sizes.values()) - sum(fields.values())}
 
     def _choose(self, sample: int | None, seed: int, filters: dict[str, Any]) -> Choice:
-        from forensics.impact.choose import PathTaken, choose
+        from forensics.rerun.impact.choose import PathTaken, as_flags, choose
 
         paths = partial(self._scan, PathTaken(), progress=None)
-        return choose(self.threads(**filters), sample, seed, paths, self.coverage)
+        choice, flags = choose(self.threads(**filters), sample, seed, paths, self.coverage), as_flags(filters)
+        return replace(choice, filters=flags, total=self.coverage().threads if flags else choice.matched)
 
     def _verifier(
         self,
@@ -396,11 +413,13 @@ class Investigation:
         thread_id: str | None,
         finding: Finding | None,
     ) -> Verifier:
-        from forensics.verify import Verifier
+        from forensics.rerun.judge import Rules
+        from forensics.rerun.verify import Verifier
 
-        options = replace(options, baseline_ref=self._git_ref(options.baseline_ref, thread_id, finding))
+        refs = (self._git_ref(ref, thread_id, finding) for ref in (options.baseline_ref, options.graph_ref))
+        options = replace(options, baseline_ref=next(refs), graph_ref=next(refs))
         observe, profiles = self._observer(contract), partial(self._profiles, contract=contract, progress=None)
-        return Verifier(self._source, options, self.settings, contract, self._reveal, cancel, observe, profiles)
+        return Verifier(self._source, options, Rules(self.settings, contract), self._reveal, cancel, observe, profiles)
 
     def _git_ref(self, ref: str | None, thread_id: str | None = None, finding: Finding | None = None) -> str | None:
         """`recorded` is the commit in the metadata of the thread, else of the finding's latest, else of the latest."""

@@ -1,4 +1,4 @@
-"""A support-desk agent for two online shops, with six planted faults. Compare it with fixed.py."""
+"""A support-desk agent for two online shops, with six planted faults. Each `fix_*.py` mends one."""
 
 import operator
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,7 @@ from desk_model import ScriptedModel
 from desk_tools import SHARED_TOOLS
 from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware
-from langchain.tools import ToolRuntime, tool
+from langchain.tools import BaseTool, ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
@@ -106,9 +106,14 @@ def ticket_input(text: str, **fields: Any) -> dict[str, Any]:
     return {"messages": [{"role": "user", "content": text}], **fields}
 
 
-tools = [lookup_order, upgrade_shipping, verify_customer, change_address, read_attachment, book_collection]
-middleware: list[AgentMiddleware[Any, Any]] = [
-    HelpNotesMiddleware(),
-    HumanInTheLoopMiddleware({"issue_refund": {"allowed_decisions": ["approve", "reject"]}}),
-]
-graph = create_agent(ScriptedModel(), [*tools, *SHARED_TOOLS], state_schema=SupportState, middleware=middleware)
+TOOLS = [lookup_order, upgrade_shipping, verify_customer, change_address, read_attachment, book_collection]
+
+
+def build(*mended: BaseTool, state: Any = SupportState, notes: Any = HelpNotesMiddleware) -> Any:
+    """The agent. Each of the `fix_*.py` files passes the one part that it mends."""
+    tools = {one.name: one for one in (*TOOLS, *SHARED_TOOLS, *mended)}
+    approval: Any = HumanInTheLoopMiddleware({"issue_refund": {"allowed_decisions": ["approve", "reject"]}})
+    return create_agent(ScriptedModel(), list(tools.values()), state_schema=state, middleware=[notes(), approval])
+
+
+graph = build()

@@ -14,6 +14,7 @@ CONTROLS = {
     "--expect": "Expect",
     "--graph": "Add your graph",
     "--input": "Input",
+    "--inputs": "Input by thread",
     "--key": "Judge this key",
     "--live-model": "Call the real model",
     "--live-model-in": "Real model only in",
@@ -28,11 +29,9 @@ CONTROLS = {
     "--strict": "Strict",
     "--timeout": "Seconds a run",
 }
-_ACCEPTED = r"--accept (?:'([^']*)'|(\S*[^\s.,]))"
 # What stands in quotes or backticks is the user's own text, and is matched only to be left alone.
 _PARTS = re.compile(
-    rf"(?P<accept>{_ACCEPTED}(?: {_ACCEPTED})*)"
-    r"|`(?P<quoted>--[a-z-]+)`|`[^`]*`|\"(?:[^\"\\]|\\.)*\"|\('[^']*'\)"
+    r"`(?P<quoted>--[a-z-]+)`|`[^`]*`|\"(?:[^\"\\]|\\.)*\"|\('[^']*'\)"
     r"|(?<![\w-])(?P<flag>--[a-z-]+)(?: (?:[\w.]+=JSON|G|NAME|NODE|FILE|PATH)\b)?"
 )
 
@@ -44,8 +43,5 @@ def with_controls(sentence: str) -> str:
 
 
 def _control(found: re.Match[str]) -> str:
-    if found["accept"]:
-        paths = ", ".join(f"`{quoted or bare}`" for quoted, bare in re.findall(_ACCEPTED, found["accept"]))
-        return f"{paths} to “Accept”"
     name = CONTROLS.get(found["quoted"] or found["flag"])
     return f"“{name}”" if name else found[0]

@@ -49,7 +49,7 @@ _TONES = {
     "red": ("error", "failed", "still-failing", "removed", "dropped on entry", "vanished", "undecodable", "broke"),
     "orange": ("warning", "waiting", "unfinished", "not-reproduced", "inconclusive", "emptied", "set to None"),
     "green": ("confirmed", "passes", "added", "set", "healthy"),
-    "blue": ("note", "changed", "moved"),
+    "blue": ("note", "changed", "moved", "needs-review"),
 }
 
 

@@ -13,7 +13,6 @@ from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Clue, Occurrence, Place
 from forensics.diagnosis.graph_view import GraphView, runner, where
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Proceed, Repair
 from forensics.runner.facts import Catch, Code, Effect
 
 NAME = "broken-interrupt"
@@ -292,10 +291,6 @@ def _repeated(code: Code, effect: Effect, ending: str) -> partial[Occurrence]:
     )
 
 
-def _repair(fault: Occurrence) -> Repair | None:
-    return Proceed(fault.node) if fault.writer else None  # an update is the caller's
-
-
 CHECK = Check(
     name=NAME,
     priority=15,
@@ -310,5 +305,4 @@ CHECK = Check(
     '    return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")',
     observe=observe,
     judge=judge,
-    repair=_repair,
 )

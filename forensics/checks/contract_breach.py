@@ -12,7 +12,6 @@ from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.population import Peers, Population
 from forensics.diagnosis.profile import Profile
-from forensics.diagnosis.repair import Proceed, Shrink
 from forensics.runner.facts import Schema
 
 NAME = "contract"
@@ -113,5 +112,4 @@ CHECK = Check(
     fix="Convert or cap the value where it is set.",
     example='[keys.search_results]\ntype = "list"\nmax_tokens = 4000',
     judge=judge,
-    repair=lambda fault: Proceed(fault.writer) if fault.cause == "type" else Shrink(fault.key),
 )

@@ -16,7 +16,6 @@ from forensics.diagnosis.check import Check, ThreadContext, author, same_item
 from forensics.diagnosis.consequences import is_about_size
 from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Keep
 
 NAME = "duplicated-items"
 _FEWEST_PROMPTS = _FEWEST_THREADS = 3
@@ -282,5 +281,4 @@ CHECK = Check(
     observe=observe,
     judge=judge,
     leads_to=is_about_size,
-    repair=lambda fault: Keep(str(fault.key)),
 )

@@ -11,7 +11,6 @@ from forensics.core.wording import count, names
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.repair import Proceed
 
 NAME = "history-lost"
 _SUMMARY = re.compile(r"summar|compact|condens|compress|recap", re.IGNORECASE)
@@ -244,5 +243,4 @@ CHECK = Check(
     example="summary = model.invoke(prompt).text\nif not summary.strip():\n    return {}  # keep the messages\n"
     'return {"summary": summary, "messages": [RemoveMessage(id=m.id) for m in old]}',
     observe=observe,
-    repair=lambda fault: Proceed(fault.writer) if fault.cause == "summary" else None,
 )

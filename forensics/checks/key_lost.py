@@ -14,7 +14,6 @@ from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.graph_view import GraphView, is_fully_read
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
-from forensics.diagnosis.repair import Deliver
 from forensics.diagnosis.symptoms import is_from_service
 
 NAME = "key-lost"
@@ -191,5 +190,4 @@ CHECK = Check(
     'Ticket(priority="urgent").model_dump()',
     observe=observe,
     judge=judge,
-    repair=lambda fault: Deliver(fault.key),
 )

@@ -15,7 +15,6 @@ from forensics.diagnosis.check import Check, ThreadContext, same_turn
 from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.graph_view import where
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Proceed
 
 NAME = "loop"
 _LONG_RUN = 20  # steps; a shorter run that is still due may only be at a breakpoint
@@ -230,5 +229,4 @@ CHECK = Check(
     judge=judge,
     # An error with a key has a cause of its own. A rate limit or a full context is where a loop ends.
     leads_to=lambda loop, fault: same_turn(loop, fault) and (fault.measures or (bool(fault.failed) and not fault.key)),
-    repair=lambda fault: Proceed(fault.reader or fault.node),
 )

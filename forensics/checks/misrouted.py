@@ -13,7 +13,6 @@ from forensics.diagnosis.check import Check, ThreadContext, same_turn
 from forensics.diagnosis.finding import Clue, Occurrence, Place
 from forensics.diagnosis.graph_view import GraphView, runner, where
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Proceed
 from forensics.runner.facts import Code, Schema
 
 NAME = "misrouted"
@@ -268,5 +267,4 @@ CHECK = Check(
     observe=observe,
     judge=judge,
     leads_to=_leads_to,
-    repair=lambda fault: Proceed(fault.node),
 )

@@ -7,7 +7,6 @@ from forensics.diagnosis.check import Check
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Proceed
 from forensics.diagnosis.symptoms import error_type
 
 NAME = "node-error"
@@ -65,5 +64,4 @@ CHECK = Check(
     fix="Replay the thread for the traceback. For a service that fails now and then, add a retry policy.",
     example='builder.add_node("fetch", fetch, retry_policy=RetryPolicy(max_attempts=3))',
     judge=judge,
-    repair=lambda fault: Proceed(fault.reader),
 )

@@ -12,7 +12,6 @@ from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Keep
 
 NAME = "orphan-tool-call"
 _KEEP_PAIRS = "Trim a conversation at a human message, so that a tool call and its result stay together."
@@ -191,5 +190,4 @@ CHECK = Check(
     '        return ToolMessage(str(error), tool_call_id=request.tool_call["id"], status="error")',
     observe=observe,
     judge=judge,
-    repair=lambda fault: Keep(str(fault.key), may_trim=True),
 )

@@ -11,7 +11,6 @@ from forensics.core.wording import actor, size
 from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.consequences import is_about_size
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.repair import Shrink
 
 NAME = "oversized-value"
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{200}")
@@ -93,5 +92,4 @@ CHECK = Check(
     example='runtime.store.put(("uploads",), upload_id, {"text": text})\nreturn {"upload_id": upload_id}',
     observe=observe,
     leads_to=lambda cause, fault: bool(fault.failed) and is_about_size(cause, fault),
-    repair=lambda fault: Shrink(fault.key),
 )

@@ -11,7 +11,6 @@ from forensics.core.wording import actor, count, names
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, same_item
 from forensics.diagnosis.finding import Occurrence, Severity
-from forensics.diagnosis.repair import Keep
 
 NAME = "overwritten-list"
 _DOUBT = " That is a fault only if the list is meant to accumulate."
@@ -158,5 +157,4 @@ CHECK = Check(
     fix="Give the list a reducer, and return only new items.",
     example="class State(TypedDict):\n    messages: Annotated[list, add_messages]",
     observe=observe,
-    repair=lambda fault: Keep(str(fault.key)),
 )

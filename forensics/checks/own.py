@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import xxhash
 
@@ -21,16 +21,9 @@ from forensics.core.values import shorten
 from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.finding import SEVERITIES, Occurrence, Severity
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Deliver, Keep, Proceed, Repair, Shrink
 
 ENTRY_POINTS = "forensics.checks"
 _PRIORITY = 1000  # after ours, which must not see a history that theirs has changed
-_REPAIRS: dict[str, Callable[[Occurrence], Repair]] = {
-    "proceed": lambda fault: Proceed(fault.node, judges_values=True),
-    "deliver": lambda fault: Deliver(fault.key),
-    "keep": lambda fault: Keep(str(fault.key)),
-    "shrink": lambda fault: Shrink(fault.key),
-}
 
 
 @dataclass(frozen=True)
@@ -66,7 +59,6 @@ def check(
     version: int = 1,
     severity: Severity = "warning",
     fix: str = "",
-    repair: Literal["proceed", "deliver", "keep", "shrink"] = "proceed",
 ) -> Callable[[Rule], OwnCheck]:
     """Make a check of a function that takes a thread's history and yields a `Fault` for each thing that is wrong.
 
@@ -75,7 +67,6 @@ def check(
     if bare:
         raise ConfigError("Write @check() with brackets, and give its arguments by name.")
     refuse_unknown([severity], SEVERITIES, "@check", "severity")
-    refuse_unknown([repair], _REPAIRS, "@check", "repair")
 
     def decorate(rule: Rule) -> OwnCheck:
         name = rule.__name__.strip("_").replace("_", "-")
@@ -89,7 +80,6 @@ def check(
             fix=fix,
             example="",
             observe=partial(_observe, rule, name, severity, fix),
-            repair=_REPAIRS[repair],
             origin=_mark_of(Path(inspect.unwrap(rule).__code__.co_filename)),
         )
         return OwnCheck(rule, made)

@@ -14,7 +14,6 @@ from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Keep
 
 NAME = "parallel-write"
 _REFUSED = re.compile(r"At key \\?'(.+?)\\?': Can receive only one value")
@@ -113,5 +112,4 @@ CHECK = Check(
     example="class State(TypedDict):\n    warnings: Annotated[list[str], operator.add]",
     observe=observe,
     judge=judge,
-    repair=lambda fault: Keep(str(fault.key)),
 )

@@ -13,7 +13,6 @@ from forensics.diagnosis.finding import Occurrence, Severity
 from forensics.diagnosis.graph_view import GraphView
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
-from forensics.diagnosis.repair import Deliver, Proceed
 from forensics.history.channels import GOTO
 
 NAME = "schema-drift"
@@ -181,5 +180,4 @@ CHECK = Check(
     'def ship(state):\n    address = state.get("shipping_address") or state["address"]',
     observe=observe,
     judge=judge,
-    repair=lambda fault: Proceed(fault.node) if fault.cause == "node" else Deliver(fault.key),
 )

@@ -10,7 +10,6 @@ from forensics.core.wording import actor
 from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.repair import Shrink
 from forensics.privacy.masker import Masker
 
 NAME = "secret"
@@ -110,5 +109,4 @@ CHECK = Check(
     example='graph.invoke(inputs, config, context={"api_key": key})\n\ndef push(state, runtime):\n    '
     'send(runtime.context["api_key"])',
     observe=observe,
-    repair=lambda fault: Shrink(fault.key),
 )

@@ -13,7 +13,6 @@ from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.graph_view import GraphView, runner, where
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Proceed
 from forensics.runner.facts import Code, ValueUse
 
 NAME = "shared-state"
@@ -136,5 +135,4 @@ CHECK = Check(
     '    return {"contents": list(BASICS)}  # not BASICS itself',
     observe=observe,
     judge=judge,
-    repair=lambda fault: Proceed(fault.writer) if fault.cause == "module" else None,
 )

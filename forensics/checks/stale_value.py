@@ -9,7 +9,6 @@ from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext
 from forensics.diagnosis.finding import Clue, Occurrence, Place
 from forensics.diagnosis.graph_view import GraphView, runner, where
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Proceed
 from forensics.runner.facts import READS, Access, Code
 
 NAME = "stale-value"
@@ -145,5 +144,4 @@ CHECK = Check(
     example='def lookup(state):\n    return {"reading": LIVE.get(state["harbour"])}  # None on a miss, and not {}',
     observe=observe,
     judge=judge,
-    repair=lambda fault: Proceed(fault.writer),
 )

@@ -9,7 +9,6 @@ from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Shrink
 
 NAME = "stalled"
 _FIX = "If it should have finished, replay the thread: a failed save or validation shows there with its cause."
@@ -52,5 +51,4 @@ CHECK = Check(
     example="graph.invoke(None, config)  # goes on from where it stopped",
     observe=observe,
     judge=judge,
-    repair=lambda fault: Shrink(fault.key),
 )

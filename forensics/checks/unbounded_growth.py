@@ -14,7 +14,6 @@ from forensics.diagnosis.check import STOCK_KEYS, Check, ThreadContext, author
 from forensics.diagnosis.consequences import is_about_size
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Shrink
 
 NAME = "unbounded-growth"
 _GUESS = " These sizes are inferred, on the guess that its reducer appends."
@@ -137,5 +136,4 @@ CHECK = Check(
     observe=observe,
     judge=judge,
     leads_to=lambda cause, fault: bool(fault.failed) and is_about_size(cause, fault),
-    repair=lambda fault: Shrink(fault.key),
 )

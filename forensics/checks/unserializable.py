@@ -12,7 +12,6 @@ from forensics.diagnosis.callers import tool_or_node
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Shrink
 
 NAME = "unserializable"
 _REFUSED = re.compile(r"not (?:msgpack |JSON )?serializable|cannot pickle|MsgpackEncodeError")
@@ -93,5 +92,4 @@ CHECK = Check(
     example='return {"rejects": [{"reason": fault.reason}]}  # not the fault object itself',
     observe=observe,
     judge=judge,
-    repair=lambda fault: Shrink(fault.key),
 )

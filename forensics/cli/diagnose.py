@@ -10,12 +10,11 @@ import click
 from forensics.checks import in_use
 from forensics.cli.first_findings import FirstFindings
 from forensics.cli.options import (
-    allow_writes_option,
     contract_option,
     format_option,
     graph_option,
+    import_options,
     on_source,
-    python_option,
     scan_options,
     settings_option,
 )
@@ -37,8 +36,7 @@ from forensics.scan.findings import NEEDS_GRAPH, CheckResult
 @click.option(
     "--graph-ref", metavar="GITREF", help="Take --graph as it was at this ref: the code that wrote the threads."
 )
-@python_option
-@allow_writes_option
+@import_options
 @contract_option
 @click.option(
     "--since", metavar="TIME", help="Only threads updated since: 2026-03-09T14:30 (UTC), or an age such as 6h."

@@ -7,12 +7,11 @@ import click
 from forensics import runner
 from forensics.cli.diagnose import print_finding
 from forensics.cli.options import (
-    allow_writes_option,
     command,
     format_option,
     graph_option,
+    import_options,
     open_investigation,
-    python_option,
     scan_options,
     settings_option,
 )
@@ -28,8 +27,7 @@ from forensics.scan.keys import contract_from_graph
 @command(example="forensics inventory runs.db --graph agent.py:graph")
 @click.argument("source", required=False)
 @graph_option(required=True)
-@python_option
-@allow_writes_option
+@import_options
 @settings_option
 @scan_options
 @format_option()
@@ -99,8 +97,7 @@ def _print_inventory(found: Inventory) -> None:
 @command(example="forensics contract --graph agent.py:graph > contract.toml")
 @click.argument("source", required=False)
 @graph_option()
-@python_option
-@allow_writes_option
+@import_options
 @settings_option
 @scan_options
 @format_option()

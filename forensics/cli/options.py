@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from forensics.cli.output import warn
+from forensics.cli.output import paragraph, print_json, say, warn
 from forensics.config.contract import Contract
 from forensics.config.settings import DEFAULT_FILE, Settings
 from forensics.config.user_file import is_deeper, pasted_character, read_text
@@ -122,6 +122,37 @@ def graph_option(*, required: bool = False) -> Callable[[Any], Any]:
     return click.option(
         "--graph", metavar="G", required=required, help="The graph: file.py:attr, module:attr or langgraph.json[:name]."
     )
+
+
+def import_options(function: Command) -> Command:
+    """For a command that imports --graph to read it, and runs none of its steps."""
+
+    @functools.wraps(function)
+    def planned(*args: Any, only_plan: bool, **given: Any) -> None:
+        if only_plan:
+            _print_import_plan(click.get_current_context().params)
+        else:
+            function(*args, **given)
+
+    plan = click.option("--plan", "only_plan", is_flag=True, help="Print what code would run, and run none.")
+    return section("Importing the graph", python_option, allow_writes_option, plan)(planned)
+
+
+def _print_import_plan(given: dict[str, Any]) -> None:
+    from forensics.replay.plan import NO_SANDBOX, permissions_in_words
+
+    sentences = ["No code of yours runs, since no --graph is given."]
+    if given["graph"]:
+        at = f" as it was at {given['graph_ref']}" if given.get("graph_ref") else ""
+        sentences = [f"Import {given['graph']}{at} in a child process, which runs its top-level code and its factory."]
+        permissions = permissions_in_words(allow_network=False, allow_writes=given["allow_writes"])
+        sentences += [f"No node, router or tool runs. {permissions}", NO_SANDBOX]
+    if given["form"] == "json":
+        print_json({"plan": {"graph": given["graph"], "allow_writes": given["allow_writes"], "sentences": sentences}})
+        return
+    say("Plan", bold=True)
+    for sentence in sentences:
+        paragraph(sentence, "  ")
 
 
 def open_investigation(source: str, given: dict[str, Any]) -> Investigation:

@@ -17,7 +17,13 @@ __all__ = ["COLOURS", "paragraph", "print_json", "progress_line", "safe", "safe_
 
 COLOURS = {"error": "red", "warning": "yellow", "note": "blue", "failed": "red", "waiting": "yellow"}
 COLOURS |= {"unfinished": "yellow", "confirmed": "green", "passes": "green", "still-failing": "red"}
-COLOURS |= {"not-reproduced": "yellow", "inconclusive": "yellow", "added": "green", "removed": "red"}
+COLOURS |= {
+    "needs-review": "yellow",
+    "not-reproduced": "yellow",
+    "inconclusive": "yellow",
+    "added": "green",
+    "removed": "red",
+}
 COLOURS |= {"broke": "red", "changed": "yellow", "unknown": "blue"}
 _WIDEST_TEXT = 110
 _LONG_CELL = 48

@@ -5,12 +5,11 @@ from typing import Any
 import click
 
 from forensics.cli.options import (
-    allow_writes_option,
     contract_option,
     format_option,
     graph_option,
+    import_options,
     on_source,
-    python_option,
     scan_options,
     stack,
 )
@@ -31,8 +30,7 @@ _COLOURS = {"fixed": "green", "still-happening": "red", "too-early": "yellow"}
 check_options = stack(
     graph_option(),
     click.option("--graph-ref", metavar="GITREF", help="Take --graph as it was at this ref."),
-    python_option,
-    allow_writes_option,
+    import_options,
     contract_option,
     scan_options,
 )

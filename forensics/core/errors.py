@@ -20,6 +20,9 @@ class ConfigError(ForensicsError):
 class GraphError(ForensicsError):
     """The user's graph cannot be loaded or run."""
 
+    running: str | None = None  # the node or tool that was running when its process hung or died
+    is_the_candidates = False  # the old code had just got through the same thread
+
 
 class GraphTimeoutError(GraphError):
     """The user's graph did not load or finish in the time allowed."""

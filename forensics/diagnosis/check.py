@@ -17,7 +17,6 @@ from forensics.diagnosis.failures import Failure
 from forensics.diagnosis.finding import SEVERITIES, Clue, Occurrence, Place, Severity
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
-from forensics.diagnosis.repair import Repair
 from forensics.privacy.masker import Masker
 
 # LangChain's own middleware keeps these, and replaces, clears or grows them on purpose.
@@ -126,8 +125,6 @@ class Check:
     leads_to: Callable[[Occurrence, Occurrence], bool] | None = None  # whether a later fault follows from this one
     stops_runs: bool = False  # its faults account for a run that ended with work still due, and no error
     origin: str = ""  # a mark of the code, for a check that is not ours
-    # None where the fix lies with the caller, which a replay cannot show.
-    repair: Callable[[Occurrence], Repair | None] = lambda fault: None
 
     def can_tell(self, cause: str | None, lacks: Collection[str]) -> bool:
         return not lacks or self.cause_needs.get(cause or "") not in lacks

@@ -69,6 +69,11 @@ class Occurrence(Struct, frozen=True, kw_only=True, omit_defaults=True):
     from_turn: int | None = None  # when the fault began before the turn of `place`
     from_checkpoint: str | None = None  # when only this very checkpoint can show a fix
 
+    @property
+    def shown_as(self) -> str:
+        """A released name for `check`."""
+        return self.check
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
@@ -87,6 +92,11 @@ class Finding:
     last_seen: datetime | None
     occurrences: tuple[Occurrence, ...]  # the first in each thread, in the order of `threads`
     caused_by: str | None = None  # the id of the finding that it follows from, in every one of its threads
+
+    @property
+    def shown_as(self) -> str:
+        """A released name for `check`."""
+        return self.check
 
     @property
     def title(self) -> str:

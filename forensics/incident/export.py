@@ -11,9 +11,9 @@ from forensics.diagnosis.profile import Profile
 from forensics.history import load_history
 from forensics.incident.exported_test import identifier
 from forensics.incident.packet import Packet, make_packet
-from forensics.replay.fault import choose_fault, occurrence_of
 from forensics.replay.options import ReplayOptions
 from forensics.replay.replayer import Replayer
+from forensics.rerun.fault import choose_fault, findings_in, occurrence_of
 from forensics.scan import Scan
 from forensics.scan.findings import Observe
 from forensics.sources.output_file import check_new_folder, write_output
@@ -36,7 +36,9 @@ def export_packet(
     profiles = list({**peers.results, history.thread_id: observe(history)}.values())
     with closing(Replayer(source, options, None)) as replayer:
         old, new = replayer.facts(history) if options.graph else (None, None)
-    fault = choose_fault(history.thread_id, profiles, observe.settings, None, old, new, options)
+    found = findings_in(history.thread_id, profiles, observe.settings, None, (old, new), options)
+    fault = choose_fault(found, replayer.sides.known, options) if found or new else None
+    fault = fault or (None if options.finding else next(iter(found), None))  # a note says more than nothing
     if options.key and not (fault or finding):
         raise NotFoundError(f"Thread {thread_id} has no finding on `{options.key}`. Leave --key out, or add --graph.")
     fault = occurrence_of(finding, history.thread_id) or fault

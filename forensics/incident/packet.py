@@ -3,6 +3,7 @@
 import base64
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,11 +19,12 @@ from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.symptoms import error_type
 from forensics.history import load_rows
 from forensics.history.blobs import MALFORMED, UnreadableError, unwrap
-from forensics.incident.exported_test import regression_test
+from forensics.incident.exported_test import for_a_test, regression_test
 from forensics.incident.ticket import ticket
 from forensics.privacy.masker import Masker
 from forensics.replay.options import ReplayOptions
 from forensics.replay.start import ideal_start, line_from, with_needed_ancestors
+from forensics.rerun.result import ReplayResult
 from forensics.runner.facts import GraphFacts
 from forensics.sources.packet import PacketCheckpoint, PacketFile, PacketFinding, PacketWrite, Reference, to_tree
 from forensics.sources.rows import CheckpointRow, Row, Source, ValueRow, WriteRow
@@ -59,10 +61,21 @@ class Packet:
         """A summary for a ticket."""
         return ticket(self._file)
 
-    def regression_test(self, options: ReplayOptions, packet_name: str) -> str:
-        """A pytest file, to be saved beside the packet, anywhere in the project that holds `options.graph`."""
+    def regression_test(
+        self,
+        options: ReplayOptions,
+        packet_name: str,
+        *,
+        result: ReplayResult | None = None,
+        allows: Sequence[str] = (),
+    ) -> str:
+        """A pytest file, to be saved beside the packet, anywhere in the project that holds `options.graph`.
+
+        It pins the values of `result`, if that is confirmed or passes. It may connect, write files or call a model only
+        if `allows` names `network`, `writes` or `model`, whatever the options say.
+        """
         start = self._history.checkpoint(options.checkpoint) if options.checkpoint else None
-        return regression_test(self._file, options, packet_name, start)
+        return regression_test(self._file, for_a_test(options, result, allows), packet_name, start)
 
 
 def make_packet(
@@ -78,7 +91,7 @@ def make_packet(
     masker = Masker.for_history(history)
     place = fault and (fault.failed or (fault.place if history.latest.status != "failed" else None))
     at = history.checkpoint(place.checkpoint_id) if place else history.latest
-    start = ideal_start(history, fault)[0]
+    start = ideal_start(history, fault).checkpoint
     error = next((task.error for task in at.tasks if task.error), None)
     calls = [
         {

@@ -10,6 +10,7 @@ from forensics.config.contract import Contract
 from forensics.diagnosis.finding import Finding
 from forensics.investigation import Investigation
 from forensics.mcp.answers import page
+from forensics.mcp.progress import report
 from forensics.mcp.reading import Offset, Since
 from forensics.output.impact import impact_json
 from forensics.output.replay import verify_json
@@ -28,7 +29,9 @@ class RunningTools:
         check: Callable[[], CheckResult],
     ) -> None:
         self._investigation, self._contract, self._check = investigation, contract, check
-        self._options = replace(options, live_model=False, live_model_in=(), allow_network=False, allow_writes=False)
+        self._options = replace(
+            options, live_model=False, live_model_in=(), allow_network=False, allow_writes=False, approve=None
+        )
 
     def verify(
         self,
@@ -37,11 +40,15 @@ class RunningTools:
         expect: Annotated[Values, Field(description="Final state values that a right fix gives, by path.")] = None,
         input: Annotated[Values, Field(description="What a fixed caller adds to the thread's first input.")] = None,
     ) -> str:
-        """Is a finding fixed by the code as it is now on disk? Replays its threads and three healthy ones, offline."""
+        """Is a finding fixed by the code as it is now on disk? Replays its threads and some healthy ones, offline.
+
+        On `needs-review`, show the `review` to the user. Only they can approve it, with `forensics verify --approve`.
+        """
         finding = self._find(finding_id)
         options = replace(self._options, expect=expect or {}, input=input or {})
-        results = self._investigation.verify(finding, options, limit=limit, contract=self._contract)
+        results = self._investigation.verify(finding, options, limit=limit, contract=self._contract, progress=report)
         found = verify_json(results)
+        found["review"] = [{**item, "folded": len(item["folded"])} for item in found["review"]]
         return page("results", found.pop("results"), 0, **found, not_replayed=max(0, len(finding.threads) - limit))
 
     def impact(
@@ -51,12 +58,14 @@ class RunningTools:
         offset: Offset = 0,
     ) -> str:
         """What else does the code now on disk change? Replays recorded threads offline, grouped by first difference."""
-        found = self._investigation.impact(self._options, sample=sample, since=since)
+        found = self._investigation.impact(self._options, sample=sample, since=since, progress=report)
         whole = impact_json(found)
         groups = [
             {**group, "threads": len(group["threads"]), "examples": group["threads"][:5]} for group in whole["groups"]
         ]
-        about = {name: whole[name] for name in ("ok", "counts", "is_partial", "not_reached", "notices")}
+        about = {
+            name: whole[name] for name in ("ok", "scope", "counts", "unproven", "is_partial", "not_reached", "notices")
+        }
         return page("groups", groups, offset, **about)
 
     def _find(self, finding_id: str) -> Finding:

@@ -25,7 +25,7 @@ def finding_json(finding: Finding) -> dict[str, Any]:
         for found in finding.occurrences
         if found.place
     ]
-    return {**record(finding), "title": finding.title, "occurrences": places}
+    return {**record(finding), "title": finding.title, "shown_as": finding.shown_as, "occurrences": places}
 
 
 def check_json(result: CheckResult) -> dict[str, Any]:

@@ -6,8 +6,10 @@ from forensics.core.values import to_json
 from forensics.output.records import record
 from forensics.replay.plan import BatchPlan, Plan
 from forensics.replay.run import Run
+from forensics.rerun.result import ReplayResult, approval_in, review_of, verdict_of
 from forensics.verdict.differences import Difference
-from forensics.verify import ReplayResult
+from forensics.verdict.review import ReviewItem
+from forensics.verdict.sentences import in_full, request_diff
 
 _CALL = ("kind", "name", "turn", "live", "state_keys", "context_type", "reads", "lost", "dropped", "error", "traceback")
 
@@ -25,7 +27,18 @@ def batch_json(batch: BatchPlan) -> dict[str, Any]:
 
 
 def difference_json(difference: Difference) -> dict[str, Any]:
-    return {**record(difference), "before": to_json(difference.before), "after": to_json(difference.after)}
+    values = {"before": to_json(difference.before), "after": to_json(difference.after)}
+    return {**_fields(difference, "path", "node", "reason", "kind", "turn"), **values}
+
+
+def item_json(item: ReviewItem) -> dict[str, Any]:
+    return {
+        **difference_json(item.difference),
+        "summary": in_full(item.difference),
+        "diff": request_diff(item.difference),
+        "threads": item.threads,
+        "folded": [in_full(one) for one in (*item.repeats, *item.consequences)],
+    }
 
 
 def _run_json(run: Run | None) -> dict[str, Any] | None:
@@ -55,6 +68,8 @@ def _verdict_json(result: ReplayResult) -> dict[str, Any]:
 def result_json(result: ReplayResult) -> dict[str, Any]:
     return {
         **_verdict_json(result),
+        "review": [item_json(item) for item in result.review],
+        "approval": result.approval,
         "cause": result.cause,
         "plan": result.plan and plan_json(result.plan),
         "baseline": _run_json(result.baseline),
@@ -65,5 +80,8 @@ def result_json(result: ReplayResult) -> dict[str, Any]:
 def verify_json(results: list[ReplayResult]) -> dict[str, Any]:
     return {
         "fixed": not any(result.fails_verify for result in results),
+        "verdict": verdict_of(results),
+        "review": [item_json(item) for item in review_of(results)],
+        "approval": approval_in(results),
         "results": [{**_verdict_json(one), **_fields(one, "was_healthy", "fails_verify")} for one in results],
     }

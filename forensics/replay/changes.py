@@ -1,106 +1,154 @@
-"""What differs between the old code and the new, from their fingerprints alone."""
+"""What differs between the old code and the new: the edits to its text, and the units that they seem to change."""
 
-from collections.abc import Set
+from collections.abc import Iterable, Sequence, Set
 from functools import cached_property
+from pathlib import Path
 
 from forensics.core.model import START
+from forensics.history.formats import newer_release
 from forensics.runner.child.protocol import Manifest, Statement, Unit
+
+Line = tuple[str, int]
+_MOST_LINES_SHOWN = 8
 
 
 class Changes:
     """Without old code nothing is known to have changed, and nothing to be unchanged."""
 
-    def __init__(self, old: Manifest | None, new: Manifest) -> None:
-        self.old, self.new = old, new
+    def __init__(self, old: Manifest | None, new: Manifest, edits: Sequence[Statement] = ()) -> None:
+        self.old, self.new, self.edits = old, new, edits
         self.units = {unit.id: unit for unit in new.units}
         self.was = _counterparts(old, new) if old else {}  # the old unit that each new one took the place of
-        self.old_names = {unit.name: self.was[unit.id].name for unit in new.units if unit.id in self.was}
-        self.changed = {u.id for u in new.units if old and (u.id not in self.was or self.was[u.id].body != u.body)}
-        pairs = [(self.was[unit.id], unit) for unit in new.units if unit.id in self.was]
-        self.rewired = {unit.id for was, unit in pairs if was.routers != unit.routers}
-        self.moved = {
+        self._pairs = [(was, self.units[name]) for name, was in self.was.items()]
+        self.old_names = {unit.name: was.name for was, unit in self._pairs}
+        self.rewired = {unit.id for was, unit in self._pairs if was.routers != unit.routers}
+        self.described = {unit.name for was, unit in self._pairs if was.shown != unit.shown}  # to models
+        self.new_keys, self.removed_keys = set[str](), set[str]()
+        self.reducers, self.defaults = set[str](), set[str]()
+        for path in new.keys.keys() & (old.keys if old else ()):
+            self._compare_keys(path)
+
+    def _compare_keys(self, path: str) -> None:
+        assert self.old
+        before, after = self.old.keys[path], self.new.keys[path]
+        self.new_keys |= after.keys() - before.keys()
+        self.removed_keys |= before.keys() - after.keys()
+        for key in after.keys() & before.keys():
+            if after[key].reducer != before[key].reducer:
+                self.reducers.add(key)
+            if after[key].default != before[key].default:
+                self.defaults.add(key)
+
+    @cached_property
+    def changed(self) -> set[str]:
+        """The ids of the units that are new, or whose fingerprint differs."""
+        same = {unit.id for was, unit in self._pairs if was.body == unit.body}
+        return set() if self.old is None else self.units.keys() - same
+
+    @cached_property
+    def moved(self) -> set[str]:
+        """The ids of the units that have other plain edges, or that wait for other nodes."""
+        return {
             unit.id
-            for was, unit in pairs
+            for was, unit in self._pairs
             if sorted(was.edges) != sorted(self.old_names.get(edge, edge) for edge in unit.edges)
             or (was.triggers != unit.triggers and was.name == unit.name)
         }
-        self.described = {
-            unit.name for was, unit in pairs if was.shown != unit.shown
-        }  # tools that models see otherwise
-        kept = {unit.id for unit in self.was.values()}
-        self.removed = [unit for unit in (old.units if old else ()) if unit.id not in kept]
-        self.new_keys, self.removed_keys = set[str](), set[str]()
-        self.reducers, self.defaults = set[str](), set[str]()
-        for path, keys in new.keys.items():
-            before = old.keys.get(path, keys) if old else keys
-            self.new_keys |= keys.keys() - before.keys()
-            self.removed_keys |= before.keys() - keys.keys()
-            self.reducers |= {key for key in keys.keys() & before.keys() if keys[key].reducer != before[key].reducer}
-            self.defaults |= {key for key in keys.keys() & before.keys() if keys[key].default != before[key].default}
+
+    @cached_property
+    def changed_names(self) -> set[str]:
+        return {self.units[name].name for name in self.changed | self.rewired} - {START}
+
+    def names(self, *kinds: str) -> set[str]:
+        """Those of the units of these kinds, in either version."""
+        return {unit.name for unit in (*self.new.units, *(self.old.units if self.old else ())) if unit.kind in kinds}
 
     @property
     def is_same_code(self) -> bool:
-        return self.old is not None and not (
-            self.changed or self.rewired or self.moved or self.removed or self.described
-        )
+        if self.old is None or len(self.old.units) != len(self.new.units):
+            return False
+        return not (self.edits or self.changed or self.rewired or self.moved or self.described)
+
+    @property
+    def untested_release(self) -> list[str]:
+        """A sentence, if the agent's langgraph is newer than any that replay was tested with."""
+        said = f"The agent runs on langgraph {self.new.release}, which is newer than replay was tested with."
+        return [said] if newer_release(self.new.release) else []
 
     @cached_property
-    def statements(self) -> dict[str, list[Statement]]:
-        """The new statements of each changed unit. One whose constants or schema changed may have none."""
-        anywhere = {one.mark for unit in (self.old.units if self.old else ()) for one in unit.statements}
-        found = {}
-        for unit in (self.units[name] for name in self.changed | self.rewired):
-            known = {one.mark for one in self.was[unit.id].statements} if unit.id in self.was else anywhere
-            found[unit.id] = [one for one in unit.statements if one.mark not in known]
-        return found
+    def mark(self) -> str:
+        """Stands for the text of the change, wherever the project is checked out."""
+        return " ".join(sorted(one.mark for one in self.edits))
 
     @cached_property
-    def lines(self) -> list[tuple[str, int]]:
-        every = (one for statements in self.statements.values() for one in statements)
-        return sorted({(one.file, line) for one in every for line in range(one.line, one.last_line + 1)})
+    def lines(self) -> list[Line]:
+        """The changed lines that a run may reach."""
+        return sorted({line for one in self.unrun(frozenset()) for line in _lines_of(one)})
 
-    def unrun(self, unit: str, ran: Set[tuple[str, int]]) -> list[Statement]:
-        """Its new statements that did not run."""
-        statements = self.statements.get(unit, ())
-        return [s for s in statements if ran.isdisjoint((s.file, line) for line in range(s.line, s.last_line + 1))]
+    def unrun(self, ran: Set[Line]) -> list[Statement]:
+        return [one for one in self.edits if not one.ran_on_load and ran.isdisjoint(_lines_of(one))]
 
-    def new_literals(self, names: Set[str]) -> set[str]:
-        """The constants, as reprs, that are spelt out in these nodes and tools now, and were not before."""
-        units = [unit for unit in self.new.units if unit.name in names]
-        old = {literal for unit in units if unit.id in self.was for literal in self.was[unit.id].literals}
-        return {literal for unit in units for literal in unit.literals} - old
+    def unplaced(self, ran: Set[Line]) -> list[Statement]:
+        """The changes that did not run, and that no fingerprint accounts for. Any code at all may use them."""
+        return [one for one in self.unrun(ran) if not self.owners(one)]
 
-    def is_new_fixed_entry(self, unit: str | None, key: str, value: object) -> bool:
-        """Whether the unit's code now spells out this entry of a dict, and did not before."""
-        entry, now, was = f"{key}={value!r}", self.units.get(unit or ""), self.was.get(unit or "")
-        return now is not None and entry in now.fixed_entries and not (was and entry in was.fixed_entries)
+    def owners(self, edit: Statement) -> set[str]:
+        """The names of the units whose code is known to hold it."""
+        return self._owners[edit]
 
-    def is_new(self, node: str) -> bool:
-        return self.old is not None and node != START and node not in self.old_names
+    @cached_property
+    def _owners(self) -> dict[Statement, set[str]]:
+        return {edit: {unit.name for unit in self.new.units if _holds(unit, edit)} for edit in self.edits}
 
-    def handles_replies_otherwise(self, unit: str | None) -> bool:
-        was = self.was.get(unit or "")
-        return was is None or was.reply_handling != self.units[str(unit)].reply_handling
+    @staticmethod
+    def describe(edits: Iterable[Statement]) -> str:
+        """Such as `agent.py:12, 14; prompt.txt`."""
+        by_file: dict[str, list[int]] = {}
+        for one in edits:
+            by_file.setdefault(one.file, []).append(one.line)
+        return "; ".join(Path(file).name + _numbers(lines) for file, lines in by_file.items())
+
+
+def _lines_of(edit: Statement) -> list[Line]:
+    return [(edit.file, line) for line in range(edit.line, edit.last_line + 1)]
+
+
+def _holds(unit: Unit, edit: Statement) -> bool:
+    return edit.file in unit.files or any(file == edit.file and a <= edit.line <= b for file, a, b in unit.spans)
+
+
+def _numbers(lines: list[int]) -> str:
+    shown, rest = lines[:_MOST_LINES_SHOWN], lines[_MOST_LINES_SHOWN:]
+    more = f" and {len(rest):,} more" if rest else ""
+    return f":{', '.join(map(str, shown))}{more}" if any(lines) else ""
 
 
 def _counterparts(old: Manifest, new: Manifest) -> dict[str, Unit]:
+    """Pair the units graph by graph, outermost first, since the node that runs a subgraph may have been renamed."""
     found: dict[str, Unit] = {}
-    old_paths = {"": ""}
+    old_paths: dict[str, str] = {}
+    hosts = {f"{unit.path}|{unit.name}".removeprefix("|"): unit.id for unit in new.units if unit.kind == "node"}
     for path in sorted({unit.path for unit in new.units}, key=len):
         above, _, node = path.rpartition("|")
-        host = next((found[u.id] for u in new.units if (u.path, u.name) == (above, node) and u.id in found), None)
-        old_paths[path] = "|".join(filter(None, [old_paths.get(above, above), host.name if host else node]))
+        host = found.get(hosts.get(path, ""))
+        old_paths[path] = f"{old_paths.get(above, above)}|{host.name if host else node}".removeprefix("|")
         ours = [unit for unit in new.units if unit.path == path]
-        theirs = [unit for unit in old.units if unit.path == old_paths[path]]
-        gone = [unit for unit in theirs if unit.kind == "node" and all(unit.name != one.name for one in ours)]
-        added = [unit for unit in ours if unit.kind == "node" and all(unit.name != one.name for one in theirs)]
-        for unit in ours:
-            peers = [one for one in theirs if (one.kind, one.name) == (unit.kind, unit.name)]
-            if unit in added:  # renamed, if its code is the same, or if it alone has come and one has gone
-                peers = [one for one in gone if one.body == unit.body] or (gone if len(gone) == len(added) == 1 else [])
-            # Several subgraphs can share a path, and then they pair up in order.
-            same = [one for one in peers if one.id == unit.id and one.body == unit.body]
-            same = same or [one for one in peers if one.id == unit.id and len(peers) > 1]
-            if peers:
-                found[unit.id] = (same or [one for one in peers if one.body == unit.body] or peers)[0]
+        found |= _pair_up(ours, [unit for unit in old.units if unit.path == old_paths[path]])
     return found
+
+
+def _pair_up(ours: list[Unit], theirs: list[Unit]) -> dict[str, Unit]:
+    gone, added = _nodes_only_in(theirs, ours), _nodes_only_in(ours, theirs)
+    found = {}
+    for unit in ours:
+        peers = [one for one in theirs if (one.kind, one.name) == (unit.kind, unit.name)]
+        if unit in added:  # it was renamed if its code is the same, or if it alone has come and one has gone
+            peers = gone if len(gone) == len(added) == 1 else [one for one in gone if one.body == unit.body]
+        if peers:  # several subgraphs can share a path, and then they pair up in order
+            found[unit.id] = max(peers, key=lambda one: (one.id == unit.id, one.body == unit.body))
+    return found
+
+
+def _nodes_only_in(units: list[Unit], others: list[Unit]) -> list[Unit]:
+    names = {unit.name for unit in others}
+    return [unit for unit in units if unit.kind == "node" and unit.name not in names]

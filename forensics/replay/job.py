@@ -44,8 +44,8 @@ def make_job(
         "edits": [],
         "store": [],
         "policy": policy,
-        "watch_error": None,
-        "watch_lines": [],
+        "changed_lines": [],
+        "clock_ahead": 0,
         "debug": None,
         "fresh": True,
     }

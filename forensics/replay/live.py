@@ -1,17 +1,20 @@
-"""What really runs in a replay. All else gets its recorded writes, wherever its input is the recorded one."""
+"""Which code a replay runs. Every node and router is tried. A tool runs only where there is a reason to."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 
 from forensics.core.model import START, Checkpoint, History
+from forensics.core.paths import parse_path
 from forensics.core.values import as_list
-from forensics.diagnosis.callers import enclosing_task, hosting_tool, pending_calls
+from forensics.diagnosis.callers import hosting_tool, pending_calls
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.repair import Deliver, Proceed, Repair
 from forensics.replay.changes import Changes
 from forensics.replay.options import ReplayOptions
-from forensics.runner.child.protocol import Manifest, Policy, Report, Unit
+from forensics.runner.child.protocol import Policy, Unit
+
+_LOOKS_UP_BY_NAME = {"getattr", "globals", "vars", "import_module", "eval", "exec"}
 
 
 @dataclass(frozen=True)
@@ -19,159 +22,151 @@ class Suspicion:
     """What a fault and the user's expectations point at, in one thread."""
 
     keys: frozenset[str] = frozenset()
-    watched: frozenset[str] = frozenset()  # keys whose readers and writers must run, for the probes to see them
-    named: frozenset[str] = frozenset()
+    named: frozenset[str] = frozenset()  # nodes and tools
     failed_tools: frozenset[str] = frozenset()
     hosts: frozenset[str] = frozenset()  # the tools inside which the fault happened
-    tasks: frozenset[str] = frozenset()  # the recorded tasks inside which it happened
-    may_invent: bool = False
 
 
-def suspicion_of(
-    history: History, fault: Occurrence | None, repair: Repair | None, options: ReplayOptions
-) -> Suspicion:
-    expected = {path.partition(".")[0].partition("[")[0] for path in options.expect} - {"messages"}
+def suspicion_of(history: History, fault: Occurrence | None, options: ReplayOptions) -> Suspicion:
+    expected = frozenset(str(parse_path(path)[0]) for path in options.expect)
     if fault is None:
-        return Suspicion(frozenset(expected))
-    keys = frozenset(filter(None, (fault.key, *fault.related))) - {"messages"}
+        return Suspicion(expected - {"messages"})
     places = [history.checkpoint(place.checkpoint_id) for place in (fault.place, fault.failed) if place]
-    inner = [one for place in places for one in _with_outer(place) if one.outer]
-    named = nodes_of(fault)
-    failing = [task for task in places[-1].tasks if task.error] if fault.failed else []
-    in_failed_task = {str(call.get("name")) for task in failing for call in pending_calls(places[-1], task)}
     return Suspicion(
-        keys=keys,
-        watched=keys if isinstance(repair, Deliver | Proceed) else frozenset(),
-        named=named,
-        # A plain tool node stores one error for all its calls. Running them all could repeat an innocent one's effect.
-        failed_tools=frozenset(name for name in in_failed_task if len(in_failed_task) == 1 or name == fault.reader),
-        hosts=frozenset(filter(None, map(hosting_tool, inner))),
-        tasks=frozenset(task.id for task in map(enclosing_task, inner) if task),
-        may_invent=isinstance(repair, Deliver),
+        keys=(expected | keys_of(fault)) - {"messages"},
+        named=nodes_of(fault),
+        failed_tools=_failed_tools(places[-1], fault) if fault.failed else frozenset(),
+        hosts=frozenset(filter(None, (hosting_tool(one) for place in places for one in _subgraphs_around(place)))),
     )
 
 
-def _with_outer(checkpoint: Checkpoint) -> list[Checkpoint]:
-    return [checkpoint, *_with_outer(checkpoint.outer)] if checkpoint.outer else [checkpoint]
+def keys_of(fault: Occurrence | None) -> frozenset[str]:
+    """The fault's key, with its misspellings and old names."""
+    return frozenset(filter(None, (fault.key, *fault.related))) if fault else frozenset()
+
+
+def nodes_of(fault: Occurrence | None) -> frozenset[str]:
+    """The nodes and tools that a finding names. `node` can list several."""
+    names = (fault.reader, fault.writer, *(fault.node or "").split(", ")) if fault else ()
+    return frozenset(filter(None, names)) - {START}
+
+
+def _failed_tools(place: Checkpoint, fault: Occurrence) -> frozenset[str]:
+    """A plain tool node stores one error for all its calls. Running them all could repeat an innocent one's effect."""
+    called = {str(call.get("name")) for task in place.tasks if task.error for call in pending_calls(place, task)}
+    return frozenset(called if len(called) == 1 else called & {fault.reader})
+
+
+def _subgraphs_around(checkpoint: Checkpoint) -> Iterator[Checkpoint]:
+    while checkpoint.outer:
+        yield checkpoint
+        checkpoint = checkpoint.outer
 
 
 class LiveCode:
-    """The units of the new code that will or may run, each with the reason."""
+    """The units of the new code that the change, the fault or the user gives a reason to run."""
 
-    def __init__(self, changes: Changes, suspicion: Suspicion, options: ReplayOptions, *, tries_all: bool) -> None:
-        self._changes, self._suspicion, self._options, self.tries_all = changes, suspicion, options, tries_all
-        self.why: dict[str, str] = {}
-        for unit in changes.new.units:
-            if reason := self._reason(unit):
-                self.why[unit.id] = reason
+    def __init__(self, changes: Changes, suspicion: Suspicion, options: ReplayOptions) -> None:
+        self._changes, self._suspicion, self._options = changes, suspicion, options
+        # With real side effects, trying a node repeats what it did.
+        self.tries_all = changes.old is None or not options.has_side_effects
+        self._has_unplaced_change = bool(changes.unplaced(frozenset()))
+        self.why = {unit.id: reason for unit in changes.new.units if (reason := self._reason(unit))}
         active = {*self.why, *changes.changed, *changes.rewired, *changes.moved}
         for unit in changes.new.units:
-            if unit.id not in self.why and not active.isdisjoint(unit.inside):
-                self.why[unit.id] = "code inside it runs"
-        known = {unit.name for unit in changes.new.units if unit.kind == "tool"}
-        # The static walk may have missed a tool that the rows name.
-        self.tools = dict.fromkeys(sorted(suspicion.failed_tools - known), "it failed")
-        self.tools |= dict.fromkeys(sorted(suspicion.hosts - known), "it runs the subgraph at fault")
-        self.tools |= {name: "you asked for it" for name in options.live_tools if name not in known}
-        self.tools |= {u.name: self.why[u.id] for u in changes.new.units if u.kind == "tool" and u.id in self.why}
-        if "*" in options.live_tools:
-            self.tools = {"*": "you asked for all"}
+            if not active.isdisjoint(unit.inside) and unit.name not in options.recorded_tools:
+                self.why.setdefault(unit.id, "code inside it runs")
+        self.tools = {"*": "you asked for all"} if "*" in options.live_tools else self._tools()
+
+    def _tools(self) -> dict[str, str]:
+        """The rows and the user may name a tool that was not found among the graph's."""
+        tools = dict.fromkeys(sorted(self._suspicion.failed_tools), "it failed")
+        tools |= dict.fromkeys(sorted(self._suspicion.hosts), "it runs the subgraph at fault")
+        tools |= dict.fromkeys(self._options.live_tools, "you asked for it")
+        units = (self._changes.units[name] for name in self.why)
+        tools = {unit.name: self.why[unit.id] for unit in units if unit.kind == "tool"} | tools
+        return {name: why for name, why in tools.items() if name not in self._options.recorded_tools}
 
     def _reason(self, unit: Unit) -> str | None:
-        changes, suspicion, options = self._changes, self._suspicion, self._options
-        is_tool = unit.kind == "tool"
-        if unit.name == START or unit.name in (options.recorded_tools if is_tool else options.serve):
-            return None
-        if unit.name in (options.live_tools if is_tool else (*options.live_nodes, *options.live_model_in)):
-            return "you asked for it"
-        if unit.name == options.debug or unit.name in options.replies:
-            return "you asked for it"
-        if is_tool and unit.name in suspicion.failed_tools:
-            return "it failed"
-        if is_tool and unit.name in suspicion.hosts:
-            return "it runs the subgraph at fault"
-        words = {*unit.words, *(unit.reads or ())}
-        if touched := words & (suspicion.keys if is_tool else suspicion.watched):
-            return f"it touches `{min(touched)}`"
-        if unit.name in suspicion.named:
-            return "the finding names it"
-        if unit.id in changes.changed:
-            return "its code changed"
-        if changes.described.intersection(unit.offers):
-            return "a tool that it offers is described otherwise"
-        # The rows hold no write to a key that was undeclared or untracked, and no default.
-        unstored = {key for key, spec in changes.new.keys.get(unit.path, {}).items() if not spec.stored}
-        overridden = options.config.get("configurable", options.config).keys()
-        if touched := words & {*changes.new_keys, *changes.defaults, *unstored, *overridden}:
-            return f"it touches `{min(touched)}`"
-        if changes.new_keys and unit.computes_keys and (not is_tool or "Command" in unit.words):
-            return "it may write a key that is only now declared"
-        if changes.defaults and unit.reads is None:
-            return "it may read a default that changed"
-        return None
+        changes, options = self._changes, self._options
+        asked = (*options.live_nodes, *options.live_model_in, *options.replies, options.debug)
+        touched = self._keys_in_question(unit.path).intersection(unit.words)
+        is_harmless = not options.has_side_effects  # a guess is no reason to repeat a real side effect
+        reasons = {
+            "you asked for it": unit.name in asked,
+            "its code changed": unit.id in changes.changed,
+            f"it touches `{min(touched, default='')}`": touched,
+            "the finding names it": unit.name in self._suspicion.named,
+            "a tool that it offers is described otherwise": changes.described.intersection(unit.offers),
+            "it may write a key that is only now declared": changes.new_keys
+            and "Command" in unit.words
+            and is_harmless,
+            "it may read a default that changed": changes.defaults and unit.takes_state and is_harmless,
+            "it may use changed code": unit.kind == "tool" and self._may_hide_a_change(unit) and is_harmless,
+        }
+        return None if unit.name == START else next((why for why, holds in reasons.items() if holds), None)
 
-    def for_candidate(self, *, rerun_failures: bool = True) -> Policy:
+    def _keys_in_question(self, path: str) -> set[str]:
+        """The rows hold no write to a key that was undeclared or untracked."""
+        unstored = {key for key, spec in self._changes.new.keys.get(path, {}).items() if not spec.stored}
+        overridden = self._options.config.get("configurable", self._options.config)
+        return {*self._suspicion.keys, *self._changes.new_keys, *unstored, *overridden}
+
+    def _may_hide_a_change(self, unit: Unit) -> bool:
+        looks_up = bool(self._changes.edits) and not _LOOKS_UP_BY_NAME.isdisjoint(unit.words)
+        return looks_up or self._has_unplaced_change
+
+    def policy(self) -> Policy:
+        """For the new code. `policy_for_old` makes the old code's from it."""
         changes, options, suspicion = self._changes, self._options, self._suspicion
         debugged = [options.debug] if options.debug else []
+        writers = [unit.name for unit in changes.new.units if suspicion.keys.intersection(unit.words)]
+        nodes = {name: was for name, was in changes.was.items() if was.kind == "node"}
         return {
-            "has_baseline": not self.tries_all,
+            "has_baseline": changes.old is not None,
+            "tries_all": self.tries_all,
             "changed": sorted(changes.changed),
             "rewired": sorted(changes.rewired),
-            "tried": sorted(self.why.keys() - changes.changed),
-            "tried_tasks": sorted(suspicion.tasks),
-            "compared_tasks": [],
-            "routed_tasks": [],
-            "named": sorted(suspicion.named),
-            "tools": [name for name in self.tools if name != "*"],
+            "compared": [],
+            "tried": sorted(self.why),
+            "tools": list(self.tools),
+            "named": sorted({*suspicion.named, *(() if changes.old else writers)}),
             "asked_nodes": [*options.live_nodes, *debugged],
             "asked_tools": [*options.live_tools, *debugged],
             "served_nodes": list(options.serve),
             "served_tools": list(options.recorded_tools),
             "changed_reducers": sorted(changes.reducers),
             "old": {
-                unit: {"node": was.name, "edges": list(was.edges), "channels": list(was.channels)}
-                for unit, was in changes.was.items()
-                if was.kind == "node" and not changes.is_same_code
+                name: {"node": was.name, "edges": list(was.edges), "channels": list(was.channels)}
+                for name, was in nodes.items()
             },
-            "rerun_failures": rerun_failures,
-            "invent_replies": suspicion.may_invent,
             "live_model": ["*"] if options.live_model else list(options.live_model_in),
             "prefer_recorded": False,
             "replies": {node: as_list(reply) for node, reply in msgspec.to_builtins(options.replies).items()},
+            "outside": {},
+            "invented": [],
+            "model_errors": [],
             "texts": {},
             "signatures": {},
-            "keep_inputs": any(changes.units[unit].name != START for unit in changes.changed | changes.rewired),
+            "live_replies": {},
+            "key": None,
             "inputs": {},
         }
 
 
-def for_baseline(candidate: Policy, after: Report, changes: Changes) -> Policy:
-    """Whatever ran live in the new code runs live in the old, so that like is compared with like."""
-    live = [task for task in after.tasks if task.how == "live"]
-    routed = [task for task in after.tasks if task.router == "live"]
-    tools = {call.name for call in after.calls if call.kind == "tool" and call.live}
-    compared = [task for task in live if task.changed] + [task for task in routed if task.unit in changes.rewired]
+def policy_for_old(policy: Policy, changes: Changes) -> Policy:
+    """Whatever is changed in the new code must really run in the old, so that like is compared with like."""
+
+    def old_ids(units: list[str]) -> list[str]:
+        return sorted(changes.was[name].id for name in units if name in changes.was)
+
     return {
-        **candidate,
+        **policy,
         "changed": [],
         "rewired": [],
-        "tried": sorted(changes.was[unit].id for unit in candidate["tried"] if unit in changes.was),
-        "tried_tasks": [*candidate["tried_tasks"], *(task.label for task in live)],
-        "compared_tasks": [task.label for task in compared],
-        "routed_tasks": [task.label for task in routed],
-        "tools": sorted({*candidate["tools"], *tools}),
+        "compared": old_ids([*policy["changed"], *policy["rewired"]]),
+        "tried": old_ids(policy["tried"]),
         "changed_reducers": [],
         "old": {},
         "prefer_recorded": True,
-        "keep_inputs": False,
     }
-
-
-def reads_state(manifest: Manifest) -> list[str]:
-    """The tools that run if the state that they read is not the recorded one."""
-    return list(dict.fromkeys(unit.name for unit in manifest.units if unit.kind == "tool" and unit.reads != ()))
-
-
-def nodes_of(fault: Occurrence) -> frozenset[str]:
-    """The nodes and tools that a finding names. `node` can list several."""
-    return frozenset(filter(None, (fault.reader, fault.writer, *(fault.node or "").split(", ")))) - {START}

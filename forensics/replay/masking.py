@@ -12,7 +12,15 @@ from forensics.runner.variables import agent_variables
 
 
 def masker_for(histories: list[History], runs: list[Run | None], options: ReplayOptions) -> Masker:
-    given = [options.context, options.contexts, options.config, options.input, options.replies, *agent_variables()]
+    given = [
+        options.context,
+        options.contexts,
+        options.config,
+        options.input,
+        options.inputs,
+        options.replies,
+        *agent_variables(),
+    ]
     secrets = {text: secret for text, secret in Masker.for_values(given).secrets.items() if secret.certain}
     for history in (*histories, *(run.history for run in runs if run)):
         secrets = Masker.for_history(history).secrets | secrets
@@ -24,29 +32,32 @@ def value_masker(masker: Masker | None) -> Callable[[Any], Any]:
     return (lambda value: mask(masker.value(value))) if masker else (lambda value: value)
 
 
-def with_masked_errors(run: Run, masker: Masker) -> Run:
-    """This comes before the verdict, which shortens them: half of a secret would no longer be recognised."""
-
-    def clean(value: Any) -> Any:
-        return tuple(map(masker.text, value)) if isinstance(value, tuple) else value and masker.text(value)
-
-    def texts(items: tuple[Any, ...], *fields: str) -> tuple[Any, ...]:
-        return tuple(replace(item, **{name: clean(getattr(item, name)) for name in fields}) for item in items)
-
-    return replace(
-        run,
-        calls=texts(run.calls, "error", "traceback", "caught"),
-        turns=texts(run.turns, "error", "traceback"),
-        stops=texts(run.stops, "subject", "detail"),
-    )
-
-
 def to_show(run: Run, masker: Masker | None) -> Run:
-    """This comes after the verdict, which must see the real values. What only the verdict needed is left out."""
-    tasks = tuple(
-        replace(task, inputs={}, questions=(), stored=(), signature=None, stop=None) for task in run.task_runs
+    """The run without what only the verdict needed, and with its secrets masked."""
+    shown = replace(
+        run,
+        task_runs=_without(run.task_runs, key_input=None, questions=(), stored=(), signature=None, stop=None),
+        prompts=_without(run.prompts, request={}, guess=None, live_reply=None),
+        calls=_without(run.calls, arguments=None, key_value=""),
+        file_writes={},
     )
-    prompts = tuple(replace(prompt, request={}, guess=None) for prompt in run.prompts)
+    if masker is None:
+        return shown
     return replace(
-        run, task_runs=tasks, prompts=prompts, history=masker.history(run.history) if masker else run.history
+        shown,
+        history=masker.history(run.history),
+        calls=_masked(shown.calls, masker, "error", "traceback"),
+        turns=_masked(run.turns, masker, "error", "traceback"),
+        stops=_masked(run.stops, masker, "subject", "detail"),
     )
+
+
+def _without(items: tuple[Any, ...], **blanks: Any) -> tuple[Any, ...]:
+    return tuple(replace(item, **blanks) for item in items)
+
+
+def _masked(items: tuple[Any, ...], masker: Masker, *fields: str) -> tuple[Any, ...]:
+    def texts(item: Any) -> dict[str, str]:
+        return {name: masker.text(text) for name in fields if (text := getattr(item, name))}
+
+    return tuple(replace(item, **texts(item)) for item in items)

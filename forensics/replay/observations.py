@@ -32,21 +32,32 @@ def tracebacks(run: Run) -> list[str]:
     return list(dict.fromkeys([turn.traceback for turn in run.turns if turn.traceback] or handled))
 
 
+def error_places(run: Run) -> list[str]:
+    """Each error that ended a turn, in one line, with the last place that its traceback names."""
+    said = []
+    for turn in (turn for turn in run.turns if turn.error):
+        places = re.findall(r'File "(?:.*[/\\])?(.+)", line (\d+)', turn.traceback or "")
+        said.append(f"Turn {turn.turn}: {brief(turn.error)}{f' at {places[-1][0]}:{places[-1][1]}' if places else ''}")
+    return said
+
+
 def _sentence(call: Call) -> str | None:
-    parts = []
-    if call.kind == "tool" and call.state_keys is None and not call.lacks_runtime:
-        parts.append("ran")  # it asks for no state
-    elif call.kind == "tool":
-        context = f"context `{call.context_type}`" if call.context_type else "no context"
-        parts.append(f"got {names(call.state_keys, 12) if call.state_keys else 'no state'}, with {context}")
-    facts = {
-        "read": [read.key for read in call.reads if read.found and call.kind == "tool"],
-        "did not find": [read.key for read in call.reads if not read.found],
-        "changed in place": list(call.lost),
-        "returned the undeclared": list(call.dropped),
+    keys = {
+        "read": sorted(call.found) if call.kind == "tool" else [],
+        "did not find": sorted(call.missed),
+        "changed in place": call.lost,
+        "returned the undeclared": call.dropped,
     }
-    own = {what: [key for key in keys if not _LIBRARYS.fullmatch(key)] for what, keys in facts.items()}
-    parts += [f"{what} {names(keys)}" for what, keys in own.items() if keys]
+    own = {what: [key for key in some if not _LIBRARYS.fullmatch(key)] for what, some in keys.items()}
+    parts = [_what_it_got(call)] if call.kind == "tool" else []
+    parts += [f"{what} {names(some)}" for what, some in own.items() if some]
     if call.failed:
         parts.append(f"raised {brief(call.error)}")
     return f"Turn {call.turn}, `{call.name}` {'; '.join(parts)}." if parts else None
+
+
+def _what_it_got(tool: Call) -> str:
+    if tool.state_keys is None and not tool.lacks_runtime:
+        return "ran"  # it asks for no state
+    context = f"context `{tool.context_type}`" if tool.context_type else "no context"
+    return f"got {names(tool.state_keys, 12) if tool.state_keys else 'no state'}, with {context}"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from forensics.core.errors import ConfigError
 from forensics.runner import GraphRef
 
@@ -12,6 +14,7 @@ class ReplayOptions:
     graph: str  # the candidate: `file.py:attr`, `module:attr` or `langgraph.json[:name]`
     baseline: str | None = None  # the old code, named in the same way
     baseline_ref: str | None = None  # or `graph` as it was at this git ref
+    graph_ref: str | None = None  # take the candidate too from git
     python: str | None = None  # the agent's interpreter
     checkpoint: str | None = None  # start here, not where the planner would
     key: str | None = None  # judge this key, not the thread's root finding
@@ -33,23 +36,38 @@ class ReplayOptions:
     store: str | None = None  # a source or a JSON file to fill the long-term store from
     contexts: dict[str, Any] = field(default_factory=dict)  # by thread id, over `context`
     accept: tuple[str, ...] = ()  # paths of differences that are meant
-    strict: bool = False  # withhold `confirmed` while any new value is unvouched
+    approve: str | None = None  # the digest of a review that the user has read
+    finding: str | None = None  # the id of the finding to judge, or "none"
+    inputs: dict[str, Any] = field(default_factory=dict)  # by thread id, over `input`
+    strict: bool = False  # review every new value, even a pure delivery or one past the end of the recording
     debug: str | None = None  # a node or tool to open the debugger in
 
     def __post_init__(self) -> None:
         if self.baseline and self.baseline_ref:
             raise ConfigError("Give either --baseline or --baseline-ref, not both.")
-        for name in ("input", "context", "config", "expect", "replies", "contexts"):
-            if not isinstance(getattr(self, name), dict) and (name != "context" or self.context is not None):
-                raise ConfigError(f'--{name} must be a JSON object, such as {{"tenant_id": "acme"}}.')
-        for thread, context in self.contexts.items():
-            if not isinstance(context, dict):
-                raise ConfigError(f"--contexts must hold a JSON object for each thread id, and {thread} has none.")
+        self._check_objects()
         for name in ("live_tools", "serve", "live_nodes", "recorded_tools", "live_model_in", "accept"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         if both := {*self.serve} & {*self.live_nodes} or {*self.live_tools} & {*self.recorded_tools}:
             raise ConfigError(f"`{min(both)}` cannot both run live and be served. Leave one of the two flags out.")
+
+    def _check_objects(self) -> None:
+        for name in ("input", "context", "config", "expect", "replies", "contexts", "inputs"):
+            if not isinstance(getattr(self, name), dict) and (name != "context" or self.context is not None):
+                raise ConfigError(f'--{name} must be a JSON object, such as {{"tenant_id": "acme"}}.')
+        for name in ("contexts", "inputs"):
+            for thread, given in getattr(self, name).items():
+                if not isinstance(given, dict):
+                    raise ConfigError(f"--{name} must hold a JSON object for each thread id, and {thread} has none.")
+
+    def input_for(self, thread_id: str) -> dict[str, Any]:
+        return msgspec.to_builtins({**self.input, **self.inputs.get(thread_id, {})})
+
+    @property
+    def has_side_effects(self) -> bool:
+        """Whether code that runs may change the world, so that running it twice would do so twice."""
+        return self.allow_network or self.allow_writes
 
     @property
     def calls_a_model(self) -> bool:
@@ -57,7 +75,7 @@ class ReplayOptions:
 
 
 def candidate_ref(options: ReplayOptions) -> GraphRef:
-    return GraphRef(options.graph, options.python)
+    return GraphRef(options.graph, options.python, options.graph_ref)
 
 
 def baseline_ref(options: ReplayOptions) -> GraphRef | None:

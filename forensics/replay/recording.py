@@ -1,10 +1,8 @@
 """The recorded tasks of a replay: what each was given, what it wrote, and how its questions were answered."""
 
-from typing import Any
-
 from forensics.core.errors import SourceError
 from forensics.core.model import Checkpoint, History, Task
-from forensics.core.values import TYPE, to_json
+from forensics.core.values import plain
 from forensics.diagnosis.callers import enclosing_task, pending_calls
 from forensics.history.channels import SENDS, target_of
 from forensics.replay.rows import Rows, Stored, blob
@@ -76,7 +74,8 @@ class Recording:
             "position": (rows[0].task_path if rows else "") if task.kind == "call" else None,
             "state": state,
             "payload": payload,
-            "calls": _plain(pending_calls(checkpoint, task)),
+            "index": task.send_index,
+            "calls": plain(pending_calls(checkpoint, task)),
             "writes": [
                 (key, number)
                 for key, number in readable
@@ -92,26 +91,28 @@ class Recording:
         }
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items() if key != TYPE}
-    return [_plain(item) for item in value] if isinstance(value, list) else to_json(value)
-
-
 def answers(history: History, checkpoint: Checkpoint, rows: Rows) -> list[Answer]:
     """How each interrupted task of a top-level checkpoint was answered."""
     caller = next((task for task in checkpoint.tasks if task.kind == "caller"), None)
-    found: list[Answer] = []
-    for task in (task for task in checkpoint.tasks if task.interrupts):
-        inner = [c for c in history.checkpoints if c.outer and c.root is checkpoint and _runs_under(c, task)]
-        askers = [(c, t) for c in inner for t in c.tasks if t.answers and t.kind != "caller"] or [(checkpoint, task)]
-        lists = [blob for c, t in askers for blob in rows.written(c, t, "__resume__")]
-        last = rows.written(checkpoint, caller, "__resume__") if caller else []
-        if lists or last:
-            keys = dict.fromkeys(write.key for write in caller.writes) if caller else {}
-            writes = [(key, blob) for key in keys if caller for blob in rows.written(checkpoint, caller, key)]
-            found.append({"node": task.name, "lists": lists, "last": last, "writes": writes})
-    return found
+    last = rows.written(checkpoint, caller, "__resume__") if caller else []
+    writes = _update_by(caller, checkpoint, rows) if caller else []
+    asking = [task for task in checkpoint.tasks if task.interrupts]
+    if last and not asking:  # it reached a thread that had finished. New code may ask, and then this is the answer
+        return [{"node": "", "lists": [], "last": last, "writes": writes}]
+    each = [(task.name, _answer_lists(history, checkpoint, task, rows)) for task in asking]
+    return [{"node": node, "lists": lists, "last": last, "writes": writes} for node, lists in each if lists or last]
+
+
+def _update_by(caller: Task, checkpoint: Checkpoint, rows: Rows) -> list[tuple[str, Blob]]:
+    keys = dict.fromkeys(write.key for write in caller.writes)
+    return [(key, value) for key in keys for value in rows.written(checkpoint, caller, key)]
+
+
+def _answer_lists(history: History, checkpoint: Checkpoint, task: Task, rows: Rows) -> list[Blob]:
+    """If the question came from a subgraph, the tasks in there hold the answers."""
+    inner = [one for one in history.checkpoints if one.outer and one.root is checkpoint and _runs_under(one, task)]
+    askers = [(at, one) for at in inner for one in at.tasks if one.answers and one.kind != "caller"]
+    return [value for at, one in askers or [(checkpoint, task)] for value in rows.written(at, one, "__resume__")]
 
 
 def _runs_under(inner: Checkpoint, task: Task) -> bool:

@@ -1,6 +1,7 @@
-"""Plans and runs recorded threads of one source, on the old code and the new."""
+"""Plans the replay of a source's threads, and writes the job for each."""
 
 import threading
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -8,16 +9,14 @@ from forensics.core.model import History
 from forensics.core.store import StoreItem
 from forensics.core.values import to_json
 from forensics.diagnosis.finding import Occurrence
-from forensics.diagnosis.repair import Repair
 from forensics.history import load_rows
 from forensics.replay.job import config_of, context_of, make_job
 from forensics.replay.masking import masker_for
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import Plan, make_plan
 from forensics.replay.rows import Rows
-from forensics.replay.sides import Runs, Sides
+from forensics.replay.sides import Sides
 from forensics.replay.start import choose_start
-from forensics.runner.archive import files_changed_since
 from forensics.runner.child.protocol import Job
 from forensics.runner.facts import GraphFacts
 from forensics.sources.rows import Row, Source
@@ -27,7 +26,7 @@ class Replayer:
     def __init__(
         self, source: Source, options: ReplayOptions, cancel: threading.Event | None, *, against_itself: bool = False
     ) -> None:
-        self._source, self._options = source, options
+        self._source, self.options = source, options
         self.sides = Sides(options, source.path, cancel, against_itself=against_itself)
         self._run_contexts: tuple[str, dict[str, dict[str, Any]]] | None = None
 
@@ -38,17 +37,11 @@ class Replayer:
     def _store(self) -> list[StoreItem]:
         from forensics.sources.long_term import read_items
 
-        return list(read_items(self._options.store, servers=self._source.servers)) if self._options.store else []
+        return list(read_items(self.options.store, servers=self._source.servers)) if self.options.store else []
 
     def _store_for(self, history: History) -> list[StoreItem]:
         """Leave out what had expired before the thread began. What expired later was there for it to read."""
         return [item for item in self._store if not item.has_expired(history.checkpoints[0].created_at)]
-
-    @cached_property
-    def changed_files(self) -> dict[str, str]:
-        """The files that git says differ from the baseline: each full path, and the name to show."""
-        ref = self._options.baseline_ref
-        return files_changed_since(ref, self._options.graph) if ref else {}
 
     def _stored_contexts(self, history: History) -> dict[str, dict[str, Any]]:
         if self._run_contexts is None or self._run_contexts[0] != history.thread_id:
@@ -56,56 +49,38 @@ class Replayer:
         return self._run_contexts[1]
 
     def context(self, history: History) -> Any:
-        return context_of(history.thread_id, history.latest, self._options, self._stored_contexts(history))
+        return context_of(history.thread_id, history.latest, self.options, self._stored_contexts(history))
 
     def facts(self, history: History) -> tuple[GraphFacts | None, GraphFacts]:
-        return self.sides.facts(config_of(history.latest, self._options), self.context(history))
+        return self.sides.facts(config_of(history.latest, self.options), self.context(history))
 
     def plan(
-        self,
-        history: History,
-        fault: Occurrence | None,
-        repair: Repair | None,
-        *,
-        is_healthy: bool = False,
-        checkpoint: str | None = None,
-        trusts_baseline: bool = False,
+        self, history: History, fault: Occurrence | None, *, is_healthy: bool = False, checkpoint: str | None = None
     ) -> Plan:
-        options = self._options
-        start, why, warnings = choose_start(history, fault, checkpoint or options.checkpoint)
-        context = context_of(history.thread_id, start, options, self._stored_contexts(history))
-        changes = self.sides.changes(config_of(start, options), context)
-        return make_plan(
+        """For a healthy thread, `fault` is the one found elsewhere, without its places."""
+        start = choose_start(history, fault, checkpoint or self.options.checkpoint)
+        context = context_of(history.thread_id, start.checkpoint, self.options, self._stored_contexts(history))
+        changes = self.sides.changes(config_of(start.checkpoint, self.options), context)
+        plan = make_plan(
             history,
-            (start, why, warnings),
+            start,
             fault,
-            repair,
             changes,
-            options,
+            self.options,
             has_context=context is not None,
             store=self._store_for(history),
-            is_healthy=is_healthy,
-            trusts_baseline=trusts_baseline,
         )
+        return replace(plan, fault=None) if is_healthy else plan
 
-    def job(self, plan: Plan, rows: list[Row] | None = None, *, rerun_failures: bool = True) -> Job:
+    def job(self, plan: Plan, rows: list[Row] | None = None) -> Job:
+        """`rows` are the thread's, if they are at hand."""
         history = plan._history
         for agent in filter(None, (self.sides.old, self.sides.new)):
-            agent.mask_errors_with(lambda: masker_for([history], [], self._options))
+            agent.mask_errors_with(lambda: masker_for([history], [], self.options))
         stored = Rows(history, load_rows(self._source, history.thread_id, lambda row: True) if rows is None else rows)
-        policy = plan._live.for_candidate(rerun_failures=rerun_failures)
-        job = make_job(history, plan._line, stored, policy, self._options, self._stored_contexts(history))
+        job = make_job(history, plan._line, stored, plan._live.policy(), self.options, self._stored_contexts(history))
         job["store"] = [
             {"namespace": one.namespace, "key": one.key, "value": to_json(one.value)}
             for one in self._store_for(history)
         ]
         return job
-
-    def run(self, plan: Plan, *, supplied: dict[str, Any], watch_error: str | None) -> Runs:
-        only_new = {
-            "input": supplied,
-            "watch_error": watch_error,
-            "watch_lines": plan._changes.lines,
-            "debug": self._options.debug,
-        }
-        return self.sides.run(self.job(plan), plan._changes, only_new)

@@ -1,7 +1,6 @@
 """One replay of one version of the code: another history, and what the probes observed."""
 
-import zlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -16,11 +15,6 @@ from forensics.history import build_history
 from forensics.runner.child.protocol import Call, Divergence, Job, Manifest, Prompt, Report, TaskRun, TurnResult
 from forensics.runner.facts import GraphFacts
 from forensics.sources.rows import CheckpointRow, ValueRow, WriteRow
-
-
-def mark(scalar: Any) -> int:
-    """The child reports values that were never stored only by these checksums."""
-    return zlib.crc32(ascii(scalar).encode())
 
 
 def brief(error: str | None) -> str:
@@ -43,6 +37,7 @@ class Run:
     unbuilt: tuple[str, ...]  # stored classes that the run got as plain data
     task_runs: tuple[TaskRun, ...] = field(repr=False)  # how each task ran
     lines: frozenset[tuple[str, int]] = field(default=frozenset(), repr=False)  # the changed lines that ran
+    file_writes: dict[str, Any] = field(default_factory=dict, repr=False)
     observed: tuple[Occurrence, ...] = field(default=(), repr=False)  # what the checks find in the new checkpoints
     facts: GraphFacts | None = field(default=None, repr=False)
 
@@ -72,18 +67,6 @@ class Run:
     def _by_id(self) -> dict[str, tuple[Checkpoint, Task]]:
         return {task.id: (checkpoint, task) for checkpoint, task in self.tasks()}
 
-    def saved_after(self, name: str | None, turn: int | None = None) -> list[Checkpoint]:
-        """The checkpoints that hold the effect of a node or tool."""
-        tasks = {call.task_id for call in self.calls_of(name, turn)}
-        return [
-            checkpoint
-            for checkpoint in self.new
-            if any(
-                task.id in tasks or (task.name == name and turn in (None, checkpoint.turn))
-                for task in checkpoint.writers
-            )
-        ]
-
     def replies_in(self, task: TaskRun) -> list[str]:
         """What kind of reply each of its model calls got."""
         return self._replies.get(task.task_id, [])
@@ -95,15 +78,6 @@ class Run:
             found.setdefault(prompt.task_id, []).append(prompt.reply)
         return found
 
-    @cached_property
-    def live_names(self) -> set[str]:
-        """The nodes and tools whose code, or whose routers, really ran."""
-        routed = {task.node for task in self.task_runs if task.router == "live"}
-        return {call.name for call in self.calls if call.live} | routed
-
-    def shows(self, check: str, key: str | None = None) -> Occurrence | None:
-        return next((found for found in self.observed if found.check == check and key in (None, found.key)), None)
-
     def stop(self, kind: str) -> Divergence | None:
         return next((stop for stop in self.stops if stop.kind == kind), None)
 
@@ -113,11 +87,6 @@ class Run:
 
     def has(self, name: str) -> bool:
         return any(unit.name == name for unit in self.manifest.units) or any(call.name == name for call in self.calls)
-
-    @property
-    def ran_to_the_end(self) -> bool:
-        """Whether it got as far as the recording did."""
-        return all(stop.kind in ("end", "store") for stop in self.stops)
 
 
 class _Rows(msgspec.Struct):
@@ -147,6 +116,7 @@ def read_run(label: str, manifest: Manifest, job: Job, report: Report) -> Run:
         unbuilt=tuple(report.unbuilt),
         task_runs=tuple(report.tasks),
         lines=frozenset(report.lines),
+        file_writes=report.file_writes,
     )
 
 
@@ -154,15 +124,15 @@ def _with_real_drops(call: Call, task: Task | None, manifest: Manifest) -> Call:
     """LangGraph filters a returned update without a word."""
     if not (call.dropped or call.handed_up):
         return call
-    keys = manifest.keys.get(call.path)
     above = manifest.keys.get(call.path.rpartition("|")[0]) if call.path else None
+    not_taken_above = [key for key in call.handed_up if above and key not in above]
+    dropped = _not_stored(call.dropped, task, manifest.keys.get(call.path)) if task else []
+    return replace(call, dropped=tuple(dict.fromkeys([*dropped, *not_taken_above])))
+
+
+def _not_stored(returned: tuple[str, ...], task: Task, declared: Container[str] | None) -> list[str]:
     # Where the state is one value, the whole of it is saved, whatever its keys.
-    is_filtered = task is not None and not (task.wrote("__root__") or task.wrote("__end__")) and keys != {}
-    is_known = is_filtered and task is not None and (task.finished or keys is not None)
-    dropped = [
-        key
-        for key in (call.dropped if is_known and task else ())
-        if not (task and task.wrote(key)) and key not in (keys or ()) and not key.startswith("__")
-    ]
-    dropped += [key for key in call.handed_up if above and key not in above]
-    return replace(call, dropped=tuple(dict.fromkeys(dropped)))
+    is_one_value = task.wrote("__root__") or task.wrote("__end__") or declared == {}
+    if is_one_value or (declared is None and not task.finished):
+        return []
+    return [key for key in returned if not (task.wrote(key) or key in (declared or ()) or key.startswith("__"))]

@@ -1,49 +1,64 @@
 """Where a replay starts, and which checkpoints it follows from there."""
 
+from dataclasses import dataclass
+
 from forensics.core.errors import SourceError
 from forensics.core.model import Checkpoint, History
 from forensics.diagnosis.finding import Occurrence
 
 
-def choose_start(history: History, fault: Occurrence | None, wanted: str | None) -> tuple[Checkpoint, str, list[str]]:
-    """The start, why it is there, and any warnings. `wanted` is the checkpoint that the user chose."""
-    ideal, why = ideal_start(history, fault)
-    start, warnings = ideal, []
+@dataclass(frozen=True)
+class Start:
+    checkpoint: Checkpoint
+    why: str
+    warnings: tuple[str, ...] = ()
+
+
+def choose_start(history: History, fault: Occurrence | None, wanted: str | None) -> Start:
+    """`wanted` is the checkpoint that the user chose."""
+    start = ideal_start(history, fault)
     if wanted:
-        chosen = history.checkpoint(wanted)
-        start = chosen.root
-        why = "which you chose" if start is chosen else "where the subgraph of the checkpoint that you chose began"
-        if fault and ideal is not start and ideal in start.lineage():
-            warnings.append(
-                f"Step {start.step} is probably too late to show a fix: the fault began earlier, at step {ideal.step}."
-            )
-    if start.problem or start.namespace:
+        start = _chosen(history.checkpoint(wanted), start.checkpoint if fault else None)
+    first = start.checkpoint
+    if first.problem or first.namespace:
         raise SourceError(
-            f"A replay cannot start at checkpoint {start.id} ({start.problem or 'its graph is not stored'})."
+            f"A replay cannot start at checkpoint {first.id} ({first.problem or 'its graph is not stored'})."
         )
-    return start, why, warnings
+    return start
 
 
-def ideal_start(history: History, fault: Occurrence | None) -> tuple[Checkpoint, str]:
+def _chosen(chosen: Checkpoint, ideal: Checkpoint | None) -> Start:
+    first = chosen.root
+    why = "which you chose" if first is chosen else "where the subgraph of the checkpoint that you chose began"
+    if ideal is None or ideal not in first.lineage()[:-1]:
+        return Start(first, why)
+    late = f"Step {first.step} is probably too late to show a fix: the fault began earlier, at step {ideal.step}."
+    return Start(first, why, (late,))
+
+
+def ideal_start(history: History, fault: Occurrence | None) -> Start:
     """The failing checkpoint is too late: the damage is already in its state."""
     if fault and fault.from_checkpoint:
         why = "the last checkpoint that still holds what the old release stored"
-        return history.checkpoint(fault.from_checkpoint), why
-    bad = history.checkpoint(fault.place.checkpoint_id).root if fault and fault.place else history.latest
-    line = history.main_line if bad in history.main_line else bad.lineage()
-    whole = fault is None or fault.place is None
-    turn = 1 if whole or not fault else fault.from_turn or bad.turn
-    readable = [checkpoint for checkpoint in line[: line.index(bad) + 1] if not checkpoint.problem] or [bad]
+        return Start(history.checkpoint(fault.from_checkpoint), why)
+    if fault is None or fault.place is None:
+        return _input_before(history, history.latest, 1, "the thread's first input")
+    bad = history.checkpoint(fault.place.checkpoint_id).root
+    turn = fault.from_turn or bad.turn
+    why = "where the fault began" if turn == bad.turn else "since an earlier turn set up the fault"
+    if fault.cause == "schema" and not fault.writer:
+        why = "the only place where the dropped value survives"
+    return _input_before(history, bad, turn, f"the input of turn {turn}, {why}")
+
+
+def _input_before(history: History, last: Checkpoint, turn: int, why: str) -> Start:
+    line = history.main_line if last in history.main_line else last.lineage()
+    readable = [checkpoint for checkpoint in line[: line.index(last) + 1] if not checkpoint.problem] or [last]
     inputs = [checkpoint for checkpoint in readable if checkpoint.source == "input"]
-    if not inputs or inputs[-1].turn < bad.turn:
-        return readable[-1], "since this thread stores no input to start from (it was saved on exit, or pruned)"
-    start = next((c for c in reversed(inputs) if c.turn <= turn), inputs[0])
-    if whole:
-        return start, "the thread's first input"
-    if fault and fault.cause == "schema" and not fault.writer:
-        return start, f"the input of turn {start.turn}, the only place where the dropped value survives"
-    why = "where the fault began" if start.turn == bad.turn else "since an earlier turn set up the fault"
-    return start, f"the input of turn {start.turn}, {why}"
+    if not inputs or inputs[-1].turn < last.turn:
+        return Start(readable[-1], "since this thread stores no input to start from (it was saved on exit, or pruned)")
+    first = next((one for one in reversed(inputs) if one.turn <= turn), inputs[0])
+    return Start(first, why if first.turn == turn else f"the input of turn {first.turn}, the nearest that is stored")
 
 
 def line_from(history: History, start: Checkpoint) -> list[Checkpoint]:

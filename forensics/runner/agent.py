@@ -1,4 +1,4 @@
-"""One version of the user's agent, and the three things that can be asked of it."""
+"""One version of the user's agent, and the things that can be asked of it."""
 
 import json
 import threading
@@ -10,7 +10,7 @@ import msgspec
 
 from forensics.core.errors import GraphError
 from forensics.privacy.masker import Masker
-from forensics.runner.child.protocol import Job, Manifest, Report, Request
+from forensics.runner.child.protocol import Job, Manifest, Report, Statement
 from forensics.runner.facts import GraphFacts
 from forensics.runner.launcher import ChildProcess, Permissions
 from forensics.runner.ref import GraphRef
@@ -54,16 +54,23 @@ class Agent:
         self._takes_config = manifest.takes_config
         return manifest
 
-    def replay(self, job: Job) -> Report:
+    def statements(self, modules: list[str]) -> dict[str, list[Statement]]:
+        """Those of the project's modules, by the names that the manifest gives them."""
+        return msgspec.convert(self._ask("statements", {}, None, modules=modules), dict[str, list[Statement]])
+
+    def replay(self, job: Job, timeout: float | None = None) -> Report:
+        """`timeout` is a shorter limit for this run alone."""
         first = job["turns"][0]
-        request: Request = {"kind": "replay", "config": first["config"], "context": first["context"], "job": job}
-        return msgspec.convert(self._process.ask(request), Report)
+        return msgspec.convert(self._ask("replay", first["config"], first["context"], timeout, job=job), Report)
+
+    def _ask(self, kind: str, config: dict[str, Any], context: Any, timeout: float | None = None, **more: Any) -> Any:
+        request: Any = {"kind": kind, "config": config, "context": context, "job": None, "modules": [], **more}
+        return self._process.ask(request, timeout)
 
     def _describe(self, kind: Literal["facts", "manifest"], shape: type[T], config: dict[str, Any], context: Any) -> T:
         given = json.dumps([config, context], sort_keys=True, default=repr)
         if kind not in self._latest or (self._takes_config and self._latest[kind][0] != given):
-            answer = self._process.ask({"kind": kind, "config": config, "context": context, "job": None})
-            self._latest[kind] = given, msgspec.convert(answer, shape)
+            self._latest[kind] = given, msgspec.convert(self._ask(kind, config, context), shape)
         return self._latest[kind][1]
 
 

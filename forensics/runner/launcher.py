@@ -46,18 +46,23 @@ class ChildProcess:
         self._child: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
         self._archive: Archive | None = None
+        self._running: str | None = None  # the node or tool, as the child last said
         self.masker: Callable[[], Masker] = variables.variables_masker  # for errors, before they are cut
 
     def close(self) -> None:
         self._child = None
         self._cleanup.close()
 
-    def ask(self, request: protocol.Request) -> Any:
+    def ask(self, request: protocol.Request, timeout: float | None = None) -> Any:
+        """`timeout` is a shorter limit. It does not hold for a new process, which has the code to import first."""
         try:
             if self._child is None:
                 self._launch()
-            reply = self._exchange(request)
-        except BaseException:
+                timeout = None
+            reply = self._exchange(request, min(timeout or self._timeout, self._timeout))
+        except BaseException as failure:
+            if isinstance(failure, GraphError):
+                failure.running = self._running
             self.close()
             raise
         if "error" in reply:
@@ -94,7 +99,7 @@ class ChildProcess:
             "terminal": terminal,
         }
         variables.note(start["target"]["env"])
-        self._exchange(start)
+        self._exchange(start, self._timeout)
         self._has_started = True
 
     def _locate(self, scratch: Path) -> Target:
@@ -115,12 +120,14 @@ class ChildProcess:
         threading.Thread(target=_send, args=(child.stdin, self._requests), daemon=True).start()
         threading.Thread(target=_receive, args=(child.stdout, self._replies), daemon=True).start()
 
-    def _exchange(self, message: protocol.Start | protocol.Request) -> dict[str, Any]:
+    def _exchange(self, message: protocol.Start | protocol.Request, timeout: float) -> dict[str, Any]:
         self._requests.put(json.dumps(message, default=repr).encode() + b"\n")
-        deadline = time.monotonic() + self._timeout
-        while line := self._next_line(deadline):
+        deadline, self._running = time.monotonic() + timeout, None
+        while line := self._next_line(deadline, timeout):
             reply = json.loads(self._with_short_paths(line.decode(), lambda text: json.dumps(text)[1:-1]))
-            if "variables" in reply:
+            if "running" in reply:
+                self._running = reply["running"]
+            elif "variables" in reply:
                 variables.note(reply["variables"])
             elif "env_file" in reply:
                 variables.note_file(json.loads(line)["env_file"])
@@ -128,18 +135,21 @@ class ChildProcess:
                 return reply
         raise GraphError(self._with_short_paths(self._explain_death(), str))
 
-    def _next_line(self, deadline: float) -> bytes:
+    def _next_line(self, deadline: float, timeout: float) -> bytes:
         """It is empty if the child has died."""
         while True:
             if self._cancel and self._cancel.is_set():
                 raise CancelledError(f"The run of {self._ref.label} was cancelled.")
             if time.monotonic() > deadline and not self._permissions.terminal:
-                raise GraphTimeoutError(
-                    f"{self._ref.label} did not finish in {self._timeout:g} s and was stopped. "
-                    "Look for code that waits or loops, on import or in a node."
-                )
+                raise self._timed_out(timeout)
             with contextlib.suppress(queue.Empty):
                 return self._replies.get(timeout=0.05)
+
+    def _timed_out(self, timeout: float) -> GraphTimeoutError:
+        said = f"{self._ref.label} did not finish in {timeout:g} s and was stopped"
+        if self._running:
+            return GraphTimeoutError(f"{said}, while `{self._running}` was running.")
+        return GraphTimeoutError(f"{said}. Look for code that waits or loops as it is imported.")
 
     def _explain_death(self) -> str:
         assert self._child
@@ -152,7 +162,8 @@ class ChildProcess:
         said = f" Its last output was: {last}" if last else ""
         if not self._has_started:
             return f"{self._python} did not start as Python 3.10 or newer. Give --python the agent's interpreter.{said}"
-        label, how = self._ref.label, _how_it_ended(self._child.poll() or 0)
+        label = f"`{self._running}` in {self._ref.label}" if self._running else self._ref.label
+        how = _how_it_ended(self._child.poll() or 0)
         if place := _place_of_crash(text):
             return f"{label} crashed its Python process ({how}) at {place}."
         return f"{label} ended its Python process ({how}) before there was a result.{said}"

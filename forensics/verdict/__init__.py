@@ -1,1 +1,1 @@
-"""A pure function of three histories: recorded, before and after. A false `confirmed` is the worst that it can say."""
+"""Pure functions from the recorded, old and new runs to a verdict. A false `confirmed` is the worst that it can say."""

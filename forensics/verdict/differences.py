@@ -1,22 +1,22 @@
-"""Every way in which the new run differs from the old one, in the order in which it came about."""
+"""Every way in which one trace differs from another, in the order in which it came about."""
 
+import operator
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import groupby
 from typing import Any, Literal
 
-from forensics.core.model import START, Checkpoint
-from forensics.core.values import TYPE, Message, preview
-from forensics.core.wording import count
-from forensics.diagnosis.symptoms import error_type
-from forensics.replay.run import brief
-from forensics.verdict.align import Pair, Step
-from forensics.verdict.comparison import Comparison
-from forensics.verdict.forms import ABSENT, same_but_for_ids, steadied
+from forensics.analysis.diff import diff_values
+from forensics.core.paths import Path, path_text
+from forensics.core.values import TYPE, Message
+from forensics.verdict.forms import ABSENT, fits_recording
+from forensics.verdict.trace import Fact, Kind, State, Step, Trace
 
-Kind = Literal["write", "state", "route", "send", "task", "request", "question", "store", "error"]
-Reason = Literal["restored", "follows", "repair", "noise", "stated", "unvouched"]
+# `restored` is the fault's key with the value that was lost. `follows` is what unchanged code made of other input.
+# `stated` is named by --expect, --accept or --input. Only `stated` takes a difference off the review.
+Reason = Literal["restored", "follows", "stated"]
 _MOST_PARTS = 8  # of one dict, beyond which the whole is shown
+_SEEN_BEFORE_A_STOP = ("send", "call", "request", "question", "error")
 
 
 @dataclass(frozen=True)
@@ -25,261 +25,181 @@ class Difference:
     node: str | None
     before: Any
     after: Any
-    reason: Reason | None  # None when nothing explains it
+    reason: Reason | None
     kind: Kind
     turn: int
+    key: str = field(default="", repr=False)  # the state key, for a write or a state
+    task: str = field(default="", repr=False)  # the label of the task that it belongs to
+    is_ending: bool = field(default=False, repr=False)  # it is about the state in which the thread ends
 
     def masked(self, mask: Callable[[Any], Any]) -> "Difference":
-        """A value goes with its key, because a name such as `api_key` is evidence too."""
+        """A value is masked together with its key, because a name such as `api_key` is evidence too."""
         name = self.path.rpartition(".")[2]
         before, after = (next(iter(mask({name: value}).values())) for value in (self.before, self.after))
         return replace(self, path=mask(self.path), before=before, after=after)
 
-    def sentence(self, limit: int = 80) -> str:
-        node = f"`{self.node}`" if self.node else "the turn"
-        old, new = contrast(self.before, self.after, limit)
-        is_gone, is_new = self.after == ABSENT, self.before == ABSENT
-        if self.kind == "write" and self.node == START and is_new:
-            return f"the graph now takes `{self.path}` from its input: {new}"
-        if self.kind == "write" and is_gone:
-            return f"{node} no longer writes {old} to `{self.path}`"
-        raised = "" if is_new else f", where it raised {self.before}"
-        return {
-            "write": f"{node} writes {new} to `{self.path}`, where it wrote {old}",
-            "state": _dropped(self, limit) or f"`{self.path}` holds {new}, where it held {old}",
-            "route": f"{node} goes to {new}, where it went to {old}",
-            "send": f"{node} is sent {new}, where it was sent {old}",
-            "task": f"{node} no longer runs" if is_gone else f"{node} now runs",
-            "request": f"{node} asks the model {new}, where it asked {old}",
-            "question": f"{node} asks {new}, where it asked {old}",
-            "store": f"{node} puts {new} in the store, where it put {old}",
-            "error": f"{node} no longer raises {self.before}" if is_gone else f"{node} raises {self.after}{raised}",
-        }[self.kind]
+
+def find_differences(old: Trace, new: Trace, changed_reducers: frozenset[str] = frozenset()) -> list[Difference]:
+    """If the new run was stopped short of the old one, nothing past that point is compared."""
+    return list(_Finder(old, new, changed_reducers).find())
 
 
-@dataclass(eq=False)
-class Found:
-    """A difference, with all that is needed to explain it."""
-
-    kind: Kind
-    turn: int
-    pair: Pair | None  # for a state, the task that is given it
-    before: Any
-    after: Any
-    key: str = ""
-    inputs: list[str] = field(default_factory=list)  # the keys in which the task's input differs
-    reason: Reason | None = None
-
-    @property
-    def path(self) -> str:
-        if self.kind in ("write", "state"):
-            return self.key
-        return f"{'node' if self.kind == 'task' else self.kind}:{self.pair.actor if self.pair else 'graph'}"
-
-    def parts(self) -> list[Difference]:
-        """As they are shown: down to the fields and items that differ."""
-        node = self.pair.actor if self.pair and self.kind != "state" else None
-        narrowed = list(narrow(self.path, self.before, self.after, into_dicts=self.kind in ("write", "state")))
-        return [Difference(path, node, old, new, self.reason, self.kind, self.turn) for path, old, new in narrowed]
-
-
-def _dropped(one: Difference, limit: int) -> str | None:
-    """For a list that has only lost items."""
-    old, new = one.before, one.after
-    if not (one.kind == "state" and isinstance(old, list) and isinstance(new, list) and len(new) < len(old)):
-        return None
-    if not new or old[-len(new) :] != new:
-        return None
-    return f"`{one.path}` has lost {count(len(old) - len(new), 'older item')}, from {preview(old[0], limit)} on"
-
-
-def contrast(before: Any, after: Any, limit: int = 80) -> tuple[str, str]:
-    """Both on one line each. Where that would hide how they differ, only the part that differs."""
-    old, new = ("nothing" if value == ABSENT else preview(value, limit) for value in (before, after))
-    # A conversation is shown by its last message, which need not be the one that differs.
-    are_chats = all(isinstance(one, list) and one and isinstance(one[0], Message) for one in (before, after))
-    hides_the_rest = same_but_for_ids(old, new) and not same_but_for_ids(before, after)
-    if hides_the_rest:  # a time or an id differs too, and is not the news
-        before, after = (steadied(one, has_clock=False) for one in (before, after))
-    hides_the_rest |= are_chats and len(before) == len(after) > 1 and before[0] != after[0]
-    is_misleading = old == new or hides_the_rest
-    if not is_misleading or before == after or type(before) is not type(after):
-        return old, new
-    if isinstance(before, str):
-        same = next(n for n, (a, b) in enumerate(zip_longest(before, after)) if a != b)
-        start = max(0, same - limit // 4)
-        return preview(f"…{before[start:][:limit]}", limit), preview(f"…{after[start:][:limit]}", limit)
-    if isinstance(before, list):
-        return contrast(
-            *next(pair for pair in zip_longest(before, after, fillvalue=ABSENT) if pair[0] != pair[1]), limit
-        )
-    if isinstance(before, dict):
-        key = next(key for key in {**before, **after} if before.get(key, ABSENT) != after.get(key, ABSENT))
-        old, new = contrast(before.get(key, ABSENT), after.get(key, ABSENT), limit)
-        return f"{key}={old}", f"{key}={new}"
-    return old, new
-
-
-def narrow(path: str, before: Any, after: Any, *, into_dicts: bool) -> Iterator[tuple[str, Any, Any]]:
-    are_dicts = all(type(one) is dict for one in (before, after)) and before.get(TYPE) == after.get(TYPE)
-    if are_dicts:
-        keys = [key for key in {**before, **after} if before.get(key, ABSENT) != after.get(key, ABSENT)]
-        inner = (narrow(f"{path}.{k}", before.get(k, ABSENT), after.get(k, ABSENT), into_dicts=True) for k in keys)
-        parts = [part for each in inner for part in each]
-        if not into_dicts:
-            names = [name.removeprefix(f"{path}.") for name, _, _ in parts]
-            named = list(zip(names, parts, strict=True))
-            old, new = ({name: part[side] for name, part in named if part[side] is not ABSENT} for side in (1, 2))
-            yield path, old, new
-            return
-        if 0 < len(parts) <= _MOST_PARTS:
-            yield from parts
-            return
-    if isinstance(before, list) and isinstance(after, list) and min(len(before), len(after)) > 1:
-        start = next((n for n, (a, b) in enumerate(zip(before, after, strict=False)) if a != b), None)
-        start = min(len(before), len(after)) if start is None else start
-        is_long = len(before) > 4 or isinstance(before[0], Message) or "content" in str(before[0])[:40]
-        before, after = (before[start:], after[start:]) if is_long else (before, after)
-    yield path, before, after
-
-
-def part_of(request: dict[str, Any], part: str) -> Any:
-    if part == "messages":
-        return [Message(message, id=None) for message in request["messages"]]
-    tools = {
-        str(tool.get("function", tool).get("name")): tool for tool in request.get("tools", ()) if isinstance(tool, dict)
-    }
-    return {**{name: value for name, value in request.items() if name != "messages"}, "tools": tools}
-
-
-def stored_by(step: Step) -> Any:
-    return sorted(steadied(step.run.stored, has_clock=step.run.volatile), key=str) or ABSENT
-
-
-def find_differences(comparison: Comparison) -> list[Found]:
-    return _Finder(comparison).found
+def cut_turn(old: Trace, new: Trace) -> int | None:
+    """The first turn in which a stop kept the new run from getting as far as the old one."""
+    stopped = {stop.turn for stop in new.stops if stop.kind not in ("store", "limit", "save", "node")}
+    for label, step in old.steps.items():
+        twin = new.steps.get(label)
+        if step.run.turn in stopped and step.finished and (twin.run.stop if twin else not new.hides(step)):
+            return step.run.turn
+    return None
 
 
 class _Finder:
-    def __init__(self, comparison: Comparison) -> None:
-        self._c = comparison
-        self.found: list[Found] = []
-        self._moved: set[str] = set()  # keys that a difference has already reached
-        self._reported: set[str] = set()
-        stopped = {stop.turn for stop in comparison.after.stops if stop.kind != "store"}
-        old_ends, new_ends = comparison.turn_ends(comparison.before), comparison.turn_ends(comparison.after)
-        by_turn: dict[int, list[Pair]] = {turn.turn: [] for turn in comparison.after.turns}
-        for pair in comparison.pairs:
-            by_turn.setdefault(pair.turn, []).append(pair)
-        for turn, pairs in sorted(by_turn.items()):
-            for pair in (pair for pair in pairs if pair.after is None and turn not in stopped):
-                self._moved.update(comparison.writes(pair.before))  # that it no longer runs answers for these
-            for pair in pairs:
-                self._pair(pair, is_stopped=turn in stopped)
-            self._turn_error(turn, pairs)
-            if turn in old_ends and turn in new_ends and turn not in stopped:
-                self._states(turn, None, old_ends[turn], new_ends[turn])
+    def __init__(self, old: Trace, new: Trace, changed_reducers: frozenset[str]) -> None:
+        self._old, self._new, self._reducers = old, new, changed_reducers
+        self._same = operator.is_ if old.kinds is None else fits_recording
+        self._cut = cut_turn(old, new)
+        self._written: set[str] = set()  # the keys whose state is explained by a difference in what was written
+        self._told: set[tuple[str, int, int]] = set()
+        self._has_cause = False
 
-    def _add(self, kind: Kind, pair: Pair, before: Any, after: Any, inputs: list[str], key: str = "") -> None:
-        if before != after:
-            self.found.append(Found(kind, pair.turn, pair, before, after, key, inputs))
+    def find(self) -> Iterator[Difference]:
+        gone = [step for label, step in self._old.steps.items() if label not in self._new.steps]
+        steps = sorted([*self._new.steps.values(), *gone], key=lambda step: step.run.turn)
+        by_turn = {turn: list(some) for turn, some in groupby(steps, lambda step: step.run.turn)}
+        turns = sorted({*by_turn, *self._new.ends.keys() & self._old.ends.keys(), *self._new.errors})
+        for turn in turns:
+            for found in self._turn(turn, by_turn.get(turn, []), is_last=turn == turns[-1]):
+                self._has_cause = True
+                yield found
+            if turn == self._cut:
+                return
+        for name in sorted({*self._old.files, *self._new.files}) if self._old.knows("file") else ():
+            before, after = (trace.files.get(name, ABSENT) for trace in (self._old, self._new))
+            if before is not after:
+                yield Difference(f"file:{name}", None, before, after, None, "file", turns[-1])
 
-    def _pair(self, pair: Pair, *, is_stopped: bool) -> None:
-        c, old, new = self._c, pair.before, pair.after
-        inputs = self._inputs(pair, old, new) if old and new else []
-        before, after = c.writes(old), c.writes(new)
-        if new is None or new.is_cut_short or (old and old.task.finished and not (new.task.finished or new.error)):
-            self._moved.update(before)
-        if old and old.saved is None:  # the step died, so what it wrote never reached the state
-            self._moved.update(before)
+    def _turn(self, turn: int, steps: list[Step], *, is_last: bool) -> Iterator[Difference]:
+        for step in steps:
+            old, new = self._old.steps.get(step.run.label), self._new.steps.get(step.run.label)
+            if new is None or not new.saved or not (old and old.saved):
+                self._written.update(key for kind, key in (old or step).facts if kind == "write")
+        for step in steps:
+            yield from self._task(self._old.steps.get(step.run.label), self._new.steps.get(step.run.label))
+        yield from self._error_between_steps(turn, steps)
+        if turn != self._cut and turn in self._old.ends and turn in self._new.ends:
+            yield from self._states(turn, self._old.ends[turn], self._new.ends[turn], is_ending=is_last)
+
+    def _task(self, old: Step | None, new: Step | None) -> Iterator[Difference]:
         if new is None:
-            if not is_stopped:
-                self._add("task", pair, "runs", ABSENT, inputs)
+            assert old
+            if old.run.turn != self._cut and (old.finished or old.error) and not self._new.hides(old):
+                yield self._of(old, "task", f"node:{old.actor}", "runs", ABSENT, follows=self._has_cause)
             return
         if old is None:
-            self._add("task", pair, ABSENT, "runs", inputs)
-        errors = [brief(step.error) if step and step.error else ABSENT for step in (old, new)]
-        if errors[0] is ABSENT or errors[1] is ABSENT or error_type(errors[0]) != error_type(errors[1]):
-            self._add("error", pair, errors[0], errors[1], inputs)
-        if c.before is not None and old and old.run.how == "live" and new.run.how == "live":
-            self._requests(pair, old, new, inputs)
-        if new.is_cut_short or not (new.task.finished or (old and old.task.finished and not is_stopped)):
+            if self._old.hides(new) and new.run.outer in self._old.steps:
+                return
+            yield self._of(new, "task", f"node:{new.actor}", ABSENT, "runs", follows=self._has_cause)
+        else:
+            yield from self._states(new.run.turn, old.state, new.state)
+        yield from self._facts(old, new)
+
+    def _facts(self, old: Step | None, new: Step) -> Iterator[Difference]:
+        facts = old.facts if old else {}
+        # Unchanged code acts otherwise only because of what came before. If nothing did, it is a cause itself.
+        follows = self._has_cause and not new.run.changed
+        for fact in sorted({**facts, **new.facts}, key=_as_it_happens):
+            before, after = facts.get(fact, ABSENT), new.facts.get(fact, ABSENT)
+            if self._same(before, after) or not self._can_compare(fact, old, new):
+                continue
+            kind, key = fact
+            if kind == "write":
+                self._written.add(key)
+                yield from self._write(key, old, new, follows=follows)
+            elif kind == "route":
+                is_cause = new.run.rerouted or not self._has_cause
+                yield self._of(new, kind, f"route:{new.run.node}", before, after, follows=not is_cause)
+            else:
+                yield self._of(new, kind, f"{kind}:{new.actor}", before, after, follows=follows)
+
+    def _can_compare(self, fact: Fact, old: Step | None, new: Step) -> bool:
+        """A task that was stopped shows only what it did until then."""
+        kind = fact[0]
+        if not self._old.knows(kind):
+            return False
+        if new.run.stop is None:
+            return True
+        is_cured = kind == "error" and old is not None and old.run.stop is None
+        return is_cured or (kind in _SEEN_BEFORE_A_STOP and fact in new.facts)
+
+    def _write(self, key: str, old: Step | None, new: Step, *, follows: bool) -> Iterator[Difference]:
+        before, after = (step.facts.get(("write", key), ABSENT) if step else ABSENT for step in (old, new))
+        if old and self._leads_to_one_state(key, old, new):
             return
-        for key in {**before, **after}:
-            if not self._is_idle(pair, key, before.get(key, ABSENT), after.get(key, ABSENT)):
-                self._add("write", pair, before.get(key, ABSENT), after.get(key, ABSENT), inputs, key)
-                self._moved.add(key)
-        if old and old.task.finished:
-            self._add("route", pair, c.route(old), c.route(new), inputs)
-        if old and old.saved and new.saved and not (old.task.goto or new.task.goto) and new.run.path:
-            self._states(pair.turn, None, old.saved, new.saved)  # the end of a subgraph
+        for path, then, now in _fields((key,), before, after):
+            if not self._same(then, now):
+                yield replace(self._of(new, "write", path_text(path), then, now, follows=follows), key=key)
 
-    def _is_idle(self, pair: Pair, key: str, before: Any, after: Any) -> bool:
-        """Writing back the value that a plain key already holds is the same as not writing it."""
-        if before == after or (before is not ABSENT and after is not ABSENT):
-            return before == after
-        step, manifest = (pair.after, self._c.changes.new) if before is ABSENT else (pair.before, self._c.changes.old)
-        assert step
-        declared = (manifest or self._c.changes.new).keys.get(step.run.path, {}).get(key)
-        is_plain = declared is not None and not declared.reducer
-        return is_plain and self._c.held(step.checkpoint, key) == (after if before is ABSENT else before)
+    def _leads_to_one_state(self, key: str, old: Step, new: Step) -> bool:
+        """Writing back the value that a key already holds is the same as not writing it."""
+        if not (old.saved and new.saved and key in new.saved):
+            return False
+        return old.saved.get(key) is new.saved[key] and old.state.get(key) is new.state.get(key) is new.saved[key]
 
-    def _inputs(self, pair: Pair, old: Step, new: Step) -> list[str]:
-        forms = self._c.forms
-        inputs = self._states(pair.turn, pair, old.checkpoint, new.checkpoint)
-        if pair.node == START and old.checkpoint and new.checkpoint:
-            inputs += [START] * (forms.of(old.checkpoint.input) != forms.of(new.checkpoint.input))
-        sent = [forms.of(step.task.payload) for step in (old, new)]
-        if sent[0] != sent[1] or old.run.signature not in (None, new.run.signature):
-            inputs.append("(argument)")
-            if not any(call.kind == "tool" for call in (*old.calls, *new.calls)):  # its arguments are in a message
-                both = (old.run.signature, new.run.signature) if new.run.signature else sent
-                self._add("send", pair, both[0], both[1], inputs)
-        return inputs
+    def _states(self, turn: int, old: State, new: State, *, is_ending: bool = False) -> Iterator[Difference]:
+        """On the way, only what no write explains, such as the work of a new reducer. At the end, all of it."""
+        for key in (key for key in {**old, **new} if key not in self._old.rebuilt_keys):
+            before, after = old.get(key, ABSENT), new.get(key, ABSENT)
+            is_explained = key in self._written and key not in self._reducers
+            if (is_explained and not is_ending) or self._same(before, after):
+                continue
+            for path, then, now in _changes(key, before, after):
+                is_news = (key, id(then), id(now)) not in self._told
+                self._told.add((key, id(then), id(now)))
+                if (is_news or is_ending) and not self._same(then, now):
+                    reason: Reason | None = "follows" if is_explained or not is_news else None
+                    yield Difference(path, None, then, now, reason, "state", turn, key, is_ending=is_ending)
 
-    def _states(self, turn: int, pair: Pair | None, old: Checkpoint | None, new: Checkpoint | None) -> list[str]:
-        """The keys that differ. One that no write accounts for is a difference of its own, as after a new reducer."""
-        if old is None or new is None:
-            return []
-        c = self._c
-        keys = [key for key in {**old.values, **new.values} if c.held(old, key) != c.held(new, key)]
-        # A reducer's key is absent until it is written, and is then read as empty.
-        keys = [
-            key
-            for key in keys
-            if any(one.values.get(key) not in (None, [], {}) for one in (old, new)) or key in self._moved
-        ]
-        for key in keys:
-            if key not in self._moved or (key in c.changes.reducers and key not in self._reported):
-                self.found.append(Found("state", turn, pair, c.held(old, key), c.held(new, key), key))
-                self._moved.add(key)
-                self._reported.add(key)
-        return keys
+    def _error_between_steps(self, turn: int, steps: list[Step]) -> Iterator[Difference]:
+        """What LangGraph raises between steps belongs to no task, and is not stored."""
+        labels = {step.run.label for step in steps}
+        before, after = (
+            ABSENT
+            if any(trace.steps[one].error for one in labels & trace.steps.keys())
+            else trace.errors.get(turn, ABSENT)
+            for trace in (self._old, self._new)
+        )
+        if before is not after and self._old.kinds is None:
+            yield Difference("error:graph", None, before, after, None, "error", turn)
 
-    def _requests(self, pair: Pair, old: Step, new: Step, inputs: list[str]) -> None:
-        is_whole = not (new.is_cut_short or old.is_cut_short or old.error)
-        for number in range(max(len(old.prompts), len(new.prompts))):
-            asked = [step.prompts[number].request if number < len(step.prompts) else ABSENT for step in (old, new)]
-            if is_whole or ABSENT not in asked:
-                for part in ("messages", "options"):
-                    then, now = (ABSENT if one is ABSENT else part_of(one, part) for one in asked)
-                    if part == "messages" or ABSENT not in asked:
-                        self._add("request", pair, then, now, inputs, part)
-        if not (new.is_cut_short or old.is_cut_short or new.error):
-            self._add("store", pair, stored_by(old), stored_by(new), inputs)
-        if old.run.questions and new.run.questions and not new.is_cut_short:
-            self._add("question", pair, list(old.run.questions), list(new.run.questions), inputs)
-        elif is_whole or (old.error and new.run.questions):
-            self._add("question", pair, list(old.run.questions) or ABSENT, list(new.run.questions) or ABSENT, inputs)
+    @staticmethod
+    def _of(step: Step, kind: Kind, path: str, before: Any, after: Any, *, follows: bool) -> Difference:
+        reason: Reason | None = "follows" if follows else None
+        return Difference(path, step.actor, before, after, reason, kind, step.run.turn, task=step.run.label)
 
-    def _turn_error(self, turn: int, pairs: list[Pair]) -> None:
-        """What LangGraph raises between steps belongs to no task."""
-        c = self._c
-        if c.before is None:
-            return
-        errors = [next((one.error for one in run.turns if one.turn == turn), None) for run in (c.before, c.after)]
-        known = {step.task.error for pair in pairs for step in (pair.before, pair.after) if step}
-        old, new = (ABSENT if error is None or error in known else brief(error) for error in errors)
-        if old is ABSENT or new is ABSENT or error_type(old) != error_type(new):
-            if old is not new:
-                self.found.append(Found("error", turn, None, old, new))
+
+def _as_it_happens(fact: Fact) -> tuple[int, int]:
+    order = ("send", "request", "call", "question", "error", "handled", "store", "write", "route")
+    return order.index(fact[0]), int(fact[1]) if fact[0] == "request" else 0
+
+
+def _fields(path: Path, before: Any, after: Any) -> list[tuple[Path, Any, Any]]:
+    """Narrow two written values down to the fields that differ."""
+    are_records = all(isinstance(one, dict) and not isinstance(one, Message) for one in (before, after))
+    if not are_records or before.get(TYPE) != after.get(TYPE) or {*before} == {TYPE, "value"}:
+        return [(path, before, after)]
+    pairs = ((key, before.get(key, ABSENT), after.get(key, ABSENT)) for key in {**before, **after})
+    parts = [part for key, old, new in pairs if old is not new for part in _fields((*path, key), old, new)]
+    return parts if len(parts) <= _MOST_PARTS else [(path, before, after)]
+
+
+def _changes(key: str, before: Any, after: Any) -> Iterator[tuple[str, Any, Any]]:
+    changes = diff_values(before, after)
+    # Once items have gone from a list or moved in it, a position no longer names the same item on both sides.
+    if any(one.kind == "moved" or (one.kind == "removed" and isinstance(one.path[-1], int)) for one in changes):
+        yield key, before, after
+        return
+    for change in changes:
+        old = ABSENT if change.kind == "added" else change.before
+        new = ABSENT if change.kind == "removed" else change.after
+        yield path_text((key, *change.path)), old, new

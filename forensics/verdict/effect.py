@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from forensics.core.model import START, History
-from forensics.replay.changes import Changes
+from forensics.core.model import START
+from forensics.core.wording import names
 from forensics.verdict import evidence
 from forensics.verdict.comparison import Comparison
-from forensics.verdict.differences import Difference, Found
-from forensics.verdict.explain import explained, is_accepted
-from forensics.verdict.forms import ABSENT
+from forensics.verdict.differences import Difference
+from forensics.verdict.review import notices
 from forensics.verdict.stops import describe_stop
-from forensics.verdict.trouble import new_error
 
 Outcome = Literal["same", "changed", "broke", "unknown"]
 
@@ -20,75 +18,42 @@ Outcome = Literal["same", "changed", "broke", "unknown"]
 class Effect:
     outcome: Outcome
     reason: str = ""
-    differences: tuple[Difference, ...] = ()  # the first is the one that it is grouped by
-    is_accepted: bool = False
+    differences: tuple[Difference, ...] = ()
 
 
-def effect_of(c: Comparison) -> Effect:
-    found = explained(c)
-    seen = [one for one in found if one.kind != "request" and one.reason != "noise" and _shows(c, one)]
-    if all(_is_handed_down(one) for one in seen):
-        seen = []
-    roots = [one for one in seen if one.reason != "follows"]
-    if not roots and not any(one.reason == "noise" for one in found):
-        roots = seen
-    if setup := evidence.missing_setup(c, c.after) if roots or c.ran_changed_code else None:
-        return Effect("unknown", f"In the candidate, {setup.reason}.")
-    if broke := new_error(c, found):
-        errors = [one for one in found if one.kind == "error"][:1]
-        if broke.state == "present":
-            return _effect(c, "broke", f"In the candidate, {broke.reason}.", [*errors, *roots], seen)
-        if not roots and c.ran_changed_code:
-            return Effect("unknown", f"In the candidate, {broke.reason}.")
-    if roots:
-        return _effect(c, "changed", "", roots, seen)
-    if requests := [one for one in found if one.kind == "request" and one.reason not in ("noise", "follows")]:
-        return _effect(c, "unknown", "Only a call to the model could tell what it answers now.", requests, requests)
-    if doubt := evidence.unexercised(c) or (evidence.unfaithful(c) if c.ran_changed_code else None):
-        return Effect("unknown", f"{doubt.reason[0].upper()}{doubt.reason[1:]}".rstrip(".?") + ".")
-    old_stops = c.before.stops if c.before else ()
-    if stop := next((one for one in c.after.stops if one not in old_stops and one.kind not in ("end", "store")), None):
-        return Effect("unknown", f"The run stopped because {describe_stop(stop)}.")
-    if stop := next((step.run.stop for step in c.steps(c.after).values() if step.run.changed and step.run.stop), None):
-        return Effect("unknown", f"Changed code was stopped because {describe_stop(stop)}.")
-    return Effect("same")
+def effect_of(c: Comparison, *, has_recording: bool = True) -> Effect:
+    """A run from where a thread waits has no recording to be held to."""
+    differences = tuple(one for one in c.differences if not _is_handed_down(c, one))
+    if setup := evidence.missing_setup(c, c.new, c.after):
+        return Effect("unknown", f"In the candidate, {setup}.")
+    if error := evidence.new_error(c):
+        if error.is_certain or not (stand_in := evidence.stand_in(c, frozenset())):
+            return Effect("broke", f"In the candidate, {error.reason}.", differences)
+        return Effect("changed", f"In the candidate, {error.reason}, but {stand_in}.", differences)
+    if any(one.kind != "request" for one in differences):
+        return Effect("changed", "", differences)
+    if differences:
+        return Effect("unknown", "Only a call to the model could tell what it answers now.", differences)
+    if has_recording and (departure := evidence.departure(c)):
+        return Effect("unknown", f"In the baseline, {departure}.")
+    return _doubt(c) or Effect("same")
 
 
-def effect_of_schema(changes: Changes, recorded: History, accept: tuple[str, ...]) -> Effect:
-    """A key with a reducer shows an empty value before it is first written, though nothing is stored for it."""
-    old, new = (manifest.keys.get("", {}) if manifest else {} for manifest in (changes.old, changes.new))
-    end, found = recorded.latest, []
-    for key in sorted(({*old} | {*new}) - end.values.keys()):
-        before, after = (next(iter(keys[key].start), ABSENT) if key in keys else ABSENT for keys in (old, new))
-        if before != after:
-            found.append(Difference(key, None, before, after, None, "state", end.turn))
-    found.sort(key=lambda one: is_accepted(one.path, accept))
-    return Effect("changed", "", tuple(found), is_accepted(found[0].path, accept)) if found else Effect("same")
-
-
-def _is_handed_down(found: Found) -> bool:
+def _is_handed_down(c: Comparison, one: Difference) -> bool:
     """A subgraph takes one more key from the graph around it. That matters only if something comes of it."""
-    is_input = found.pair is not None and found.pair.node == START and bool(found.pair.either.run.path)
-    return is_input and found.reason == "restored"
+    step = c.new.steps.get(one.task)
+    return one.kind == "write" and one.node == START and step is not None and bool(step.run.path)
 
 
-def _shows(c: Comparison, found: Found) -> bool:
-    """Two writes can differ and lead to the same state."""
-    old, new = (found.pair.before, found.pair.after) if found.pair else (None, None)
-    if found.kind == "write" and old and new and old.saved and new.saved and not found.key.startswith("__"):
-        return c.held(old.saved, found.key) != c.held(new.saved, found.key)
-    if found.kind == "write" and old and new and not (old.saved or new.saved):  # LangGraph may have refused the step
-        ended = [turn for run in (c.before, c.after) if run for turn in run.turns if turn.turn == found.turn]
-        has_failed = any(step.error for step in c.steps(c.after).values() if step.run.turn == found.turn)
-        return has_failed or not all(turn.error for turn in ended)
-    return True
-
-
-def _effect(c: Comparison, outcome: Outcome, reason: str, roots: list[Found], seen: list[Found]) -> Effect:
-    rest = [one for one in seen if one not in roots]
-    parts = [part for one in dict.fromkeys([*roots, *rest]) for part in one.parts()]
-    paths = [part.path for one in roots for part in one.parts()]
-    left = [part for part in parts if part.path in paths and not is_accepted(part.path, c.options.accept)]
-    # The one to show first is the first that the user has not yet admitted.
-    ordered = [*left[:1], *(part for part in parts if part not in left[:1])]
-    return Effect(outcome, reason, tuple(ordered), is_accepted=bool(paths) and not left)
+def _doubt(c: Comparison) -> Effect | None:
+    """Nothing differs. This says why that may prove nothing."""
+    for step in c.new.steps.values():
+        if step.run.stop and (step.run.changed or step.run.turn == c.cut_turn):
+            return Effect("unknown", f"`{step.run.node}` was stopped because {describe_stop(step.run.stop)}.")
+    served = {name for step in c.new.steps.values() for name in step.served_names}
+    if unseen := sorted(served & {c.changes.units[name].name for name in c.changes.changed} - {START}):
+        return Effect("unknown", f"{names(unseen)} changed, and gave recorded output without running.")
+    # Only its fingerprint says that served code is unchanged, and that is no witness to a change which it has missed.
+    unplaced = c.changes.describe(c.changes.unplaced(c.after.lines))
+    stood_in = tuple(one for one in notices(c, unplaced) if one.kind != "stop")
+    return Effect("unknown", "", stood_in) if stood_in else None

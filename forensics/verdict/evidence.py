@@ -1,199 +1,201 @@
-"""How far a run can be trusted: whether the old code matched the recording, and whether the new code really ran."""
+"""What the gates ask about: whether the old code matched the recording, and whether the new code really ran well.
 
-import re
-from typing import Any, Literal
+Each function returns a clause that says what is wrong, or None.
+"""
 
-from forensics.core.model import START
+from dataclasses import dataclass
+
+from forensics.core.values import shorten
 from forensics.core.wording import names
-from forensics.diagnosis.repair import Deliver
 from forensics.diagnosis.symptoms import error_type
-from forensics.privacy.names import MASK_START
-from forensics.replay.run import Run, brief
-from forensics.runner.child.protocol import TurnResult
-from forensics.verdict.align import Step
+from forensics.replay.run import Run
+from forensics.runner.child.protocol import Call
 from forensics.verdict.comparison import Comparison
-from forensics.verdict.differences import contrast, narrow
-from forensics.verdict.forms import ABSENT, same_but_for_ids
-from forensics.verdict.outcome import Outcome, unknown
-from forensics.verdict.stops import reply_cure
-
-_MASK = re.compile(rf"{re.escape(MASK_START)}[^\]]*\]")
+from forensics.verdict.forms import ABSENT, fits_recording
+from forensics.verdict.sentences import contrast
+from forensics.verdict.stops import reply_cure, why_it_stopped
+from forensics.verdict.trace import Step, Trace
 
 
-def unfaithful(c: Comparison) -> Outcome | None:
-    """The first place where the old code does not do what the recording shows."""
-    if c.before is None:
+@dataclass(frozen=True)
+class Sighting:
+    """Something wrong that a run shows."""
+
+    reason: str
+    is_certain: bool = False  # no stale reply or served output can be its cause
+
+
+def error_text(c: Comparison, error: str | None) -> str:
+    return shorten(" ".join(c.mask(error or "").split()), 200)
+
+
+def departure(c: Comparison, last_turn: int | None = None) -> str | None:
+    """The first place where the old code does not do as recorded. A later turn may have been run by other code."""
+    if c.old is None or c.before is None:
         return None
-    failed = foreign_error(c, c.before)
-    # A later turn may have been run by code that was already fixed.
-    if failed and (c.turn is None or failed.turn <= c.turn):
-        reason = f"the run raised {brief(failed.error)}, which the recording does not show"
-        return missing_setup(c, c.before) or unknown(reason)
-    stores_edges = any(step.task.goto for step in c.recorded_steps.values())  # old formats do not
-    for step in c.steps(c.before).values():
-        twin = c.recorded_steps.get(step.run.label)
-        if twin is None or not _must_match(c, step, twin):
-            continue
-        then, now = ({**c.writes(one), "route": c.route(one) if stores_edges else []} for one in (twin, step))
-        for key in {**then, **now}:
-            if not _is_as_recorded(then.get(key, ABSENT), now.get(key, ABSENT)):
-                path, old, new = next(narrow(key, then.get(key, ABSENT), now.get(key, ABSENT), into_dicts=True))
-                old, new = contrast(c.mask(old), c.mask(new))
-                reason = f"`{step.run.node}` gives {new} for `{path}`, and the recording has {old}"
-                return unknown(f"{reason}. {_why_unfaithful(c.before, step)}")
+    judged = [step for step in c.recorded.steps.values() if last_turn is None or step.run.turn <= last_turn]
+    for recorded in judged:
+        if reason := _departs(c, recorded, c.old, c.before):
+            return reason
+    turns = {step.run.turn for step in judged} - c.unfinished_turns
+    for turn, error in c.old.errors.items():
+        if turn in turns:
+            return f"turn {turn} raises {error_text(c, error)}, which the recording does not show"
+    return _ends_otherwise(c, c.old, turns)
+
+
+def _ends_otherwise(c: Comparison, old: Trace, turns: set[int]) -> str | None:
+    """Every task wrote as recorded, so a state that differs comes of a reducer, or of a change in place."""
+    if old.stops or any(
+        (step.run.volatile and step.run.how == "live") or step.got_reply("given") for step in old.steps.values()
+    ):
+        return None
+    for turn in sorted(turns & old.ends.keys()):
+        recorded, made = c.recorded.ends[turn], old.ends[turn]
+        for key in sorted(recorded.keys() & made.keys() - c.recorded.rebuilt_keys):
+            if not fits_recording(recorded[key], made[key]):
+                then, now = contrast(c.mask(recorded[key]), c.mask(made[key]))
+                return f"turn {turn} ends with {now} in `{key}`, and the recording has {then}"
     return None
 
 
-def _is_as_recorded(recorded: Any, made: Any) -> bool:
-    """A packet holds a mask where the code makes a secret."""
-    first, *rest = _MASK.split(str(recorded))
-    if not rest:
-        return same_but_for_ids(recorded, made)
-    text, place = str(made), 0
-    for part in (first, *rest):
-        if (found := text.find(part, place)) < 0:
-            return False
-        place = found + len(part)
-    return True
+def goes_further(c: Comparison, trace: Trace) -> str | None:
+    """A run gets past the point at which a recorded turn died, or runs a task that the recording lacks."""
+    for step in trace.steps.values():
+        recorded = c.recorded.steps.get(step.run.label)
+        if step.saved and not step.run.path and not (recorded and recorded.saved):
+            return f"`{step.run.node}` gets through, and in the recording it did not"
+    return None
 
 
-def _must_match(c: Comparison, step: Step, twin: Step) -> bool:
-    """Up to the fault all must, and past it whatever the new code is compared with."""
-    is_comparable = twin.task.finished and step.task.finished and not step.run.differs
-    may_vary = step.run.volatile or any(prompt.reply == "given" for prompt in step.prompts)
-    if not is_comparable or may_vary or c.inside(c.before, step):  # a subgraph is judged by the tasks inside it
-        return False
-    place = (c.fault.failed or c.fault.place) if c.fault else None
-    new = c.steps(c.after).get(step.run.label)
-    is_past = place is not None and twin.checkpoint is not None and twin.checkpoint.id > place.checkpoint_id
-    is_compared = new is not None and new.run.changed and new.run.node != START and c.writes(new) != c.writes(twin)
-    return not is_past or is_compared
+def _departs(c: Comparison, recorded: Step, old: Trace, run: Run) -> str | None:
+    step, node = old.steps.get(recorded.run.label), recorded.run.node
+    if not (recorded.finished or recorded.error) or (step is None and old.hides(recorded)):
+        return None
+    if any(stop.kind == "save" for stop in old.stops):
+        return None  # production pickled a value that a replay cannot save, and that is a fault of its own
+    if step is None or step.run.stop:
+        stop = next((one for one in run.stops if one.turn == recorded.run.turn and one.kind != "store"), None)
+        return why_it_stopped(stop, run) if stop else f"`{node}` does not run, and the recording shows that it did"
+    if error_type(step.error or "") != error_type(recorded.error or ""):
+        now, then = (f"raises {error_text(c, one.error)}" if one.error else "succeeds" for one in (step, recorded))
+        return f"`{node}` {now}, and in the recording it {then}. {_why_otherwise(step, run)}"
+    may_vary = step.run.volatile or step.run.differs or step.got_reply("given")
+    return None if may_vary or not step.finished else _writes_otherwise(c, recorded, step, run)
 
 
-def _why_unfaithful(run: Run, step: Step) -> str:
-    if any(prompt.reply == "inferred" for prompt in step.prompts):
+def _writes_otherwise(c: Comparison, recorded: Step, step: Step, run: Run) -> str | None:
+    if any(one.run.outer == step.run.label for one in c.recorded.steps.values()):
+        return None  # a subgraph is judged by the tasks inside it
+    for fact in {**recorded.facts, **step.facts}:
+        then, now = recorded.facts.get(fact, ABSENT), step.facts.get(fact, ABSENT)
+        if fact[0] in ("write", "route") and c.recorded.knows(fact[0]) and not fits_recording(then, now):
+            old, new = contrast(c.mask(then), c.mask(now))
+            gives = f"gives {new} for `{fact[1]}`" if fact[1] else f"goes to {new}"
+            return f"`{step.run.node}` {gives}, and the recording has {old}. {_why_otherwise(step, run)}"
+    return None
+
+
+def _why_otherwise(step: Step, run: Run) -> str:
+    if step.got_reply("inferred"):
         return f"Its model's reply was never stored. {reply_cure(step.run.node)}"
-    if any(stop.kind == "store" and any(call.name == stop.subject for call in step.calls) for stop in run.stops):
+    if any(stop.kind == "store" and step.is_part_of([stop.subject]) for stop in run.stops):
         return "It found nothing in the store, which starts empty. Fill it with --store"
-    return "Is the baseline the code that ran?"
+    return f"Name the code that ran as the baseline. If only its surroundings differ, use --serve {step.run.node}"
 
 
-def wrong_reply(c: Comparison, run: Run, kind: Literal["inferred", "given"] = "inferred") -> Outcome | None:
-    """A reply that was not recorded took a task off its recorded course, so what follows is not this thread."""
-    for step in c.steps(run).values():
-        twin, node = c.recorded_steps.get(step.run.label), step.run.node
-        used = any(prompt.reply == kind for prompt in step.prompts)
-        if used and twin and twin.task.finished and step.run.how == "live" and not step.run.differs:
-            if not same_but_for_ids((c.writes(twin), c.route(twin)), (c.writes(step), c.route(step))):
-                if kind == "given":
-                    return unknown(f"the reply that `{node}` was given is not the one that this thread got")
-                return unknown(f"`{node}` ran on a guessed reply, and did not do as recorded. {reply_cure(node)}")
+def is_hindered(c: Comparison) -> bool:
+    """Whether the old run may depart from the recording through the replay's own doing."""
+    if c.old is None:
+        return False
+    was_stopped = any(stop.kind not in ("end", "store") for stop in c.old.stops)
+    has_guessed = any(step.got_reply("inferred") and step.run.how == "live" for step in c.old.steps.values())
+    return was_stopped or has_guessed or not c.unfinished_turns.issuperset(c.old.errors)
+
+
+def missing_setup(c: Comparison, trace: Trace, run: Run) -> str | None:
+    """An error that is the replay's own doing, and so says nothing about the code."""
+    recorded = {step.error for step in c.recorded.steps.values()}
+    for step in trace.steps.values():
+        for call in step.calls:
+            if call.failed and call.error not in recorded and (cause := _setup_that_lacks(c, step, call, run)):
+                return f"`{call.name}` raised {error_text(c, call.error)} {cause}"
     return None
 
 
-def foreign_error(c: Comparison, run: Run) -> TurnResult | None:
-    """A turn of this run that ended in an error which the recording does not show."""
-    known = {(one.turn, error_type(task.error)) for one in c.recorded.current for task in one.tasks if task.error}
+def _setup_that_lacks(c: Comparison, step: Step, call: Call, run: Run) -> str | None:
+    reads_context = any("context" in unit.words for unit in run.manifest.units if unit.name == call.name)
+    if "NoneType" in str(call.error) and reads_context and not (c.has_context or call.lacks_runtime):
+        return "and needs `context`, which is never stored. Pass it with --context"
+    if run.unbuilt and error_type(str(call.error)) in ("AttributeError", "TypeError"):
+        return (
+            f"after it got {names(run.unbuilt)} as plain data. "
+            "A replay builds only the models, dataclasses and enums that your code imports by name"
+        )
+    if any(stop.kind == "store" and stop.subject == call.name for stop in run.stops):
+        return "on an empty store. Fill it with --store"
+    return f"on a guessed reply. {reply_cure(step.run.node)}" if step.got_reply("inferred") else None
+
+
+def new_error(c: Comparison) -> Sighting | None:
+    """An error, an endless turn or a failed save that the old code does not have."""
+    for turn, error in c.new.errors.items():
+        if not _was_raised_before(c, turn, error):
+            is_certain = all(step.run.turn > turn for step in c.stale_steps)
+            return Sighting(f"turn {turn} now raises {error_text(c, error)}", is_certain)
+    for one in c.differences:
+        old = c.reference.steps.get(one.task)
+        if one.kind == "handled" and one.before is ABSENT and old and old.finished:
+            return Sighting(f"`{one.node}` now fails with {error_text(c, one.after[0])}")
+    known = {(stop.kind, stop.turn) for stop in c.reference.stops}
+    return endless_turn(c.new, {stop.turn for stop in c.new.stops if (stop.kind, stop.turn) not in known})
+
+
+def _was_raised_before(c: Comparison, turn: int, error: str) -> bool:
+    steps = [step for step in c.reference.steps.values() if step.run.turn == turn]
+    raised = {error_type(one) for one in (c.reference.errors.get(turn), *(step.error for step in steps)) if one}
     # What LangGraph raises between steps leaves no row, only a turn that did not finish.
-    unfinished = {turn for turn, end in c.turn_ends(None).items() if end.status == "unfinished"}
-    old = {(one.turn, error_type(one.error or "")) for one in c.before.turns} if c.before else None
-    for turn in (turn for turn in run.turns if turn.error):
-        kind = turn.turn, error_type(str(turn.error))
-        if run is c.before:
-            may_be_recorded = True
-        elif old is None:
-            may_be_recorded = not any(step.task.error == turn.error for step in c.steps(run).values())
-        else:
-            may_be_recorded = kind in old
-        if kind not in known and not (turn.turn in unfinished and may_be_recorded):
-            return turn
+    is_between_steps = not any(step.error for step in c.new.steps.values() if step.run.turn == turn)
+    return error_type(error) in raised or (c.old is None and is_between_steps and turn in c.unfinished_turns)
+
+
+def endless_turn(trace: Trace, turns: set[int]) -> Sighting | None:
+    for stop in (stop for stop in trace.stops if stop.turn in turns):
+        if stop.kind == "save":
+            return Sighting(f"`{stop.subject}` cannot be saved: {stop.detail}", is_certain=True)
+        if stop.kind == "limit":
+            return Sighting(f"turn {stop.turn} ran past {stop.subject} without finishing")
+        if stop.kind == "node":
+            return Sighting(f"the graph has no node `{stop.subject}`, which was due", is_certain=True)
     return None
 
 
-def missing_setup(c: Comparison, run: Run) -> Outcome | None:
-    """An error that is the replay's own doing says nothing about the code."""
-    recorded = {task.error for checkpoint in c.recorded.current for task in checkpoint.tasks}
-    for step in c.steps(run).values():
-        for call in (call for call in step.calls if call.failed):
-            error, raised = str(call.error), f"`{call.name}` raised {brief(call.error)}"
-            names_context = any("context" in unit.words for unit in run.manifest.units if unit.name == call.name)
-            if "NoneType" in error and names_context and c.context is None and not call.lacks_runtime:
-                return unknown(f"`{call.name}` needs `context`, which is never stored. Pass it with --context")
-            if error in recorded:
-                continue
-            if run.unbuilt and error_type(error) in ("AttributeError", "TypeError"):
-                return unknown(
-                    f"{raised}, perhaps because it got {names(run.unbuilt)} as plain data. "
-                    "A replay builds only the models, dataclasses and enums that your code imports by name"
-                )
-            if any(stop.kind == "store" and stop.subject == call.name for stop in run.stops):
-                return unknown(f"{raised} on an empty store. Fill it with --store")
-            if any(prompt.reply == "inferred" for prompt in step.prompts):
-                return unknown(f"{raised} on a guessed reply. {reply_cure(step.run.node)}")
+def stand_in(c: Comparison, at_fault: frozenset[str]) -> str | None:
+    """Something that stood in for the real thing, and may be why the new run went wrong."""
+    for step in c.new.steps.values():
+        node = step.run.node
+        if step.is_part_of(at_fault) and (step.run.how == "assumed" or (c.old is None and step.got_reply("error"))):
+            return f"`{node}` needs what a replay does not have, and did as recorded. Give the old code with --baseline"
+        if step.run.changed and step.got_reply("inferred"):
+            return f"`{node}` ran on a guessed reply. {reply_cure(node)}"
+    for step in c.stale_steps:
+        if step.run.how == "stale":
+            return f"`{step.run.node}` needed {step.run.outside}, and kept its old output"
+        return f"`{step.run.node}` got an old reply to a new request. {reply_cure(step.run.node)}"
     return None
 
 
-def stale_steps(c: Comparison) -> list[Step]:
-    """The tasks that were carried on by a reply or a result which was recorded for other input."""
-    return [pair.after for pair in c.pairs if pair.after and _is_stale(c, pair.after, pair.before)]
-
-
-def _is_stale(c: Comparison, new: Step, old: Step | None) -> bool:
-    served = [prompt.request for prompt in new.prompts if prompt.reply in ("recorded", "inferred")]
-    if new.run.how == "stale" or not served:
-        return new.run.how == "stale"
-    if c.before is None or old is None or not old.prompts:
-        return not {"messages", "__send__"}.isdisjoint(new.run.differs)
-    return not all(any(same_but_for_ids(request, one.request) for one in old.prompts) for request in served)
-
-
-def unexercised(c: Comparison) -> Outcome | None:
-    """Changed code that this run needed, and could not show."""
-    changes, run = c.changes, c.after
-    edited = [changes.units[name] for name in changes.changed | changes.rewired if changes.units[name].name != START]
-    edited += [changes.units[name] for name in changes.rewired if changes.units[name].name == START]
-    for step in c.steps(run).values():
-        node, twin = step.run.node, c.recorded_steps.get(step.run.label)
-        own = [one.id for one in edited if one.id == step.run.unit or any(k.name == one.name for k in step.calls)]
-        guessed = [prompt for prompt in step.prompts if prompt.reply == "inferred" and step.task.finished]
-        # A router is given the state, and not its node's reply.
-        handlers = own if any(prompt.in_router for prompt in guessed) else changes.changed.intersection(own)
-        if guessed and any(map(changes.handles_replies_otherwise, handlers)):
-            reason = f"the code that handles the model's reply in `{node}` changed, and that reply was never stored"
-            return unknown(f"{reason}. {reply_cure(node)}")
-        is_open = c.before is None and step.is_part_of(c.nodes) and not isinstance(c.repair, Deliver)
-        if is_open and twin and any(prompt.guess for prompt in step.prompts) and c.writes(step) != c.writes(twin):
-            reason = f"`{node}` got a guessed reply, which may be why it writes otherwise"
-            return unknown(f"{reason}. Give the old code with --baseline. Or: {reply_cure(node)}")
-        if step.run.how == "served" and step.run.unit in changes.changed and step.is_part_of(c.nodes):
-            return unknown(f"`{node}` was served, so its changed code did not run. Leave out --serve {node}")
-        was_stopped = step.run.stop and not c.inside(run, step) and any(k.cut_short and k.live for k in step.calls)
-        if own and was_stopped and twin and (twin.task.finished or any(changes.unrun(u, run.lines) for u in own)):
-            return unknown(f"`{node}` changed, and was stopped before it was done")
-    stopped = {stop.turn: stop.kind for stop in run.stops if stop.kind not in ("store", "end")}
-    # A question is a proper end of a turn, so code that has already run in full need not run again after it.
-    shown = {unit.name for unit in edited if unit.name in run.live_names and not changes.unrun(unit.id, run.lines)}
-    skipped = [
-        pair.node
-        for pair in c.pairs
-        if pair.after is None
-        and pair.turn in stopped
-        and (stopped[pair.turn] != "unanswered" or pair.node not in shown)
-    ]
-    if missed := [node for node in skipped if any(unit.name == node != START for unit in edited)]:
-        return unknown(f"the run never got to {names(missed)}, which changed")
-    return None
-
-
-def supplied_too_late(c: Comparison) -> Outcome | None:
-    """A value typed in past the code that should have set it proves nothing about that code."""
-    keys = c.keys & c.supplied.keys()
-    if not (keys and c.fault):
+def unreached(c: Comparison, until: str | None) -> str | None:
+    """A stop that kept changed code from finishing, or the run from getting to the checkpoint `until`."""
+    stop = next(
+        (one for one in c.new.stops if one.turn == c.cut_turn and one.kind not in ("store", "unanswered")), None
+    )
+    if stop is None:
         return None
-    culprits = [c.fault.writer] if c.fault.writer not in (None, START) else []
-    if any(task.name != START and task.finished for one in c.line[0].lineage()[:-1] for task in one.tasks):
-        culprits += [u.name for u in c.changes.new.units if u.name != c.fault.reader and keys & set(u.stores)]
-    if not culprits:
-        return None
-    reason = f"--input supplies {names(keys)}, which proves nothing about `{culprits[0]}`, which should set it"
-    return unknown(f"{reason}. Replay from where the fault began, with no --input")
+    for label, old in c.reference.steps.items():
+        new, recorded = c.new.steps.get(label), c.recorded.steps.get(label)
+        if old.run.turn == stop.turn and (new is None or new.run.stop):
+            is_needed = until is not None and recorded is not None and recorded.checkpoint_id <= until
+            if is_needed or (new is not None and new.run.changed and old.finished):
+                return why_it_stopped(stop, c.after)
+    return None

@@ -1,131 +1,149 @@
 """Values in a form that is equal from one run to the next when they say the same thing."""
 
 import re
-from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
-from forensics.core.values import TYPE, Message, Typed, as_list, as_message, compact, overwrite_of, tool_calls
+from forensics.core.values import TYPE, Message, Typed, as_list, as_message, compact
+from forensics.privacy.names import MASK_START
 
 ABSENT: Any = Typed({TYPE: "absent"})
-_VARYING = re.compile(
-    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\b(?:0x)?(?=\d*[a-f])[0-9a-f]{8,}\b|\d\d:\d\d:\d\d[.\d]*"
-)
-_EARLIEST_TIMESTAMP = 1e9
-_WORD = re.compile(r"[\w.:+-]+|\s+|.", re.DOTALL)
+VARIES = "<varies>"  # stands for a part that differs between two runs of the same code
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+_WORD = re.compile(r"\d{4}-\d\d-\d\d \d[\d:.+-]+|[\w.:+-]+|\s+|.", re.DOTALL)
+_UNKNOWN_PART = re.compile(rf"{VARIES}|{re.escape(MASK_START)}[^\]]*\]")
+_STREAMING = ("tool_call_chunks", "chunk_position")
+# A model's client fills these in, and a recorded reply does not pass through the client again.
+_FROM_THE_CLIENT = ("usage_metadata", "response_metadata")
 
 
 class Forms:
-    """Checkpoints share most of their values, so each is worked out once."""
+    """Makes forms, and keeps one object for each. So two values are equal if their forms are the same object.
 
-    def __init__(self) -> None:
-        self._known: dict[int, tuple[Any, Any]] = {}
+    That is quick, since checkpoints share most of their values. It also tells `True` from `1`, which `==` does not.
+    """
+
+    def __init__(self, folders: Iterable[str] = ()) -> None:
+        """`folders` are those of the project, which differ from one checkout to the next."""
+        self._folders = sorted((folder for folder in folders if len(folder) > 1), key=len, reverse=True)
+        self._by_source: dict[int, tuple[Any, Any]] = {id(ABSENT): (ABSENT, ABSENT)}
+        self._by_content: dict[Any, Any] = {}
+        self._steadied: dict[tuple[int, int], Any] = {}
 
     def of(self, value: Any) -> Any:
-        """Without the ids that each run gives out anew, a model's metadata, or the modules that classes are in."""
-        if value is ABSENT or not isinstance(value, dict | list):
-            return value if value == value else "NaN"
-        if id(value) not in self._known:
-            self._known[id(value)] = value, self._form(value)
-        return self._known[id(value)][1]
-
-    def _form(self, value: dict[Any, Any] | list[Any]) -> Any:
-        if isinstance(value, Message):
-            return self._message(value)
-        if isinstance(value, list):
-            return [self.of(item) for item in value]
-        if isinstance(value, Typed) and value.name in ("set", "frozenset") and isinstance(value.get("value"), list):
-            return {TYPE: "set", "value": sorted(self.of(value["value"]), key=compact)}
-        form = {key: self.of(item) for key, item in value.items()}
-        return {**form, TYPE: value.name} if isinstance(value, Typed) else form
-
-    def _message(self, message: Message) -> Message:
-        form = Message(
-            type=message["type"].replace("AIMessageChunk", "ai"), id=None, content=self.of(message["content"])
-        )
-        if message["type"] == "remove":
-            form["id"] = message["id"]
-        if calls := tool_calls(message):
-            form["tool_calls"] = [{"name": call.get("name"), "args": self.of(call.get("args"))} for call in calls]
-        if message.get("status") == "error":
-            form["status"] = "error"
-        more = ("artifact", "additional_kwargs") if form["type"] != "ai" else ()
-        return Message(form | {name: self.of(message[name]) for name in more if message.get(name)})
+        """Leave out what each run gives out anew: message ids, addresses, and the modules that classes are in."""
+        if id(value) not in self._by_source:
+            self._by_source[id(value)] = value, self._form(value)
+        return self._by_source[id(value)][1]
 
     def of_write(self, value: Any, held: Any) -> Any:
-        """A message may be written alone or in a list, and as a dict or a pair. A removal is known by its target."""
+        """Messages become a list, however they were written. A removal shows the message in `held` that it removes."""
         is_pair = isinstance(value, list) and as_message(value) is not None
         items = [value] if is_pair else as_list(value)
-        messages = [as_message(item) if isinstance(item, dict | list) else None for item in items]
-        if not items or not all(messages):
+        messages = [as_message(item) for item in items if isinstance(item, dict | list)]
+        if not items or len(messages) < len(items) or not all(messages):
             return self.of(value)
-        held_by_id = {one["id"]: one for one in as_list(held) if isinstance(one, Message)} if _removes(messages) else {}
-        return [
-            Message(type="remove", id=None, content=self.of(held_by_id.get(one["id"], one["id"])))
-            if one["type"] == "remove"
-            else self.of(one)
-            if one is item
-            else self._message(one)
-            for one, item in zip(messages, items, strict=True)
-            if one
-        ]
+        return self.of([_naming_its_target(message, held) for message in messages if message])
 
-    def entries(self, value: Any) -> Counter[str]:
-        """The items of a list, a set or a dict, counted. Any other value is one entry."""
-        value = self.of(overwrite_of(value)[1])
-        if value is ABSENT or value is None:
-            return Counter()
-        if isinstance(value, dict) and value.get(TYPE) in ("set", "tuple", "deque"):
-            value = value.get("value")
-        if isinstance(value, dict) and not isinstance(value, Message):
-            return Counter(compact([key, item]) for key, item in value.items() if key != TYPE)
-        return Counter(compact(item) for item in as_list(value) if not is_removal(item))
+    def steady(self, first: Any, second: Any) -> Any:
+        """Take the forms that two runs of the same code made, and mark the parts in which they differ."""
+        if first is second:
+            return first
+        if (id(first), id(second)) not in self._steadied:
+            self._steadied[id(first), id(second)] = self.of(self._marked(first, second))
+        return self._steadied[id(first), id(second)]
 
+    def _marked(self, first: Any, second: Any) -> Any:
+        if type(first) is not type(second):
+            return VARIES
+        if isinstance(first, str):
+            return _marked_text(first, second)
+        if not isinstance(first, dict | list) or len(first) != len(second):
+            return VARIES
+        if isinstance(first, list):
+            return list(map(self.steady, first, second))
+        partners = first if first.keys() == second.keys() else second  # a fresh id may be a key
+        entries = enumerate(zip(first, partners, strict=True))
+        return type(first)({_marked_key(a, b, n): self.steady(first[a], second[b]) for n, (a, b) in entries})
 
-def _removes(messages: list[Message | None]) -> bool:
-    return any(message and message["type"] == "remove" for message in messages)
+    def _form(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            fields = {key: self.of(item) for key, item in _fields(value).items()}
+            content: Any = frozenset((key, id(item)) for key, item in fields.items())
+            return self._by_content.setdefault((type(value), content), type(value)(fields))
+        if isinstance(value, list | tuple):
+            items = [self.of(item) for item in value]
+            return self._by_content.setdefault((list, *map(id, items)), items)
+        if isinstance(value, str):
+            value = self._portable(value)
+        return self._by_content.setdefault((type(value), value if value == value else "NaN"), value)
 
-
-def is_removal(item: Any) -> bool:
-    return isinstance(item, Message) and item["type"] == "remove"
-
-
-def is_blank(value: Any) -> bool:
-    """Nothing, zero, or an empty text or collection. A message is blank if its text spells one of those."""
-    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], Message):
-        return not value[0].get("tool_calls") and value[0]["content"] in ("", "0", "0.0", "None", "null", "[]", "{}")
-    return value is ABSENT or not value
-
-
-def same_but_for_ids(first: Any, second: Any) -> bool:
-    """Apart from random ids, addresses and times of day inside them."""
-    return first == second or _VARYING.sub("", str(first)) == _VARYING.sub("", str(second))
+    def _portable(self, text: str) -> str:
+        for folder in self._folders:
+            text = text.replace(folder, ".")
+        return _ADDRESS.sub("", text) if " at 0x" in text else text
 
 
-def steadied(value: Any, *, has_clock: bool) -> Any:
-    """For a value that is never recorded, so that no run shows which parts of it vary."""
-    if isinstance(value, dict):
-        return {_VARYING.sub("…", key): steadied(item, has_clock=has_clock) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [steadied(item, has_clock=has_clock) for item in value]
-    if has_clock and type(value) in (int, float) and value > _EARLIEST_TIMESTAMP:
-        return "…"
-    return _VARYING.sub("…", value) if isinstance(value, str) else value
+def _fields(value: dict[Any, Any]) -> dict[Any, Any]:
+    if isinstance(value, Message):
+        said = {name: held for name, held in value.items() if held and name not in _STREAMING}
+        return {**said, "type": value["type"].replace("AIMessageChunk", "ai"), "id": None, "content": value["content"]}
+    if not isinstance(value, Typed):
+        return value
+    if value.name in ("set", "frozenset") and isinstance(value.get("value"), list):
+        return {TYPE: value.name, "value": sorted(value["value"], key=compact)}
+    return {**value, TYPE: value.name}
 
 
-def is_noise(recorded: Any, before: Any, after: Any) -> bool:
-    """Whether the new value differs from the old one only where the old one differs from the recorded one."""
-    if before == after:
+def _naming_its_target(message: Message, held: Any) -> Message:
+    if message["type"] != "remove":
+        return message
+    targets = (one for one in as_list(held) if isinstance(one, Message) and one["id"] == message["id"])
+    return Message(type="remove", id=None, content=next(targets, message["id"]))
+
+
+def _marked_key(first: Any, second: Any, position: int) -> Any:
+    return first if first == second else f"{_marked_text(str(first), str(second))} {position + 1}"
+
+
+def _marked_text(first: str, second: str) -> str:
+    ours, theirs = _WORD.findall(first), _WORD.findall(second)
+    if len(ours) != len(theirs):
+        return VARIES
+    return "".join(word if word == other else VARIES for word, other in zip(ours, theirs, strict=True))
+
+
+def is_noisy(form: Any) -> bool:
+    return VARIES in compact(form)
+
+
+def fits_recording(recorded: Any, made: Any) -> bool:
+    """Whether a run made what is recorded, apart from what varies and from the secrets that a packet masks."""
+    if recorded is made or made == VARIES:
         return True
-    if recorded == before or not type(recorded) is type(before) is type(after):
-        return recorded != before and all(type(one) in (int, float) for one in (recorded, before, after))
-    if isinstance(before, dict):
-        if recorded.keys() == before.keys() == after.keys():
-            return all(is_noise(recorded[key], before[key], after[key]) for key in before)
-        return is_noise(*([list(pair) for pair in one.items()] for one in (recorded, before, after)))
-    if isinstance(before, list):
-        return len(recorded) == len(before) == len(after) and all(map(is_noise, recorded, before, after))
-    if isinstance(before, str):
-        words = [_WORD.findall(text) for text in (recorded, before, after)]
-        if len(words[0]) == len(words[1]):  # the words that stood still must stand still
-            return len(words[2]) == len(words[1]) and all(a != b or b == c for a, b, c in zip(*words, strict=True))
+    if isinstance(recorded, str) and isinstance(made, str):
+        return _fits_pattern(recorded, made) or _fits_pattern(made, recorded)
+    if isinstance(recorded, dict) and isinstance(made, dict):
+        return _fields_fit(recorded, made)
+    if isinstance(recorded, list) and isinstance(made, list):
+        return len(recorded) == len(made) and all(map(fits_recording, recorded, made))
+    return False
+
+
+def _fields_fit(recorded: dict[Any, Any], made: dict[Any, Any]) -> bool:
+    if any(VARIES in str(key) for key in made):
+        return fits_recording(list(recorded.values()), list(made.values()))
+    names = {*recorded, *made}.difference(_FROM_THE_CLIENT if isinstance(recorded, Message) else ())
+    return all(fits_recording(recorded.get(name, ABSENT), made.get(name, ABSENT)) for name in names)
+
+
+def _fits_pattern(pattern: str, text: str) -> bool:
+    first, *rest = _UNKNOWN_PART.split(pattern)
+    if not rest or not text.startswith(first) or not text.endswith(rest[-1]):
+        return False
+    left = text.removeprefix(first)
+    for part in filter(None, rest):
+        _, found, left = left.partition(part)
+        if not found:
+            return False
     return True

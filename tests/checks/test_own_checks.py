@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from forensics.diagnosis.repair import Proceed
 from typing_extensions import TypedDict
 
 from forensics import ForensicsError, Investigation, ReplayOptions, Settings
 from forensics.checks import own
 from forensics.cli import commands
-from forensics.diagnosis.repair import Proceed
 from tests.checks.silent.kit import record, wire
 
 PAGE = Path(__file__).parents[2] / "docs/own-checks.md"

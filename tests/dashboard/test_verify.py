@@ -13,7 +13,7 @@ from forensics import Investigation
 from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 from forensics.core.errors import CancelledError
 from forensics.replay.plan import BatchPlan
-from forensics.verify import ReplayResult
+from forensics.rerun.result import ReplayResult
 from tests.dashboard.stored import CLASHING_AGENT
 
 pytestmark = pytest.mark.slow

@@ -11,7 +11,12 @@ def pair(name, **more):
     return ReplayOptions(graph=f"{agents.__name__}:{name}_new", baseline=f"{agents.__name__}:{name}_old", **more)
 
 
+def approved(result):
+    """As after a user has read the review and agreed with it."""
+    return result.approved(result.approval) if result.approval else result
+
+
 def confirmed_log(investigation, name, **more):
-    result = investigation.replay("t", pair(name, **more))
+    result = approved(investigation.replay("t", pair(name, **more)))
     assert result.verdict == "confirmed", result.reason
     return result.candidate.history.latest.values["log"]

@@ -1,6 +1,6 @@
 """Plans and replays."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import streamlit as st
 
@@ -8,7 +8,7 @@ from forensics.core.errors import ConfigError
 from forensics.diagnosis.finding import Finding
 from forensics.replay.options import ReplayOptions
 from forensics.replay.plan import BatchPlan, Plan
-from forensics.verify import ReplayResult
+from forensics.rerun.result import ReplayResult
 from forensics_ui.loaders import runs, scans
 from forensics_ui.loaders.check_inputs import CheckInputs
 from forensics_ui.loaders.jobs import Job, jobs
@@ -38,8 +38,30 @@ Replay = runs.Started[Request, list[ReplayResult]]
 
 
 def why_outdated(replay: Replay, request: Request) -> str | None:
+    return replay.why_outdated(request, _files_of(replay), "verdict")
+
+
+def _files_of(replay: Replay) -> dict[str, str]:
     ran = [run for result in replay.job.value or () for run in (result.baseline, result.candidate) if run]
-    return replay.why_outdated(request, {file for run in ran for file in run.manifest.files}, "verdict")
+    return {file: checksum for run in ran for file, checksum in run.manifest.files.items()}
+
+
+def results_of(replay: Replay) -> list[ReplayResult]:
+    """They are empty until it has ended. An approval applies to the very results that were read, with no new run."""
+    results = replay.job.result() or []
+    return [one.approved(one.approval) if one.approval and one.approval in replay.approvals else one for one in results]
+
+
+def accepted_result(source: Snapshot, request: Request) -> ReplayResult | None:
+    """That of the thread's last replay, if it is confirmed or passes, and its code has not changed since."""
+    replay = runs.last(source, request.subject)
+    if (
+        replay is None
+        or replay.job.value is None
+        or why_outdated(replay, replace(replay.request, options=request.options))
+    ):
+        return None
+    return next((one for one in results_of(replay) if one.ok and one.thread_id == request.thread_id), None)
 
 
 def _live(plan: AnyPlan) -> set[str]:

@@ -1,15 +1,15 @@
 """Work that runs the user's code: a replay, an impact, an edit. Only a button starts one, and a link can show it."""
 
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import streamlit as st
 
 from forensics.core.errors import ConfigError
 from forensics.core.wording import names
+from forensics.replay.edits import edited_since_loading
 from forensics_ui import links
 from forensics_ui.loaders.catalogue import catalogue
 from forensics_ui.loaders.jobs import Job
@@ -29,22 +29,15 @@ class Started(Generic[R, T]):
     job: Job[T]
     at: datetime
     typed: dict[str, Any]
+    approvals: set[str] = field(default_factory=set)  # the digests that the user has approved
 
-    def why_outdated(self, request: R, files: Iterable[str], what: str) -> str | None:
+    def why_outdated(self, request: R, files: Mapping[str, str], what: str) -> str | None:
         """Why its result says nothing about the request, and the code, as they now stand."""
         if request != self.request:
             return f"The last {what} is for the options as they were before. Run again for the new ones."
-        if edited := sorted({Path(file).name for file in files if _edited_since(Path(file), self.at)}):
+        if edited := edited_since_loading(files):
             return f"The last {what} is for the code as it was before an edit to {names(edited)}. Run again."
         return None
-
-
-def _edited_since(file: Path, when: datetime) -> bool:
-    try:
-        modified = datetime.fromtimestamp(file.stat().st_mtime, UTC)
-    except OSError:  # a git baseline's files are gone once it has run
-        return False
-    return when < modified <= datetime.now(UTC)  # a time in the future is another machine's clock, and no edit
 
 
 def require_permission() -> None:

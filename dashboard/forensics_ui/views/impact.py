@@ -6,11 +6,11 @@ from typing import Any, get_args
 import streamlit as st
 
 from forensics.core.model import Status
-from forensics.impact.choose import SAMPLE
-from forensics.impact.result import Impact
 from forensics.output.impact import impact_json, impact_junit, impact_markdown
 from forensics.output.records import record
 from forensics.replay.options import ReplayOptions
+from forensics.rerun.impact.choose import SAMPLE
+from forensics.rerun.impact.result import Impact
 from forensics_ui import links
 from forensics_ui.loaders import runs
 from forensics_ui.loaders.jobs import Job
@@ -66,7 +66,10 @@ def outcome(last: runs.Started[Any, Impact], request: object, boxes: Boxes) -> N
     if outdated:
         return
     failing = (thread for thread in impact.threads if impact.fails(thread))
-    accept_more(boxes, [one.path for thread in failing for one in thread.differences if one.reason != "stated"])
+    accept_more(
+        boxes,
+        [one.path for thread in failing for one in thread.differences if one.reason is None or one.kind == "error"],
+    )
     with st.container(horizontal=True):
         download("Pull-request comment", "impact.md", lambda: impact_markdown(impact))
         download("JUnit", "impact.xml", lambda: impact_junit(impact))
@@ -92,7 +95,7 @@ def impact_page(source: Snapshot) -> None:
         with button:
             if run_button(last) or is_asked_again(boxes):
                 start(source, options, chosen)
-    if last is None or options.calls_a_model or options.allow_network or options.allow_writes:
+    if last is None or options.calls_a_model or options.has_side_effects:
         show("what-runs", notice(*what_really_runs(options)))
     if last and last.job.running:
         watch(last.job, "Replaying", waiting=True)

@@ -8,8 +8,9 @@ from forensics.core.errors import ConfigError, GraphError, NotFoundError, Source
 from forensics.core.values import shorten
 from forensics.core.wording import count
 from forensics.diagnosis.finding import Finding
+from forensics.rerun.fault import NO_FINDING
+from forensics.rerun.result import ReplayResult, approval_in, verdict_of
 from forensics.scan.findings import CheckResult
-from forensics.verify import ReplayResult
 from forensics_ui import links
 from forensics_ui.loaders import replays, runs, scans
 from forensics_ui.loaders.catalogue import catalogue
@@ -21,9 +22,8 @@ from forensics_ui.widgets.downloads import download_table
 from forensics_ui.widgets.errors import errors_shown, problem
 from forensics_ui.widgets.plan import plan_view
 from forensics_ui.widgets.progress import BRIEF_WAIT, answer_or_bar, watch
-from forensics_ui.widgets.replay_form import replay_form, thread_boxes
+from forensics_ui.widgets.replay_form import replay_form
 from forensics_ui.widgets.run_button import run_button, unless_outdated
-from forensics_ui.widgets.run_form import Boxes, accept_more, is_asked_again
 from forensics_ui.widgets.share import share_menu
 from forensics_ui.widgets.surface import show
 from forensics_ui.widgets.verdict import batch_view, result_view, runs_view
@@ -97,16 +97,16 @@ def verdicts(request: Request, results: list[ReplayResult]) -> Child:
     return [back, problem(NotFoundError(f"The last run did not replay thread {wanted!r}."))]
 
 
-def outcome(replay: Replay, outdated: str | None, boxes: Boxes) -> None:
-    results = replay.job.result()
-    if results is None:
+def outcome(replay: Replay, outdated: str | None) -> None:
+    results = replays.results_of(replay)
+    if not results:
         return
     is_table = replay.request.whole_finding and not links.param("result")
     show("verdicts" if is_table else "verdict", unless_outdated(verdicts(replay.request, results), outdated, "verdict"))
     if outdated:
         return
-    needs_a_word = (None, "unvouched") if replay.request.options.strict else (None,)
-    accept_more(boxes, [one.path for result in results for one in result.differences if one.reason in needs_a_word])
+    if is_table or not replay.request.whole_finding:
+        approve_button(replay, results)
     if is_table:
         download_table(
             "verdicts",
@@ -117,16 +117,22 @@ def outcome(replay: Replay, outdated: str | None, boxes: Boxes) -> None:
         show("runs", runs_view(results[0]))
 
 
+def approve_button(replay: Replay, results: list[ReplayResult]) -> None:
+    """It stands under the review, so that the review is read first."""
+    approval = approval_in(results)
+    if approval is None or verdict_of(results) != "needs-review":
+        return
+    with st.container(horizontal=True, vertical_alignment="center"):
+        st.button("Approve", icon=":material/check:", type="primary", on_click=replay.approvals.add, args=(approval,))
+        st.caption(f"It covers exactly these differences, folded ones included. In a command: `--approve {approval}`")
+
+
 def plan_and_run(source: Snapshot, request: Request) -> None:
-    boxes = thread_boxes(source, request.thread_id)
     controls = st.container(horizontal=True, vertical_alignment="center")
     button = controls.container(width="content")
     with controls:
         request = scope_controls(source, request)
     replay, planning = runs.last(source, request.subject), replays.plan(source, request)
-    if is_asked_again(boxes) and (read := st.session_state.get("plan_shown")):
-        replays.start(source, request, read)  # accepting a difference changes nothing in what runs
-        st.rerun()
     running = replay is not None and replay.job.running
     outdated = replays.why_outdated(replay, request) if replay else None
     has_verdict = replay is not None and replay.job.value is not None and not outdated
@@ -134,7 +140,6 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
     with st.container(), errors_shown("plan"):
         doing = "Importing the code to make a plan. No step runs yet"
         if plan := answer_or_bar(planning, doing, wait=0.1, stoppable=not running):
-            st.session_state["plan_shown"] = plan
             show("plan", plan_view(request, plan, is_folded=has_verdict))
     with button:
         if planning.error and not running:
@@ -148,13 +153,15 @@ def plan_and_run(source: Snapshot, request: Request) -> None:
     elif replay:
         controls.caption(f"Last run at {replay.at:%H:%M:%S} UTC", width="content")
         with errors_shown("replay"):
-            outcome(replay, outdated, boxes)
+            outcome(replay, outdated)
 
 
 def finding_to_judge(result: CheckResult, thread_id: str) -> Finding | None:
     """The one that the link names, or else the thread's worst. A note is left to the planner."""
     found = [finding for finding, _ in scans.findings_in(result, thread_id)]
     wanted = links.param("finding")
+    if wanted == NO_FINDING:
+        return None
     if wanted is None:
         return next((finding for finding in found if finding.severity != "note"), None)
     for finding in found:
@@ -168,11 +175,11 @@ def question(thread_id: str, finding: Finding | None, *, whole_finding: bool) ->
         threads = link(links.to("threads", finding=finding.id), count(len(finding.threads), "thread"))
         return el("header", el("h1", "Is it fixed in ", threads, "?"), el("p", prose(finding.summary)))
     back = link(links.to("thread", thread=thread_id, finding=finding.id if finding else None), shorten(thread_id, 60))
+    said: Child = "No finding is chosen. The review shows all that your change does to this thread."
     if finding:
-        fault = scans.occurrence_in(finding, thread_id).summary
-    else:
-        fault = "No finding is chosen, so the plan picks the fault. You can also say what you expect."
-    return el("header", el("h1", "Is ", back, " fixed?"), el("p", prose(fault)))
+        other = link(links.here(finding=NO_FINDING, run=None), "I fixed something else")
+        said = [prose(scans.occurrence_in(finding, thread_id).summary), " ", el("span.small", other)]
+    return el("header", el("h1", "Is ", back, " fixed?"), el("p", said))
 
 
 def verify_page(source: Snapshot, thread_id: str, finding: Finding | None) -> None:
@@ -180,19 +187,27 @@ def verify_page(source: Snapshot, thread_id: str, finding: Finding | None) -> No
     title, actions = st.columns([5, 1], vertical_alignment="top")
     with title:
         show("heading", question(thread_id, finding, whole_finding=whole_finding))
-    options = None
+    request = None
     try:
         if not catalogue().start.may_replay:
             raise ConfigError(
                 "Replay is off on this shared server, because it runs code. Download the incident packet under Share "
                 "and replay it on your own machine, or ask the operator to start the server with --allow-replay."
             )
-        options = replay_form(source, thread_id, finding, whole_finding=whole_finding)
+        if options := replay_form(source, thread_id, finding, whole_finding=whole_finding):
+            named = NO_FINDING if links.param("finding") == NO_FINDING else None
+            request = Request(thread_id, finding, replace(options, finding=named), check_inputs(source))
     finally:  # the packet is the way on when there can be no replay
         with actions, st.container(horizontal_alignment="right"):
-            share_menu(source, thread_id, finding, links.here(), options)
-    if options:
-        plan_and_run(source, Request(thread_id, finding, options, check_inputs(source)))
+            share_menu(
+                source,
+                thread_id,
+                finding,
+                links.here(),
+                replace(request, whole_finding=whole_finding) if request else None,
+            )
+    if request:
+        plan_and_run(source, request)
     else:
         advice = "It is imported in a separate process. You see what would really run before anything does."
         show("plan", empty_state("Name the graph that has your fix", advice))

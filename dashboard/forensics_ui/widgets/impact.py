@@ -3,9 +3,10 @@
 from forensics.core.errors import NotFoundError
 from forensics.core.values import shorten
 from forensics.core.wording import count
-from forensics.impact.result import Impact, ImpactGroup, ThreadImpact
+from forensics.rerun.impact.result import Impact, ImpactGroup, ThreadImpact
+from forensics.verdict.sentences import in_full
 from forensics_ui import links
-from forensics_ui.markup import Child, el, folded, link, muted, notices, pill, prose, table, tone_of
+from forensics_ui.markup import Child, bullets, el, folded, link, muted, notices, pill, prose, table, tone_of
 from forensics_ui.widgets.differences import differences_view, not_tested_view
 from forensics_ui.widgets.errors import problem
 
@@ -48,12 +49,13 @@ def _overview(impact: Impact) -> Child:
             ".",
         ]
     else:
-        advice = "This run proves nothing about the threads that it could not judge."
+        advice = prose(impact.unproven or "")
     paused = impact.paused_summary()
     banner = el(
         f".banner.{tone}",
         el("span.verdict", impact.headline()),
         el("p", paused and f"{paused} ", advice),
+        el("p.small.muted", prose(impact.scope)),
         role="status",
     )
     rest = impact.groups[_MOST_GROUPS:]
@@ -84,14 +86,24 @@ def _marks(group: ImpactGroup) -> Child:
 
 
 def _summary(group: ImpactGroup) -> Child:
-    return [el("p.lead", prose(group.summary)), el(".row.small", _marks(group), muted(_MEANINGS[group.outcome]))]
+    return [
+        el("p.lead", prose(group.summary)),
+        _others(group),
+        el(".row.small", _marks(group), muted(_MEANINGS[group.outcome])),
+    ]
 
 
 def _card(group: ImpactGroup) -> Child:
     lead = el("a.lead", prose(group.summary), href=links.here(group=group.threads[0], result=None))
     examples = muted("such as " if group.threads[3:] else None, shorten(", ".join(group.threads[:3]), 120))
     facts = el(".row.small", _marks(group), el("strong", count(len(group.threads), "thread")), examples)
-    return el(f"article.card.{_tone(group)}", lead, facts)
+    return el(f"article.card.{_tone(group)}", lead, _others(group), facts)
+
+
+def _others(group: ImpactGroup) -> Child:
+    """Every other kind of difference that its threads have."""
+    said = [f"In {len(item.threads):,} of them: {in_full(item.difference)}" for item in group.others]
+    return el(".small", bullets(said)) if said else None
 
 
 def _threads(threads: list[ThreadImpact], chosen: ThreadImpact) -> Child:

@@ -28,9 +28,7 @@ def _fault(request: Request, plan: Plan) -> str | None:
         return None  # the page's heading names it
     if plan.fault:
         return f"The fault to judge: {plan.fault.summary}"
-    if request.options.expect:
-        return None
-    return "No fault is known in this thread. Name a key to judge, or say what you expect."
+    return "No fault is tested in this thread. You review what comes out otherwise."
 
 
 def _thread_by_thread(batch: BatchPlan) -> Element:

@@ -1,5 +1,7 @@
 """Asks how to verify a fix."""
 
+from typing import Any
+
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
@@ -11,19 +13,14 @@ from forensics_ui.widgets.run_form import Boxes, accept_boxes, code_boxes, run_o
 from forensics_ui.widgets.surface import show
 
 
-def thread_boxes(source: Snapshot, thread_id: str) -> Boxes:
-    """What is stated or accepted for one thread must not leak into the verdict on another."""
-    return Boxes(f"{source.name}-{thread_id!a}")
-
-
 def replay_form(
     source: Snapshot, thread_id: str, finding: Finding | None, *, whole_finding: bool
 ) -> ReplayOptions | None:
     """None until a graph is named."""
-    code = code_boxes(
-        source, "Candidate: the code with your fix", "Baseline: the old code, to prove the fault reproduces"
-    )
-    boxes, callers_fix = thread_boxes(source, thread_id), _callers_fix_panel(finding)
+    labels = "Candidate: the code with your fix", "Baseline: the old code, to prove the fault reproduces"
+    code = code_boxes(source, *labels, key=finding.key if finding else None)
+    # What is stated or accepted for one thread must not leak into the verdict on another.
+    boxes, callers_fix = Boxes(f"{source.name}-{thread_id!a}"), _callers_fix_panel(finding)
     with st.container(gap="xxsmall"):
         stated_fold = st.expander("Input, expectations and accepted differences", type="compact")
         more_fold = st.expander("More options: context, and what really runs", type="compact")
@@ -31,17 +28,19 @@ def replay_form(
         left, right = st.columns(2)
         with callers_fix or left:
             given = boxes.object("--input", ", added to the candidate's first", '{"tenant_id": "acme"}')
+            inputs = boxes.object("--inputs", "", '{"t-1": {"tenant_id": "acme"}}') if whole_finding else None
         with left:
             expect = boxes.object("--expect", " in the final state", '{"order.paid": true}')
         with right:
-            stated = accept_boxes(boxes, "Withhold `confirmed` while a new value has nothing to be compared with.")
+            stated = accept_boxes(boxes, "Review every new value, even a key that only arrives.")
             # A whole finding is always judged on its own fault.
             key = "" if whole_finding else boxes.option("--key", " instead", "The thread's finding")
     with more_fold:
         more = run_options(source, many_threads=whole_finding)
     if code is None:
         return None
-    return ReplayOptions(**code, **stated, **more, key=key or None, expect=expect or {}, input=given or {})
+    objects: dict[str, Any] = {"expect": expect or {}, "input": given or {}, "inputs": inputs or {}}
+    return ReplayOptions(**code, **stated, **more, **objects, key=key or None)
 
 
 def _callers_fix_panel(finding: Finding | None) -> DeltaGenerator | None:

@@ -5,6 +5,7 @@ from typing import Any
 import streamlit as st
 
 from forensics.replay.options import ReplayOptions
+from forensics.replay.plan import permissions_in_words
 from forensics_ui.loaders.runs import Started
 from forensics_ui.markup import Child, el, folded, notice
 
@@ -22,15 +23,12 @@ def unless_outdated(shown: Child, outdated: str | None, what: str) -> Child:
 def what_really_runs(options: ReplayOptions) -> tuple[str, str]:
     """For a run that has no plan to read: the sentences, and the tone of their notice."""
     said = [
-        "Code that changed, or whose input differs, really runs on a scratch copy. The rest gets its recorded results.",
+        "Every node is tried on a scratch copy, and so is each tool that changed or gets other input.",
         "Model calls are real, and may be billed."
         if options.calls_a_model
         else "Model replies come from the recording.",
-        "Connections are allowed, so side effects happen again."
-        if options.allow_network
-        else "Connections are refused.",
-        "Files are really changed." if options.allow_writes else "Files are changed only in a private copy.",
+        permissions_in_words(allow_network=options.allow_network, allow_writes=options.allow_writes),
         "The source is not written.",
     ]
-    is_risky = options.calls_a_model or options.allow_network or options.allow_writes
+    is_risky = options.calls_a_model or options.has_side_effects
     return " ".join(said), "orange" if is_risky else "gray"

@@ -79,10 +79,13 @@ class Code:
     baseline: str
 
 
-def code_boxes(source: Snapshot, candidate: str, baseline: str) -> dict[str, Any] | None:
-    """The options that name the new code and the old, or None until the new is named. The arguments are labels."""
+def code_boxes(source: Snapshot, candidate: str, baseline: str, *, key: str | None = None) -> dict[str, Any] | None:
+    """The options that name the new code and the old, or None until the new is named.
+
+    `candidate` and `baseline` are labels. `key` is the one at fault, if any.
+    """
     runs.restore_boxes()
-    boxes, locked, suggested = Boxes(source.name), not catalogue().start.may_name_code, suggested_code(source)
+    boxes, locked, suggested = Boxes(source.name), not catalogue().start.may_name_code, suggested_code(source, key)
     if not locked and (linked := kept().find(links.param("code"), Code)):
         st.session_state.setdefault(boxes.key("graph"), linked.graph)
         st.session_state.setdefault(boxes.key("baseline"), linked.baseline)
@@ -101,18 +104,24 @@ def code_boxes(source: Snapshot, candidate: str, baseline: str) -> dict[str, Any
     return {"graph": located(source, graph), "baseline": located(source, old) or None}
 
 
-def suggested_code(source: Snapshot) -> Code:
+def suggested_code(source: Snapshot, key: str | None = None) -> Code:
     start = catalogue().start
     if catalogue().holds_samples(source.name) and not (start.graph and source.name == catalogue().names[0]):
-        return Code("fixed.py:graph", "broken.py:graph")
+        return Code(
+            f"fix_{key}.py:graph" if f"fix_{key}.py" in _sample_agents() else "fixed.py:graph", "broken.py:graph"
+        )
     baseline = start.baseline or (_AT_REF + start.baseline_ref if start.baseline_ref else "")
     return Code(start.graph or check_inputs(source).graph or "", baseline)
 
 
 def located(source: Snapshot, graph: str) -> str:
-    """On the samples, the two sample agents go by their bare names, wherever they are installed."""
-    is_sample = graph.partition(":")[0] in ("fixed.py", "broken.py") and catalogue().holds_samples(source.name)
+    """On the samples, the sample agents go by their bare names, wherever they are installed."""
+    is_sample = graph.partition(":")[0] in _sample_agents() and catalogue().holds_samples(source.name)
     return str(Path(SAMPLES, graph)) if is_sample else graph
+
+
+def _sample_agents() -> set[str]:
+    return {file.name for file in Path(SAMPLES).glob("*.py")}
 
 
 def accept_boxes(boxes: Boxes, strict_means: str) -> dict[str, Any]:
@@ -164,7 +173,7 @@ def run_options(source: Snapshot, *, many_threads: bool) -> dict[str, Any]:
     with middle:
         given["live_tools"] = boxes.names("--live-tool", ", which really run", "Names, or * for all")
         given["recorded_tools"] = boxes.names("--recorded-tool", ", which must not run", "Names")
-        given["live_nodes"] = boxes.names("--live-node", ", which run though unchanged", "Names")
+        given["live_nodes"] = boxes.names("--live-node", ", which are never served", "Names")
         given["serve"] = boxes.names("--serve", ", which must not run", "Names")
     with right:
         with st.container(horizontal=True):

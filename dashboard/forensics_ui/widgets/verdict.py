@@ -1,6 +1,5 @@
 """A replay's result: the verdict, then recorded, baseline and candidate side by side."""
 
-from collections import Counter
 from typing import NamedTuple
 
 from forensics.analysis.diff import diff_checkpoints
@@ -10,8 +9,10 @@ from forensics.core.values import shorten
 from forensics.core.wording import count
 from forensics.replay.observations import how_tasks_ran, observations, tracebacks
 from forensics.replay.run import Run
+from forensics.rerun.result import ReplayResult, review_of, verdict_of
+from forensics.rerun.verify import summary_of, untested_in_all
+from forensics.verdict.review import fold
 from forensics.verdict.stops import describe_stop
-from forensics.verify import ReplayResult, came_out_otherwise, untested_in_all
 from forensics_ui import links
 from forensics_ui.loaders.lines import line_through
 from forensics_ui.markup import (
@@ -30,11 +31,12 @@ from forensics_ui.markup import (
     tone_of,
 )
 from forensics_ui.widgets.changes import changes_view, events_view, pending_writes_view
-from forensics_ui.widgets.differences import judged_differences, not_tested_view
+from forensics_ui.widgets.differences import not_tested_view, review_view
 from forensics_ui.widgets.values import node_name
 
 _MEANINGS = {
-    "confirmed": "The baseline reproduces the fault, the candidate does not, and nothing is unexplained.",
+    "confirmed": "The baseline does as recorded, the candidate has no fault, and nothing is left to review.",
+    "needs-review": "Only you can say whether these values are right. Read them, and approve below.",
     "passes": "The candidate does not show the fault. Add a baseline to prove that the old code does.",
     "still-failing": "The fault is still there, hidden behind a default, or replaced by a new one.",
     "not-reproduced": "The baseline does not show the fault, so this run proves nothing.",
@@ -42,7 +44,7 @@ _MEANINGS = {
 }
 _HOW = {
     "live": "ran",
-    "served": "recorded writes",
+    "served": "recorded writes, since it seems unchanged",
     "assumed": "recorded writes, since it reached outside",
     "stale": "recorded writes, though its input differs",
 }
@@ -66,7 +68,17 @@ def result_view(result: ReplayResult) -> Child:
         _next_steps() if result.ok and not result.was_healthy else None,
         role="status",
     )
-    return [banner, judged_differences(result.differences), not_tested_view(result.not_tested)]
+    return [banner, not_tested_view(result.not_tested), _review([result])]
+
+
+def _review(results: list[ReplayResult]) -> Child:
+    """Once nothing waits for an approval, the differences are folded away."""
+    waits = any(result.verdict == "needs-review" for result in results)
+    items = review_of(results) if waits else fold({result.thread_id: result.differences for result in results})
+    listed = el(".stack", review_view(items, names_threads=len(results) > 1))
+    if waits:
+        return [el("h2", f"Review: {count(len(items), 'item')}"), listed]
+    return folded(f"What differs: {count(len(items), 'item')}", listed, is_open=not results[0].ok) if items else None
 
 
 def _next_steps() -> Element:
@@ -85,8 +97,8 @@ def runs_view(result: ReplayResult) -> Child:
     if not sides:
         return None
     fault = result.plan.fault if result.plan else None
-    leading = [one.path.partition(".")[0] for one in result.differences if one.kind in ("write", "state")]
-    leading = [key for key in leading if key != "messages"]  # it is long, and its differences are shown above
+    # Messages are long, and their differences are shown above.
+    leading = [one.key for one in result.differences if one.key not in ("", "messages")]
     if fault and fault.key:
         leading.insert(0, fault.key)
     # A row for each part, so that like stands beside like.
@@ -108,37 +120,26 @@ def batch_view(results: list[ReplayResult], affected_in_all: int) -> Child:
         for result in results
     )
     listed = table(["Thread", "Was", "Verdict", "Why"], rows)
-    return [_batch_banner(results, affected_in_all), listed, not_tested_view(untested_in_all(results))]
+    return [
+        _batch_banner(results, affected_in_all),
+        listed,
+        not_tested_view(untested_in_all(results)),
+        _review(results),
+    ]
 
 
 def _batch_banner(results: list[ReplayResult], affected_in_all: int) -> Element:
-    affected = Counter(result.verdict for result in results if not result.was_healthy)
-    healthy = Counter(result.verdict for result in results if result.was_healthy)
-    objections = sum(result.was_healthy and came_out_otherwise(result) for result in results)
-    if affected["still-failing"] or healthy["still-failing"]:
-        tone = "red"
-    else:
-        tone = "green" if all(result.ok for result in results) else "orange"
-    outcome = "Passes" if affected["passes"] else "Fixed"
-    cleared = affected["confirmed"] + affected["passes"]
-    title = f"{outcome} in {cleared:,} of {count(affected.total(), 'affected thread')}"
-
-    said = []
-    if affected["passes"]:
-        said.append("Add a baseline to prove that the old code shows the fault.")
-    if healthy:
-        said.append(f"{healthy['still-failing']} of {count(healthy.total(), 'healthy thread')} broke.")
-    else:
-        said.append("No healthy thread was replayed.")
-    if otherwise := max(objections - healthy["still-failing"], 0):
-        said.append(f"{count(otherwise, 'healthy thread')} came out otherwise.")
-    if unclear := healthy.total() - healthy["still-failing"] - healthy["passes"] - otherwise:
-        said.append(f"{count(unclear, 'healthy thread')} gave no evidence either way.")
-    if left_out := affected_in_all - affected.total():
-        said.append(f"{count(left_out, 'more affected thread')} went untried.")
-    said.append("Click a row to see its runs.")
-    onward = _next_steps() if tone == "green" else None
-    return el(f".banner.{tone}", el("span.verdict", title), el("p", " ".join(said)), onward, role="status")
+    verdict = verdict_of(results)
+    said = [summary_of(results, affected_in_all), "Click a row to see its runs."]
+    if not any(result.was_healthy for result in results):
+        said.insert(1, "No healthy thread was replayed.")
+    return el(
+        f".banner.{tone_of(verdict)}",
+        el(".row", el("span.verdict", verdict), muted(_MEANINGS[verdict])),
+        el("p", " ".join(said)),
+        _next_steps() if verdict in ("confirmed", "passes") else None,
+        role="status",
+    )
 
 
 def _side(title: str, name: str, history: History, start_id: str, run: Run | None) -> _Side:

@@ -7,8 +7,8 @@ import streamlit as st
 from forensics.core.model import Checkpoint, History
 from forensics.core.values import compact, preview
 from forensics.core.wording import count
-from forensics.impact.what_if import WhatIf
 from forensics.replay.options import ReplayOptions
+from forensics.rerun.what_if import WhatIf
 from forensics.verdict.stops import describe_stop
 from forensics_ui import links
 from forensics_ui.loaders import runs
@@ -54,7 +54,7 @@ def what_if_panel(source: Snapshot, history: History, checkpoint: Checkpoint) ->
 
         runs.start(source, subject, (typed, options), work)
         st.rerun()
-    if last is None or options.calls_a_model or options.allow_network or options.allow_writes:
+    if last is None or options.calls_a_model or options.has_side_effects:
         show("what-runs", el(".small", notice(*what_really_runs(options))))
     if last and last.job.running:
         watch(last.job, "Running on from this step", waiting=True)
@@ -84,7 +84,7 @@ def _graph_box(source: Snapshot) -> str:
 
 def _outcome(last: runs.Started[Any, WhatIf], request: object) -> None:
     if result := last.job.result():
-        outdated = last.why_outdated(request, result.run.manifest.files if result.run else (), "result")
+        outdated = last.why_outdated(request, result.run.manifest.files if result.run else {}, "result")
         show("what-if", unless_outdated(_result_view(result), outdated, "result"))
         if result.update_state and not outdated:
             st.caption("This would make the same edit in production. It has not been run.")
@@ -102,7 +102,7 @@ def _result_view(result: WhatIf) -> Child:
     ]
     if result.run is None:
         return el(".banner.orange", el("h3.ink", "No edit was applied, so nothing ran"), ignored, role="status")
-    effects = [one for one in result.differences if one.reason != "stated"]
+    effects = result.effects
     title = f"{count(len(effects), 'difference')} from the same run with no edit"
     if not effects:
         title = (

@@ -6,7 +6,6 @@ from forensics.checks.invalid_value import channels, classes, schema
 from forensics.diagnosis.check import Check, ThreadContext
 from forensics.diagnosis.finding import Clue, Occurrence
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Proceed
 
 
 def observe(thread: ThreadContext) -> Iterator[Occurrence | Clue]:
@@ -38,5 +37,4 @@ CHECK = Check(
     observe=observe,
     judge=judge,
     leads_to=lambda cause, fault: fault.key == cause.key and fault.check != cause.check,
-    repair=lambda fault: Proceed(fault.node),
 )

@@ -8,7 +8,6 @@ from forensics.checks.missing_key.failed import diagnose
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.repair import Deliver, Proceed
 
 
 def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
@@ -53,5 +52,4 @@ CHECK = Check(
     example="class DeskState(AgentState):\n    tenant_id: str\n\nagent = create_agent(model, tools, "
     "state_schema=DeskState)",
     judge=judge,
-    repair=lambda fault: Proceed(fault.reader) if fault.cause == "unset" else Deliver(fault.key),
 )

@@ -66,9 +66,12 @@ def _encode(value: Any) -> Any:
 
 
 def _open(start: Start, replies: IO[bytes]) -> Any:
+    def tell(message: dict[str, Any]) -> None:
+        _send(replies, json.dumps(message))
+
     project.keep_free_of_bytecode()
     environment.prepare(start["target"]["env"], keep_keys=start["keep_keys"])
-    environment.watch(lambda message: _send(replies, json.dumps(message)))
+    environment.watch(tell)
     isolation.install(start, project.is_own)
     _require_langgraph()
     try:
@@ -76,7 +79,7 @@ def _open(start: Start, replies: IO[bytes]) -> Any:
     except ImportError as error:
         release = _packages().get("langgraph")
         raise Refusal(f"langgraph {release} is not supported ({error}). Use langgraph 0.6 to 1.3.") from None
-    return Session(start, _packages)
+    return Session(start, _packages, tell)
 
 
 def _require_langgraph() -> None:

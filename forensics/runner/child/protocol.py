@@ -107,6 +107,7 @@ class RecordedTask(TypedDict):
     position: str | None  # of a `@task`, whose rows hold neither its name nor its arguments
     state: int  # an entry of the job's `states`
     payload: tuple[int, int | None] | None  # a Send, or a list of them and its index there
+    index: int | None  # its place among the step's Sends
     calls: list[dict[str, Any]]  # the tool calls that it was started to answer
     writes: list[tuple[str, int]]
     sends: list[int]
@@ -125,32 +126,34 @@ class OldNode(TypedDict):
 
 
 class Policy(TypedDict):
-    """What runs live. All else is served wherever its input is the recorded one."""
+    """What runs, and what may stand in for it. A label names one task: see `TaskRun.label`."""
 
-    has_baseline: bool  # without one, no code is known to be unchanged, and all of it is tried
-    changed: list[str]  # ids of units
+    has_baseline: bool
+    tries_all: bool  # every node is tried. If not, one that seems unchanged and has its recorded input is served
+    changed: list[str]  # ids of units. Nothing stands in for them
     rewired: list[str]  # ids of units whose routers changed
-    tried: list[str]  # ids of units that are unchanged, and may still act otherwise
-    tried_tasks: list[str]  # labels of tasks
-    compared_tasks: list[str]  # labels of tasks that ran changed code in the other run
-    routed_tasks: list[str]  # labels of tasks whose routers ran in the other run
-    named: list[str]  # the nodes and tools that the finding names
-    tools: list[str]  # the tools that may run although they are unchanged
+    compared: list[str]  # ids and labels of what is changed on the other side, so that its output must be its own
+    tried: list[str]  # ids of units that seem unchanged, and that the change or the fault may touch
+    tools: list[str]  # the names of the tools that are tried
+    named: list[str]  # the nodes and tools at fault
     asked_nodes: list[str]
     asked_tools: list[str]
     served_nodes: list[str]
     served_tools: list[str]
     changed_reducers: list[str]
     old: dict[str, OldNode]  # by the id of the unit that took its place
-    rerun_failures: bool
-    invent_replies: bool  # for a task that failed, so that it gets as far as its error
     live_model: list[str]  # nodes, or "*"
     prefer_recorded: bool  # call the live model only where no reply is recorded
     replies: dict[str, list[Any]]  # by node, from the user
+    # What earlier runs of this thread have shown.
+    outside: dict[str, str]  # the nodes and tools that need something which a replay lacks, and what that is
+    invented: list[str]  # labels of failed tasks that get a made-up reply, so that they get as far as their error
+    model_errors: list[str]  # labels of failed tasks whose error was the model's
     texts: dict[str, str]  # by label: a better guess at a reply than the text that was written
     signatures: dict[str, str]  # by id: the name and arguments of a recorded `@task`
-    keep_inputs: bool
-    inputs: dict[str, dict[str, Blob | None]]  # by label: values to give a task in place of its own
+    live_replies: dict[str, list[Blob]]  # by label: what the live model said, so that it is paid for once
+    key: str | None  # the fault's key, whose values are reported
+    inputs: dict[str, Blob]  # by label: a value of that key to hand to a task
 
 
 class Job(TypedDict):
@@ -166,17 +169,18 @@ class Job(TypedDict):
     edits: list[tuple[list[str | int], Any]]  # paths in the first state, and their new values
     store: list[dict[str, Any]]
     policy: Policy
-    watch_error: str | None  # the class of an error to notice, even where it is caught
-    watch_lines: list[tuple[str, int]]
+    changed_lines: list[tuple[str, int]]
+    clock_ahead: int  # seconds
     debug: str | None
     fresh: bool  # call the graph's factory again
 
 
 class Request(TypedDict):
-    kind: Literal["facts", "manifest", "replay"]
+    kind: Literal["facts", "manifest", "statements", "replay"]
     config: dict[str, Any]  # for a factory
     context: Any
     job: Job | None
+    modules: list[str]  # those whose statements are wanted
 
 
 # What the child answers
@@ -184,42 +188,37 @@ class Request(TypedDict):
 
 @dataclass(frozen=True)
 class Statement:
-    mark: str  # the same wherever the statement stands
+    mark: str  # the same however it is laid out, and at whichever line
     file: str
-    line: int
+    line: int  # 0 for a data file, which counts as one statement
     last_line: int
-    fallbacks: tuple[tuple[str, bool], ...] = ()  # each look-up that has a fixed default, and whether that is blank
+    scope: str = ""  # the function or class that it is in
+    ran_on_load: bool = False  # as the project was imported, or its graph was built
 
 
 @dataclass(frozen=True)
 class Unit:
-    """A node, a tool or a `@task`: the smallest thing that is served or run. Fingerprints cover all that it uses."""
+    """A node, a tool or a `@task`: the smallest thing that is served or run.
+
+    A fingerprint covers all that the code names. It misses what is looked up as it runs, so it is never evidence.
+    """
 
     id: str
     kind: Literal["node", "tool", "call"]
     path: str
     name: str
-    body: str
-    reply_handling: str  # the fingerprint of the code that a model's reply flows into
+    body: str  # a fingerprint
     routers: str = ""
     shown: str = ""  # the fingerprint of what a model is told of a tool
     offers: tuple[str, ...] = ()  # the tools that it can show to a model
     edges: tuple[str, ...] = ()
     triggers: tuple[str, ...] = ()  # the joins that it waits for
     channels: tuple[str, ...] = ()
-    reads: tuple[str, ...] | None = None  # None for all keys
-    needs: tuple[str, ...] = ()  # the keys that it reads with no default
     inside: tuple[str, ...] = ()  # ids of the tools, `@task`s and subgraph nodes that it can run
     words: tuple[str, ...] = ()  # the names and short texts in its code
-    stores: tuple[str, ...] = ()  # the keys that it puts in a dict, or assigns to
-    parameters: tuple[str, ...] = ()  # those that its functions use
-    unused: tuple[str, ...] = ()  # those that they do not
-    literals: tuple[str, ...] = ()
-    fixed_entries: tuple[str, ...] = ()  # of its dicts, such as `id=0`
-    lookups: tuple[str, ...] = ()
-    statements: tuple[Statement, ...] = ()
-    files: tuple[str, ...] = ()
-    computes_keys: bool = False
+    spans: tuple[tuple[str, int, int], ...] = ()  # the file, first line and last line of each part of its code
+    files: tuple[str, ...] = ()  # the data files that its code names
+    takes_state: bool = False  # it is a tool that is given the state or the runtime
     reads_context: bool = False
     volatile: bool = False  # it reads the clock or a random source
     runs_tools: bool = False  # it is a ToolNode
@@ -238,8 +237,12 @@ class Manifest:
     units: tuple[Unit, ...]
     keys: dict[str, dict[str, StateKey]]  # by graph path
     file: str
-    files: tuple[str, ...]  # all of the project's files that were imported, or that its code names
+    files: dict[str, str]  # the SHA-256 of each of the project's files that was imported, or that its code names
     takes_config: bool
+    modules: dict[str, str]  # the file of each of the project's modules, by name. The graph's own is ""
+    release: str  # of langgraph
+    folders: tuple[str, ...]  # where the project is, which a value may quote
+    opened: tuple[str, ...]  # the data files that were read as it loaded
 
 
 @dataclass(frozen=True)
@@ -259,20 +262,20 @@ class Call:
     path: str
     task_id: str
     turn: int
-    live: bool = True  # False when its recorded result was served
+    live: bool = True  # False when it was not even tried
+    is_served: bool = False  # its recorded result stood in for it
+    arguments: Any = None  # of a tool
     state_keys: tuple[str, ...] | None = None  # None when no state reached it
     context_type: str | None = None
     reads: tuple[Read, ...] = ()
-    copied: bool = False  # it copied or walked the whole state, so later reads were not seen
     returned: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()  # keys that it changed in place and did not return
     dropped: tuple[str, ...] = ()  # keys that it returned and the graph did not take
     handed_up: tuple[str, ...] = ()  # keys that it returned to the enclosing graph, through Command.PARENT
-    marks: dict[str, tuple[int, ...]] = field(default_factory=dict)  # checksums of what it returned or changed
+    key_value: str = ""  # a checksum of what it returned for the fault's key
     lacks_runtime: bool = False
     error: str | None = None
     traceback: str | None = None
-    caught: tuple[str, ...] = ()  # errors like the recorded one that were raised inside it
     cut_short: bool = False  # by us: a blocked connection, the end of the recording, or an interrupt
 
     @property
@@ -305,14 +308,12 @@ class Prompt:
 
     node: str
     turn: int
-    human_messages: int
-    broken_pairs: int  # tool calls without results, and results without calls
-    served: bool
-    task_id: str = ""
-    reply: Literal["recorded", "inferred", "stale", "given", "none"] = "none"
+    task_id: str
+    # `given` is the user's or a live model's, and `error` is the recorded error.
+    reply: Literal["recorded", "inferred", "stale", "given", "error", "none"] = "none"
+    live_reply: Blob | None = None
     guess: str | None = None  # the written text that was taken for the reply
     request: dict[str, Any] = field(default_factory=dict)
-    in_router: bool = False
 
 
 @dataclass(frozen=True)
@@ -344,18 +345,20 @@ class TaskRun:
     unit: str | None = None
     outer: str | None = None  # the label of the task that ran its subgraph
     is_recorded: bool = False
-    # `assumed` and `stale` tasks were served because they reached outside. A stale one had other input.
+    is_sent: bool = False
+    # An `assumed` task was served with no baseline to say that it is unchanged. A `stale` one had other input.
     how: Literal["served", "live", "assumed", "stale"] = "served"
     router: Literal["served", "live"] | None = None
     changed: bool = False  # it ran changed code, in its body or in a tool
-    differs: tuple[str, ...] = ()  # the keys that it can read, and that differ from the recording
+    rerouted: bool = False  # it ran a changed router
+    differs: tuple[str, ...] = ()  # the keys of its input that differ from the recording
     volatile: bool = False
     outside: str = ""  # what kept it from running
     stop: Divergence | None = None
     questions: tuple[Any, ...] = ()
     stored: tuple[Any, ...] = ()  # what it put in the long-term store
     signature: str | None = None
-    inputs: dict[str, Blob | None] = field(default_factory=dict)
+    key_input: Blob | None = None  # the value of the fault's key in its input
 
 
 @dataclass
@@ -369,5 +372,5 @@ class Report:
     stops: list[Divergence]
     turns: list[TurnResult]
     unbuilt: list[str]  # stored classes that the run got as plain data
-    lines: list[tuple[str, int]]  # those of the watched lines that ran
+    lines: list[tuple[str, int]]  # those of the changed lines that ran
     file_writes: dict[str, Any] = field(default_factory=dict)  # what it changed, by each file's portable name

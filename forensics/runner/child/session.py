@@ -1,19 +1,24 @@
-"""One imported agent, and the three things that can be asked of it."""
+"""One imported agent, and the things that can be asked of it."""
 
+import hashlib
+import sys
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
+from pathlib import Path
 from typing import Any
 
 from . import execute
+from .execute import tracing
 from .execute.module_state import ModuleState
 from .execute.scratch import ScratchSaver, ScratchStore
 from .isolation import files
 from .loading import project, savers
 from .loading.first_use import FirstUse
 from .loading.loader import Loader
-from .protocol import Manifest, Request, Start
+from .protocol import Manifest, Request, Start, Statement
 from .schema import agents
 from .schema.manifest import Units
+from .schema.text import statements_in
 
 
 class _Built:
@@ -26,12 +31,14 @@ class _Built:
 
 
 class Session:
-    def __init__(self, start: Start, packages: Callable[[], dict[str, str]]) -> None:
+    def __init__(self, start: Start, packages: Callable[[], dict[str, str]], tell: Callable[[Any], None]) -> None:
+        """`tell` sends the parent a message ahead of the answer."""
         self._start, self._packages = start, packages
         self._saver, self._store = ScratchSaver(), ScratchStore()
         name = project.enter(start["target"], start["archive"])
         # Before the import, so that a module that calls a model or a tool as it loads reaches neither.
-        execute.install()
+        self._folders = str(Path.cwd()), sys.path[0]
+        execute.install(tell)
         agents.watch()
         savers.install(self._saver, self._store)
         self._loader = Loader(name, start["target"], saver=self._saver, store=self._store)
@@ -41,6 +48,8 @@ class Session:
 
     def answer(self, request: Request) -> Any:
         job = request["job"]
+        if request["kind"] == "statements":
+            return self._statements(request["modules"])
         if job is None:
             built = self._build(request, fresh=False)
             return self._facts(built) if request["kind"] == "facts" else self._manifest(built)
@@ -61,7 +70,8 @@ class Session:
         given = request["config"], request["context"]
         if self._built is None or fresh or (self._loader.takes_config and given != self._built.given):
             files.begin_build()
-            graph = self._loader.build(*given)
+            with tracing.loading():
+                graph = self._loader.build(*given)
             if self._built is None or graph is not self._built.graph:
                 self._built = _Built(graph, given)
         return self._built
@@ -74,11 +84,30 @@ class Session:
         return {**describe(built.graph), **more}
 
     def _manifest(self, built: _Built) -> Manifest:
-        units = built.units
-        used = {
-            *(file for unit in units.all.values() for file in unit.files),
-            *filter(None, map(project.file_of, project.modules())),
-        }
+        units, modules = built.units, self._modules()  # in this order: the units may import more of the project
+        used = {*modules.values(), *(file for unit in units.all.values() for file in unit.files)}
         return Manifest(
-            tuple(units.all.values()), units.keys, self._loader.file, tuple(sorted(used)), self._loader.takes_config
+            units=tuple(units.all.values()),
+            keys=units.keys,
+            file=self._loader.file,
+            files={file: _checksum_of(file) for file in sorted(used) if Path(file).is_file()},
+            takes_config=self._loader.takes_config,
+            modules=modules,
+            release=self._packages().get("langgraph", ""),
+            folders=self._folders,
+            opened=tuple(sorted(file for file, line in tracing.loaded if not line)),
         )
+
+    def _modules(self) -> dict[str, str]:
+        """The file of each module. The graph's own has no name, since old and new code may be in files of two names."""
+        found = {module.__name__: str(project.file_of(module)) for module in project.modules()}
+        return {"" if file == self._loader.file else name: file for name, file in found.items()}
+
+    def _statements(self, names: list[str]) -> dict[str, list[Statement]]:
+        files = self._modules()
+        return {name: statements_in(files[name], tracing.loaded) for name in names if name in files}
+
+
+@cache
+def _checksum_of(file: str) -> str:
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest()

@@ -3,24 +3,27 @@
 It only observes. The parent process derives the verdict.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from ..isolation.files import private_view
 from ..isolation.refusals import on_blocked
 from ..protocol import Job, Report
 from ..schema.manifest import Units
-from . import models, probes, tasks, tools
+from . import clock, models, probes, tasks, tools, tracing
 from .artifacts import Artifacts
 from .debugger import Debugger
 from .driver import Driver
-from .log import Log, active
+from .log import Log, active, on_progress
 from .recording import Recording
 from .running import Replay
 from .scratch import ScratchSaver, ScratchStore
-from .tracing import Tracer
 
 
-def install() -> None:
+def install(tell: Callable[[Any], None]) -> None:
+    on_progress[:] = [lambda name: tell({"running": name})]
+    clock.install()
+    tracing.install()
     tasks.install()
     models.install()
     tools.install()
@@ -34,7 +37,8 @@ def replay(
     saver.begin(log, job)
     store.begin(log, job["store"])
     debugger = Debugger(job["debug"], terminal) if job["debug"] and terminal else None
-    tracer = Tracer(job["watch_error"], job["watch_lines"]) if debugger is None else Tracer(None, [])
+    tracer = tracing.Tracer([] if debugger else job["changed_lines"])
+    clock.ahead[0] = job["clock_ahead"]
     graph = graph.copy({"checkpointer": saver, "store": store, "cache": None})
     recording = Recording(job, saver, Artifacts(units.all.values()))
     active[:] = [Replay(job, log, recording, units, saver, debugger)]

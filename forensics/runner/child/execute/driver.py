@@ -73,7 +73,7 @@ class Driver:
             except GraphRecursionError:
                 log.note_stop("limit", f"{turn['limit']} steps")
             except Exception as error:
-                text = repr(error)[:2000]
+                text = repr(error)
                 if len(log.stops) == stops or any(call.failed and call.error == text for call in log.calls):
                     result = TurnResult(turn["turn"], text, own_traceback(error))
             log.turns.append(result)

@@ -19,15 +19,12 @@ active: list[Any] = []
 """Holds the `Replay` while one runs. The hooks stay installed between replays."""
 
 
+on_progress: list[Callable[[str | None], None]] = []
+"""Each is told the node or tool that is running, so that the parent can name one that hangs."""
+
+
 class Stopped(BaseException):
     """The run cannot follow its recording. It is no Exception, so a node's `except` cannot make a default of it."""
-
-
-class RecordedFailure(RuntimeError):
-    """Stands for the error of a task that was not run again. Retry policies leave a RuntimeError alone."""
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 @dataclass(eq=False)
@@ -41,9 +38,16 @@ class Frame:
     shaky: str = ""  # what it used that this replay cannot give it as production did
     hosts: bool = False  # live code ran inside it, whose effect must not be replaced
     touched: set[str] = field(default_factory=set)  # the state keys that anything asked it for
-    is_served: bool = False  # the recording took its place after all
+    ran_a_change: bool = False
     read_all: bool = False
     probes: list[Any] = field(default_factory=list)
+
+    def note_change(self) -> None:
+        self.ran_a_change = True
+        if self.call.kind == "router":
+            self.task.run.rerouted = True
+        else:
+            self.task.run.changed = True
 
     def note_read(self, scope: Any, key: str, found: bool) -> None:
         read = Read(scope, key, found)
@@ -113,7 +117,7 @@ class Log:
         raise Stopped(f"the replay stopped at {frame.stop.subject}")
 
     def begin(self, kind: Any, name: str, task: TaskRun, *, live: bool = True) -> Call:
-        call = Call(kind, name, task.node, task.path, task.task_id, self.turn, live)
+        call = Call(kind, name, task.node, task.path, task.task_id, self.turn, live, is_served=not live)
         self.calls.append(call)
         return call
 
@@ -122,6 +126,7 @@ class Log:
         call = frame.call
         token = frames.set((*frames.get(), frame))
         self.running.append(frame)
+        self._tell_progress()
         try:
             yield
         except GraphBubbleUp as signal:  # an interrupt or a handoff
@@ -129,7 +134,7 @@ class Log:
             raise
         except Exception as error:
             if frame.stop is None:
-                call.error, call.traceback = repr(error)[:2000], own_traceback(error)
+                call.error, call.traceback = repr(error), own_traceback(error)
             raise
         except BaseException:  # stopped or cancelled: it neither failed nor finished
             call.cut_short = True
@@ -137,9 +142,14 @@ class Log:
         finally:
             call.cut_short |= frame.stop is not None
             self.running.remove(frame)
+            self._tell_progress()
             frames.reset(token)
             for probe in frame.probes:
                 probe.finish()
+
+    def _tell_progress(self) -> None:
+        for tell in on_progress:
+            tell(next((frame.call.name for frame in self.running[::-1]), None))
 
     def finished_calls(self) -> list[Call]:
         for frame in list(self.running):  # left behind in a thread

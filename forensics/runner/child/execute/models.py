@@ -13,8 +13,8 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from .. import isolation
 from ..isolation.refusals import refuse
 from ..protocol import Prompt
-from ..schema.fingerprint import fingerprint
 from . import replies
+from .errors import recorded_error
 from .log import Frame, active, frames, require
 from .plain import plain
 from .running import Replay
@@ -66,32 +66,57 @@ def _call(model: Any, messages: list[Any], options: dict[str, Any], manager: Any
         refuse("a call to a model outside any node")
     replay: Replay = active[0]
     prompt = _note(replay, frame, model, messages, options)
-    policy = replay.policy
-    may_go_live = "*" in policy["live_model"] or frame.task.run.node in policy["live_model"]
-    reply = replies.from_user(replay, frame, options)
-    if reply is None and (policy["prefer_recorded"] or not may_go_live):
-        reply = replies.from_recording(replay, frame, options, prompt, may_guess=not may_go_live)
-    else:
+    may_go_live = _may_go_live(replay, frame)
+    reply = replies.from_user(replay, frame, options) or _paid_for(replay, frame)
+    if reply is not None:
         prompt.reply = "given"
-    if reply is None and may_go_live:
-        prompt.reply, prompt.served = "given", False
-        token = _in_live_model.set(True)
-        _live_calls.append(None)
-        try:
-            return (yield real)
-        finally:
-            _live_calls.pop()
-            _in_live_model.reset(token)
+    elif replay.policy["prefer_recorded"] or not may_go_live:
+        reply = replies.from_recording(replay, frame, options, prompt, may_guess=not may_go_live)
     if reply is None:
-        twin = frame.task.twin
-        is_past = replay.log.at_recorded_end() and not (twin and twin["finished"])
-        replay.log.halt("end" if is_past else "model", frame.task.run.node)
+        return (yield from _without_a_reply(replay, frame, model, prompt, real, may_go_live=may_go_live))
     if prompt.reply == "inferred":
         frame.shaky = "a model whose reply was not stored"
     if manager is not None:  # for code that listens to the tokens, as `astream_events` does
         chunk = _as_chunk(reply)
         yield Step(manager.on_llm_new_token, manager.on_llm_new_token, (chunk.text,), {"chunk": chunk})
     return ChatResult(generations=[ChatGeneration(message=reply)])
+
+
+def _may_go_live(replay: Replay, frame: Frame) -> bool:
+    """`--live-model` pays only for calls that the change may touch."""
+    nodes, task = replay.policy["live_model"], frame.task
+    is_in_question = replay.is_touched(task) or replay.is_compared(task, task.unit) or task.run.rerouted
+    return task.run.node in nodes or (
+        "*" in nodes and (is_in_question or task.run.node in replay.policy["asked_nodes"])
+    )
+
+
+def _paid_for(replay: Replay, frame: Frame) -> Any:
+    """What the live model said here in an earlier run of the same code."""
+    earlier = replay.live_replies.get(frame.task.run.label)
+    return replay.saver.decode(earlier.pop(0)) if earlier else None
+
+
+def _without_a_reply(
+    replay: Replay, frame: Frame, model: Any, prompt: Prompt, real: Step, *, may_go_live: bool
+) -> Script:
+    task, twin = frame.task, frame.task.twin
+    if task.run.label in replay.policy["model_errors"] and (replay.policy["prefer_recorded"] or not may_go_live):
+        prompt.reply = "error"
+        raise recorded_error(twin["error"], type(model).__module__)
+    if not may_go_live:
+        is_past = replay.log.at_recorded_end() and not (twin and twin["finished"])
+        replay.log.halt("end" if is_past else "model", task.run.node)
+    prompt.reply = "given"
+    token = _in_live_model.set(True)
+    _live_calls.append(None)
+    try:
+        result = yield real
+    finally:
+        _live_calls.pop()
+        _in_live_model.reset(token)
+    prompt.live_reply = replay.saver.encode_if_possible(result.generations[0].message, None)
+    return result
 
 
 def _as_chunk(reply: Any) -> ChatGenerationChunk:
@@ -105,19 +130,9 @@ def _as_chunk(reply: Any) -> ChatGenerationChunk:
 
 
 def _note(replay: Replay, frame: Frame, model: Any, messages: list[Any], options: dict[str, Any]) -> Prompt:
-    called = {call["id"] for message in messages for call in getattr(message, "tool_calls", ())}
-    answered = {message.tool_call_id for message in messages if message.type == "tool"}
     asked = {name: replies.schema_or_value(value) for name, value in options.items() if name not in _NOT_ASKED}
     name = getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__
-    prompt = Prompt(
-        node=frame.task.run.node,
-        turn=replay.log.turn,
-        human_messages=sum(message.type == "human" for message in messages),
-        broken_pairs=len(called ^ answered),
-        served=True,
-        in_router=frame.call.kind == "router",
-        task_id=frame.task.run.task_id,
-        request={"model": f"{name} ({fingerprint(model)[:8]})", "messages": plain(messages), **plain(asked)},
-    )
+    request = {"model": f"{name} ({replay.mark_of(model)})", "messages": plain(messages), **plain(asked)}
+    prompt = Prompt(frame.task.run.node, replay.log.turn, frame.task.run.task_id, request=request)
     replay.log.prompts.append(prompt)
     return prompt

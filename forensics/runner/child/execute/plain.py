@@ -51,14 +51,13 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def _message(message: Any, depth: int) -> dict[str, Any]:
+    """All that a provider's client may send of it."""
+    calls = [{name: call[name] for name in ("name", "args", "id")} for call in getattr(message, "tool_calls", ())]
+    more = {name: getattr(message, name, None) for name in ("name", "tool_call_id", "artifact", "additional_kwargs")}
+    more |= {"tool_calls": calls, "status": "error" if getattr(message, "status", None) == "error" else None}
+    said = {name: plain(value, depth + 1) for name, value in more.items() if value is not None}
     shown = {"type": message.type.replace("AIMessageChunk", "ai"), "content": plain(message.content, depth + 1)}
-    if calls := getattr(message, "tool_calls", None):
-        shown["tool_calls"] = [{"name": call["name"], "args": plain(call["args"], depth + 1)} for call in calls]
-    if message.type == "tool" and (message.artifact is not None or message.status == "error"):
-        shown |= {"artifact": plain(message.artifact, depth + 1), "status": message.status}
-    if message.type in ("human", "system", "tool") and message.additional_kwargs:
-        shown["additional_kwargs"] = plain(message.additional_kwargs, depth + 1)
-    return shown
+    return shown | {name: value for name, value in said.items() if value not in ([], {})}
 
 
 def leaves(value: Any) -> list[Any]:

@@ -1,25 +1,21 @@
 """Watches what the user's code reads from state, context and config, and what it changes in place."""
 
 import copy
-import re
 import sys
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
 from langgraph.types import Command
 
 from ..protocol import Call
+from ..schema.fingerprint import checksum
 from .log import Frame, Log, frames
-from .plain import as_items, fields_of
-from .recording import ABSENT
+from .plain import as_items, fields_of, plain
 
 _LIBRARIES = ("langgraph", "langchain", "pydantic", "copy", "dataclasses", "typing", __name__.partition(".")[0])
 # A dataclass gets these in the name of its module, and LangChain calls repr on every tool's arguments.
 _GENERATED = ("__repr__", "__eq__", "__hash__")
-_WHOLE_OBJECT = ("model_dump", "model_copy", "model_dump_json", "dict", "__dict__")
-_VOLATILE = re.compile(r"[0-9a-f]{8}|\d\d:\d\d:\d\d|\d\.\d{7}", re.IGNORECASE)  # ids, times and random numbers
-_MOST_MARKS = 1000
+
 _watched: dict[int, tuple[Any, str]] = {}
 _hooked: set[type] = set()
 
@@ -53,12 +49,10 @@ class Watched(dict[Any, Any]):
                 frame.touched.add(key)
             if _by_user(3):
                 frame.note_read(self._scope, key, found)
-            elif found and key != "messages" and self._scope == "state":
-                frame.call.copied = True  # a prompt template or a subgraph is reading it for them
 
     def _note_copy(self) -> None:
         if self._scope == "state" and (frame := self._reader()):
-            frame.call.copied = frame.read_all = True
+            frame.read_all = True
 
     def __getitem__(self, key: Any) -> Any:
         self._note(key)
@@ -126,7 +120,6 @@ def watch_object(value: Any, scope: str) -> None:
         running = frames.get()
         if id(self) not in _watched or not running or (name.startswith("_") and name != "__dict__") or not _by_user():
             return original(self, name)
-        running[-1].call.copied |= name in _WHOLE_OBJECT
         found = None
         try:
             found = original(self, name)
@@ -142,9 +135,7 @@ def watch_state(state: Any, frame: Frame, overrides: dict[str, Any], *, is_watch
     """The state as one call is to receive it."""
     if overrides and fields_of(state) is not None:
         state = dict(dict.items(state)) if isinstance(state, dict) else copy.copy(state)
-        held = state if isinstance(state, dict) else vars(state)
-        for key, value in overrides.items():
-            held.pop(key, None) if value is ABSENT else held.update({key: value})
+        (state if isinstance(state, dict) else vars(state)).update(overrides)
     if not is_watched:
         frame.read_all = True
         return state
@@ -171,7 +162,6 @@ class _StateProbe:
         ]
         lost = [key for key in changed if key not in self._call.returned]
         self._call.lost += tuple(map(str, lost))
-        self._call.marks |= {str(key): tuple(_marks(_snapshot(after[key]))[-_MOST_MARKS:]) for key in lost}
         if self.state is not self._original:  # whoever shares the real dict must see the change, as they would have
             dict.update(self._original, {key: after[key] for key in changed})
 
@@ -189,15 +179,6 @@ def _snapshot(value: Any) -> Any:
     return value if fields is None else _snapshot(fields)
 
 
-def _marks(value: Any) -> list[int]:
-    """A checksum of each scalar that the next run should produce again, as `replay.run.mark` makes them."""
-    if isinstance(value, (dict, list)):
-        return [mark for item in (value.values() if isinstance(value, dict) else value) for mark in _marks(item)]
-    if type(value) not in (str, int, float, bool) or _VOLATILE.search(str(value)[:2000]):
-        return []
-    return [zlib.crc32(ascii(value).encode())]
-
-
 def _same(snapshot: Any, value: Any) -> bool:
     try:
         return bool(snapshot == _snapshot(value)) or snapshot is value
@@ -205,26 +186,28 @@ def _same(snapshot: Any, value: Any) -> bool:
         return True
 
 
-def note_result(call: Call, result: Any) -> Any:
-    """Note the keys that a node or tool returned. The result comes back free of our watchers."""
+def note_result(call: Call, result: Any, key: str | None) -> Any:
+    """Note the keys that a node or tool returned, and its value for `key`. The result comes back free of watchers."""
     if isinstance(result, Watched):
         result = fields_of(result)
     for item in as_items(result):
-        is_command = isinstance(item, Command)
-        if call.kind == "tool" and not is_command:
-            continue  # it becomes a message, whatever its keys
-        update = item.update if is_command else item
-        keys = tuple(str(key) for key in fields_of(update) or ())
-        call.returned += keys
-        if isinstance(update, dict):
-            if is_command and item.graph:
-                call.handed_up += keys
-            else:
-                call.dropped += keys
-            call.marks |= {
-                str(k): tuple(_marks(_snapshot(v))[-_MOST_MARKS:]) for k, v in dict.items(update) if k != "messages"
-            }
+        if isinstance(item, Command):
+            _note_update(call, item.update, key, is_handed_up=bool(item.graph))
+        elif call.kind != "tool":  # a tool's own value becomes a message, whatever its keys
+            _note_update(call, item, key, is_handed_up=False)
     return result
+
+
+def _note_update(call: Call, update: Any, key: str | None, *, is_handed_up: bool) -> None:
+    fields = fields_of(update) or {}
+    keys = tuple(map(str, fields))
+    call.returned += keys
+    if key in fields:
+        call.key_value = checksum(call.key_value + repr(plain(fields[str(key)])))
+    if isinstance(update, dict) and is_handed_up:
+        call.handed_up += keys
+    elif isinstance(update, dict):
+        call.dropped += keys  # the parent takes out those that the graph stored
 
 
 def note_refused_tools(log: Log, frame: Frame, result: Any) -> None:
@@ -233,7 +216,7 @@ def note_refused_tools(log: Log, frame: Frame, result: Any) -> None:
     for update in as_items(result) if frame.task.unit and frame.task.unit.runs_tools else ():
         for message in as_items(dict.get(update, "messages") if isinstance(update, dict) else update):
             if getattr(message, "status", None) == "error" and message.tool_call_id not in answered:
-                log.begin("tool", message.name, frame.task.run).error = str(message.content)[:2000]
+                log.begin("tool", message.name, frame.task.run).error = str(message.content)
 
 
 def watch_config(config: Any, frame: Frame) -> Any:

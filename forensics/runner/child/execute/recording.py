@@ -1,7 +1,6 @@
 """The recorded tasks: which one a running task stands for, how their inputs differ, and what it wrote."""
 
 from collections.abc import Callable, Iterable
-from itertools import islice
 from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
@@ -18,8 +17,9 @@ _MOST_SKIPPED = 8  # a node's runs pair up in order, so an equal one is never fa
 class Input:
     """What a running task was given."""
 
-    def __init__(self, channels: Any, visible: Iterable[str], payload: Any = ABSENT) -> None:
-        self.channels, self.visible, self.payload = channels, set(visible), payload
+    def __init__(self, channels: Any, visible: Iterable[str], payload: Any = ABSENT, index: int | None = None) -> None:
+        """`payload` and `index` are those of the Send that started it."""
+        self.channels, self.visible, self.payload, self.index = channels, set(visible), payload, index
         self._plain: dict[str, Any] = {}
 
     def value(self, key: str) -> Any:
@@ -73,23 +73,27 @@ class Recording:
         return ABSENT if number is None else self._shared(number)
 
     def take(
-        self, place: tuple[int, str, str], outer: str | None, differences: Callable[[RecordedTask], list[str]]
+        self,
+        place: tuple[int, str, str],
+        outer: str | None,
+        index: int | None,
+        differences: Callable[[RecordedTask], list[str]],
     ) -> tuple[RecordedTask | None, list[str]]:
-        """The first unused task of this place whose input is equal, or else the nearest, and the keys that differ."""
+        """The unused task of this place that a running one stands for, and the keys in which their inputs differ."""
         unused = self._unused.get(place, [])
-        peers: Iterable[RecordedTask] = (task for task in unused if outer is None or task["outer"] == outer)
-        if unused and unused[0]["payload"] is None and unused[0]["position"] is None:
-            peers = islice(peers, _MOST_SKIPPED)
-        best: tuple[RecordedTask | None, list[str]] = None, []
-        for peer in peers:
-            differs = differences(peer)
-            if best[0] is None or not differs or (PAYLOAD in best[1] and PAYLOAD not in differs):
-                best = peer, differs
-            if PAYLOAD not in differs and (not differs or peer["payload"] or peer["position"]):
-                break
-        if best[0]:
-            del unused[next(n for n, task in enumerate(unused) if task is best[0])]
-        return best
+        peers = [task for task in unused if outer is None or task["outer"] == outer]
+        if not peers:
+            return None, []
+        if peers[0]["payload"] is None and peers[0]["position"] is None:
+            twin = next((peer for peer in peers[:_MOST_SKIPPED] if not differences(peer)), peers[0])
+        else:
+            # Parallel tasks start in any order, so one whose argument is new goes by its place among the Sends.
+            peers.sort(key=lambda peer: (peer["state"], peer["index"] != index))
+            twin = next((peer for peer in peers if PAYLOAD not in differences(peer)), None) or peers[0]
+            if twin["index"] != index and PAYLOAD in differences(twin):
+                return None, []
+        unused[:] = [task for task in unused if task is not twin]
+        return twin, differences(twin)
 
     def differing(self, twin: RecordedTask, given: Input, keys: Iterable[str], was_visible: Any) -> list[str]:
         state = self._job["states"][twin["state"]]

@@ -61,7 +61,7 @@ def from_recording(replay: Replay, frame: Frame, options: dict[str, Any], prompt
         task.replies_given += 1
     if not may_guess or task.replies_given > _MOST_GUESSES:
         return None
-    if not source["finished"] and not (source["error"] and replay.policy["invent_replies"]):
+    if not source["finished"] and source["id"] not in replay.policy["invented"]:
         return None
     task.notes["invented"] = not source["finished"]
     prompt.reply = "inferred"

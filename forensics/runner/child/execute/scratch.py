@@ -218,6 +218,6 @@ class ScratchStore(InMemoryStore):
         found = (
             Divergence("store", frame.call.turn, frame.call.name)
             for prefix, frame in self._misses
-            if not frame.is_served and not any(namespace[: len(prefix)] == prefix for namespace in filled)
+            if not frame.call.is_served and not any(namespace[: len(prefix)] == prefix for namespace in filled)
         )
         return list(dict.fromkeys(found))

@@ -1,6 +1,5 @@
 """The one hook through which every task passes. It serves the recorded writes, or runs the node under probes."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -8,18 +7,19 @@ from typing import Any
 
 from langgraph._internal._runnable import RunnableCallable, RunnableSeq
 from langgraph.errors import GraphInterrupt
-from langgraph.pregel import _algo
+from langgraph.pregel import _algo, _runner
 from langgraph.pregel._read import PregelNode
 from langgraph.types import Command, Send, interrupt
 
 from ..protocol import PAYLOAD, Divergence, RecordedTask
 from ..schema.manifest import GOTO, START, branch_of, routers_of
 from ..schema.source import innermost, is_a
-from .log import Frame, RecordedFailure, Stopped, active, require
+from .errors import recorded_error
+from .log import Frame, active, require
 from .plain import plain
 from .probes import note_context, note_refused_tools, note_result, watch_config, watch_state
 from .recording import Input
-from .running import RECORDED, Replay, Task
+from .running import RECORDED, Mode, Replay, Task
 from .script import Script, Step, method, run, run_async
 
 SENDS, RETURN = "__pregel_tasks", "__return__"
@@ -30,6 +30,9 @@ Writes = list[tuple[str, Any]]
 def install() -> None:
     require(PregelNode, "node", "flat_writers")
     require(_algo, "get_runnable_for_task", "task_path_str")
+    require(_runner, "_should_stop_others")
+    # LangGraph cancels a step's other tasks at the first error, and what they show would then depend on timing.
+    vars(_runner)["_should_stop_others"] = lambda *args, **options: False
     kind: Any = PregelNode
     algorithm: Any = _algo
     ungated, runnable_for = kind.node.func, algorithm.get_runnable_for_task
@@ -56,12 +59,7 @@ def _gate(script: Callable[[Replay, Any, Any], Script], name: str | None) -> Any
         return run(script(active[0], state, config))
 
     async def awaited(state: Any, config) -> Any:  # type: ignore[no-untyped-def]
-        replay = active[0]
-        try:
-            return await run_async(script(replay, state, config))
-        except Stopped:
-            await _let_siblings_finish(replay)
-            raise
+        return await run_async(script(active[0], state, config))
 
     # A sequence makes the task's config the current one, which `interrupt` and `get_runtime` look for.
     first = RunnableCallable(sync, awaited, trace=False, recurse=False)
@@ -75,51 +73,24 @@ async def _same(value: Any) -> Any:
 _PASS_ON = RunnableCallable(lambda value: value, _same, trace=False, recurse=False)
 
 
-async def _let_siblings_finish(replay: Replay) -> None:
-    """LangGraph cancels them at the first error, and what they show would then depend on timing."""
-    await asyncio.sleep(0.01)
-    while any(frame.stop is None for frame in replay.log.running):
-        await asyncio.sleep(0.01)
-
-
 def _node_task(node: Any, replay: Replay, state: Any, config: dict[str, Any]) -> Script:
     task = replay.node_task(node, state, config)
-    send, routers, twin = config["configurable"]["__pregel_send"], routers_of(node), task.twin
-    policy, unit = replay.policy, task.unit
-    must_route = task.run.unit in policy["rewired"] or task.run.label in policy["routed_tasks"]
-    must_route |= not policy["has_baseline"] or (unit is None and task.run.changed)
-    # The rows do not tell a node's own `goto` from its router's, so where either is in doubt, both run.
-    may_goto = bool(routers) and (unit is None or not {"Command", "Send"}.isdisjoint(unit.words))
-    if task.mode == "serve" and may_goto and (must_route or _router_differences(replay, task)):
-        task.mode = "try"
-
-    result = RECORDED
-    if task.mode != "serve":
-        result = yield from _run_body(replay, task, node, state, config)
-    if result is RECORDED:
-        assert twin
-        _pause_or_fail(replay, twin)
-        writes = _recorded_writes(replay, task, node, config)
-        goto = _recorded_goto(replay, task, twin)
-        is_as_recorded, result = True, None
+    send, routers = config["configurable"]["__pregel_send"], routers_of(node)
+    result = RECORDED if task.mode == "serve" else (yield from _run_body(replay, task, node, state, config))
+    if result is not RECORDED:
+        send(writes := _writes_of(node, result, config))
+        yield from _run_routers(replay, task, routers, result, config, _note_departures(replay, task, writes))
+        return result
+    assert task.twin
+    _pause_or_fail(replay, task.twin)
+    send(_recorded_writes(replay, task, node, config))
+    # The rows do not tell a node's own `goto` from its router's, so where it may have one, both are served.
+    if routers and task.unit and {"Command", "Send"}.isdisjoint(task.unit.words):
+        yield from _run_routers(replay, task, routers, None, config, set())
     else:
-        writes, goto = _writes_of(node, result, config), None
-        is_as_recorded = _note_departures(replay, task, writes)
-    send(writes)
-
-    if routers and twin and twin["finished"] and not must_route and is_as_recorded:
-        if not (may_goto and goto is None) and not _router_differences(replay, task):
-            task.run.router = "served"
-            send(_recorded_goto(replay, task, twin))
-            return result
-    if not routers:
-        send(goto or [])
-    for router in routers:
-        if (yield from _route(replay, task, router, result, config, is_as_recorded)) is RECORDED:
-            assert twin
-            send(_recorded_goto(replay, task, twin))
-            break
-    return result
+        task.run.router = "served" if routers else None
+        send(_recorded_goto(replay, task, task.twin))
+    return None
 
 
 def _run_body(replay: Replay, task: Task, node: Any, state: Any, config: dict[str, Any]) -> Script:
@@ -127,35 +98,36 @@ def _run_body(replay: Replay, task: Task, node: Any, state: Any, config: dict[st
     if task.run.node == START:
         return state
     frame = replay.frame("node", task.run.node, task, task.unit)
-    overrides = replay.overrides(task)
-    state = overrides.pop(PAYLOAD, state)
-    is_sent = task.twin and task.twin["payload"]
-    # A subgraph would store our watcher, and a ToolNode's input is often only its calls.
-    given = watch_state(state, frame, {} if is_sent else overrides, is_watched=not is_a(node.bound, "Pregel"))
+    # A subgraph would store our watcher, and a Send carries its own input.
+    overrides = {} if task.run.is_sent else replay.overrides(task)
+    given = watch_state(state, frame, overrides, is_watched=not is_a(node.bound, "Pregel"))
     note_context(frame.call, config)
-
-    def finish(result: Any) -> Any:
-        result = note_result(frame.call, result)
-        note_refused_tools(replay.log, frame, result)
-        if frame.shaky and task.mode == "try" and task.twin:  # a key that is only now declared is a real difference
-            recorded = {key for key, _ in task.twin["writes"]}
-            if {key for key in frame.call.returned if key in task.given.channels} - recorded:
-                frame.shaky = ""
-        if task.notes.get("invented"):  # what it made of a made-up reply must not be saved
-            replay.log.halt("end", task.run.node, final=True)
-        return result
-
     step = method(node.bound, "invoke", given, watch_config(config, frame))
     if replay.debugger:
         step = replay.debugger.around(step, task.run.node)
     try:
-        result = yield from replay.attempt(frame, step, task.mode, task.run.differs, finish)
+        result = yield from replay.attempt(frame, step, task.mode, task.run.differs, partial(_finish, replay, frame))
     except GraphInterrupt as signal:
         if not (task.twin and task.twin["id"] in replay.recording.hosts):  # else a task inside it asked
             _check_question(replay, frame, signal)
         raise
     if result is RECORDED:
         replay.note_served(frame, task.run.differs)
+    return result
+
+
+def _finish(replay: Replay, frame: Frame, result: Any) -> Any:
+    task = frame.task
+    result = note_result(frame.call, result, replay.policy["key"])
+    note_refused_tools(replay.log, frame, result)
+    if tool := task.notes.get("unanswered"):  # it holds a placeholder for that tool's result
+        replay.log.halt("end", tool, final=True)
+    if task.notes.get("invented"):  # what it made of a made-up reply must not be saved
+        replay.log.halt("end", task.run.node, final=not frame.shaky or task.mode != "try")
+    if task.twin and task.twin["finished"]:
+        only_now_declared = set(task.given.channels) - {key for key, _ in task.twin["writes"]}
+        if not only_now_declared.isdisjoint(frame.call.returned):  # the recording has no such write to serve
+            frame.shaky = ""
     return result
 
 
@@ -180,7 +152,7 @@ def _recorded_question(replay: Replay, twin: RecordedTask) -> Any:
 
 def _pause_or_fail(replay: Replay, twin: RecordedTask) -> None:
     if twin["error"] and not twin["finished"]:
-        raise RecordedFailure(twin["error"])
+        raise recorded_error(twin["error"])
     if twin["question"] is not None and (twin["must_pause"] or not twin["finished"]):
         for _ in range(1 if twin["finished"] else twin["answers"] + 1):
             interrupt(_recorded_question(replay, twin))
@@ -213,35 +185,71 @@ def _recorded_goto(replay: Replay, task: Task, twin: RecordedTask) -> Writes:
     return [*((GOTO + renamed.get(name, name), None) for name in names), *((SENDS, send) for send in sends)]
 
 
-def _note_departures(replay: Replay, task: Task, writes: Writes) -> bool:
-    """Whether a live task wrote what its twin did."""
-    now = [(key, plain(value)) for key, value in writes if not key.startswith(_NOT_STATE)]
-    then = [(key, plain(value)) for key, value in replay.recording.writes(task.twin)] if task.twin else []
-    departed = {key for key, _ in (*now, *then) if [w for w in now if w[0] == key] != [w for w in then if w[0] == key]}
+def _note_departures(replay: Replay, task: Task, writes: Writes) -> set[str]:
+    """The keys to which a live task wrote something else than its twin did."""
+    now, then = _by_key(writes), _by_key(replay.recording.writes(task.twin) if task.twin else [])
+    departed = {key for key in {*now, *then} if now.get(key) != then.get(key)}
     replay.recording.departed |= departed
-    reads = replay.units.router_reads.get(task.run.unit or "")
-    return not departed if reads is None else departed.isdisjoint(reads)
+    return departed
 
 
-def _router_differences(replay: Replay, task: Task) -> list[str]:
-    assert task.twin
-    reads = replay.units.router_reads.get(task.run.unit or "")
-    keys = [key for key in task.given.channels if not key.startswith(("__", *_NOT_STATE))] if reads is None else reads
-    whole = Input(task.given.channels, keys)
-    differs = replay.recording.differing(task.twin, whole, keys, keys)
-    return differs or [key for key in keys if key in replay.policy["changed_reducers"]]
+def _by_key(writes: Writes) -> dict[str, list[Any]]:
+    found: dict[str, list[Any]] = {}
+    for key, value in writes:
+        if not key.startswith(_NOT_STATE):
+            found.setdefault(key, []).append(plain(value))
+    return found
 
 
-def _route(replay: Replay, task: Task, router: Any, result: Any, config: dict[str, Any], as_recorded: bool) -> Script:
-    task.run.router = "live"
-    branch, twin = branch_of(router), task.twin
+def _run_routers(
+    replay: Replay, task: Task, routers: list[Any], result: Any, config: dict[str, Any], departed: set[str]
+) -> Script:
+    """`departed` are the keys that the node has just written otherwise than recorded."""
+    if not routers:
+        return
+    differs = (*departed, *replay.policy["changed_reducers"], *_state_differences(replay, task))
+    mode = _router_mode(replay, task, differs)
+    task.run.rerouted |= task.run.unit in replay.policy["rewired"]
+    for router in routers:
+        writes = (
+            RECORDED if mode == "serve" else (yield from _route(replay, task, router, result, config, mode, differs))
+        )
+        task.run.router = "served" if writes is RECORDED else "live"
+        if writes is RECORDED:
+            assert task.twin
+            config["configurable"]["__pregel_send"](_recorded_goto(replay, task, task.twin))
+            return
+        config["configurable"]["__pregel_send"](writes)
+
+
+def _state_differences(replay: Replay, task: Task) -> list[str]:
+    """A router is given the whole state, whatever its node is given."""
+    keys = [key for key in task.given.channels if not key.startswith(("__", *_NOT_STATE))]
+    if task.twin is None or (task.given.visible.issuperset(keys) and not task.run.is_sent):
+        return list(task.run.differs)
+    return replay.recording.differing(task.twin, Input(task.given.channels, keys), keys, keys)
+
+
+def _router_mode(replay: Replay, task: Task, differs: tuple[str, ...]) -> Mode:
+    if not (task.twin and task.twin["finished"]) or task.run.unit in replay.policy["rewired"]:
+        return "run"
+    if replay.is_compared(task, task.unit):
+        return "compare"
+    return "try" if task.run.unit in replay.policy["tried"] or differs or replay.may_try(task.unit, ()) else "serve"
+
+
+def _route(
+    replay: Replay, task: Task, router: Any, result: Any, config: dict[str, Any], mode: Mode, differs: tuple[str, ...]
+) -> Script:
+    """The result is the writes that say where it goes, or else `RECORDED`."""
+    branch = branch_of(router)
     function = innermost(getattr(branch.path, "func", None) or getattr(branch.path, "afunc", None))
     frame = replay.frame("router", getattr(function, "__name__", "router"), task, task.unit)
-    if function is None:  # a library's own router is not worth reporting
+    if function is None:  # a library's own router is not worth reporting, and uses nothing from outside
         replay.log.calls.remove(frame.call)
+        frame.shaky = ""
     task.notes["ends"] = branch.ends
-    written = {key for key, _ in twin["writes"]} if twin else set()
-    overrides = {key: value for key, value in replay.overrides(task).items() if key not in (*written, PAYLOAD)}
+    overrides = replay.overrides(task) | _returned_key(replay, result)
 
     class Watching:
         def invoke(self, state: Any, config: Any) -> Any:
@@ -255,17 +263,17 @@ def _route(replay: Replay, task: Task, router: Any, result: Any, config: dict[st
     note_context(frame.call, config)
     watched = branch._replace(path=Watching())
     step = Step(watched._route, watched._aroute, (result, collecting), router.kwargs)
-    is_changed = task.run.unit in replay.policy["rewired"] or task.run.label in replay.compared
-    can_serve = twin is not None and twin["finished"] and task.run.unit not in replay.policy["rewired"]
-    differs = () if not twin or (as_recorded and not _router_differences(replay, task)) else (PAYLOAD,)
-    mode: Any = "run" if not can_serve else "compare" if is_changed else "try"
-    outcome = yield from replay.attempt(frame, step, mode, differs, lambda returned: returned)
-    if outcome is RECORDED:
-        task.run.router = "served"
+    if (yield from replay.attempt(frame, step, mode, differs, lambda returned: returned)) is RECORDED:
         replay.note_served(frame, differs)
-    else:
-        config["configurable"]["__pregel_send"](writes)
-    return outcome
+        return RECORDED
+    return writes
+
+
+def _returned_key(replay: Replay, result: Any) -> dict[str, Any]:
+    """Where the old code is handed the fault's key, its router also gets the value that its node has just returned."""
+    key = replay.policy["key"]
+    is_handed = bool(replay.policy["inputs"]) and isinstance(result, dict) and key in result
+    return {str(key): result[key]} if is_handed else {}
 
 
 def _call_task(function: Any, real: Any, replay: Replay, arguments: Any, config: dict[str, Any]) -> Script:

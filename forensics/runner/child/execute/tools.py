@@ -3,6 +3,7 @@
 import copy
 import inspect
 import re
+from functools import partial
 from typing import Any
 
 from langchain_core.messages import ToolMessage
@@ -10,12 +11,14 @@ from langchain_core.tools import BaseTool
 
 from ..hooks import after_import
 from ..isolation.refusals import refuse
-from ..protocol import PAYLOAD, Call, Divergence, Unit
-from ..schema import reads
+from ..protocol import PAYLOAD, Call, Unit
+from ..schema.manifest import injected_state, takes_state
+from ..schema.source import is_a
 from . import results
 from .log import Frame, active, frames, require
+from .plain import plain
 from .probes import Watched, note_context, note_result, watch_config, watch_state
-from .recording import ABSENT, Input
+from .recording import Input
 from .running import RECORDED, Mode, Replay, Task
 from .script import Script, Step, run, run_async
 
@@ -55,25 +58,18 @@ def _call(tool: Any, given: Any, step: Step) -> Script:
     with replay.lock:
         recorded = results.find(replay, task, tool.name, given, call_id)
     differs = _differences(replay, task, tool, unit)
-    mode = _mode(replay, caller, tool.name, unit, differs, recorded is not None)
+    mode = _mode(replay, task, tool.name, unit, differs, recorded)
     if mode == "serve":
         call = replay.log.begin("tool", tool.name, task.run, live=False)
+        call.arguments = _arguments(tool, given)
         if recorded is None:
             return _without_result(replay, caller, call, call_id)
     else:
         frame = replay.frame("tool", tool.name, task, unit)
-        task.run.changed |= bool(unit and unit.id in replay.policy["changed"])
-        config = step.options.get("config") or {}
-        note_context(frame.call, config)
-        step = Step(step.sync, step.awaited, step.args, {**step.options, "config": watch_config(config, frame) or None})
-        if replay.debugger:
-            step = replay.debugger.around(step, tool.name)
-        was_host, caller.hosts = caller.hosts, True
-        outcome = yield from replay.attempt(frame, step, mode, differs, lambda result: _returned(frame.call, result))
+        frame.call.arguments = _arguments(tool, given)
+        outcome = yield from _run(replay, caller, frame, unit, step, mode, differs)
         if outcome is not RECORDED:
             return outcome
-        caller.hosts = was_host
-        replay.note_served(frame, differs)
     assert recorded
     if call_id is None:  # a hand-written node passes only the arguments, and builds the message itself
         caller.shaky = "a tool whose result was stored only as a message"
@@ -81,38 +77,70 @@ def _call(tool: Any, given: Any, step: Step) -> Script:
     return results.as_reply(replay, task, recorded, call_id)
 
 
+def _run(
+    replay: Replay, caller: Frame, frame: Frame, unit: Unit | None, step: Step, mode: Mode, differs: tuple[str, ...]
+) -> Script:
+    call, config = frame.call, step.options.get("config") or {}
+    caller.task.run.changed |= bool(unit and unit.id in replay.policy["changed"])
+    note_context(call, config)
+    step = Step(step.sync, step.awaited, step.args, {**step.options, "config": watch_config(config, frame) or None})
+    if replay.debugger:
+        step = replay.debugger.around(step, call.name)
+    was_host, caller.hosts = caller.hosts, True
+    outcome = yield from replay.attempt(frame, step, mode, differs, partial(_returned, call, replay.policy["key"]))
+    if outcome is RECORDED:
+        caller.hosts = was_host
+        replay.note_served(frame, differs)
+    return outcome
+
+
+def _arguments(tool: Any, given: Any) -> Any:
+    """Without those that a tool node injects."""
+    if not isinstance(given, dict):
+        return plain(given)
+    injected = injected_state(tool)
+    own = {name: value for name, value in given.items() if name not in injected}
+    return plain({name: value for name, value in own.items() if not is_a(value, "ToolRuntime", "BaseStore")})
+
+
 def _differences(replay: Replay, task: Task, tool: Any, unit: Unit | None) -> tuple[str, ...]:
-    """The state keys that the tool can read, and that are not as they were recorded."""
-    keys = unit.reads if unit else reads.of_tool(tool).among(task.given.channels)
-    if keys == ():
+    """The keys of the state that a tool is given, and that are not as they were recorded."""
+    if not (unit.takes_state if unit else takes_state(tool)):
         return ()
     if task.twin is None:
         return (PAYLOAD,)
-    keys = tuple(dict.fromkeys([*task.old["channels"], *task.given.visible])) if keys is None else keys
+    keys = dict.fromkeys([*task.old["channels"], *task.given.visible])
+    if unit and "messages" not in unit.words and None not in injected_state(tool).values():
+        keys.pop("messages", None)  # they differ after any change, and most tools take the runtime for something else
     state = Input(task.given.channels, task.given.visible)
-    overridden = [key for key in replay.policy["inputs"].get(task.run.label, ()) if key in keys]
-    return (*replay.recording.differing(task.twin, state, keys, task.old["channels"]), *overridden)
+    return (*replay.recording.differing(task.twin, state, keys, task.old["channels"]), *replay.overrides(task))
 
 
-def _mode(replay: Replay, caller: Frame, name: str, unit: Unit | None, differs: tuple[str, ...], known: bool) -> Mode:
-    policy, twin = replay.policy, caller.task.twin
+def _mode(
+    replay: Replay, task: Task, name: str, unit: Unit | None, differs: tuple[str, ...], recorded: results.Result | None
+) -> Mode:
+    policy = replay.policy
     if name in policy["served_tools"]:
         return "serve"
     if (unit and unit.id in policy["changed"]) or {name, "*"} & {*policy["asked_tools"]}:
         return "run"
-    is_listed = name in policy["tools"] or bool(unit and unit.id in policy["tried"])
-    if known:
-        is_compared = caller.task.run.label in replay.compared or (
-            name in policy["named"] and not policy["has_baseline"]
-        )
-        return "serve" if not (is_listed or differs) else "compare" if is_compared else "try"
-    if is_listed:
+    if recorded is None:
+        return "run" if name in policy["tools"] or _ended_its_task(task, name) else "serve"
+    # The tool node may have made that error up, as it does for a tool that it did not know.
+    has_failed = recorded.message.status == "error"
+    if has_failed and task.run.changed:
         return "run"
-    # It was called, and left no result: it failed, paused, or handed off to the enclosing graph.
-    calls = twin["calls"] if twin and not twin["finished"] else []
-    is_only_call = len(calls) == 1 and calls[0].get("name") == name
-    has_ended = bool(twin and (twin["error"] or twin["question"] is not None or twin["outer"]))
-    return "run" if is_only_call and has_ended else "serve"
+    if not (name in policy["tools"] or ((differs or has_failed) and replay.may_try(unit, differs))):
+        return "serve"
+    return "compare" if replay.is_compared(task, unit) else "try"
+
+
+def _ended_its_task(task: Task, name: str) -> bool:
+    """Whether it was called and left no result: it failed, paused, or handed off to the enclosing graph."""
+    twin = task.twin
+    if twin is None or twin["finished"] or [call.get("name") for call in twin["calls"]] != [name]:
+        return False
+    return bool(twin["error"] or twin["question"] is not None or twin["outer"])
 
 
 def _without_result(replay: Replay, caller: Frame, call: Call, call_id: str | None) -> Any:
@@ -121,7 +149,7 @@ def _without_result(replay: Replay, caller: Frame, call: Call, call_id: str | No
     if twin and twin["error"] and pending and len(twin["calls"]) > 1:
         # One of several calls failed the whole task. Raising here would cancel the others, and one of them is the
         # suspect. The node is stopped when it returns, so this text is never saved.
-        caller.stop, caller.is_final = caller.stop or Divergence("end", replay.log.turn, call.name), True
+        caller.task.notes.setdefault("unanswered", call.name)
         return _NOT_RUN if call_id is None else ToolMessage(_NOT_RUN, name=call.name, tool_call_id=call_id)
     if twin and twin["finished"] and pending:
         replay.log.halt("tool", call.name, "its arguments differ from the recorded ones", final=call_id is not None)
@@ -129,14 +157,14 @@ def _without_result(replay: Replay, caller: Frame, call: Call, call_id: str | No
     return replay.log.halt("end" if is_past else "tool", call.name, final=call_id is not None)
 
 
-def _returned(call: Call, result: Any) -> Any:
+def _returned(call: Call, key: str | None, result: Any) -> Any:
     if isinstance(result, ToolMessage):
         text = str(result.content)
         # `except KeyError as error: return f"Error: {error}"` only passes the same failure on to the model.
         missed = any(not read.found and text.rstrip(".)").endswith(repr(read.key)) for read in call.reads)
         if result.status == "error" or (missed and re.search(r"(?i)error|exception|failed", text[:80])):
-            call.error = text[:2000]
-    return note_result(call, result)
+            call.error = text
+    return note_result(call, result, key)
 
 
 def _function_of(tool: Any) -> Any:
@@ -152,24 +180,29 @@ def _probe(tool: Any, given: Any, keywords: dict[str, Any], frame: Frame) -> dic
             runtime = keywords[name] = copy.copy(value)
             runtime.state = watch_state(value.state, frame, overrides)
             runtime.config = watch_config(value.config, frame)
-    for name, key in reads.injected_state(tool).items():
+    for name, key in injected_state(tool).items():
         if key is None and name in keywords:
             keywords[name] = watch_state(keywords[name], frame, overrides)
+        elif key in overrides:
+            keywords[name] = overrides[key]
+            _note_injected(frame, key, arrived=True)
         elif key:  # the parameter's own default can stand in `keywords`, so only what was passed in counts
-            arrived = isinstance(given, dict) and given.get(name) is not None and keywords.get(name) is not None
-            if overrides.get(key, ABSENT) is not ABSENT:
-                keywords[name], arrived = overrides[key], True
-            frame.note_read("state", key, arrived)
-            frame.touched.add(key)
-            if arrived:
-                call.state_keys = (*(call.state_keys or ()), key)
+            was_passed = isinstance(given, dict) and given.get(name) is not None
+            _note_injected(frame, key, arrived=was_passed and keywords.get(name) is not None)
     wanted = [p.name for p in inspect.signature(function).parameters.values() if "ToolRuntime" in str(p.annotation)]
     call.lacks_runtime = any(keywords.get(name) is None for name in wanted)
     return keywords
 
 
+def _note_injected(frame: Frame, key: str, *, arrived: bool) -> None:
+    frame.note_read("state", key, arrived)
+    frame.touched.add(key)
+    if arrived:
+        frame.call.state_keys = (*(frame.call.state_keys or ()), key)
+
+
 def _state_overrides(frame: Frame) -> dict[str, Any]:
-    return {key: value for key, value in active[0].overrides(frame.task).items() if key != PAYLOAD} if active else {}
+    return active[0].overrides(frame.task) if active else {}
 
 
 def _watch_tool_node_state(module: Any) -> None:

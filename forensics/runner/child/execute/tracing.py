@@ -1,45 +1,107 @@
-"""Sees which changed lines run, and whether the recorded error is still raised where it is now caught."""
+"""Sees which lines of the project really run, and which of its files are read. That is the evidence for a verdict."""
 
 import contextlib
+import importlib.machinery
+import os
 import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 from ..loading import project
-from .log import frames
+from .log import active, frames
+
+Line = tuple[str, int]  # line 0 stands for a data file as a whole
+_CODE = (".py", ".pyc", ".so", ".pyd")
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/", "/usr/lib/")
+
+loaded: set[Line] = set()
+"""The lines that ran, and the files that were read, as the project was imported and its graph was built."""
+
+_tracers: list["Tracer"] = []
+
+
+def install() -> None:
+    loader: Any = importlib.machinery.SourceFileLoader
+    execute = loader.exec_module
+
+    def exec_module(self: Any, module: Any) -> None:
+        # Tracing a library's import would double its time.
+        with _traced_by(_on_loading_call if project.is_own(self.path) else None):
+            execute(self, module)
+
+    loader.exec_module = exec_module
+    sys.addaudithook(_on_audit)
+
+
+def loading() -> "contextlib.AbstractContextManager[None]":
+    return _traced_by(_on_loading_call)
+
+
+@contextlib.contextmanager
+def _traced_by(function: Any) -> Iterator[None]:
+    earlier = sys.gettrace()
+    sys.settrace(function)
+    try:
+        yield
+    finally:
+        sys.settrace(earlier)
+
+
+def _on_loading_call(frame: Any, event: str, argument: Any) -> Any:
+    if event == "line":
+        loaded.add((frame.f_code.co_filename, frame.f_lineno))
+    return _on_loading_call if project.is_own(frame.f_code.co_filename) else None
+
+
+def _on_audit(event: str, args: tuple[Any, ...]) -> None:
+    if event == "open" and isinstance(args[0], str) and not args[2] & os.O_WRONLY and not args[0].endswith(_CODE):
+        path = os.path.abspath(args[0])  # noqa: PTH100
+        if not path.startswith(_SYSTEM) and project.is_own(path):
+            _note_read(path)
+    elif event == "forensics.sqlite":
+        _note_read("")
+
+
+def _note_read(path: str) -> None:
+    if not _tracers:
+        loaded.add((path, 0))
+        return
+    _tracers[0].note((path, 0))
+    if frame := active[0].log.here():
+        frame.shaky = frame.shaky or "a file or database of yours"  # which has moved on since the recording
 
 
 class Tracer:
-    def __init__(self, error: str | None, lines: list[tuple[str, int]]) -> None:
-        self._error = error
-        self._watched: dict[str, set[int]] = {}
-        for file, line in lines:
-            self._watched.setdefault(file, set()).add(line)
-        self.lines: set[tuple[str, int]] = set()
+    """Watches the changed lines during one run."""
+
+    def __init__(self, changed: list[Line]) -> None:
+        self._changed = {(file, line) for file, line in changed}
+        self._files = {file for file, line in changed if line}
+        self.lines: set[Line] = set()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
-        trace = self._on_call if self._error or self._watched else None
+        trace = self._on_event if self._files else None
+        _tracers[:] = [self]
         threading.settrace(trace)
-        sys.settrace(trace)
         try:
-            yield
+            with _traced_by(trace):
+                yield
         finally:
             threading.settrace(None)
-            sys.settrace(None)
-
-    def _on_call(self, frame: Any, event: str, argument: Any) -> Any:
-        file = frame.f_code.co_filename
-        if file in self._watched:
-            return self._on_event
-        frame.f_trace_lines = False
-        return self._on_event if self._error and project.is_own(file) else None
+            _tracers.clear()
 
     def _on_event(self, frame: Any, event: str, argument: Any) -> Any:
-        running, file = frames.get(), frame.f_code.co_filename
-        if event == "line" and frame.f_lineno in self._watched.get(file, ()):
-            self.lines.add((file, frame.f_lineno))
-        elif event == "exception" and running and argument[0].__name__ == self._error:
-            running[-1].call.caught = (repr(argument[1])[:2000],)
+        if frame.f_code.co_filename not in self._files:
+            return None
+        if event == "line":
+            self.note((frame.f_code.co_filename, frame.f_lineno))
         return self._on_event
+
+    def note(self, line: Line) -> None:
+        """Code that runs a changed line has changed, whatever its fingerprint says."""
+        if line in self._changed:
+            self.lines.add(line)
+            for frame in frames.get()[-1:]:
+                frame.note_change()

@@ -134,6 +134,7 @@ class _Follower:
 
     def run(self, run: Any, sql: str, parameters: Any) -> Any:
         """Run one statement. `run` is a method of the cursor."""
+        sys.audit("forensics.sqlite")  # a replay notes which tasks use a database
         with self.turn:
             self.follow(to_write=bool(_LOCKS.match(sql)))
             self._cursors.add(run.__self__)

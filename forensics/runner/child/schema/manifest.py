@@ -1,15 +1,17 @@
 """Lists a graph's nodes, tools and `@task`s with their fingerprints, so that old code and new can be compared."""
 
+import contextlib
 import dataclasses
 import inspect
+import typing
 from dataclasses import replace
 from typing import Any
 
 from ..protocol import StateKey, Unit
-from . import reads
+from . import injection
 from .fingerprint import Collector, checksum, fingerprint, shown_to_models
 from .source import is_a, is_own_function
-from .syntax import facts_of, reply_handling
+from .text import facts_of
 
 START = "__start__"
 GOTO = "branch:to:"
@@ -34,11 +36,32 @@ def channels_of(node: Any) -> tuple[str, ...]:
     return (node.channels,) if isinstance(node.channels, str) else tuple(node.channels)
 
 
+def injected_state(tool: Any) -> dict[str, Any]:
+    """The parameters marked InjectedState, each with the key that it asks for, or None for the whole state."""
+    hints: dict[str, Any] = {}
+    for annotated in (*injection.functions(tool), tool.args_schema):
+        with contextlib.suppress(Exception):  # a JSON schema, or a name that only type checkers can see
+            hints |= typing.get_type_hints(annotated, include_extras=True)
+    return {
+        name: getattr(marker, "field", None)
+        for name, hint in hints.items()
+        for part in (hint, *typing.get_args(hint))
+        for marker in getattr(part, "__metadata__", ())
+        if "InjectedState" in (type(marker).__name__, getattr(marker, "__name__", ""))
+    }
+
+
+def takes_state(tool: Any) -> bool:
+    signatures = (inspect.signature(function) for function in injection.functions(tool))
+    parameters = [str(one) for signature in signatures for one in signature.parameters.values()]
+    parameters += getattr(tool.args_schema, "model_fields", ())
+    return bool(injected_state(tool)) or any("runtime" in one.lower() for one in parameters)
+
+
 class Units:
     def __init__(self, graph: Any) -> None:
         self.all: dict[str, Unit] = {}
         self.keys: dict[str, dict[str, StateKey]] = {}
-        self.router_reads: dict[str, tuple[str, ...] | None] = {}
         # Each entry holds its object too, so that no other gets the same id.
         self._found: dict[tuple[str, int], tuple[Any, list[str]]] = {}
         self._anywhere: dict[int, str] = {}
@@ -66,48 +89,43 @@ class Units:
         branches = [branch_of(router) for router in routers_of(node)]
         body = Collector([node.bound], apart=True)
         routers = Collector([[branch.path, branch.ends] for branch in branches], apart=True)
-        channels = channels_of(node)
-        wanted = reads.of_runnable(node.bound)
         unit = Unit(
             id="",
             kind="node",
             path=path,
             name=name,
             body=body.fingerprint,
-            reply_handling=checksum(reply_handling(body) + (reply_handling(routers) if branches else "")),
             offers=tuple(one.name for one in body.reached if is_a(one, "BaseTool")),
             routers=routers.fingerprint if branches else "",
             edges=edges_of(node),
             triggers=tuple(sorted(f"{one} {type(graph.channels.get(one)).__name__}" for one in node.triggers if keys)),
-            channels=channels,
-            reads=wanted.among(channels),
-            needs=tuple(sorted(wanted.needs - wanted.tested)),
+            channels=channels_of(node),
             runs_tools=hasattr(node.bound, "tools_by_name"),
             **facts_of(body, routers),
         )
         if name == START and keys:  # it has no code, and stands for the schema
             taken = sorted(graph.builder.schemas[graph.builder.input_schema])
-            unit = replace(unit, body=checksum(repr([taken, sorted(keys.items()), sorted(graph.output_channels)])))
-        unit = self._add(unit, node, path, [*body.reached, *routers.reached], above)
-        each = [reads.of_runnable(branch.path).among(keys) for branch in branches]
-        self.router_reads[unit.id] = None if None in each else tuple(key for one in each for key in one or ())
+            reducers = Collector([_reducer_of(channel) for channel in graph.builder.channels.values()])
+            unit = replace(
+                unit,
+                body=checksum(repr([taken, sorted(keys.items()), sorted(graph.output_channels)])),
+                spans=facts_of(routers, reducers)["spans"],
+            )
+        self._add(unit, node, path, [*body.reached, *routers.reached], above)
 
     def _function(self, thing: Any, path: str, node: str, above: tuple[Any, ...]) -> list[str]:
         is_tool = is_a(thing, "BaseTool")
         subject = thing if is_tool else thing.func
         if (path, id(subject)) not in self._found:
             code = Collector(subject, apart=True)
-            wanted = reads.of_tool(thing) if is_tool else reads.Reads()
             unit = Unit(
                 id="",
                 kind="tool" if is_tool else "call",
                 path=path,
                 name=thing.name if is_tool else getattr(subject, "__name__", "task"),
                 body=code.fingerprint,
-                reply_handling=reply_handling(code),
                 shown=shown_to_models(thing) if is_tool else "",
-                reads=wanted.among(self.keys[path]),
-                needs=tuple(sorted(wanted.needs - wanted.tested)),
+                takes_state=is_tool and takes_state(thing),
                 **facts_of(code),
             )
             self._add(unit, subject, path, code.reached, (*above, thing), node)
@@ -115,7 +133,7 @@ class Units:
 
     def _add(
         self, unit: Unit, thing: Any, path: str, reached: list[Any], above: tuple[Any, ...], node: str | None = None
-    ) -> Unit:
+    ) -> None:
         """`node` is the one in whose task a tool runs."""
         stem = f"{unit.kind} {path}|{unit.name}"
         unit_id = next(name for n in range(len(self.all) + 1) if (name := f"{stem} {n}") not in self.all)
@@ -123,7 +141,7 @@ class Units:
         self.all[unit_id], self._found[path, id(thing)] = unit, (thing, ids)
         self._anywhere.setdefault(id(thing), unit_id)
         # A model node only shows its tools to the model.
-        only_shows = unit.kind == "node" and not unit.runs_tools and not unit.statements
+        only_shows = unit.kind == "node" and not unit.runs_tools and not unit.spans
         for one in reached:
             if any(one is outer for outer in above):
                 continue
@@ -132,7 +150,6 @@ class Units:
             elif not (only_shows and is_a(one, "BaseTool") and unit.name in ("model", "agent")):
                 ids += self._function(one, path, node or unit.name, above)
         self.all[unit_id] = replace(unit, id=unit_id, inside=tuple(dict.fromkeys(ids[1:])))
-        return self.all[unit_id]
 
 
 def _state_keys(builder: Any) -> dict[str, StateKey]:
@@ -143,7 +160,7 @@ def _state_keys(builder: Any) -> dict[str, StateKey]:
     keys = {}
     for name, channel in builder.channels.items():
         kind = type(channel).__name__
-        reducer = getattr(channel, "operator", None) or getattr(channel, "reducer", None)
+        reducer = _reducer_of(channel)
         built_in = getattr(reducer, "__name__", "") if inspect.isbuiltin(reducer) else ""
         keys[name] = StateKey(
             reducer="" if kind == "LastValue" else checksum(kind + built_in + fingerprint(reducer)),
@@ -152,6 +169,10 @@ def _state_keys(builder: Any) -> dict[str, StateKey]:
             start=(channel.value,) if type(getattr(channel, "value", None)) in (list, dict, str, int, float) else (),
         )
     return keys
+
+
+def _reducer_of(channel: Any) -> Any:
+    return getattr(channel, "operator", None) or getattr(channel, "reducer", None)
 
 
 def _default(schema: Any, name: str) -> Any:

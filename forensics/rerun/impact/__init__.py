@@ -1,0 +1,1 @@
+"""What a change of code would do to recorded threads."""

@@ -1,0 +1,101 @@
+"""Plain facts about the text of the project's code: the words in a unit, and the statements in a file."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from ..protocol import Statement
+from .fingerprint import Collector, called_names, checksum, running_parts
+from .source import tree
+
+_VOLATILE = re.compile(
+    r"uuid[1467]|rand\w*|choices?|shuffle|sample|uniform|token_\w+|urandom|getrandbits|(?:utc)?now|today"
+    r"|time(?:_ns)?|monotonic|perf_counter"
+)
+_LONGEST_WORD = 80
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_BLOCKS = ("body", "handlers", "cases", "orelse", "finalbody")
+
+
+def facts_of(*collectors: Collector) -> dict[str, Any]:
+    """The fields of a `Unit` that come from its text."""
+    code = [(node, namespace.get("__file__", "")) for collector in collectors for node, namespace in collector.code]
+    parts = [part for node, _ in code for part in running_parts(node)]
+    return {
+        "words": tuple(sorted(set(filter(None, map(_word, parts))))),
+        "spans": tuple(sorted({(file, _first_line(node), node.end_lineno) for node, file in code})),  # type: ignore[attr-defined]
+        "files": tuple(sorted({file for one in collectors for file in one.files})),
+        "reads_context": any(map(_reads_context, parts)),
+        "volatile": any(_VOLATILE.fullmatch(name) for node, _ in code for name in _sources(node)),
+    }
+
+
+def _word(node: ast.AST) -> str | None:
+    word = node.value if isinstance(node, ast.Constant) else None
+    for field in ("id", "attr", "arg"):
+        word = getattr(node, field, word)
+    return word if isinstance(word, str) and len(word) <= _LONGEST_WORD else None
+
+
+def _first_line(node: Any) -> int:
+    return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
+def _reads_context(node: ast.AST) -> bool:
+    """As in `runtime.context.user`, `runtime.context["user"]` or `context = runtime.context`."""
+    is_use = isinstance(node, (ast.Attribute, ast.Subscript, ast.Assign, ast.AnnAssign, ast.IfExp))
+    return is_use and getattr(getattr(node, "value", None) or getattr(node, "test", None), "attr", "") == "context"
+
+
+def _sources(node: ast.AST) -> set[str]:
+    """The names of the functions that it calls, or that it has called for a field's default."""
+    keywords = (part for part in ast.walk(node) if isinstance(part, ast.keyword))
+    factories = {ast.unparse(one.value).rpartition(".")[2] for one in keywords if one.arg == "default_factory"}
+    return called_names(node) | factories
+
+
+def statements_in(file: str, loaded: set[tuple[str, int]]) -> list[Statement]:
+    """Each statement that can run, in order. `loaded` holds the lines that ran as the graph was imported and built."""
+    found = []
+    for node, scope, place in _statements(tree(file), "", ""):
+        head = {name: value for name, value in ast.iter_fields(node) if name not in _BLOCKS}
+        parts = [part for value in head.values() for part in _nodes_in(value)]
+        first = _first_line(getattr(node, "pattern", node))
+        last = max([first, *(getattr(part, "end_lineno", None) or first for part in parts)])
+        text = f"{scope} {place} {type(node).__name__} {[_dump(value) for value in head.values()]}"
+        has_run = any((file, line) in loaded for line in range(first, last + 1))
+        found.append(Statement(checksum(text), file, first, last, scope, has_run))
+    return found
+
+
+def _statements(holder: ast.AST, scope: str, place: str) -> Iterator[tuple[Any, str, str]]:
+    """With the function or class that each is in, and the blocks that it is nested in there."""
+    for block in _BLOCKS:
+        for node in getattr(holder, block, ()):
+            if _is_inert(node):
+                continue
+            if not isinstance(node, ast.Try):
+                yield node, scope, f"{place} {block}"
+            if isinstance(node, _DEFINITIONS):
+                yield from _statements(node, f"{scope}.{node.name}", "")
+            else:
+                yield from _statements(node, scope, f"{place} {block}")
+
+
+def _is_inert(node: ast.AST) -> bool:
+    is_docstring = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    is_script = isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
+    return is_docstring or is_script or isinstance(node, (ast.Global, ast.Nonlocal, ast.Pass))
+
+
+def _nodes_in(value: Any) -> Iterator[ast.AST]:
+    for item in value if isinstance(value, list) else [value]:
+        if isinstance(item, ast.AST):
+            yield from ast.walk(item)
+
+
+def _dump(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_dump(item) for item in value]
+    return ast.dump(value) if isinstance(value, ast.AST) else value

@@ -1,0 +1,42 @@
+import shutil
+
+import pytest
+
+from forensics import ForensicsError, Investigation, ReplayOptions
+from tests.databases import config, saver_at
+from tests.rerun import orders
+
+pytestmark = pytest.mark.usefixtures("warm")
+
+
+def what_if(desk, edits, step="1"):
+    options = ReplayOptions(graph=f"{desk.old}:graph", checkpoint=step)
+    return Investigation(desk.database).what_if("small-1", edits, options)
+
+
+def test_an_edit_runs_on_and_the_printed_call_does_the_same_for_real(desk, tmp_path):
+    result = what_if(desk, {"cart.total": 7, "log": ["edited"], "crat": 1})
+    assert result.applied == {"cart.total": 7, "log": ["edited"]}
+    assert "Did you mean `cart`?" in result.ignored["crat"]
+    assert result.values["log"] == ["edited", "shipped 7"]
+    assert ("ship", ["shipped 10"], ["shipped 7"]) in [(d.node, d.before, d.after) for d in result.differences]
+
+    with saver_at(shutil.copyfile(desk.database, tmp_path / "copy.db")) as saver:
+        graph = orders.builder.compile(saver)
+        assert graph.get_state(config("small-1")).values["cart"]["total"] == 10
+        exec(result.update_state, {"graph": graph})
+        assert graph.invoke(None, config("small-1"))["log"] == result.values["log"]
+
+
+def test_an_edit_to_what_the_router_reads_changes_the_way(desk):
+    assert what_if(desk, {"cart.total": -1}).values["log"] == ["priced", "refunded"]
+
+
+def test_nothing_runs_when_no_edit_applies(desk):
+    result = what_if(desk, {"cart.total": 10})
+    assert (result.applied, result.ignored, result.run) == ({}, {"cart.total": "It already has that value."}, None)
+
+
+def test_a_path_that_does_not_exist_is_refused(desk):
+    with pytest.raises(ForensicsError, match=r"Step 1 has no `cart\.lines`"):
+        what_if(desk, {"cart.lines.0": 1})
