@@ -1,6 +1,6 @@
 """Find what is wrong in a LangGraph checkpoint database, see why, and confirm the fix.
 
-The names below, `forensics.guard`, and the attributes of what they return are the supported surface.
+docs/library.md lists the names, methods and attributes that stay stable.
 """
 
 from importlib import import_module

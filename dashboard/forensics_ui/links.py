@@ -44,7 +44,7 @@ def param(name: str) -> str | None:
 
 
 def choice(name: str, allowed: Collection[str]) -> str | None:
-    """A parameter with a fixed set of values. An unknown one is reported, and never swapped for a default."""
+    """Return a parameter that has a fixed set of values. Raise for an unknown value."""
     value = param(name)
     if value is not None and value not in allowed:
         raise NotFoundError(f"There is no {name} {value!r}. It can be: {', '.join(allowed)}.")
@@ -105,7 +105,7 @@ def arrive(page: str) -> None:
 
 
 def name_default_source(name: str) -> None:
-    """Links name their source even when the address does not, so they stay right if the default changes."""
+    """Note the default source, so that links can name it and stay right if the default changes."""
     st.session_state["default_source"] = name
 
 

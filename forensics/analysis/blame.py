@@ -164,7 +164,7 @@ def _items(state: dict[str, Any], path: Path, kind: str, old: Any) -> Iterator[t
 
 
 def _addresses(path: Path, items: list[tuple[bool, Any]]) -> Addresses:
-    """Places shift as a list changes, so an item goes by its id. One with none goes by content, place or both."""
+    """Name a path so that the name survives changes to its lists: each item by its id, or else by content or place."""
     parts: list[tuple[Hashable, Hashable, Hashable]] = []
     for part, (in_list, item) in zip(path, items, strict=True):
         name = identity_of(item) if in_list else part

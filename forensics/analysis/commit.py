@@ -15,7 +15,7 @@ _SAYS_COMMIT = re.compile(r"commit|(?<![a-z])sha(?![a-z])", re.IGNORECASE)
 
 
 def commit_in(metadata: Mapping[str, Any], release_keys: Sequence[str]) -> str | None:
-    """Keys that speak of a commit come first. Under any other, digits alone are a date or a build number."""
+    """Find a commit hash in metadata. Under a release key, digits alone are taken for a date or a build number."""
     for key in (*filter(_SAYS_COMMIT.search, metadata), *release_keys):
         value = metadata.get(key)
         found = _HASH.fullmatch(value.strip()) if isinstance(value, str) and len(value) < 200 else None
@@ -25,7 +25,7 @@ def commit_in(metadata: Mapping[str, Any], release_keys: Sequence[str]) -> str |
 
 
 def recorded_commit(history: History, release_keys: Sequence[str], checkpoint_id: str | None = None) -> str:
-    """A thread may span releases, so it is the commit at the checkpoint given, else at the last failure or the end."""
+    """Return the commit recorded at the given checkpoint, or else at the thread's last failure, or else at its end."""
     wanted = [c for c in history.checkpoints if c.id == checkpoint_id]
     failed = [c for c in history.main_line if any(task.failed for task in c.tasks)]
     checkpoint = (wanted or failed or [history.latest])[-1]

@@ -15,6 +15,7 @@ from forensics.core.values import TYPE, Message, Typed, Unreadable, compact
 from forensics.core.wording import count
 
 Kind = Literal["added", "removed", "changed", "moved"]
+Found = tuple[Path, Kind, Any, Any]  # a difference, with the old value and the new
 _MOST_TO_ALIGN = 3000  # items or words; aligning more takes quadratic time
 _CONTEXT = 60
 
@@ -85,7 +86,7 @@ def diff_values(before: Any, after: Any) -> list[Change]:
     return [Change(*found) for found in _walk((), before, after)]
 
 
-def _walk(path: Path, before: Any, after: Any) -> Iterator[tuple[Path, Kind, Any, Any]]:
+def _walk(path: Path, before: Any, after: Any) -> Iterator[Found]:
     if before is after:
         return
     if type(before) is not type(after):
@@ -93,31 +94,40 @@ def _walk(path: Path, before: Any, after: Any) -> Iterator[tuple[Path, Kind, Any
     elif isinstance(before, list):
         yield from _walk_list(path, before, after)
     elif isinstance(before, dict) and not _is_atom(before, after):
-        for key, old in before.items():
-            if key in after:
-                yield from _walk((*path, key), old, after[key])
-            else:
-                yield (*path, key), "removed", old, None
-        yield from (((*path, key), "added", None, new) for key, new in after.items() if key not in before)
+        yield from _walk_dict(path, before, after)
     elif before != after and (before == before or after == after):  # NaN is not a change from NaN
         yield path, "changed", before, after
 
 
+def _walk_dict(path: Path, before: dict[Any, Any], after: dict[Any, Any]) -> Iterator[Found]:
+    for key, old in before.items():
+        if key in after:
+            yield from _walk((*path, key), old, after[key])
+        else:
+            yield (*path, key), "removed", old, None
+    yield from (((*path, key), "added", None, new) for key, new in after.items() if key not in before)
+
+
 def _is_atom(before: dict[Any, Any], after: dict[Any, Any]) -> bool:
-    """A date or an enum reads better whole, and objects of two classes have nothing to pair."""
+    """Whether to compare two objects whole: they are dates, enums or unreadable, or are of different classes."""
     if not isinstance(before, Typed):
         return False
     wraps_scalar = before.keys() == {TYPE, "value"} and not isinstance(before["value"], list | dict)
     return isinstance(before, Unreadable) or before[TYPE] != after[TYPE] or wraps_scalar
 
 
-def _walk_list(path: Path, before: list[Any], after: list[Any]) -> Iterator[tuple[Path, Kind, Any, Any]]:
-    start, most = 0, min(len(before), len(after))
+def _shared_ends(before: list[Any], after: list[Any]) -> tuple[int, int]:
+    """Count the very same items at the start of both lists, and at their end."""
+    start, end, most = 0, 0, min(len(before), len(after))
     while start < most and before[start] is after[start]:
         start += 1
-    end = 0
     while end < most - start and before[-1 - end] is after[-1 - end]:
         end += 1
+    return start, end
+
+
+def _walk_list(path: Path, before: list[Any], after: list[Any]) -> Iterator[Found]:
+    start, end = _shared_ends(before, after)
     old, new = before[start : len(before) - end], after[start : len(after) - end]
     kept, moved = _pair(old, new) if old and new else ({}, {})
     taken = {*kept.values(), *moved.values()}
@@ -133,17 +143,20 @@ def _walk_list(path: Path, before: list[Any], after: list[Any]) -> Iterator[tupl
 
 
 def _pair(old: list[Any], new: list[Any]) -> tuple[dict[int, int], dict[int, int]]:
-    """New position to old position, for items that kept their order and for those that moved."""
-    old_keys, new_keys = ([identity_of(item) or compact(item) for item in items] for items in (old, new))
+    """Map new positions to old ones: first for the items that kept their order, then for those that moved."""
+    old_keys, new_keys = list(map(_item_key, old)), list(map(_item_key, new))
     matcher = SequenceMatcher(None, old_keys, new_keys, autojunk=len(new) > _MOST_TO_ALIGN)
     kept: dict[int, int] = {}
     for tag, i1, i2, j1, j2 in matcher.get_opcodes():
         for i, j in zip(range(i1, i2), range(j1, j2), strict=False):
             if tag == "equal" or _may_be_an_edit(old[i], new[j]):
                 kept[j] = i
-    taken = set(kept.values())
-    loose = {key: i for i, key in enumerate(old_keys) if i not in taken and identity_of(old[i])}
+    loose = {old_keys[i]: i for i in sorted(set(range(len(old))) - set(kept.values())) if identity_of(old[i])}
     return kept, {j: loose.pop(key) for j, key in enumerate(new_keys) if j not in kept and key in loose}
+
+
+def _item_key(item: Any) -> str:
+    return identity_of(item) or compact(item)
 
 
 def _may_be_an_edit(old: Any, new: Any) -> bool:

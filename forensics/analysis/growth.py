@@ -88,20 +88,19 @@ def on_main_line(history: History, replies: list[Reply]) -> list[Reply]:
 
 
 def fields_tracking_billing(replies: list[Reply], counter: TokenCounter) -> tuple[str, ...]:
-    """The prompt is not stored, so this is evidence and not proof.
+    """Return the fields whose size the billed input follows. No prompt is stored, so this is only evidence.
 
     Everything in a thread grows together, so a field counts only if it also explains the size of the rise that
     the messages leave unexplained.
     """
-    calls = [(reply.checkpoint, reply.input_tokens) for reply in replies]
-    if len(calls) < _FEWEST_CALLS:
+    if len(replies) < _FEWEST_CALLS:
         return ()
-    billed = [float(tokens) for _, tokens in calls]
+    billed = [float(reply.input_tokens) for reply in replies]
     series = {
-        key: [float(counter.count(c.values[key])) if key in c.values else 0.0 for c, _ in calls]
-        for key in calls[-1][0].values
+        key: [float(counter.count(reply.checkpoint.values.get(key, ""))) for reply in replies]
+        for key in replies[-1].checkpoint.values
     }
-    chat = series.pop("messages", [0.0] * len(calls))
+    chat = series.pop("messages", [0.0] * len(replies))
     rest = [total - part for total, part in zip(billed, chat, strict=True)]
     # Each message is billed with a few tokens of framing, which we do not count.
     noise = 0.5 * (max(chat) - min(chat)) + 50

@@ -3,16 +3,18 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from forensics.core.model import START, Checkpoint
+from forensics.core.model import START, Checkpoint, Task
 from forensics.core.values import Unreadable, is_empty
 
 Presence = Literal["value", "empty", "none", "absent", "undecodable"]
+Action = Literal["set", "changed", "emptied", "set to None", "vanished", "dropped on entry"]
+_LOSSES: dict[str, Action] = {"absent": "vanished", "none": "set to None"}
 
 
 @dataclass(frozen=True, slots=True)
 class KeyEvent:
     checkpoint: Checkpoint
-    action: Literal["set", "changed", "emptied", "set to None", "vanished", "dropped on entry"]
+    action: Action
     nodes: tuple[str, ...]  # empty when no stored write explains it
     value: Any
 
@@ -29,7 +31,7 @@ def presence(checkpoint: Checkpoint, key: str) -> Presence:
 
 
 def dropped_on_entry(checkpoint: Checkpoint) -> dict[str, Any]:
-    """What the caller sent into the step that made this checkpoint, and the graph did not take."""
+    """Return what the caller sent into the step that made this checkpoint, and the graph did not take."""
     parent = checkpoint.parent
     if parent is None or checkpoint.problem or parent.problem or checkpoint.source != "loop":
         return {}
@@ -37,19 +39,22 @@ def dropped_on_entry(checkpoint: Checkpoint) -> dict[str, Any]:
     for task in checkpoint.writers:
         if task.kind == "caller":
             sent |= {write.key: write.value for write in task.writes if write.key not in checkpoint.versions}
-        elif task.name == START and isinstance(parent.input, dict) and not isinstance(parent.input, Unreadable):
-            taken = {write.key for write in task.writes}
-            if "__root__" not in taken:
-                sent |= {key: value for key, value in parent.input.items() if key not in taken}
-    return {
-        key: value
-        for key, value in sent.items()
-        # An untracked channel takes a value and shows it only by a new version.
-        if isinstance(key, str)
-        and not key.startswith("__")
-        and value is not None
-        and checkpoint.versions.get(key) == parent.versions.get(key)
-    }
+        elif task.name == START:
+            sent |= _input_not_written(parent.input, task)
+    return {key: value for key, value in sent.items() if _was_lost(key, value, parent, checkpoint)}
+
+
+def _input_not_written(given: Any, start: Task) -> dict[Any, Any]:
+    taken = {write.key for write in start.writes}
+    if not isinstance(given, dict) or isinstance(given, Unreadable) or "__root__" in taken:
+        return {}
+    return {key: value for key, value in given.items() if key not in taken}
+
+
+def _was_lost(key: Any, value: Any, before: Checkpoint, after: Checkpoint) -> bool:
+    if not isinstance(key, str) or key.startswith("__") or value is None:
+        return False
+    return after.versions.get(key) == before.versions.get(key)  # an untracked channel shows only a new version
 
 
 def keys_along(line: list[Checkpoint]) -> list[str]:
@@ -58,23 +63,26 @@ def keys_along(line: list[Checkpoint]) -> list[str]:
 
 
 def key_history(line: list[Checkpoint], key: str) -> list[KeyEvent]:
+    """Return what happened to a key at each readable step that dropped or changed it."""
     events = []
     before: Checkpoint | None = None
     for checkpoint in (checkpoint for checkpoint in line if not checkpoint.problem):
-        nodes = tuple("caller" if node == START else node for node in checkpoint.written_by(key))
-        was, now = presence(before, key) if before else "absent", presence(checkpoint, key)
-        value = checkpoint.values.get(key)
         if key in (dropped := dropped_on_entry(checkpoint)):
             events.append(KeyEvent(checkpoint, "dropped on entry", ("caller",), dropped[key]))
-        elif now == "absent":
-            if was != "absent":
-                events.append(KeyEvent(checkpoint, "vanished", nodes, None))
-        elif now == "none":
-            if was != "none":
-                events.append(KeyEvent(checkpoint, "set to None", nodes, None))
-        elif was in ("absent", "none"):
-            events.append(KeyEvent(checkpoint, "set", nodes, value))
-        elif before and value is not before.values[key] and value != before.values[key]:
-            events.append(KeyEvent(checkpoint, "emptied" if now == "empty" else "changed", nodes, value))
+        elif action := _action(before, checkpoint, key):
+            nodes = tuple("caller" if node == START else node for node in checkpoint.written_by(key))
+            events.append(KeyEvent(checkpoint, action, nodes, checkpoint.values.get(key)))
         before = checkpoint
     return events
+
+
+def _action(before: Checkpoint | None, after: Checkpoint, key: str) -> Action | None:
+    was, now = presence(before, key) if before else "absent", presence(after, key)
+    if now in _LOSSES:
+        return None if now == was else _LOSSES[now]
+    if before is None or was in _LOSSES:
+        return "set"
+    old, new = before.values[key], after.values[key]
+    if old is new or old == new:
+        return None
+    return "emptied" if now == "empty" else "changed"

@@ -19,6 +19,7 @@ _MEDIA_PARTS = {"image", "image_url", "input_image", "audio", "input_audio", "vi
 _MEDIA_PARTS |= {"media", "image_generation_call", "computer_screenshot", "redacted_thinking"}
 _CALL_PARTS = {"tool_use", "tool_call", "function_call"}  # these repeat `tool_calls`
 _WRAPPING_PARTS = {"tool_result", "mcp_tool_result", "search_result", "reasoning", "non_standard"}
+_MEDIA_AND_WRAPPING_PARTS = _MEDIA_PARTS | _WRAPPING_PARTS
 _TEXT_FIELDS = ("text", "thinking", "reasoning", "refusal")
 _OPAQUE_FIELD = re.compile(r"encrypted|signature")
 _ENCODED = re.compile(r"data:[^,]{0,100};base64,|[A-Za-z0-9+/_-]{200}")
@@ -53,7 +54,7 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 class TokenCounter:
-    """Use one for a thread: it remembers values by identity, and keeps them alive to do so."""
+    """Counts the tokens of values. It keeps every value that it has counted, so use a new one for each thread."""
 
     def __init__(self, name: str = TOKENIZERS[0]) -> None:
         if name not in TOKENIZERS:
@@ -86,13 +87,12 @@ class TokenCounter:
             return self._content(value["content"]) + named
         if isinstance(value, bytes | Unreadable):
             return 0
-        if type(value) is dict and len(value) >= _MANY_ENTRIES and "type" not in value:
-            if all(type(key) is str and key[-1:].isalnum() for key in value):
-                return self._table(value)
+        if _is_table(value):
+            return self._table(value)
         return self._text(compact(_as_data(value) if isinstance(value, dict) else value))
 
     def _list(self, items: list[Any]) -> int:
-        """Most lists are the last one that began with the same item, and a few more."""
+        """Count a list. Most lists extend one that was counted before, so only their new items are counted."""
         last = self._last_list.get(id(items[0]))
         self._last_list[id(items[0])] = items
         if last and id(last) in self._counts and items[: len(last)] == last:
@@ -100,7 +100,7 @@ class TokenCounter:
         return sum(map(self.count, items))
 
     def _table(self, table: dict[str, Any]) -> int:
-        """Its JSON, cut just before each key's closing quote, so that its next version can reuse most pieces.
+        """Count a dict's JSON in pieces, cut before each key's closing quote, so that later versions can reuse them.
 
         No token holds both a letter or a digit and the quote after it, so the sum is exact.
         """
@@ -120,8 +120,8 @@ class TokenCounter:
         return self._part(content) if isinstance(content, dict) else self.count(content)
 
     def _part(self, part: dict[str, Any]) -> int:
-        """One content block: the text in it that a model reads."""
-        kind, source = str(part.get("type")), part.get("source")
+        """Count the text that a model reads in one content block."""
+        kind = str(part.get("type"))
         if kind in _CALL_PARTS:
             return 0
         for field in _TEXT_FIELDS:
@@ -131,7 +131,11 @@ class TokenCounter:
             return sum(self._content(part[field]) for field in ("summary", "content", "value") if part.get(field))
         if kind not in _MEDIA_PARTS:
             return self._text(compact(_as_data(part, in_part=True)))
-        if isinstance(source, dict) and source.get("type") in ("text", "content"):  # a document given as text
+        return self._document(part.get("source"))
+
+    def _document(self, source: Any) -> int:
+        """Of images, audio and files, only a document that is given as text has tokens."""
+        if isinstance(source, dict) and source.get("type") in ("text", "content"):
             return self._content(source.get("data") or source.get("content") or "")
         return 0
 
@@ -145,18 +149,27 @@ class TokenCounter:
 
 
 def _as_data(value: Any, in_part: bool = False) -> Any:
-    """The value without our type names and without binary parts, neither of which a prompt would carry as text."""
+    """Return the value without our type names and without binary parts. A prompt would carry neither as text."""
     if isinstance(value, list):
         return [_as_data(item, in_part) for item in value]
     if isinstance(value, bytes | Unreadable) or (in_part and isinstance(value, str) and _ENCODED.match(value)):
         return ""
-    if not isinstance(value, dict):
-        return value
     if isinstance(value, Typed):
-        if value.keys() == {TYPE, "value"}:
-            return _as_data(value["value"], in_part)
-        value = {key: item for key, item in value.items() if key != TYPE}
+        fields = {key: item for key, item in value.items() if key != TYPE}
+        return _as_data(fields["value"] if fields.keys() == {"value"} else fields, in_part)
+    return _fields_as_data(value, in_part) if isinstance(value, dict) else value
+
+
+def _fields_as_data(fields: dict[Any, Any], in_part: bool) -> dict[Any, Any]:
     # Content blocks are also found outside message objects: in role dicts, and in messages inside a pydantic model.
-    if in_part or (type(kind := value.get("type")) is str and (kind in _MEDIA_PARTS or kind in _WRAPPING_PARTS)):
-        return {key: _as_data(item, True) for key, item in value.items() if not _OPAQUE_FIELD.search(str(key))}
-    return {key: item if type(item) is str else _as_data(item) for key, item in value.items()}
+    kind = fields.get("type")
+    if in_part or (type(kind) is str and kind in _MEDIA_AND_WRAPPING_PARTS):
+        return {key: _as_data(item, True) for key, item in fields.items() if not _OPAQUE_FIELD.search(str(key))}
+    return {key: item if type(item) is str else _as_data(item) for key, item in fields.items()}
+
+
+def _is_table(value: Any) -> bool:
+    """Whether it is a large plain dict whose keys all end in a letter or a digit."""
+    if type(value) is not dict or len(value) < _MANY_ENTRIES or "type" in value:
+        return False
+    return all(type(key) is str and key[-1:].isalnum() for key in value)

@@ -84,7 +84,7 @@ def _load(name: str) -> click.Command:
 
 @contextmanager
 def _errors_printed() -> Iterator[None]:
-    """The one place where errors are printed. None exits 1, which a CI gate would read as "found something"."""
+    """Print any error and exit 2. An error never exits 1, which a CI gate would read as "found something"."""
     try:
         try:
             yield
@@ -133,7 +133,7 @@ def _masked(text: str) -> str:
 
 
 def _discard(*streams: TextIO) -> None:
-    """Python flushes these again as it exits, and would print a second error."""
+    """Point broken streams at the null device. Python flushes them as it exits, and would print a second error."""
     for stream in streams:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 

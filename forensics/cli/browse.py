@@ -1,5 +1,7 @@
 """history, diff and growth."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import click
@@ -12,7 +14,7 @@ from forensics.analysis.presence import dropped_on_entry
 from forensics.cli.options import STEP_OR_ID, command, format_option, on_source, reveal_option
 from forensics.cli.output import COLOURS, paragraph, print_json, say, table, warn
 from forensics.config.settings import TOKENIZERS
-from forensics.core.model import Checkpoint
+from forensics.core.model import Checkpoint, Task
 from forensics.core.paths import path_text
 from forensics.core.text import one_line
 from forensics.core.times import show_time
@@ -67,14 +69,16 @@ def _events(checkpoint: Checkpoint) -> list[str]:
         events.append(checkpoint.problem or f"wrote {', '.join(wrote)}")
     if not checkpoint.namespace:
         events += [f"DROPPED {key}" for key in dropped_on_entry(checkpoint)]
-    for task in checkpoint.tasks:
-        if task.error:
-            outcome = ", and recovered" if task.recovered else ""
-            events.append(f"then {task.name} raised {shorten(task.error, 100)}{outcome}")
-        if task.interrupts:
-            answer = f", answered {preview(task.answers[-1], 40)}" if task.answers else ""
-            events.append(f"then {task.name} asked {preview(task.interrupts[0], 60)}{answer}")
-    return events
+    return [*events, *chain.from_iterable(map(_task_events, checkpoint.tasks))]
+
+
+def _task_events(task: Task) -> Iterator[str]:
+    if task.error:
+        outcome = ", and recovered" if task.recovered else ""
+        yield f"then {task.name} raised {shorten(task.error, 100)}{outcome}"
+    if task.interrupts:
+        answer = f", answered {preview(task.answers[-1], 40)}" if task.answers else ""
+        yield f"then {task.name} asked {preview(task.interrupts[0], 60)}{answer}"
 
 
 @command(example="forensics diff runs.db ticket-1042 --from 2 --to 8")

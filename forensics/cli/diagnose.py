@@ -10,6 +10,7 @@ import click
 from forensics.checks import in_use
 from forensics.cli.first_findings import FirstFindings
 from forensics.cli.options import (
+    command,
     contract_option,
     format_option,
     graph_option,
@@ -30,7 +31,7 @@ from forensics.output.diagnose import check_json, explain_json
 from forensics.scan.findings import NEEDS_GRAPH, CheckResult
 
 
-@click.command(epilog="Example: forensics check runs.db --graph agent.py:graph --since 24h")
+@command(example="forensics check runs.db --graph agent.py:graph --since 24h")
 @on_source
 @graph_option()
 @click.option(
@@ -111,7 +112,7 @@ def print_finding(finding: Finding) -> None:
     say()
 
 
-@click.command(epilog="Example: forensics explain missing-key")
+@command(example="forensics explain missing-key")
 @click.argument("name", metavar="[CHECK]", required=False)
 @settings_option
 @format_option()

@@ -1,5 +1,6 @@
 """inventory and contract."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -20,7 +21,7 @@ from forensics.core.errors import ConfigError
 from forensics.core.wording import count
 from forensics.output.diagnose import inventory_json
 from forensics.output.records import record
-from forensics.scan.inventory import DeclaredKey, Inventory, take_inventory
+from forensics.scan.inventory import Inventory, PausedThread, take_inventory
 from forensics.scan.keys import contract_from_graph
 
 
@@ -46,19 +47,10 @@ def inventory(source: str | None, graph: str, python: str | None, allow_writes: 
     click.get_current_context().exit(int(any(thread.risks for thread in found.paused or ())))
 
 
-def _traits(key: DeclaredKey) -> str:
-    traits = {
-        "required": key.required,
-        f"reducer {key.reducer}": key.reducer,
-        key.channel: key.channel not in ("plain", "reducer"),
-        "private": key.private,
-        "not in the input": not key.in_input,
-    }
-    return ", ".join(trait for trait, holds in traits.items() if holds)
-
-
 def _print_inventory(found: Inventory) -> None:
-    rows = ((f"{key.graph} › {key.key}" if key.graph else key.key, key.type, _traits(key)) for key in found.keys)
+    rows = (
+        (f"{key.graph} › {key.key}" if key.graph else key.key, key.type, ", ".join(key.traits())) for key in found.keys
+    )
     table(["KEY", "TYPE", ""], rows)
     say()
     table(
@@ -77,21 +69,17 @@ def _print_inventory(found: Inventory) -> None:
             for line in lines:
                 paragraph(line, "  ")
     if found.paused is not None:
-        harmed = [thread for thread in found.paused if thread.risks]
-        if harmed:
-            say(
-                f"{len(harmed):,} of {count(len(found.paused), 'paused thread')} would not survive this graph.",
-                bold=True,
-                fg="red",
-            )
-        else:
-            say(
-                f"{count(len(found.paused), 'paused thread')}; the graph has every top-level node "
-                "and key that they need.",
-                bold=True,
-            )
-        for thread in harmed:
-            paragraph(" ".join(thread.risks), f"  {thread.thread_id}: ")
+        _print_survival(found.paused)
+
+
+def _print_survival(paused: Sequence[PausedThread]) -> None:
+    harmed, threads = [thread for thread in paused if thread.risks], count(len(paused), "paused thread")
+    if harmed:
+        say(f"{len(harmed):,} of {threads} would not survive this graph.", bold=True, fg="red")
+    else:
+        say(f"{threads}; the graph has every top-level node and key that they need.", bold=True)
+    for thread in harmed:
+        paragraph(" ".join(thread.risks), f"  {thread.thread_id}: ")
 
 
 @command(example="forensics contract --graph agent.py:graph > contract.toml")

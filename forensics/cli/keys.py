@@ -29,19 +29,26 @@ _MARKS = {"value": "█", "empty": "○", "none": "∅", "absent": "·", "undeco
 def keys(investigation: Investigation, thread: str | None, key: str | None, beside: str | None, form: str) -> None:
     """Show where keys are present: across all threads, or along one."""
     if thread is None:
-        with progress_line("Read") as progress:
-            every = investigation.keys(progress=progress, on_notice=lambda said: warn(f"Note: {said}"))
-        found = [summary for summary in every if key in (None, summary.key)]
-        if key and not found:
-            raise _unknown_key(investigation.label, key, [summary.key for summary in every])
-        if form == "json":
-            print_json({"keys": found})
-        else:
-            _print_summaries(found)
-        return
-    histories = [investigation.history(thread_id) for thread_id in filter(None, (thread, beside))]
+        _across_threads(investigation, key, form)
+    else:
+        _along_threads([investigation.history(one) for one in filter(None, (thread, beside))], key, form)
+
+
+def _across_threads(investigation: Investigation, key: str | None, form: str) -> None:
+    with progress_line("Read") as progress:
+        every = investigation.keys(progress=progress, on_notice=lambda said: warn(f"Note: {said}"))
+    found = [summary for summary in every if key in (None, summary.key)]
+    if key and not found:
+        raise _unknown_key(investigation.label, key, [summary.key for summary in every])
+    if form == "json":
+        print_json({"keys": found})
+    else:
+        _print_summaries(found)
+
+
+def _along_threads(histories: list[History], key: str | None, form: str) -> None:
     warn(*(f"Note: {notice}" for one in histories for notice in one.notices))
-    shown = [key] if key else list(dict.fromkeys(name for one in histories for name in keys_along(one.main_line)))
+    shown = [key] if key else keys_along([checkpoint for one in histories for checkpoint in one.main_line])
     if form == "json":
         print_json(keys_json(histories, shown))
         return

@@ -53,16 +53,10 @@ def ui(
     """Open the dashboard. With no SOURCE, it shows the samples."""
     _check_before_serving(sources, choices)
     if not is_loopback(host):
-        choices["shared"] = True
         warn("Note: the dashboard has no login of its own. Anyone who can reach this address can read the sources.")
-    if names:  # only a proxy or a network brings other names, and with them other people
+    if names or not is_loopback(host):  # only a proxy or a network brings other names, and with them other people
         choices["shared"] = True
-    server = [f"--server.address={host}", *([f"--server.port={port}"] if port else [])]
-    server += ["--server.headless=true"] if no_browser or choices["shared"] else []
-    own = () if is_loopback(host) else (socket.gethostname(),)
-    server += [f"--server.allowedHosts={name}" for name in dict.fromkeys([*_LOOPBACK_NAMES, host, *own, *names])]
-    if own:  # without this, Streamlit asks a web service for the machine's public address
-        server.append(f"--browser.serverAddress={(*names, *own)[0]}")
+    server = _server_flags(host, port, names, is_headless=no_browser or bool(choices["shared"]))
     flags = {f"--{name.replace('_', '-')}": value for name, value in choices.items() if value}
     script = [flag if value is True else f"{flag}={value}" for flag, value in flags.items()]
 
@@ -72,8 +66,20 @@ def ui(
     streamlit(["run", str(DASHBOARD), *server, "--", *script, *sources], prog_name="streamlit", standalone_mode=False)
 
 
+def _server_flags(host: str, port: int | None, names: tuple[str, ...], *, is_headless: bool) -> list[str]:
+    flags = [f"--server.address={host}"]
+    if port:
+        flags.append(f"--server.port={port}")
+    if is_headless:
+        flags.append("--server.headless=true")
+    if not is_loopback(host):
+        names = (*names, socket.gethostname())
+        flags.append(f"--browser.serverAddress={names[0]}")  # or Streamlit asks a web service for the public address
+    return flags + [f"--server.allowedHosts={name}" for name in dict.fromkeys([*_LOOPBACK_NAMES, host, *names])]
+
+
 def _check_before_serving(sources: tuple[str, ...], choices: dict[str, str | bool | None]) -> None:
-    """A mistyped path is better reported in the terminal where it was typed."""
+    """Raise for a wrong path or file now, so that it is reported in the terminal where it was typed."""
     if choices["baseline"] and choices["baseline_ref"]:
         raise ConfigError("Give either --baseline or --baseline-ref, not both.")
     Settings.load(str(choices["settings"] or ""))

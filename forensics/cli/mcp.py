@@ -4,14 +4,14 @@ from importlib.util import find_spec
 
 import click
 
-from forensics.cli.options import contract_option, graph_option, on_source, parse_json, python_option
+from forensics.cli.options import command, contract_option, graph_option, on_source, parse_json, python_option
 from forensics.config.contract import Contract
 from forensics.core.errors import ConfigError
 from forensics.investigation import Investigation
 from forensics.replay.options import ReplayOptions
 
 
-@click.command(epilog="Example: forensics mcp runs.db --graph agent.py:graph --baseline-ref HEAD")
+@command(example="forensics mcp runs.db --graph agent.py:graph --baseline-ref HEAD")
 @on_source
 @graph_option()
 @click.option("--baseline", metavar="G", help="The old code, named as --graph is.")

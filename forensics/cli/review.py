@@ -29,7 +29,7 @@ class _Period(NamedTuple):
     until: datetime | None = None
 
 
-@click.command(epilog="Example: forensics report runs.db --contract contract.toml --output review.html")
+@options.command(example="forensics report runs.db --contract contract.toml --output review.html")
 @click.argument("source")
 @click.option("--output", "-o", type=click.Path(path_type=Path), help="Write here. Its suffix picks the format.")
 @click.option("--since", metavar="TIME", help="Only threads last updated since: 2026-03-09T14:30 (UTC), or 6h.")

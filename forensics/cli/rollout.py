@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from forensics.cli.options import (
+    command,
     contract_option,
     format_option,
     graph_option,
@@ -44,7 +45,7 @@ def _timeline(investigation: Investigation, choices: dict[str, Any]) -> Timeline
         return investigation.timeline(checked, progress=progress)
 
 
-@click.command(epilog="Example: forensics rollout runs.db 3b0c6183b5 --release release=1.5.0 --by channel")
+@command(example="forensics rollout runs.db 3b0c6183b5 --release release=1.5.0 --by channel")
 @on_source
 @click.argument("finding")
 @click.option("--at", metavar="TIME", help=f"When the fix went live: {FORMS}.")
@@ -88,7 +89,7 @@ def _print_rollout(result: Rollout) -> None:
         say(f"\nThe counts differ by `{result.suggested_by}`. Add --by {result.suggested_by} to see each.")
 
 
-@click.command(epilog="Example: forensics trend runs.db 3b0c6183b5")
+@command(example="forensics trend runs.db 3b0c6183b5")
 @on_source
 @click.argument("finding", required=False)
 @check_options

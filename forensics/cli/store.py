@@ -2,7 +2,7 @@
 
 import click
 
-from forensics.cli.options import format_option, reveal_option, settings_option
+from forensics.cli.options import command, format_option, reveal_option, settings_option
 from forensics.cli.output import print_json, say, table, warn
 from forensics.config.settings import Settings
 from forensics.core.times import show_time
@@ -14,7 +14,7 @@ from forensics.scan.long_term import StorePage, browse_store
 _ROWS = 50
 
 
-@click.command(epilog="Example: forensics store memories.db users.u-17")
+@command(example="forensics store memories.db users.u-17")
 @click.argument("source")
 @click.argument("namespace", default="")
 @click.option("--contains", metavar="TEXT", default="", help="Only items with this in their namespace, key or value.")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import click
 
-from forensics.cli.options import contract_option, guard_output, settings_option
+from forensics.cli.options import command, contract_option, guard_output, settings_option
 from forensics.cli.output import say, warn
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
@@ -44,7 +44,7 @@ def _print_text(alert: Alert) -> None:
         say(f"  {line}")
 
 
-@click.command(epilog="Example: forensics watch runs.db --every 5m --notify env:SLACK_URL")
+@command(example="forensics watch runs.db --every 5m --notify env:SLACK_URL")
 @click.argument("source")
 @click.option("--every", metavar="TIME", default="1m", show_default=True, help="The time between polls.")
 @click.option(

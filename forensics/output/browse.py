@@ -17,7 +17,7 @@ def threads_json(threads: Iterable[ThreadSummary]) -> dict[str, Any]:
 
 
 def thread_json(thread: ThreadSummary) -> dict[str, Any]:
-    """Spelt out, because for thousands of threads the encoder's own fallback is a fifth of the command's time."""
+    """Name each field by hand, since the encoder's general way is slow for thousands of threads."""
     return {
         "thread_id": thread.thread_id,
         "checkpoints": thread.checkpoints,

@@ -32,6 +32,17 @@ class DeclaredKey:
     in_input: bool
     private: bool
 
+    def traits(self) -> list[str]:
+        """The ways in which it differs from a plain, optional key."""
+        traits = {
+            "required": self.required,
+            f"reducer {self.reducer}": bool(self.reducer),
+            self.channel: self.channel not in ("plain", "reducer"),
+            "private": self.private,
+            "not in the input": not self.in_input,
+        }
+        return [trait for trait, holds in traits.items() if holds]
+
 
 @dataclass(frozen=True, slots=True)
 class KeyAccess:

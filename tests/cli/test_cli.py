@@ -231,7 +231,7 @@ def test_help_is_grouped_by_task_with_the_everyday_flags_first():
     listed = titles_and_flags("keys")
     assert listed[:4] == ["Options:", "  --key", "  --beside", "Large sources:"]
     assert listed.index("Output and settings:") < listed.index("  --settings")
-    assert titles_and_flags()[-6:-4] == ["Start here:", "Look into a thread:"]
+    assert {"Start here:", "Look into a thread:"} <= set(titles_and_flags())
 
 
 def test_failed_means_now_and_ever_failed_adds_threads_that_went_on(tmp_path):

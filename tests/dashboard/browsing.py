@@ -45,6 +45,11 @@ def type_into(page, label, text):
     box.press("Enter")
 
 
+def follow(page, link):
+    """Go to a link as a click on it does. Loading the page afresh would take several times as long."""
+    page.evaluate("link => { history.pushState(null, '', link); dispatchEvent(new PopStateEvent('popstate')) }", link)
+
+
 def open_tab(page, name):
     page.get_by_role("tab", name=name).click()
 

@@ -52,7 +52,7 @@ class Dashboard:
         deadline = time.monotonic() + PATIENCE
         while self.app.run().get("progress"):
             assert time.monotonic() < deadline, "a job never finished"
-            time.sleep(0.4)
+            time.sleep(0.2)
         assert not self.app.exception
         assert "A fault of ours" not in self.text()
         return self
@@ -101,7 +101,7 @@ def _elements(node):
 
 
 @pytest.fixture
-def start(monkeypatch):
+def start(monkeypatch, warm):
     """Starts the app with these script arguments. `address` is only configuration: AppTest binds nothing."""
 
     def start(*arguments, address="127.0.0.1", at=None):
@@ -160,17 +160,10 @@ def plain_server(chromium, tmp_path_factory, hostile_database, draft_database, r
 
 @pytest.fixture
 def serve(chromium, tmp_path):
-    """Starts `forensics ui`, or with `plain` bare `streamlit run`, and returns its address."""
+    """Starts `forensics ui`, and returns its address."""
     with ExitStack() as stack:
-
-        def serve(*arguments, plain=False):
-            if plain:
-                command, flag = ["streamlit", "run", str(DASHBOARD), "--server.headless=true"], "--server.port"
-            else:
-                command, flag = ["forensics", "ui", "--no-browser"], "--port"
-            return stack.enter_context(_served(command, flag, arguments, tmp_path))
-
-        yield serve
+        command = ["forensics", "ui", "--no-browser"]
+        yield lambda *arguments: stack.enter_context(_served(command, "--port", arguments, tmp_path))
 
 
 @pytest.fixture(scope="module")

@@ -7,20 +7,21 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+from forensics_ui import links
 from playwright.sync_api import expect
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 from forensics import Investigation, render_html
 from forensics.bundled import SAMPLE_DATABASE
-from tests.dashboard.browsing import SlowConnection, downloaded, open_page, open_tab, type_into, was_sent
+from tests.dashboard.browsing import SlowConnection, downloaded, follow, open_page, open_tab, type_into, was_sent
 from tests.dashboard.stored import HOSTILE_KEY, HOSTILE_THREAD, MARKUP, SAMPLE_SECRET, record_draft
 
 pytestmark = pytest.mark.slow
 
 
-def test_from_a_thread_id_to_a_verdict(serve, page, tmp_path):
+def test_from_a_thread_id_to_a_verdict(plain_server, page, tmp_path):
     before = SAMPLE_DATABASE.read_bytes()
-    page.goto(serve(plain=True))
+    page.goto(f"{plain_server}?source=samples")
     expect(page.get_by_text("These are the samples")).to_be_visible()
 
     type_into(page, "Thread id", "ticket-1042")
@@ -137,7 +138,7 @@ def test_stored_text_is_only_ever_text(plain_server, page):
     shows_literally(page.locator("header", has_text="fixed?"), MARKUP)
     open_page(page, "Fields")
     shows_literally(page.locator("tbody", has_text="bookkeeping"), HOSTILE_KEY)
-    page.goto(f"{plain_server}thread?{urlencode({'thread': MARKUP})}")
+    follow(page, f"thread?{urlencode({'thread': MARKUP})}")
     shows_literally(page.get_by_role("alert"), MARKUP)
     assert [url for url in page.requested if url.endswith("/planted.png")] == []
 
@@ -243,11 +244,10 @@ def test_the_counts_of_a_bulk_verify_survive_a_reload(plain_server, page):
     expect(page.get_by_role("spinbutton", name="Healthy threads")).to_have_value("0")
 
 
-def test_an_opened_source_its_keys_and_a_saved_report_survive_a_reload(serve, page, tmp_path):
+def test_an_opened_source_its_keys_and_a_saved_report_survive_a_reload(plain_server, page, tmp_path):
     path = record_draft(tmp_path / "opened.db", words=40)
     (tmp_path / "last.html").write_text(render_html(Investigation(path).review()), "utf-8")
-    page.goto(serve())
-    expect(page.get_by_text("These are the samples")).to_be_visible()
+    page.goto(f"{plain_server}thread")
     type_into(page, "Open another source", str(path))
     expect(page.get_by_text("in opened.db")).to_be_visible()
     page.get_by_role("button", name="Add your graph").click()
@@ -285,7 +285,7 @@ def test_keys_in_a_subgraph_stand_beside_the_same_subgraph(plain_server, page):
     page.locator("a.step", has_text="check_cover").click()
     expect(page.get_by_role("columnheader", name="ticket-1026 › tools, steps -1 to 2")).to_be_visible()
     expect(page.get_by_role("row", name="customer_name")).to_have_count(0)
-    page.goto(f"{plain_server}thread?source=samples&thread=ticket-1042&tab=Keys&require=region")  # no thread has it
+    follow(page, "thread?source=samples&thread=ticket-1042&tab=Keys&require=region")  # no thread has it
     expect(page.get_by_role("columnheader", name="With 1 finding: ticket-")).to_be_visible()
 
 
@@ -295,7 +295,7 @@ def test_a_comparison_names_its_forks_and_each_writer_of_a_value(plain_server, p
     page.get_by_role("combobox", name="Checkpoint").fill("step 10 on the abandoned")
     page.get_by_role("option", name="step 10 on the abandoned fork").click()
     expect(page.locator(".notice.blue")).to_contain_text(re.compile("10 on the abandoned fork .* 16 on the main line"))
-    page.goto(f"{plain_server}thread?source=research.db&thread=fanned&against=0")
+    follow(page, "thread?source=research.db&thread=fanned&against=0")
     added = page.locator(".change", has_text="stage").first
     expect(added).to_contain_text("addedby plan at step 1, then changed by finish at step 3")
 
@@ -331,9 +331,11 @@ def test_the_store_is_named_and_a_match_deep_in_an_item_can_be_read(plain_server
 @pytest.mark.parametrize("theme", ["light", "dark"])
 def test_all_text_meets_wcag_aa(plain_server, page, theme):
     page.emulate_media(color_scheme=theme)
+    page.goto(f"{plain_server}store")
+    expect(page.locator("tbody")).to_be_visible()
     faint = set()
     for view, last_drawn in [
-        ("?", ".card"),
+        ("./?", ".card"),
         ("threads?status=failed&", "tbody"),
         ("thread?thread=ticket-1035&tab=State&", ".change"),
         ("thread?thread=ticket-1042&tab=Messages&", ".bubble"),
@@ -341,7 +343,8 @@ def test_all_text_meets_wcag_aa(plain_server, page, theme):
         ("impact?", ".notice"),
         ("rollout?", "tbody"),
     ]:
-        page.goto(f"{plain_server}{view}source=samples")
+        follow(page, f"{view}source=samples")
+        expect(page.locator(".question")).to_have_text(links.QUESTIONS[links.split(view)[0]])
         expect(page.locator(last_drawn).first).to_be_visible()
         expect(page.locator(".stApp")).to_have_attribute("data-test-script-state", "notRunning")
         faint.update(page.evaluate(Path(__file__).with_name("contrast.js").read_text()))

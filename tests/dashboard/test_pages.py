@@ -51,7 +51,7 @@ def test_one_click_adds_the_sample_agent(start):
 def test_a_long_list_of_threads_comes_a_page_at_a_time(start, tmp_path):
     for number in range(52):
         record(tmp_path / "many.db", Draft, {"write": lambda _: {"text": "done"}}, f"job-{number:02}", {"later": "x"})
-    dashboard = start(tmp_path / "many.db").go("threads?")
+    dashboard = start(tmp_path / "many.db", at="threads?")
     assert dashboard.text("threads").count("job-") == 50
     dashboard.app.session_state["threads_page-52-Latest first"] = 2
     assert [word for word in dashboard.settle().text("threads").split() if "job-" in word] == ["job-01", "job-00"]
@@ -164,7 +164,7 @@ def test_the_timeline_shows_turns_forks_and_subgraphs(start):
 def test_only_the_last_question_is_still_waiting(start, tmp_path):
     record(tmp_path / "asks.db", Draft, {"ask": lambda _: interrupt("Send it?")}, "mail", {"text": "a"}, {"text": "b"})
     first, last = (c for c in checkpoints("mail", tmp_path / "asks.db") if c.next == ("ask",))
-    dashboard = start(tmp_path / "asks.db").go(f"thread?thread=mail&checkpoint={first.id}")
+    dashboard = start(tmp_path / "asks.db", at=f"thread?thread=mail&checkpoint={first.id}")
     assert "ask asked, and the thread went on with no answer" in dashboard.text("changes")
     assert dashboard.text("timeline").count("never answered") == 1
     assert dashboard.text("timeline").count("waiting for an answer") == 1
@@ -181,10 +181,8 @@ def test_next_and_previous_move_the_address(start):
 @pytest.mark.parametrize(("selected", "against"), [(-1, 1), (1, -1)])
 def test_any_two_checkpoints_are_compared_forward_in_time(start, selected, against):
     steps = checkpoints("ticket-1042")
-    text = (
-        start()
-        .go(f"thread?thread=ticket-1042&checkpoint={steps[selected].id}&against={steps[against].id}")
-        .text("changes")
+    text = start(at=f"thread?thread=ticket-1042&checkpoint={steps[selected].id}&against={steps[against].id}").text(
+        "changes"
     )
     assert "From step 0 (input applied) to step 9" in text
     assert "order added by tools at step 3" in text
@@ -193,14 +191,14 @@ def test_any_two_checkpoints_are_compared_forward_in_time(start, selected, again
 
 def test_an_edit_inside_a_long_text_shows_as_that_edit(start, draft_database):
     edited = checkpoints("draft", draft_database)[-1]
-    text = start(draft_database).go(f"thread?thread=draft&checkpoint={edited.id}").text("changes")
+    text = start(draft_database, at=f"thread?thread=draft&checkpoint={edited.id}").text("changes")
     assert "lorem Tuesday Friday lorem" in text
     assert "text changed by edit" in text
 
 
 def test_state_tells_absent_none_and_empty_apart_and_cuts_what_is_large(start, draft_database):
     written = checkpoints("draft", draft_database)[-2]
-    dashboard = start(draft_database).go(f"thread?thread=draft&tab=State&checkpoint={written.id}")
+    dashboard = start(draft_database, at=f"thread?thread=draft&tab=State&checkpoint={written.id}")
     text = dashboard.text("state")
     assert "later absent" in text
     assert "Open None" in text
@@ -239,7 +237,7 @@ def test_growth_overlays_billed_input_on_tokens_only(start):
         dashboard.go(f"thread?thread=ticket-1030&tab=Growth&{query}")
         return {one["name"]: one["y"] for one in dashboard.chart() if "name" in one}
 
-    dashboard = start()
+    dashboard = start(at="thread?")
     tokens, other, stored = series(""), series("tokenizer=cl100k_base"), series("unit=bytes")
     assert "billed input" in tokens
     assert "billed input" not in stored
@@ -290,7 +288,7 @@ def test_a_packet_opens_as_a_source(start, tmp_path):
 
 def test_a_page_holds_still_until_refresh(start, tmp_path):
     live = record_draft(tmp_path / "live.db", "first", words=40)
-    dashboard = start(live).go("threads?")
+    dashboard = start(live, at="threads?")
     record_draft(live, "second", words=40)
     assert "second" not in dashboard.settle().text("threads")
     dashboard.widget("button", "Refresh").click()
@@ -320,6 +318,6 @@ def test_a_fault_of_ours_shows_no_traceback_and_no_secret(start, monkeypatch):
 
 
 def test_a_search_and_the_key_table_say_what_they_could_not_read(start, tmp_path):
-    dashboard = start(damaged_samples(tmp_path)).go("threads?q=nowhere&in=Message+text")
+    dashboard = start(damaged_samples(tmp_path), at="threads?q=nowhere&in=Message+text")
     assert "may match too: ticket-1030" in dashboard.text()
     assert "1 thread could not be read whole" in dashboard.go("fields?tab=Presence").text()

@@ -74,7 +74,7 @@ def test_secrets_are_masked_until_revealed(start):
 
 @pytest.mark.parametrize(("flags", "shows"), [([], False), (["--allow-reveal"], True)])
 def test_a_shared_server_reveals_only_if_its_operator_allows(start, flags, shows):
-    dashboard = start("--shared", *flags)
+    dashboard = start("--shared", *flags, at="thread?")
     dashboard.app.session_state["reveal"] = True
     assert (SAMPLE_SECRET in dashboard.go(SECRET_STATE).text()) == shows
 

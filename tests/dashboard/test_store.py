@@ -12,7 +12,7 @@ KEY = "sk-proj-" + "a1B2c3D4" * 6
 
 
 def test_a_projects_store_is_browsed_by_namespace(start, tmp_path):
-    page = start(dev_project(tmp_path)).go("store")
+    page = start(dev_project(tmp_path), at="store")
     assert "2 items" in page.text() and "veggie" in page.text()
     page.go(page.link("users.u-17.trips"))
     assert "東京" in page.text() and "veggie" not in page.text()
@@ -21,14 +21,14 @@ def test_a_projects_store_is_browsed_by_namespace(start, tmp_path):
 def test_a_store_that_is_kept_apart_can_be_named_and_is_masked(start, tmp_path):
     items = [{"namespace": ["users"], "key": "**login**", "value": {"note": f"use {KEY}"}}]
     (tmp_path / "items.json").write_text(json.dumps(items))
-    page = start().go("store")
+    page = start(at="store")
     assert "No long-term store here" in page.text()
     page.widget("text_input", "Open another store").set_value(str(tmp_path / "items.json"))
     assert "**login**" in page.settle().text() and KEY not in page.text()
 
 
 def test_a_shared_server_opens_no_other_store(start, tmp_path):
-    page = start("--shared", dev_project(tmp_path)).go("store")
+    page = start("--shared", dev_project(tmp_path), at="store")
     assert "veggie" in page.text()
     assert "Open another store" not in [box.label for box in page.app.text_input]
 

@@ -22,7 +22,7 @@ NEUTRAL = "#8a8f9c"  # for what is no field
 
 
 def colour_of(field: str) -> str:
-    """A field's name picks its colour, and it takes the next one if another field has that already."""
+    """Return a field's colour for this session: the one that its name hashes to, or the next that is least used."""
     given: dict[str, str] = st.session_state.setdefault("colours", {"messages": _PALETTE[0]})
     if field not in given:
         first = crc32(field.encode(errors="replace")) % len(_PALETTE)

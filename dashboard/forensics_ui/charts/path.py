@@ -1,7 +1,8 @@
 """The path that a run took, as Graphviz source. Edges are not stored, so this shows what ran after what."""
 
 from collections import Counter
-from itertools import pairwise
+from collections.abc import Container
+from itertools import pairwise, product
 
 from forensics.core.model import START, Checkpoint
 from forensics.core.values import shorten
@@ -23,24 +24,25 @@ def path_diagram(line: list[Checkpoint], selected: Checkpoint) -> str:
     runs = Counter(node for step in steps for node in step)
     # Ids are ours, so a stored name appears only inside a quoted label.
     ids = {node: f"n{number}" for number, (node, _) in enumerate(runs.most_common(_MOST_NODES))}
-    edges = Counter(
-        (first, second)
-        for before, after in pairwise(steps)
-        for first in dict.fromkeys(before)
-        for second in dict.fromkeys(after)
-        if first in ids and second in ids and second != START
-    )
     states = _states(line[-1], selected)
     parts = list(_STYLE)
     for node, name in ids.items():
         state = states.get(node, "ran")
         parts.append(f'{name} [label={_quoted(_label(node, runs[node], state))}, fillcolor="{_FILLS[state]}"]')
-    parts += [f'{ids[first]} -> {ids[second]} [label=" {times:,}"]' for (first, second), times in edges.items()]
+    parts += [
+        f'{ids[first]} -> {ids[second]} [label=" {times:,}"]' for (first, second), times in _edges(steps, ids).items()
+    ]
     return "digraph path {\n" + ";\n".join(parts) + "\n}"
 
 
+def _edges(steps: list[tuple[str, ...]], drawn: Container[str]) -> Counter[tuple[str, str]]:
+    """Count how often each node ran in the step after each other one."""
+    unique = [[node for node in dict.fromkeys(step) if node in drawn] for step in steps]
+    return Counter(edge for before, after in pairwise(unique) for edge in product(before, after) if edge[1] != START)
+
+
 def _states(end: Checkpoint, selected: Checkpoint) -> dict[str, str]:
-    """Where a node is in several states, the more urgent wins."""
+    """Return the state of each node that did not merely run. Of several, a node gets the most urgent."""
     states = dict.fromkeys(end.still_due, "due") | dict.fromkeys(selected.nodes, "selected")
     states |= {task.name: "waiting" for task in end.tasks if task.waiting}
     states |= {task.name: "failed" for task in end.tasks if task.failed}

@@ -27,11 +27,11 @@ class Catalogue:
 
     @property
     def names(self) -> list[str]:
-        """The first is the default."""
+        """The names of the listed sources. The first is the default source."""
         return list(self._locations)
 
     def label(self, name: str) -> str:
-        """Its name, or as much more as tells it from the other open sources of that name."""
+        """Return a source's name, with its folders or its address if another source has the same name."""
         if not self.has_namesake(name):
             return name
         location = self._locations[name]
@@ -65,7 +65,7 @@ class Catalogue:
         return name
 
     def add_typed(self, location: str) -> str:
-        """A source that a visitor typed is listed only once it is known to open."""
+        """List a source that a visitor typed, if it opens, and return its name."""
         if self.start.shared:
             raise SourceError("This server is shared, so it opens only the sources that it was started with.")
         with suppress(SeveralDatabasesError):
@@ -81,7 +81,7 @@ class Catalogue:
         return self._opened[name, reveal]
 
     def close(self, name: str) -> None:
-        """The next use opens it afresh, in case another file has taken its place."""
+        """Forget the open source, so that its next use sees any file that has taken its place."""
         for reveal in (False, True):
             self._opened.pop((name, reveal), None)
 

@@ -23,7 +23,7 @@ class CheckInputs:
     graph_ref: str | None = None
 
     def in_words(self) -> str:
-        """Files go by their names alone, since a shared server keeps its paths to itself."""
+        """Describe the inputs for a heading. Files are named without their folders, which visitors must not see."""
         parts = []
         if self.graph:
             when = f"as it was at {self.graph_ref}" if self.graph_ref else "as it is now"
@@ -67,7 +67,7 @@ def is_forgotten() -> bool:
 
 
 def _link_with(source: Snapshot, chosen: CheckInputs) -> str:
-    """This view, checked against `chosen`. A sharper cause is another finding, so the link names none."""
+    """Link to this view with other inputs. The link names no finding, since new inputs can change its id."""
     files = replace(chosen, required=())
     token = None if files == _given_at_start(source) else kept().keep(files)
     return links.here(checks=token, require=keys_text(chosen.required), finding=None)
@@ -79,7 +79,7 @@ def check_again(source: Snapshot, chosen: CheckInputs) -> None:
 
 
 def _given_at_start(source: Snapshot) -> CheckInputs:
-    """The old code wrote the threads, so it is the one that explains them."""
+    """Return the inputs given at start-up. The graph is the old code if there is one, since that wrote the threads."""
     start = catalogue().start
     if not catalogue().is_operators(source.name):
         return CheckInputs()

@@ -22,5 +22,5 @@ def line_in_same_graph(history: History, checkpoint: Checkpoint) -> list[Checkpo
 
 
 def was_left_behind(history: History, checkpoint: Checkpoint) -> bool:
-    """Whether the thread went on from here. A question that new input passed over is stored as if it still waited."""
+    """Whether the thread went on from here. If so, an interrupt here was never answered, though it looks pending."""
     return bool(history.children(checkpoint.root))

@@ -32,12 +32,12 @@ def ask(source: Snapshot, what: Hashable, work: Callable[[Job[T]], T], *, reads_
 
 
 def is_busy() -> bool:
-    """Whether this session still waits for an answer. Following a source meanwhile would never let one arrive."""
+    """Whether a job of this session is running. Follow waits for it, or each new revision would start it again."""
     return any(job.running for job in st.session_state.get("asked", ()))
 
 
 def checks(source: Snapshot, history: History | None = None) -> Job[CheckResult]:
-    """For one thread, the whole scan serves if it is done. Otherwise that thread is checked alone, which is quick."""
+    """Check the source, or only one thread if `history` is given and no finished scan covers it."""
     against, investigation = check_inputs(source), source.masked
     reads_code = bool(against.graph or against.contract_file)
     whole = jobs().find(Question(source.name, source.revision, ("checks", against, None), reads_code))
@@ -61,7 +61,7 @@ def checks(source: Snapshot, history: History | None = None) -> Job[CheckResult]
 
 
 def _covers(source: Snapshot, result: CheckResult, history: History) -> bool:
-    """A thread that was skipped, or has begun or moved on since the scan, must not pass for healthy."""
+    """Whether the scan read this thread as it is now. One that was skipped or has moved on must be checked again."""
     now = (history.thread_id, len(history.checkpoints), history.latest.status)
     listed = any((thread.thread_id, thread.checkpoints, thread.status) == now for thread in source.threads())
     return listed and history.thread_id not in result.skipped
@@ -107,7 +107,7 @@ def keys(source: Snapshot) -> Job[list[KeySummary]]:
 
 
 def review(source: Snapshot, *, since: str | None = None, before: str | None = None) -> Job[Review]:
-    """A thread last updated at the very time is `since` it, and not `before` it."""
+    """Review the threads last updated at or after `since`, or strictly before `before`."""
     against, investigation, label = check_inputs(source), source.masked, source.label
 
     def work(job: Job[Review]) -> Review:

@@ -23,12 +23,12 @@ class Snapshot:
 
     @property
     def label(self) -> str:
-        """As the library calls it, unless another open source would look the same."""
+        """The library's label for the source, or a longer one if another open source has the same name."""
         return catalogue().label(self.name) if catalogue().has_namesake(self.name) else self.investigation.label
 
     @property
     def masked(self) -> Investigation:
-        """For what is shared between sessions or leaves as a file, whatever this session reveals."""
+        """The source with secrets masked, for results that sessions share or that leave as files."""
         return catalogue().open(self.name, reveal=False)
 
     def threads(self) -> list[ThreadSummary]:
@@ -51,7 +51,7 @@ def source_name() -> str:
 
 
 def snapshot(name: str | None = None) -> Snapshot:
-    """By default, of the source that the address names."""
+    """Return a source at the revision that this session first read. The default is the one in the address."""
     name, listed = name or source_name(), catalogue()
     reveal = listed.start.may_reveal and bool(st.session_state.get("reveal"))
     investigation = listed.open(name, reveal=reveal)
@@ -67,7 +67,7 @@ def catch_up(name: str) -> None:
 
 
 def refresh(name: str) -> None:
-    """Also redo what failed, and what was worked out from code, which may have been edited since."""
+    """Read the source again, and drop the jobs that failed or that read code, which may have been edited."""
     catch_up(name)
     catalogue().close(name)
     jobs().forget(lambda key, job: job.error is not None or (key.source == name and key.reads_code))

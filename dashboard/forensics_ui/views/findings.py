@@ -30,19 +30,21 @@ _COLUMNS = ("id", "severity", "check", "cause", "key", "node", "summary", "fix",
 _TABS = ("Findings", "Graph inventory")
 
 
-def headline(source: Snapshot, result: CheckResult, against: CheckInputs) -> Child:
+def verdict(result: CheckResult) -> str:
     harmed = {thread for finding in result.findings if finding.severity != "note" for thread in finding.threads}
     checked = count(result.threads, "thread")
     if harmed:
-        title = f"{len(harmed):,} of {checked} {'needs' if len(harmed) == 1 else 'need'} attention"
-    elif result.has_faults:
-        title = "The code has faults that no thread's rows show"
-    elif result.skipped:
-        title = f"{count(len(result.skipped), 'thread')} could not be checked"
-    elif result.findings:
-        title = f"No errors or warnings in {checked}"
-    else:
-        title = f"No faults found in {checked}"
+        return f"{len(harmed):,} of {checked} {'needs' if len(harmed) == 1 else 'need'} attention"
+    if result.has_faults:
+        return "The code has faults that no thread's rows show"
+    if result.skipped:
+        return f"{count(len(result.skipped), 'thread')} could not be checked"
+    if result.findings:
+        return f"No errors or warnings in {checked}"
+    return f"No faults found in {checked}"
+
+
+def headline(source: Snapshot, result: CheckResult, against: CheckInputs) -> Child:
     tally = Counter(finding.severity for finding in result.findings)
     found = ", ".join(count(tally[severity], severity) for severity in SEVERITIES if tally[severity])
     said = [f"{found or 'No findings'} in {source.label}."]
@@ -52,7 +54,7 @@ def headline(source: Snapshot, result: CheckResult, against: CheckInputs) -> Chi
         said.append(f"The settings hide {count(result.ignored, 'occurrence')}.")
     if any(finding.threads for finding in result.findings):
         said.append("Click one to open the step where it began.")
-    return heading(title, " ".join(said))
+    return heading(verdict(result), " ".join(said))
 
 
 def findings_list(result: CheckResult, against: CheckInputs) -> None:

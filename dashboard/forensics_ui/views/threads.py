@@ -12,6 +12,7 @@ from forensics.core.wording import count
 from forensics.scan.findings import CheckResult
 from forensics_ui import links
 from forensics_ui.loaders import scans
+from forensics_ui.loaders.jobs import Job
 from forensics_ui.loaders.snapshot import Snapshot, snapshot
 from forensics_ui.markup import Child, empty_state, heading, link, notice, printable
 from forensics_ui.widgets.downloads import download_table
@@ -103,7 +104,7 @@ def list_controls(result: CheckResult | None) -> tuple[str | None, str | None, s
 
 
 def other_searches() -> Child:
-    """An order number that matches no thread id is often in a message."""
+    """Offer to search the messages, since an order number that is in no thread id is often in one of them."""
     if not (words := links.param("q")) or links.param("in") == "Message text":
         return None
     return [link(links.here(**{"in": "Message text"}), f"Search the stored text for “{shorten(words, 60)}”"), " · "]
@@ -132,25 +133,27 @@ def thread_list(threads: list[ThreadSummary], result: CheckResult | None, findin
         download_table("threads", [*_COLUMNS, "finding"], lambda: map(csv_row, threads))
 
 
-def threads_page() -> None:
-    source = snapshot()
-    everything = source.threads()  # before the scan starts, which would compete with it
-    job = scans.checks(source)
-    result, unchecked = None, None
+def findings_so_far(source: Snapshot, job: Job[CheckResult]) -> tuple[CheckResult | None, Child]:
+    """Return the result of the checks if there is one, and a notice if there will be none."""
     try:
-        result = scans.latest(source, "checks", job, wait=scan_wait(len(everything)))
+        return scans.latest(source, "checks", job, wait=scan_wait(len(source.threads()))), None
     except CancelledError:
-        unchecked = notice("The checks were cancelled, so no findings show here. Refresh starts them again.", "orange")
+        return None, notice("The checks were cancelled, so no findings show. Refresh starts them again.", "orange")
     except ForensicsError:
-        unchecked = notice("The checks could not run, so no findings show here. The Findings page says why.", "orange")
-    tally = Counter(thread.status for thread in everything)
-    statuses = ", ".join(f"{tally[status]:,} {status}" for status in _STATUSES if tally[status])
-    show(
-        "heading",
-        heading(count(len(everything), "thread"), statuses and f"{statuses} in {source.label}. Click one to open it."),
-        unchecked,
-    )
+        return None, notice("The checks could not run, so no findings show. The Findings page says why.", "orange")
 
+
+def headline(source: Snapshot) -> Child:
+    tally = Counter(thread.status for thread in source.threads())
+    statuses = ", ".join(f"{tally[status]:,} {status}" for status in _STATUSES if tally[status])
+    return heading(count(tally.total(), "thread"), statuses and f"{statuses} in {source.label}. Click one to open it.")
+
+
+def threads_page(source: Snapshot) -> None:
+    top = headline(source)  # the threads are listed before the scan starts, which would compete with that
+    job = scans.checks(source)
+    result, unchecked = findings_so_far(source, job)
+    show("heading", top, unchecked)
     filters = search_controls()
     status, finding_id, order = list_controls(result)
     if status == "ever-failed":  # only whole histories show it
@@ -165,9 +168,7 @@ def threads_page() -> None:
             return
         affected = set(result.finding(finding_id).threads)
         threads = [thread for thread in threads if thread.thread_id in affected]
-    if status:
-        threads = [thread for thread in threads if thread.status == status]
-    thread_list(threads, result, finding_id, order)
+    thread_list([thread for thread in threads if status in (None, thread.status)], result, finding_id, order)
 
 
-threads_page()
+threads_page(snapshot())

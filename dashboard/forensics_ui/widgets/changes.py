@@ -6,7 +6,7 @@ from typing import Any
 
 from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, Diff, text_edits
-from forensics.core.model import Checkpoint
+from forensics.core.model import Checkpoint, Task
 from forensics.core.paths import path_text
 from forensics.core.values import shorten
 from forensics.core.wording import count
@@ -23,7 +23,7 @@ def inferred_mark() -> Element:
 
 
 def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, leading: Sequence[str] = ()) -> list[Child]:
-    """`dropped` is what the caller sent in vain. It is no change, and is often the point.
+    """Draw the keys that the graph `dropped` from the caller's input, and then at most `most` changes.
 
     Changes to the `leading` keys come first, in that order.
     """
@@ -47,7 +47,7 @@ def changes_view(diff: Diff, dropped: dict[str, Any], *, most: int = 60, leading
 
 
 def _fair_share(changes: list[Change], most: int, leading: Sequence[str]) -> list[Change]:
-    """The newest of each key, so that one busy field does not crowd out the others. The conversation comes last."""
+    """Choose the newest changes of each key, so that one busy key does not crowd out the rest. Messages go last."""
 
     def age(position: int) -> tuple[int, int]:
         return max((author.step or 0 for author in changes[position].authors), default=0), position
@@ -141,19 +141,27 @@ def events_view(checkpoint: Checkpoint, *, left_behind: bool = False) -> list[Ch
     parts: list[Child] = []
     eventful = [task for task in checkpoint.tasks if task.error or task.interrupts]
     for task in eventful[:_MOST_TASKS]:
-        name = el("code", shorten(task.name, 80))
         if task.error:
-            title = el("", "Then ", name, " raised this, and recovered" if task.recovered else " failed")
-            error = el(".mono", text_view(task.error, Budget(text=600)))
-            parts.append(el(f".banner.{'orange' if task.recovered else 'red'}", title, error))
+            parts.append(_error_banner(task, task.error))
         if task.interrupts:
-            asked = [value_view(question, Budget(4000)) for question in task.interrupts[:3]]
-            answers = [el("", "Answered: ", value_view(answer, Budget(2000))) for answer in task.answers[-3:]]
-            outcome = ""
-            if task.waiting:
-                outcome = ", and the thread went on with no answer" if left_behind else ", and is waiting"
-            title = el("", "Then ", name, f" asked{outcome}")
-            parts.append(el(f".banner.{'orange' if task.waiting else 'gray'}", title, asked, answers))
+            parts.append(_question_banner(task, left_behind=left_behind))
     if len(eventful) > _MOST_TASKS:
         parts.append(muted(f"And {count(len(eventful) - _MOST_TASKS, 'more task')}."))
     return parts
+
+
+def _error_banner(task: Task, error: str) -> Element:
+    tone, outcome = ("orange", " raised this, and recovered") if task.recovered else ("red", " failed")
+    title = el("", "Then ", el("code", shorten(task.name, 80)), outcome)
+    return el(f".banner.{tone}", title, el(".mono", text_view(error, Budget(text=600))))
+
+
+def _question_banner(task: Task, *, left_behind: bool) -> Element:
+    tone, outcome = "gray", ""
+    if task.waiting:
+        tone, outcome = "orange", ", and the thread went on with no answer" if left_behind else ", and is waiting"
+    asked = [value_view(question, Budget(4000)) for question in task.interrupts[:3]]
+    answers = [el("", "Answered: ", value_view(answer, Budget(2000))) for answer in task.answers[-3:]]
+    return el(
+        f".banner.{tone}", el("", "Then ", el("code", shorten(task.name, 80)), f" asked{outcome}"), asked, answers
+    )

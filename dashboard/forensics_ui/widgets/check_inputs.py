@@ -29,7 +29,7 @@ def check_inputs_picker(source: Snapshot) -> None:
 
 
 def _boxes(now: CheckInputs) -> CheckInputs:
-    """What this visitor may not set stays as it is."""
+    """Draw the boxes that this visitor may set, and return the inputs with what was typed."""
     start = catalogue().start
     graph, python, contract_file = now.graph, now.python, now.contract_file
     if start.may_name_code:

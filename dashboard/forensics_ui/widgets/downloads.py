@@ -23,7 +23,7 @@ _saver = component("forensics_saver", js=Path(__file__).with_suffix(".js").read_
 
 
 def file_name(*parts: object, suffix: str) -> str:
-    """Thread ids and keys are stored text, so only their plain characters are kept."""
+    """Join the parts into a safe file name. Thread ids and keys are stored text, and can hold anything."""
     stem = "-".join(re.sub(r"[^A-Za-z0-9_-]+", "_", str(part))[:60] + name_suffix(str(part)) for part in parts)
     return f"{stem}.{suffix}"
 

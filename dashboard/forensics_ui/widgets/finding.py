@@ -77,7 +77,7 @@ def _seen(first: datetime | None, last: datetime | None) -> str:
 def finding_banner(
     finding: Finding, occurrence: Occurrence, others: list[tuple[Finding, Occurrence]], *, alone: bool
 ) -> Element:
-    """The sentence is this thread's own. `alone` says that no other thread has been checked yet."""
+    """Draw a finding as it occurs in this thread. `alone` says that no other thread has been checked yet."""
     ways: list[Child] = [pill(finding.severity), el("span.mono", finding_title(finding))]
     if occurrence.place:
         ways.append(link(first_bad_link(finding, occurrence), f"began at step {occurrence.place.step}"))
@@ -101,13 +101,10 @@ def finding_banner(
 
 
 def no_finding_banner(result: CheckResult, history: History, *, has_graph: bool) -> Element:
-    """Green only for a thread that finished, and whose code was read too."""
+    """Say that the thread has no finding. It is green only if the thread finished and its code was read too."""
     in_code = [finding for finding in result.findings if not finding.threads and finding.severity != "note"]
     if in_code:
-        title = "This thread's rows show no fault, but the graph's code does, and it may have harmed this thread."
-        faults = bullets(finding.summary for finding in in_code[:3])
-        more = link(links.to(links.HOME), f"All {len(in_code):,} faults") if len(in_code) > 3 else None
-        return el(".banner.orange", el("p.lead", title), faults, more)
+        return _faults_in_code(in_code)
     said = ["No check found a fault in this thread."]
     if result.ignored:
         said.append("The settings hide some findings.")
@@ -115,3 +112,9 @@ def no_finding_banner(result: CheckResult, history: History, *, has_graph: bool)
         said.append(NEEDS_GRAPH)
     is_certain = has_graph and not result.ignored and history.latest.status == "finished"
     return notice(" ".join(said), "green" if is_certain else "gray")
+
+
+def _faults_in_code(found: list[Finding]) -> Element:
+    title = "This thread's rows show no fault, but the graph's code does, and it may have harmed this thread."
+    more = link(links.to(links.HOME), f"All {len(found):,} faults") if len(found) > 3 else None
+    return el(".banner.orange", el("p.lead", title), bullets(finding.summary for finding in found[:3]), more)

@@ -13,7 +13,7 @@ _MOST_SHOWN = 10
 
 
 def first_findings(job: Job[CheckResult]) -> None:
-    """Draws nothing until there is a finding, since part of a source cannot vouch for the rest."""
+    """Draw what a running scan has found. It never says "no findings", since most threads are still unread."""
     so_far = job.partial
     # Each look takes time from the scan, so only the first findings are looked for often.
     st.fragment(_redraw_on_news, run_every=1 if so_far and so_far.findings else 0.2)(job, so_far)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from forensics.core.wording import count
-from forensics.scan.inventory import DeclaredKey, Inventory
+from forensics.scan.inventory import Inventory
 from forensics_ui import links
 from forensics_ui.markup import Child, bullets, el, folded, link, notice, notices, pill, prose, table
 from forensics_ui.widgets.downloads import download_table
@@ -15,7 +15,8 @@ _MOST_ROWS = 200
 
 def inventory_view(found: Inventory) -> None:
     keys = (
-        [field_name(key.key), key.graph or "top level", el("span.mono", key.type), _traits(key)] for key in found.keys
+        [field_name(key.key), key.graph or "top level", el("span.mono", key.type), el(".row", map(pill, key.traits()))]
+        for key in found.keys
     )
     header = ["Code", "Kind", "What it does", "Key", "Scope", "Where"]
     accesses = [[a.code, a.kind, a.action, a.key, a.scope, a.where] for a in found.accesses]
@@ -60,14 +61,3 @@ def _survival(found: Inventory) -> Child:
     )
     verdict = notice(f"No. {len(harmed):,} of {count(len(paused), 'paused thread')} would not survive it.", "red")
     return [verdict, table(["Thread", "Paused at", "Why"], rows)]
-
-
-def _traits(key: DeclaredKey) -> Child:
-    traits = {
-        "required": key.required,
-        f"reducer {key.reducer}": bool(key.reducer),
-        "private": key.private,
-        key.channel: key.channel not in ("plain", "reducer"),
-        "not in the input": not key.in_input,
-    }
-    return el(".row", (pill(trait) for trait, holds in traits.items() if holds))

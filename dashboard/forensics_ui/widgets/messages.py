@@ -1,5 +1,7 @@
-"""A conversation that reads like one. Each tool call is shown with its result."""
+"""The Messages tab: a conversation, with each tool call beside its result."""
 
+from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from forensics.core.model import Checkpoint
@@ -29,31 +31,34 @@ def messages_view(checkpoint: Checkpoint, key: str | None) -> list[Child]:
     if key is None:
         why = checkpoint.problem or "No key holds messages at this step. The State tab has what it does hold."
         return [empty_state("No conversation here", why)]
-    items: list[Any] = checkpoint.values[key]
-    messages = [as_message(item) for item in items]
-    results = {str(m.get("tool_call_id")): m for m in messages if m and m["type"] == "tool"}
-    called = {str(call.get("id")) for m in messages if m for call in tool_calls(m)}
-    earlier = checkpoint.parent.values.get(key) if checkpoint.parent else None
-    known = {id(item) for item in earlier} if isinstance(earlier, list) else set()
-    upto = links.param("upto") or ""
-    end = min(int(upto), len(items)) if upto.isdecimal() else len(items)
+    total, upto = len(checkpoint.values[key]), links.param("upto") or ""
+    end = min(int(upto), total) if upto.isdecimal() else total
     first = max(end - _PAGE, 0)
-    parts: list[Child] = []
+    parts = list(_bubbles(checkpoint, key, slice(first, end)))
     if first:
-        parts.append(el("a.more", f"↑ {count(first, 'earlier message')}", href=links.here(upto=str(first))))
-    for item, message in zip(items[first:end], messages[first:end], strict=True):
-        if message is None:
-            parts.append(el(".bubble", value_view(item, Budget(3000))))
-        elif message["type"] != "tool" or str(message.get("tool_call_id")) not in called:
-            parts.append(_bubble(message, results, is_new=id(item) not in known))
-    if end < len(items):
-        later = f"↓ {count(len(items) - end, 'later message')}"
-        parts.append(el("a.more", later, href=links.here(upto=str(end + _PAGE))))
+        parts.insert(0, el("a.more", f"↑ {count(first, 'earlier message')}", href=links.here(upto=str(first))))
+    if end < total:
+        parts.append(el("a.more", f"↓ {count(total - end, 'later message')}", href=links.here(upto=str(end + _PAGE))))
     else:
         parts.append(el("", aria_current="location"))  # the list opens scrolled to its latest message
     # Above the list, which would scroll it out of sight.
     inferred = el(".small", inferred_mark(), " ", muted(INFERRED)) if key in checkpoint.inferred else None
     return [inferred, el(".scroll.chat", parts)]
+
+
+def _bubbles(checkpoint: Checkpoint, key: str, shown: slice) -> Iterator[Element]:
+    """Draw each message. A tool's result is drawn with its call, and gets a bubble only if it has none."""
+    items: list[Any] = checkpoint.values[key]
+    messages = list(filter(None, map(as_message, items)))
+    results = {str(message.get("tool_call_id")): message for message in messages if message["type"] == "tool"}
+    called = {str(call.get("id")) for call in chain.from_iterable(map(tool_calls, messages))}
+    earlier = checkpoint.parent.values.get(key) if checkpoint.parent else None
+    known = set(map(id, earlier)) if isinstance(earlier, list) else set()
+    for item in items[shown]:
+        if (message := as_message(item)) is None:
+            yield el(".bubble", value_view(item, Budget(3000)))
+        elif message["type"] != "tool" or str(message.get("tool_call_id")) not in called:
+            yield _bubble(message, results, is_new=id(item) not in known)
 
 
 def _bubble(message: Message, results: dict[str, Message], *, is_new: bool) -> Element:

@@ -22,7 +22,7 @@ def open_tab(names: Sequence[str]) -> Iterator[str]:
 
 @dataclass(frozen=True)
 class Pager:
-    """Says which rows to draw before its control, which stands below them, is drawn."""
+    """Numbered pages of rows. `rows` can be read before `control` is drawn, so that the control stands below them."""
 
     key: str
     total: int

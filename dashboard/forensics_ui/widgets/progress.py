@@ -23,7 +23,7 @@ def answer_or_bar(job: Job[T], doing: str, *, wait: float = BRIEF_WAIT, stoppabl
 
 
 def latest_or_bar(source: Snapshot, what: Hashable, job: Job[T], doing: str) -> T | None:
-    """The same, but with the answer from the revision before while the job runs, and what the job left out."""
+    """Return the job's answer, or the previous revision's while it runs. Draw its bar, and what it could not read."""
     answer = scans.latest(source, what, job, wait=BRIEF_WAIT)
     watch(job, doing, waiting=answer is None)
     if job.notices:
@@ -32,12 +32,12 @@ def latest_or_bar(source: Snapshot, what: Hashable, job: Job[T], doing: str) -> 
 
 
 def scan_wait(threads: int) -> float:
-    """A scan of many threads will not be quick, so the page is drawn without it."""
+    """Return the seconds to wait for a scan before drawing the page without it."""
     return BRIEF_WAIT if threads < 500 else 0
 
 
 def watch(job: Job[Any], doing: str, *, waiting: bool = False, stoppable: bool = True) -> None:
-    """`doing` is Markdown, so it is our own text. `waiting` says that the page was drawn without the answer."""
+    """Draw a bar while the job runs, or if the page is `waiting` for its answer. `doing` is read as Markdown."""
     if job.running or waiting:
         _bar(job, doing, stoppable)
 

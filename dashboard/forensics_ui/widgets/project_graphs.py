@@ -10,7 +10,7 @@ _MOST = 12
 
 
 def offered_graphs(source: Snapshot) -> dict[str, str]:
-    """Each graph's name, and what to type for it. A shared server keeps its paths to itself."""
+    """Map each graph's name to what to type for it. A shared server offers none, since they hold its paths."""
     graphs = {} if catalogue().start.shared else project_graphs(source.investigation.path)
     return {name: graphs[name] for name in list(graphs)[:_MOST] if name.replace("-", "_").isidentifier()}
 

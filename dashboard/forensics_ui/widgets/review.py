@@ -24,39 +24,48 @@ from forensics_ui.widgets.values import field_name
 _MOST_ROWS = 60
 
 
-def library_table(made: tables.Table, review: Review | None = None) -> Child:
-    """The fields and threads of `review` become links."""
-
-    def first(cell: str) -> Child:
-        if made.of == "advice":
-            return prose(cell)
-        if review and made.of == "thread":
-            return _growth_link(cell)
-        if review and made.of == "field" and (field := review.field(cell)):
-            return [link(links.to("fields", field=cell), field_name(cell)), " ", _marks(field) if made.bars else None]
-        return shorten(cell, 200)
-
-    rows: list[list[Child]] = [[first(row[0]), *(shorten(c, 200) for c in row[1:])] for row in made.rows[:_MOST_ROWS]]
-    for row, cells, length in zip(rows, made.rows, made.lengths, strict=False):
-        is_field = made.of == "field" and not cells[0].startswith("(")
-        colour = colour_of(cells[0]) if is_field else NEUTRAL
-        row.insert(2, el(".track", el("span.share", style=f"width: {100 * length:.1f}%; background: {colour}")))
+def library_table(made: tables.Table, review: Review) -> Child:
+    """Draw one of the library's tables, with links to the review's fields and threads."""
+    rows: list[list[Child]] = [
+        [_first_cell(made, row[0], review), *(shorten(cell, 200) for cell in row[1:])] for row in made.rows[:_MOST_ROWS]
+    ]
     header, align = list(made.header), list(made.align)
+    for row, cells, length in zip(rows, made.rows, made.lengths, strict=False):
+        row.insert(2, _bar(made, cells[0], length))
     if made.bars:
         header.insert(2, "")
         align.insert(2, "<")
     numeric = [position for position, side in enumerate(align) if side == ">"]
-    cut = f" The downloads have all {len(made.rows):,} rows." if len(made.rows) > _MOST_ROWS else ""
     return el(
         "section.stack.half" if made.bars and len(made.header) < 4 else "section.stack",
         el("h2", made.title),
         table(header, rows, numeric=numeric) if rows else None,
-        el("p.muted.small", made.note, cut) if made.note or cut else None,
+        _footnote(made),
     )
 
 
+def _first_cell(made: tables.Table, cell: str, review: Review) -> Child:
+    if made.of == "advice":
+        return prose(cell)
+    if made.of == "thread":
+        return _growth_link(cell)
+    if made.of == "field" and (field := review.field(cell)):
+        return [link(links.to("fields", field=cell), field_name(cell)), " ", _marks(field) if made.bars else None]
+    return shorten(cell, 200)
+
+
+def _bar(made: tables.Table, name: str, length: float) -> Child:
+    colour = colour_of(name) if made.of == "field" and not name.startswith("(") else NEUTRAL
+    return el(".track", el("span.share", style=f"width: {100 * length:.1f}%; background: {colour}"))
+
+
+def _footnote(made: tables.Table) -> Child:
+    cut = f" The downloads have all {len(made.rows):,} rows." if len(made.rows) > _MOST_ROWS else ""
+    return el("p.muted.small", made.note, cut) if made.note or cut else None
+
+
 def review_view(result: Review | Comparison) -> Child:
-    """The answer first, as in the terminal and the HTML report."""
+    """Draw the main figures and tables, and then the details, in the order of the terminal and the HTML report."""
     review = result if isinstance(result, Review) else result.after
     summary = summarise(result)
     tiles = (

@@ -18,7 +18,7 @@ _POLL_SECONDS = 4
 
 
 def draw() -> None:
-    """Raises if the source cannot be opened, once the controls for choosing another are drawn."""
+    """Draw the sidebar. If the source cannot be opened, it raises after drawing the controls to choose another."""
     name, start = source_name(), catalogue().start
     st.session_state["full_runs"] = st.session_state.get("full_runs", 0) + 1
     with st.sidebar:
@@ -79,7 +79,7 @@ def _open_thread() -> None:
 
 
 def _menu(name: str) -> None:
-    """Thread and Verify fix lead back to the thread last seen."""
+    """Draw the links to the pages. Thread and Verify fix lead to the thread that was last open."""
     last = st.session_state.setdefault("last_thread", {})
     if links.param("thread"):
         last[name] = {"thread": links.param("thread"), "finding": links.param("finding")}
@@ -118,7 +118,7 @@ def _source_picker(name: str) -> None:
 
 
 def _switch_source() -> None:
-    """Each source comes back with the graph and keys that it was last checked against."""
+    """Open the chosen source, with the graph and keys that it was last checked against."""
     name = st.session_state["source_picker"]
     links.follow(st.session_state.get("homes", {}).get(name) or links.to(links.HOME, source=name))
 

@@ -86,10 +86,7 @@ def _compare_with(history: History, chosen: Checkpoint | None) -> None:
 
 
 def state_tab(source: Snapshot, history: History, checkpoint: Checkpoint) -> None:
-    known = list(dict.fromkeys([*checkpoint.values, *keys_along(line_through(history, checkpoint))]))
-    known.sort(key=lambda key: key == "messages")
     only = links.param("key")
-    may_edit = catalogue().start.may_replay
     with st.container():
         if links.param("edit"):
             from forensics_ui.widgets.what_if import what_if_panel  # replay takes a while to import
@@ -97,53 +94,58 @@ def state_tab(source: Snapshot, history: History, checkpoint: Checkpoint) -> Non
             with st.container(border=True), errors_shown("edit"):
                 what_if_panel(source, history, checkpoint)
     with st.container(horizontal=True, vertical_alignment="center"):
-        if may_edit and not links.param("edit"):
+        if catalogue().start.may_replay and not links.param("edit"):
             opened = links.here(edit="1", checkpoint=checkpoint.id)
             st.button("Edit and re-run", icon=":material/edit:", size="small", on_click=links.follow, args=(opened,))
         download_json("Whole state", (history.thread_id, "state", checkpoint.step), lambda: checkpoint.values)
         if only and only in checkpoint.values:
             download_json("This value", (history.thread_id, only, checkpoint.step), lambda: checkpoint.values[only])
-    parts: list[Child] = [notice(checkpoint.problem, "violet") if checkpoint.problem else None]
-    if only:
-        parts += [
-            link(links.here(key=None), "← All keys"),
-            _key(checkpoint, only, Budget(150_000, items=200, text=4000)),
-            None if only in checkpoint.values else _whereabouts(history, checkpoint, only),
-        ]
-    else:
-        each = max(100_000 // max(len(known), 8), 1000)
-        parts += [_key(checkpoint, key, Budget(each, items=6)) for key in known[:_MOST_KEYS]]
-        if len(known) > _MOST_KEYS:
-            parts.append(muted(f"{count(len(known) - _MOST_KEYS, 'more key')} in the download."))
-    if not known and not checkpoint.problem:
-        parts.append(el("p.muted", "This thread stores no state keys."))
     about = {"checkpoint": checkpoint.id, "namespace": checkpoint.namespace, "next": list(history.next_at(checkpoint))}
-    show("state", parts, folded("Metadata and ids", value_view(about | checkpoint.metadata, Budget(items=30))))
+    show(
+        "state",
+        notice(checkpoint.problem, "violet") if checkpoint.problem else None,
+        _one_key(history, checkpoint, only) if only else _all_keys(history, checkpoint),
+        folded("Metadata and ids", value_view(about | checkpoint.metadata, Budget(items=30))),
+    )
+
+
+def _all_keys(history: History, checkpoint: Checkpoint) -> Child:
+    known = list(dict.fromkeys([*checkpoint.values, *keys_along(line_through(history, checkpoint))]))
+    if not known and not checkpoint.problem:
+        return el("p.muted", "This thread stores no state keys.")
+    known.sort(key=lambda key: key == "messages")
+    each = max(100_000 // max(len(known), 8), 1000)
+    more = muted(f"{count(len(known) - _MOST_KEYS, 'more key')} in the download.") if known[_MOST_KEYS:] else None
+    return [[_key(checkpoint, key, Budget(each, items=6)) for key in known[:_MOST_KEYS]], more]
+
+
+def _one_key(history: History, checkpoint: Checkpoint, key: str) -> Child:
+    return [
+        link(links.here(key=None), "← All keys"),
+        _key(checkpoint, key, Budget(150_000, items=200, text=4000)),
+        None if key in checkpoint.values else _whereabouts(history, checkpoint, key),
+    ]
 
 
 def _whereabouts(history: History, checkpoint: Checkpoint, key: str) -> Child:
-    """Where to look for a key that this checkpoint lacks."""
+    """Say where to look for a key that this checkpoint lacks."""
+
+    def holds(one: Checkpoint) -> bool:
+        return key in one.values
+
     line = line_through(history, checkpoint)
     position = line.index(checkpoint)
     places = {
-        "It was last present at ": [c for c in reversed(line[:position]) if key in c.values],
-        "The caller sent it, and it was dropped on entry at ": [c for c in line if key in dropped_on_entry(c)],
-        "It is first present later, at ": [c for c in line[position:] if key in c.values],
-        "This branch never holds it. Elsewhere in the thread it is at ": [
-            c for c in history.checkpoints if key in c.values
-        ],
+        "It was last present at ": filter(holds, reversed(line[:position])),
+        "The caller sent it, and it was dropped on entry at ": filter(lambda one: key in dropped_on_entry(one), line),
+        "It is first present later, at ": filter(holds, line[position:]),
+        "This branch never holds it. Elsewhere in the thread it is at ": filter(holds, history.checkpoints),
     }
     strip = link(links.here(tab="Keys"), "See it beside a healthy thread")
-    for words, found in places.items():
-        if found:
-            tab = "State" if key in found[0].values else None
-            return el(
-                ".notice.blue",
-                words,
-                link(step_link(found[0], tab=tab), Outline(history).step_name(found[0])),
-                ". ",
-                strip,
-            )
+    for words, candidates in places.items():
+        if found := next(candidates, None):
+            place = link(step_link(found, tab="State" if holds(found) else None), Outline(history).step_name(found))
+            return el(".notice.blue", words, place, ". ", strip)
     which = "readable " if any(c.problem for c in history.checkpoints) else ""
     holders = link(links.to("threads", q=key, **{"in": "State key"}), "Find threads that have it")
     return el(".notice.blue", f"It was never present in any {which}checkpoint of this thread. ", strip, " · ", holders)

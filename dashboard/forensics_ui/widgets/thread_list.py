@@ -28,7 +28,7 @@ def failed_and_latest(threads: Sequence[ThreadSummary]) -> Child:
 
 
 def thread_table(threads: Sequence[ThreadSummary], findings: dict[str, Finding], only: str | None = None) -> Element:
-    """`only` is the finding that the list was narrowed to, which each thread then leads with."""
+    """Draw a row for each thread. If the list is of one finding, `only` is its id, and each link opens on it."""
     rows = (
         [
             link(links.to("thread", thread=thread.thread_id, finding=only), shorten(thread.thread_id, 60)),

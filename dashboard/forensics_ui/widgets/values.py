@@ -36,7 +36,7 @@ def field_name(key: str) -> Element:
 
 
 def node_name(node: str) -> Child:
-    """Set apart, so that a node called `model` does not read as a language model."""
+    """Draw a node's name as code, so that a node called `model` does not read as a language model."""
     return "the caller" if node in (START, "caller") else el("code", shorten(node, 60))
 
 
@@ -50,25 +50,33 @@ def value_view(value: Any, budget: Budget, depth: int = 0) -> Child:
     budget.characters -= _ITEM_COST
     if isinstance(value, Unreadable):
         return el("span", pill(str(value[TYPE]), "violet"), " ", muted(str(value.get("reason", ""))))
-    if value is None:
-        return pill("None", "orange")
-    if isinstance(value, str):
-        return text_view(value, budget) if value else pill("empty text")
-    if isinstance(value, list | dict) and not value:
-        return pill("empty list" if isinstance(value, list) else "empty object")
-    if isinstance(value, bytes | bytearray):
-        return pill(f"binary, {count(len(value), 'byte')}")
     if not isinstance(value, list | dict):
-        return el("span.mono", shorten(compact(to_json(value)), 200))
+        return _scalar(value, budget)
+    if not value:
+        return pill("empty list" if isinstance(value, list) else "empty object")
     if depth >= _DEEPEST or budget.characters <= 0:
         return muted(f"{count(len(value), 'item')}, not shown")
     if isinstance(value, Message):
         return _message(value, budget)
     if isinstance(value, Typed):
-        fields = {key: item for key, item in value.items() if key != TYPE}
-        inner = fields["value"] if fields.keys() == {"value"} else fields
-        return el("", el("span.muted.mono", shorten(value.name, 80)), " ", value_view(inner, budget, depth + 1))
+        return _object(value, budget, depth)
     return _entries(value, budget, depth)
+
+
+def _scalar(value: Any, budget: Budget) -> Child:
+    if value is None:
+        return pill("None", "orange")
+    if isinstance(value, str):
+        return text_view(value, budget) if value else pill("empty text")
+    if isinstance(value, bytes | bytearray):
+        return pill(f"binary, {count(len(value), 'byte')}")
+    return el("span.mono", shorten(compact(to_json(value)), 200))
+
+
+def _object(value: Typed, budget: Budget, depth: int) -> Child:
+    fields = {key: item for key, item in value.items() if key != TYPE}
+    inner = fields["value"] if fields.keys() == {"value"} else fields
+    return el("", el("span.muted.mono", shorten(value.name, 80)), " ", value_view(inner, budget, depth + 1))
 
 
 def text_view(text: str, budget: Budget) -> Child:
@@ -129,7 +137,7 @@ def _is_small_record(item: Any) -> bool:
 
 
 def _on_one_line(record: dict[Any, Any]) -> Element:
-    """So that a list of small records reads like a table."""
+    """Draw a small record on one line, so that a list of them reads like a table."""
     parts = []
     for name, part in record.items():
         text = part if isinstance(part, str) else compact(part)
