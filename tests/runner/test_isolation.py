@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from forensics.runner import Agent, GraphRef, describe
+from forensics.runner.child.isolation import kernel
 from forensics.runner.launcher import Permissions
 from tests.stacks import RELEASES, python_for
 
@@ -130,6 +131,27 @@ def test_nothing_leaves_the_process(write, listener, monkeypatch):
     assert refused == [connection, model, "a connection to Postgres", f"starting {python}", worker]
     assert key != "the-users-own"
     assert not was_reached(listener)
+
+
+def test_the_kernel_refuses_the_connections_of_native_code(write, listener, warm):
+    if kernel._version() < 4:
+        pytest.skip("needs Landlock 4")
+    write(
+        "agent.py",
+        f"""
+        import ctypes, socket, struct
+        {{builder}}
+        address = struct.pack("=H", socket.AF_INET) + struct.pack("!H4B8x", {listener.getsockname()[1]}, 127, 0, 0, 1)
+        with socket.socket() as client:
+            ctypes.CDLL(None).connect(client.fileno(), address, len(address))
+        graph = builder.compile()
+        """,
+    )
+    describe(GraphRef("agent.py:graph"))
+    assert not was_reached(listener)
+    with Agent(GraphRef("agent.py:graph"), Permissions(allow_network=True)) as agent:
+        agent.facts({})
+    assert was_reached(listener)
 
 
 @pytest.mark.slow

@@ -1,6 +1,6 @@
 """Keep the user's code from changing their files, and away from the network and other programs.
 
-This prevents accidents. It is not a sandbox: native code that opens its own sockets is not seen.
+This prevents accidents. It is not a sandbox: only the kernel, where it can, stops native code.
 """
 
 import os
@@ -11,7 +11,7 @@ from typing import Any
 
 from ..hooks import after_import
 from ..protocol import Start
-from . import files, postgres
+from . import files, kernel, postgres
 from .refusals import refuse
 
 _SENDS = {"socket.connect", "socket.sendto", "socket.sendmsg"}
@@ -31,6 +31,8 @@ def install(start: Start, is_own: Callable[[str], bool]) -> None:
     if not start["allow_network"]:
         sys.addaudithook(partial(_watch_network, is_own))
         postgres.unplug()
+        if not start["keep_keys"]:  # the kernel could not tell a live model's connections from the rest
+            kernel.refuse_connections()
         after_import("uvloop", _use_plain_loop)
         after_import("asyncio.base_events", _refuse_lookups_in_place)
         after_import("multiprocessing.process", _refuse_workers)
