@@ -88,12 +88,40 @@ def make_packet(
     checkpoint: str | None = None,
 ) -> Packet:
     """`checkpoint` is where the user chose to start a replay. The packet keeps what follows it too."""
-    masker = Masker.for_history(history)
+    masker, at, start = Masker.for_history(history), _place(history, fault), ideal_start(history, fault).checkpoint
+    file = PacketFile(
+        notice=_SHAPES if shapes_only else _FULL,
+        shapes_only=shapes_only,
+        thread_id=None if shapes_only else history.thread_id,
+        finding=_finding(fault, start, shapes_only) if fault else None,
+        error=_error(at, masker, shapes_only),
+        state={key: f"{_shape(value)}, {size(at.sizes[key])}" for key, value in at.values.items()},
+        dropped=list(dict.fromkeys(masker.known(key) for c in at.root.lineage() for key in dropped_on_entry(c))),
+        context=_context(context, facts),
+        config_keys=list(at.metadata),
+        tool_calls=_calls(at, masker, shapes_only),
+        packages=facts.packages if facts else {},
+        lacks=sorted(history.lacks),
+    )
+    if not shapes_only:
+        starts = [start, history.checkpoint(checkpoint).root] if checkpoint else [start]
+        _add_history(file, source, history, _needed_from(starts, history, fault), masker)
+    return Packet(file, history)
+
+
+def _place(history: History, fault: Occurrence | None) -> Checkpoint:
+    """The checkpoint that the packet describes."""
     place = fault and (fault.failed or (fault.place if history.latest.status != "failed" else None))
-    at = history.checkpoint(place.checkpoint_id) if place else history.latest
-    start = ideal_start(history, fault).checkpoint
+    return history.checkpoint(place.checkpoint_id) if place else history.latest
+
+
+def _error(at: Checkpoint, masker: Masker, shapes_only: bool) -> str | None:
     error = next((task.error for task in at.tasks if task.error), None)
-    calls = [
+    return error and (error_type(error) if shapes_only else masker.text(error))
+
+
+def _calls(at: Checkpoint, masker: Masker, shapes_only: bool) -> list[dict[str, Any]]:
+    return [
         {
             "name": call.get("name"),
             "arguments": _shapes(call.get("args")) if shapes_only else to_json(masker.value(call.get("args"))),
@@ -101,29 +129,20 @@ def make_packet(
         for task in at.tasks
         for call in pending_calls(at, task)
     ]
+
+
+def _context(given: dict[str, Any] | None, facts: GraphFacts | None) -> dict[str, str] | None:
+    if given is not None:
+        return _shapes(given)
     root = facts.schemas[0] if facts else None
-    declared = dict.fromkeys(root.context_keys, f"declared by {root.context_type}") if root else None
-    file = PacketFile(
-        notice=_SHAPES if shapes_only else _FULL,
-        shapes_only=shapes_only,
-        thread_id=None if shapes_only else history.thread_id,
-        finding=_finding(fault, start, shapes_only) if fault else None,
-        error=error and (error_type(error) if shapes_only else masker.text(error)),
-        state={key: f"{_shape(value)}, {size(at.sizes[key])}" for key, value in at.values.items()},
-        dropped=list(dict.fromkeys(masker.known(key) for c in at.root.lineage() for key in dropped_on_entry(c))),
-        context=_shapes(context) if context is not None else declared,
-        config_keys=list(at.metadata),
-        tool_calls=calls,
-        packages=facts.packages if facts else {},
-        lacks=sorted(history.lacks),
-    )
-    if not shapes_only:
-        starts = [start, history.checkpoint(checkpoint).root] if checkpoint else [start]
-        # What came after the turn that failed adds nothing. A fault with no failure may need every turn to show.
-        last_turn = max(fault.failed.turn, starts[-1].turn) if fault and fault.failed else math.inf
-        kept = {c for one in starts for c in (*with_needed_ancestors(one), *line_from(history, one))}
-        _add_history(file, source, history, {c for c in kept if c.turn <= last_turn}, masker)
-    return Packet(file, history)
+    return dict.fromkeys(root.context_keys, f"declared by {root.context_type}") if root else None
+
+
+def _needed_from(starts: list[Checkpoint], history: History, fault: Occurrence | None) -> set[Checkpoint]:
+    """What came after the turn that failed adds nothing. A fault with no failure may need every turn to show."""
+    last_turn = max(fault.failed.turn, starts[-1].turn) if fault and fault.failed else math.inf
+    kept = {c for one in starts for c in (*with_needed_ancestors(one), *line_from(history, one))}
+    return {c for c in kept if c.turn <= last_turn}
 
 
 def _shape(value: Any) -> str:

@@ -7,6 +7,7 @@ from forensics.diagnosis.callers import enclosing_task, pending_calls
 from forensics.history.channels import SENDS, target_of
 from forensics.replay.rows import Rows, Stored, blob
 from forensics.runner.child.protocol import Answer, Blob, RecordedTask
+from forensics.sources.rows import WriteRow
 
 
 def recorded_tasks(history: History, line: list[Checkpoint]) -> list[tuple[Checkpoint, Task]]:
@@ -52,43 +53,55 @@ class Recording:
         return self._state_numbers[checkpoint]
 
     def _task(self, checkpoint: Checkpoint, task: Task) -> RecordedTask:
-        state, old_sends = self._state(checkpoint)
         rows = self._rows.writes(checkpoint, task)
         numbered = [(row.channel, self._number((row.type, row.data))) for row in rows]
         readable = [(channel, number) for channel, number in numbered if number is not None]
-        keys = {write.key for write in task.writes}
-        sends = [number for channel, number in readable if channel == SENDS]
-        payload: tuple[int, int | None] | None = None
-        if task.send_index is not None and (every := self.states[state].get(SENDS)) is not None:
-            payload = every, task.send_index
-        elif task.send_index is not None and (own := next(iter(old_sends[task.send_index :]), None)) is not None:
-            payload = own, None
+        keys = {write.key for write in task.writes} | {"__end__", "__previous__"}  # these two are an entrypoint's
         outer = enclosing_task(checkpoint)
-        root = checkpoint.root
         return {
             "id": task.id,
             "outer": outer.id if outer else None,
             "turn": checkpoint.turn,
             "path": checkpoint.graph_path,
             "node": task.name,
-            "position": (rows[0].task_path if rows else "") if task.kind == "call" else None,
-            "state": state,
-            "payload": payload,
+            "position": _position(task, rows),
+            "state": self._state(checkpoint)[0],
+            "payload": self._payload(checkpoint, task.send_index),
             "index": task.send_index,
             "calls": plain(pending_calls(checkpoint, task)),
-            "writes": [
-                (key, number)
-                for key, number in readable
-                if key in keys or key in ("__end__", "__previous__")  # an entrypoint's result and saved value
-            ],
-            "sends": sends,
+            "writes": _in_channels(readable, keys),
+            "sends": [number for _, number in _in_channels(readable, {SENDS})],
             "goto": [node for row in rows if not row.channel.startswith("join:") and (node := target_of(row.channel))],
-            "finished": task.finished and len(readable) == len(numbered) and not checkpoint.problem,
+            "finished": task.finished and readable == numbered and not checkpoint.problem,
             "error": task.error if task.failed else None,
-            "question": next((number for channel, number in readable if channel == "__interrupt__"), None),
+            "question": next((number for _, number in _in_channels(readable, {"__interrupt__"})), None),
             "answers": len(task.answers),
-            "must_pause": any(other.kind == "caller" and other.writes for other in root.tasks),
+            "must_pause": _got_an_update(checkpoint.root),
         }
+
+    def _payload(self, checkpoint: Checkpoint, index: int | None) -> tuple[int, int | None] | None:
+        """Where a Send's input is: in the list of all of them, or in old formats in a value of its own."""
+        state, old_sends = self._state(checkpoint)
+        if index is None:
+            return None
+        if (every := self.states[state].get(SENDS)) is not None:
+            return every, index
+        own = next(iter(old_sends[index:]), None)
+        return None if own is None else (own, None)
+
+
+def _in_channels(writes: list[tuple[str, int]], channels: set[str]) -> list[tuple[str, int]]:
+    return [write for write in writes if write[0] in channels]
+
+
+def _position(task: Task, rows: list[WriteRow]) -> str | None:
+    if task.kind != "call":
+        return None
+    return rows[0].task_path if rows else ""
+
+
+def _got_an_update(checkpoint: Checkpoint) -> bool:
+    return any(task.kind == "caller" and task.writes for task in checkpoint.tasks)
 
 
 def answers(history: History, checkpoint: Checkpoint, rows: Rows) -> list[Answer]:

@@ -6,6 +6,7 @@ from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import Difference, find_differences
 from forensics.verdict.expectations import OBSERVED_KINDS, pin, value_at
 from forensics.verdict.forms import ABSENT
+from forensics.verdict.trace import Step
 
 _MOST_PARTS = 6  # of one key, beyond which the whole is pinned
 _WITHOUT_A_VALUE = ("route", "task", "send", "error")
@@ -14,20 +15,31 @@ _WITHOUT_A_VALUE = ("route", "task", "send", "error")
 def pins_of(c: Comparison) -> dict[str, Any]:
     """Values go in `expect`. What has no value to pin, such as a new route or a secret, goes in `accept`."""
     from_recording = find_differences(c.recorded, c.new, frozenset(c.changes.reducers))
-    every = [*c.differences, *from_recording]
-    renamed = [
-        step for step in c.new.steps.values() if c.changes.old_names.get(step.run.node, "") not in ("", step.run.node)
-    ]
-    keys = [*(one.key for one in every), *(key for step in renamed for kind, key in step.facts if kind == "write")]
-    paths = [path for key in dict.fromkeys(filter(None, keys)) for path in _paths_in(key, from_recording)]
-    paths += [one.path for one in c.differences if one.kind in OBSERVED_KINDS and one.reason is None]
+    paths = _changed_paths(c, from_recording)
     secret = {path for path in paths if c.mask({path: value_at(path, c.new)}) != {path: value_at(path, c.new)}}
-    accept = {*secret, *(one.path for one in every if one.kind in _WITHOUT_A_VALUE)}
-    accept |= {f"stop:{stop.kind}" for stop in c.new.stops if stop.turn == c.cut_turn}
-    for step in renamed:  # with no baseline it looks like one node that has gone, and another that has come
-        accept |= {f"node:{step.run.node}", f"node:{c.changes.old_names[step.run.node]}", "route:*"}
     expect = {path: pin(path, c.new) for path in paths if path not in secret}
-    return {"expect": expect, "accept": sorted(accept), **_must_run(c)}
+    return {"expect": expect, "accept": sorted(secret | _without_a_value(c, from_recording)), **_must_run(c)}
+
+
+def _renamed(c: Comparison) -> list[Step]:
+    """With no baseline, such a node looks like one that has gone and another that has come."""
+    old_names = c.changes.old_names
+    return [step for step in c.new.steps.values() if old_names.get(step.run.node, step.run.node) != step.run.node]
+
+
+def _changed_paths(c: Comparison, from_recording: list[Difference]) -> list[str]:
+    keys = [one.key for one in (*c.differences, *from_recording)]
+    keys += [key for step in _renamed(c) for kind, key in step.facts if kind == "write"]
+    paths = [path for key in dict.fromkeys(filter(None, keys)) for path in _paths_in(key, from_recording)]
+    return [*paths, *(one.path for one in c.differences if one.kind in OBSERVED_KINDS and one.reason is None)]
+
+
+def _without_a_value(c: Comparison, from_recording: list[Difference]) -> set[str]:
+    paths = {one.path for one in (*c.differences, *from_recording) if one.kind in _WITHOUT_A_VALUE}
+    paths |= {f"stop:{stop.kind}" for stop in c.new.stops if stop.turn == c.cut_turn}
+    for step in _renamed(c):
+        paths |= {f"node:{step.run.node}", f"node:{c.changes.old_names[step.run.node]}", "route:*"}
+    return paths
 
 
 def _paths_in(key: str, differences: list[Difference]) -> list[str]:

@@ -68,36 +68,40 @@ def load(file: IO[bytes]) -> Any:
 
 def plain(value: Any) -> Any:
     """Replace each record in the value with a stand-in. Times and UUIDs become text, as they do in JSON."""
-    done: dict[int, Any] = {}  # a pickle may refer to one object many times, or to itself
+    return _Converter().convert(value, 0)
 
-    def convert(item: Any, depth: int) -> Any:
+
+class _Converter:
+    def __init__(self) -> None:
+        self._done: dict[int, Any] = {}  # a pickle may refer to one object many times, or to itself
+
+    def convert(self, item: Any, depth: int) -> Any:
         if item is None or isinstance(item, str | int | float | bytes):
             return item
-        if id(item) not in done:
-            done[id(item)] = Unreadable.because("undecodable", "It holds itself, or is nested too deeply.")
+        if id(item) not in self._done:
+            self._done[id(item)] = Unreadable.because("undecodable", "It holds itself, or is nested too deeply.")
             if depth < _MAX_DEPTH:
-                done[id(item)] = container(item, depth + 1)
-        return done[id(item)]
+                self._done[id(item)] = self._container(item, depth + 1)
+        return self._done[id(item)]
 
-    def container(item: Any, depth: int) -> Any:
+    def _container(self, item: Any, depth: int) -> Any:
         if isinstance(item, dict):
-            return {key(name, depth): convert(entry, depth) for name, entry in item.items()}
+            return {self._key(name, depth): self.convert(entry, depth) for name, entry in item.items()}
         if isinstance(item, list | tuple | set | frozenset):
-            return [convert(entry, depth) for entry in item]
+            return [self.convert(entry, depth) for entry in item]
         if not isinstance(item, Record):
             return Typed({TYPE: "function or class", "value": str(getattr(item, "name", ""))})
-        if text := _as_text(item):
-            return text
+        return _as_text(item) or self._stand_in(item, depth)
+
+    def _stand_in(self, item: Record, depth: int) -> Typed:
         stand_in = Typed({TYPE: str(item.name)})
         if held := item.entries or item.elements or (item.args[0] if len(item.args) == 1 else item.args or None):
-            stand_in["value"] = convert(held, depth)
-        stand_in.update({key(name, depth): convert(entry, depth) for name, entry in fields_of(item).items()})
+            stand_in["value"] = self.convert(held, depth)
+        stand_in.update(self._container(fields_of(item), depth))
         return stand_in
 
-    def key(name: Any, depth: int) -> Any:
-        return name if name is None or isinstance(name, str | int | float) else str(convert(name, depth))
-
-    return convert(value, 0)
+    def _key(self, name: Any, depth: int) -> Any:
+        return name if name is None or isinstance(name, str | int | float) else str(self.convert(name, depth))
 
 
 def fields_of(record: Record) -> dict[Any, Any]:

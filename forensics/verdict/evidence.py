@@ -9,7 +9,7 @@ from forensics.core.values import shorten
 from forensics.core.wording import names
 from forensics.diagnosis.symptoms import error_type
 from forensics.replay.run import Run
-from forensics.runner.child.protocol import Call
+from forensics.runner.child.protocol import Call, Divergence
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.forms import ABSENT, fits_recording
 from forensics.verdict.sentences import contrast
@@ -69,22 +69,33 @@ def goes_further(c: Comparison, trace: Trace) -> str | None:
 
 
 def _departs(c: Comparison, recorded: Step, old: Trace, run: Run) -> str | None:
-    step, node = old.steps.get(recorded.run.label), recorded.run.node
+    step = old.steps.get(recorded.run.label)
     if not (recorded.finished or recorded.error) or (step is None and old.hides(recorded)):
         return None
     if any(stop.kind == "save" for stop in old.stops):
         return None  # production pickled a value that a replay cannot save, and that is a fault of its own
     if step is None or step.run.stop:
-        stop = next((one for one in run.stops if one.turn == recorded.run.turn and one.kind != "store"), None)
-        return why_it_stopped(stop, run) if stop else f"`{node}` does not run, and the recording shows that it did"
-    if error_type(step.error or "") != error_type(recorded.error or ""):
-        now, then = (f"raises {error_text(c, one.error)}" if one.error else "succeeds" for one in (step, recorded))
-        return f"`{node}` {now}, and in the recording it {then}. {_why_otherwise(step, run)}"
-    may_vary = step.run.volatile or step.run.differs or step.got_reply("given")
-    return None if may_vary or not step.finished else _writes_otherwise(c, recorded, step, run)
+        return _why_unfinished(recorded, run)
+    return _fails_otherwise(c, recorded, step, run) or _writes_otherwise(c, recorded, step, run)
+
+
+def _why_unfinished(recorded: Step, run: Run) -> str:
+    stop = next((one for one in run.stops if one.turn == recorded.run.turn and one.kind != "store"), None)
+    if stop is None:
+        return f"`{recorded.run.node}` does not run, and the recording shows that it did"
+    return why_it_stopped(stop, run)
+
+
+def _fails_otherwise(c: Comparison, recorded: Step, step: Step, run: Run) -> str | None:
+    if error_type(step.error or "") == error_type(recorded.error or ""):
+        return None
+    now, then = (f"raises {error_text(c, one.error)}" if one.error else "succeeds" for one in (step, recorded))
+    return f"`{recorded.run.node}` {now}, and in the recording it {then}. {_why_otherwise(step, run)}"
 
 
 def _writes_otherwise(c: Comparison, recorded: Step, step: Step, run: Run) -> str | None:
+    if any((step.run.volatile, step.run.differs, step.got_reply("given"), not step.finished)):
+        return None
     if any(one.run.outer == step.run.label for one in c.recorded.steps.values()):
         return None  # a subgraph is judged by the tasks inside it
     for fact in {**recorded.facts, **step.facts}:
@@ -187,15 +198,18 @@ def stand_in(c: Comparison, at_fault: frozenset[str]) -> str | None:
 
 def unreached(c: Comparison, until: str | None) -> str | None:
     """A stop that kept changed code from finishing, or the run from getting to the checkpoint `until`."""
-    stop = next(
-        (one for one in c.new.stops if one.turn == c.cut_turn and one.kind not in ("store", "unanswered")), None
-    )
+    stop = next((one for one in c.new.stops if one.turn == c.cut_turn and one.kind != "store"), None)
     if stop is None:
         return None
-    for label, old in c.reference.steps.items():
-        new, recorded = c.new.steps.get(label), c.recorded.steps.get(label)
-        if old.run.turn == stop.turn and (new is None or new.run.stop):
-            is_needed = until is not None and recorded is not None and recorded.checkpoint_id <= until
-            if is_needed or (new is not None and new.run.changed and old.finished):
-                return why_it_stopped(stop, c.after)
-    return None
+    left_out = (old for old in c.reference.steps.values() if old.run.turn == stop.turn)
+    return why_it_stopped(stop, c.after) if any(_is_missed(c, old, stop, until) for old in left_out) else None
+
+
+def _is_missed(c: Comparison, old: Step, stop: Divergence, until: str | None) -> bool:
+    new, recorded = c.new.steps.get(old.run.label), c.recorded.steps.get(old.run.label)
+    if new and not new.run.stop:
+        return False
+    if until and recorded and recorded.checkpoint_id <= until:
+        return True
+    # To ask a new question may be the very fix.
+    return new is not None and new.run.changed and old.finished and stop.kind != "unanswered"

@@ -31,20 +31,27 @@ class ReviewItem:
 
 def notices(c: Comparison, unrun: str | None) -> Iterator[Difference]:
     """What stood in for the real thing, or kept the run from its end. `unrun` names changed lines that never ran."""
-    for step in c.new.steps.values():
-        node = step.run.node
-        if step.run.how == "stale":
-            yield _notice(
-                step, "served", f"`{node}` got other input and kept its old output: it needs {step.run.outside}"
-            )
-        elif c.got_stale_reply(step):
-            yield _notice(step, "reply", f"`{node}` got its old reply to a new request, so that reply is stale")
-        elif step.run.how == "live" and step.got_reply("inferred") and (step.run.changed or step.run.differs):
-            yield _notice(step, "reply", f"`{node}` ran on a reply that was never stored, and was rebuilt by a guess")
+    yield from _stand_ins(c)
     served = sorted({name for step in c.new.steps.values() for name in step.served_names} - {START})
     if served and unrun:
         said = f"{names(served, 8)} gave recorded output without running, and this changed code never ran: {unrun}"
         yield Difference(SERVED_BLINDLY, None, ABSENT, said, None, "served", max(c.new.ends))
+    yield from _stops(c)
+
+
+def _stand_ins(c: Comparison) -> Iterator[Difference]:
+    for step in c.new.steps.values():
+        node = step.run.node
+        if step.run.how == "stale":
+            said = f"`{node}` got other input and kept its old output: it needs {step.run.outside}"
+            yield _notice(step, "served", said)
+        elif c.got_stale_reply(step):
+            yield _notice(step, "reply", f"`{node}` got its old reply to a new request, so that reply is stale")
+        elif step.run.how == "live" and step.got_reply("inferred") and (step.run.changed or step.run.differs):
+            yield _notice(step, "reply", f"`{node}` ran on a reply that was never stored, and was rebuilt by a guess")
+
+
+def _stops(c: Comparison) -> Iterator[Difference]:
     in_changed_code = {step.run.stop for step in c.new.steps.values() if step.run.changed}
     for stop in c.new.stops:
         # A crashed run has no later replies, so a fixed one is bound to stop where the recording ends.

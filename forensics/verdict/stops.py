@@ -40,4 +40,8 @@ def _cure(stop: Divergence, run: Run) -> str:
         return reply_cure(stop.subject)
     if stop.kind == "blocked" and "--allow-writes" not in stop.subject:
         return "Point that code at a test service, and use --allow-network, which repeats its side effects"
-    return {"limit": "Try --max-steps", "node": "Try --checkpoint with that turn's input"}.get(stop.kind, "")
+    return {
+        "limit": "Try --max-steps",
+        "node": "Try --checkpoint with that turn's input",
+        "unanswered": f"If that node is no part of the change, use --serve {stop.subject}",
+    }.get(stop.kind, "")

@@ -1,12 +1,13 @@
 """Whether the new code can take up a thread that is paused, from where it waits."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from forensics.core.model import START, Checkpoint, History
 from forensics.core.values import is_empty
 from forensics.core.wording import names
 from forensics.replay.changes import Changes
+from forensics.runner.child.protocol import Unit
 from forensics.runner.facts import GraphFacts
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import Difference
@@ -25,12 +26,14 @@ class Obstacle:
         return Difference(f"resume:{self.subject}", None, ABSENT, self.sentence, None, "resume", turn)
 
 
-def obstacles(c: Comparison, history: History, facts: Callable[[], GraphFacts]) -> list[Obstacle]:
+def obstacles(
+    c: Comparison, history: History, facts: Callable[[], tuple[GraphFacts | None, GraphFacts]]
+) -> list[Obstacle]:
     """The worst first. `c` compares the two runs from the thread's latest checkpoint."""
     found = [*_classes(c), *_questions(c)]
     for waiting in waiting_points(history):
         found += [*_nodes(c.changes, waiting), *_held_keys(c.changes, waiting)]
-        found += _needed_keys(c.changes, waiting, facts) if c.changes.new_keys else ()
+        found += _needed_keys(c.changes, waiting, *facts()) if c.changes.new_keys else ()
     if not any(one.stops_it for one in found) and (error := new_error(c)):
         found.append(Obstacle(True, f"When it is resumed, {error.reason}.", "error"))
     return sorted(found, key=lambda one: not one.stops_it)
@@ -43,11 +46,26 @@ def waiting_points(history: History) -> list[Checkpoint]:
 
 
 def nodes_ahead(changes: Changes, at: Checkpoint) -> set[str]:
-    """The nodes, and the tools in them, that have not yet run in this turn."""
+    """The nodes, and the tools in them, that may yet run in this turn."""
+    units = {unit.name: unit for unit in changes.new.units if unit.path == at.graph_path and unit.kind == "node"}
+    ahead = _along_plain_edges(units, at.next) or _not_yet_run(changes, at, units)
+    return {changes.units[name].name for node in ahead for name in (units[node].id, *units[node].inside)} - {START}
+
+
+def _along_plain_edges(units: dict[str, Unit], due: Sequence[str]) -> list[str]:
+    """Empty if a router, a Command or a join decides some of the way."""
+    ahead = list(due)
+    for name in ahead:
+        unit = units.get(name)
+        if unit is None or unit.routers or unit.inside or "Command" in unit.words:
+            return []
+        ahead += [edge for edge in unit.edges if edge not in ahead]
+    return [] if any("join:" in str(unit.triggers) for unit in units.values()) else ahead
+
+
+def _not_yet_run(changes: Changes, at: Checkpoint, units: dict[str, Unit]) -> list[str]:
     done = {task.name for one in at.lineage()[:-1] if one.turn == at.turn for task in one.tasks} - set(at.next)
-    units = [unit for unit in changes.new.units if unit.path == at.graph_path and unit.kind == "node"]
-    ahead = [unit for unit in units if changes.old_names.get(unit.name, unit.name) not in done]
-    return {changes.units[name].name for unit in ahead for name in (unit.id, *unit.inside)} - {START}
+    return [name for name in units if changes.old_names.get(name, name) not in done]
 
 
 def _nodes(changes: Changes, at: Checkpoint) -> Iterator[Obstacle]:
@@ -68,14 +86,20 @@ def _held_keys(changes: Changes, at: Checkpoint) -> Iterator[Obstacle]:
         )
 
 
-def _needed_keys(changes: Changes, at: Checkpoint, facts: Callable[[], GraphFacts]) -> Iterator[Obstacle]:
+def _needed_keys(changes: Changes, at: Checkpoint, old: GraphFacts | None, new: GraphFacts) -> Iterator[Obstacle]:
     """No run gets past a question that has no answer yet, so this is read from the code."""
     ahead, declared = nodes_ahead(changes, at), changes.new.keys.get(at.graph_path, {})
-    code = [one for one in facts().code if one.path == at.graph_path and one.node in ahead]
-    uses = {(access.mode, access.key): one.name for one in code for access in one.accesses if access.scope == "state"}
+    before, uses = _uses(old, at, ahead) if old else {}, _uses(new, at, ahead)
     for key in sorted(changes.new_keys.intersection(declared) - at.values.keys()):
-        if ("read", key) in uses and ("write", key) not in uses and not declared[key].reducer:
+        is_newly_read = ("read", key) in uses and ("read", key) not in before
+        if is_newly_read and ("write", key) not in uses and not declared[key].reducer:
             yield Obstacle(True, f"`{uses['read', key]}` needs `{key}`, which this thread never got.", key)
+
+
+def _uses(facts: GraphFacts, at: Checkpoint, nodes: set[str]) -> dict[tuple[str, str | None], str]:
+    """The name of some code in those nodes, for each way in which they use a state key."""
+    code = [one for one in facts.code if one.path == at.graph_path and one.node in nodes]
+    return {(access.mode, access.key): one.name for one in code for access in one.accesses if access.scope == "state"}
 
 
 def _classes(c: Comparison) -> Iterator[Obstacle]:

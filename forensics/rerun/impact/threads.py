@@ -105,7 +105,7 @@ class Worker:
     def _with_resume(self, found: ThreadImpact, history: History, rows: list[Row]) -> ThreadImpact:
         """A paused thread will go on from where it waits, so that run counts as much as the replay from its start."""
         c = self._compare(self.replayer.plan(history, None, checkpoint=history.latest.id), rows)
-        obstacles = resume.obstacles(c, history, lambda: self.replayer.facts(history)[1])
+        obstacles = resume.obstacles(c, history, lambda: self.replayer.facts(history))
         can_resume = not any(one.stops_it for one in obstacles)
         effect = effect_of(c, has_recording=False)
         if obstacles:

@@ -83,34 +83,38 @@ class Driver:
         return turn["cut"] and self._saver.steps - began >= turn["steps"]
 
     def _play(self, turn: Turn, began: int) -> Script:
-        graph, decode = self._graph, self._saver.decode
         # The rows do not say if a value came as metadata or as `configurable`, so it is given back as both.
         configurable = {**turn["config"], "thread_id": self._job["thread_id"]}
         config = {"configurable": configurable, "metadata": dict(turn["config"]), "recursion_limit": turn["limit"]}
-        options = {"context": self._context(turn["context"]), "durability": "sync"}
-        if turn["update_at"]:
-            options["interrupt_before"] = [node for node in turn["update_at"] if node in graph.nodes]
-        payload = decode(turn["input"]) if turn["input"] else None
         if turn["kind"] == "update":
-            node = turn["as_node"] if turn["as_node"] in graph.nodes else None
-            update = {key: decode(blob) for key, blob in turn["writes"]} or None
-            yield method(graph, "update_state", config, update, as_node=node)
+            node = turn["as_node"] if turn["as_node"] in self._graph.nodes else None
+            update = {key: self._saver.decode(blob) for key, blob in turn["writes"]} or None
+            yield method(self._graph, "update_state", config, update, as_node=node)
             if not turn["continues"]:
                 return
         for node in turn["pending"]:
-            if node != START and node not in graph.nodes:  # LangGraph would run nothing, and return normally
+            if node != START and node not in self._graph.nodes:  # LangGraph would run nothing, and return normally
                 self._log.note_stop("node", node)
+        yield from self._invoke_and_resume(turn, config, began)
+
+    def _options(self, turn: Turn) -> dict[str, Any]:
+        options = {"context": self._context(turn["context"]), "durability": "sync"}
+        if turn["update_at"]:
+            options["interrupt_before"] = [node for node in turn["update_at"] if node in self._graph.nodes]
+        return options
+
+    def _invoke_and_resume(self, turn: Turn, config: dict[str, Any], began: int) -> Script:
+        graph, options = self._graph, self._options(turn)
+        payload = self._saver.decode(turn["input"]) if turn["input"] else None
         answers = _Answers(turn["answers"], self._saver, set(graph.nodes))
-        may_pause = turn["update_at"] or graph.interrupt_before_nodes or graph.interrupt_after_nodes
+        may_pause = any((turn["update_at"], graph.interrupt_before_nodes, graph.interrupt_after_nodes))
         for _ in range(_MOST_RESUMES):
             interrupts = self._saver.interrupts
             yield method(graph, "invoke", payload, config, **options)
             if interrupts == self._saver.interrupts and not may_pause:
                 return
             state = yield method(graph, "get_state", config)
-            asking = [task for task in state.tasks if task.interrupts and getattr(task, "result", None) is None]
-            asking = asking or [task for task in state.tasks if task.interrupts]
-            if asking:
+            if asking := _asking(state.tasks):
                 payload = answers.command_for(asking)
                 if payload is None:
                     if asking[0].name not in turn["ends_before"]:
@@ -130,6 +134,11 @@ class Driver:
         return bool(here) and (steps >= turn["steps"] or not set(here) & set(turn["ran"]))
 
 
+def _asking(tasks: list[Any]) -> list[Any]:
+    asked = [task for task in tasks if task.interrupts]
+    return [task for task in asked if getattr(task, "result", None) is None] or asked
+
+
 class _Answers:
     def __init__(self, recorded: list[Answer], saver: ScratchSaver, nodes: set[str]) -> None:
         self._unused, self._saver, self._nodes = list(recorded), saver, nodes
@@ -140,19 +149,23 @@ class _Answers:
         update: dict[str, Any] = {}
         for task in tasks:
             if task.id not in self._queues:
-                entry = next((e for e in self._unused if e["node"] == task.name or e["node"] not in self._nodes), None)
-                if entry is None:
-                    continue
-                self._unused.remove(entry)
-                # A task's own list can lack its last answer, which is stored for the caller instead.
-                listed = [answer for blob in entry["lists"] for answer in self._saver.decode(blob)]
-                # A resume that also carried an update never replaces that row, so it may be an earlier answer.
-                last = [] if listed and entry["writes"] else entry["last"]
-                self._queues[task.id] = listed + [self._saver.decode(blob) for blob in last]
-                update |= {key: self._saver.decode(blob) for key, blob in entry["writes"]}
-            if self._queues[task.id]:
+                update |= self._take_up(task)
+            if self._queues.get(task.id):
                 resume[task.interrupts[0].id] = self._queues[task.id].pop(0)
         if not resume:
             return None
         single = len(tasks) == 1 and len(tasks[0].interrupts) == 1 and None not in resume.values()
         return Command(resume=next(iter(resume.values())) if single else resume, update=update or None)
+
+    def _take_up(self, task: Any) -> dict[str, Any]:
+        """Queue the recorded answers for a task, and return the update that came with them."""
+        entry = next((e for e in self._unused if e["node"] == task.name or e["node"] not in self._nodes), None)
+        if entry is None:
+            return {}
+        self._unused.remove(entry)
+        # A task's own list can lack its last answer, which is stored for the caller instead.
+        listed = [answer for blob in entry["lists"] for answer in self._saver.decode(blob)]
+        # A resume that also carried an update never replaces that row, so it may be an earlier answer.
+        last = [] if listed and entry["writes"] else entry["last"]
+        self._queues[task.id] = [*listed, *map(self._saver.decode, last)]
+        return {key: self._saver.decode(blob) for key, blob in entry["writes"]}

@@ -19,6 +19,7 @@ from .log import Frame, active, frames, require
 from .plain import plain
 from .running import Replay
 from .script import Script, Step, run, run_async
+from .structured import schema_or_value
 
 _in_live_model: ContextVar[bool] = ContextVar("in_live_model", default=False)
 _live_calls: list[None] = []
@@ -130,7 +131,7 @@ def _as_chunk(reply: Any) -> ChatGenerationChunk:
 
 
 def _note(replay: Replay, frame: Frame, model: Any, messages: list[Any], options: dict[str, Any]) -> Prompt:
-    asked = {name: replies.schema_or_value(value) for name, value in options.items() if name not in _NOT_ASKED}
+    asked = {name: schema_or_value(value) for name, value in options.items() if name not in _NOT_ASKED}
     name = getattr(model, "model_name", None) or getattr(model, "model", None) or type(model).__name__
     request = {"model": f"{name} ({replay.mark_of(model)})", "messages": plain(messages), **plain(asked)}
     prompt = Prompt(frame.task.run.node, replay.log.turn, frame.task.run.task_id, request=request)

@@ -136,12 +136,17 @@ def _check_question(replay: Replay, frame: Frame, signal: GraphInterrupt) -> Non
     task, twin = frame.task, frame.task.twin
     question = plain(signal.args[0][0].value) if signal.args and signal.args[0] else None
     task.run.questions += (question,)
-    if twin is None or twin["question"] is None or twin["answers"] > 1 or len(task.run.questions) > 1:
+    if twin is None or len(task.run.questions) > 1 or not _has_one_answered_question(twin):
         return
-    was_answered = twin["finished"] or twin["error"] is not None
-    if was_answered and not frame.shaky and question != plain(_recorded_question(replay, twin)):
+    # Unchanged code may be asking the first of several questions. If it asks otherwise, the review shows it.
+    is_in_doubt = task.run.changed or not (replay.policy["has_baseline"] and replay.policy["tries_all"])
+    if is_in_doubt and not frame.shaky and question != plain(_recorded_question(replay, twin)):
         frame.stop = Divergence("unanswered", replay.log.turn, task.run.node, "another question was answered")
         replay.log.give_up(frame)
+
+
+def _has_one_answered_question(twin: RecordedTask) -> bool:
+    return twin["question"] is not None and twin["answers"] <= 1 and (twin["finished"] or twin["error"] is not None)
 
 
 def _recorded_question(replay: Replay, twin: RecordedTask) -> Any:

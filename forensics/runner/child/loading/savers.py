@@ -119,32 +119,36 @@ def _disarm(kind: Any, base: Any, scratch: Any) -> None:
     def forward(name: str) -> Any:
         return lambda self, *args, **kwargs: getattr(scratch, name)(*args, **kwargs)
 
-    def nothing(*args: Any, **kwargs: Any) -> None:
-        return None
-
-    async def nothing_async(*args: Any, **kwargs: Any) -> None:
-        return None
-
-    @contextlib.contextmanager
-    def opened(cls: Any, *args: Any, serde: Any = None, **kwargs: Any) -> Iterator[Any]:
-        yield cls(None, serde=serde)
-
-    @contextlib.asynccontextmanager
-    async def opened_async(cls: Any, *args: Any, serde: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
-        yield cls(None, serde=serde)
-
     is_async = kind.__name__.startswith("Async")
     kind.__init__ = create
-    opener: Any = opened_async if is_async else opened
+    opener: Any = _opened_async if is_async else _opened
     kind.from_conn_string = classmethod(opener)
     for name in ("setup", "start_ttl_sweeper", "stop_ttl_sweeper", "sweep_ttl"):
         if hasattr(kind, name):
-            setattr(kind, name, nothing_async if is_async else nothing)
+            setattr(kind, name, _nothing_async if is_async else _nothing)
     for name, member in vars(base).items():
         if callable(member) and not name.startswith("_") and name != "with_allowlist":
             setattr(kind, name, forward(name))
     if hasattr(kind, "cursor"):
         kind.cursor = _no_cursor
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+async def _nothing_async(*args: Any, **kwargs: Any) -> None:
+    return None
+
+
+@contextlib.contextmanager
+def _opened(cls: Any, *args: Any, serde: Any = None, **kwargs: Any) -> Iterator[Any]:
+    yield cls(None, serde=serde)
+
+
+@contextlib.asynccontextmanager
+async def _opened_async(cls: Any, *args: Any, serde: Any = None, **kwargs: Any) -> AsyncIterator[Any]:
+    yield cls(None, serde=serde)
 
 
 def _no_cursor(*args: Any, **kwargs: Any) -> None:

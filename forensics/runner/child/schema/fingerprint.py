@@ -128,7 +128,15 @@ class Collector:
             self._function(label, value)
         elif isinstance(value, type):
             self._class(value)
-        elif is_a(value, "BaseTool"):
+        else:
+            self._library_object(label, value)
+        if is_own_class(type(value)):
+            self._class(type(value))
+            self._instances += [(label, name, held) for name, held in getattr(value, "__dict__", {}).items()]
+
+    def _library_object(self, label: str, value: Any) -> None:
+        """Add the user's code and settings that it holds."""
+        if is_a(value, "BaseTool"):
             self.parts.add(f"tool {value.name} {value.return_direct} {value.response_format} {_schema(value)}")
             self.value(label, [*injection.functions(value), value.args_schema])
         elif is_a(value, "Pregel"):
@@ -144,9 +152,6 @@ class Collector:
             settings = getattr(value, "__dict__", {}).items()
             self.parts.add(f"{label} is {type(value).__name__}")
             self.value(label, {name: held for name, held in settings if not _INCIDENTAL.fullmatch(name)})
-        if is_own_class(type(value)):
-            self._class(type(value))
-            self._instances += [(label, name, held) for name, held in getattr(value, "__dict__", {}).items()]
 
     def _function(self, label: str, function: Any) -> None:
         closed = cells(function)
