@@ -15,6 +15,7 @@ from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 FIXTURES = Path(__file__).with_name("fixtures")
 AES_KEY = "corpus-test-key-0123456789abcdef"
 BROKEN, FIXED = f"{SAMPLES / 'broken.py'}:graph", f"{SAMPLES / 'fixed.py'}:graph"
+TIER_FIX = f"{SAMPLES / 'fix_customer_tier.py'}:graph"
 
 
 def fixture_bytes(name):

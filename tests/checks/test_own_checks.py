@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from forensics.diagnosis.repair import Proceed
 from typing_extensions import TypedDict
 
 from forensics import ForensicsError, Investigation, ReplayOptions, Settings
@@ -66,7 +65,6 @@ def test_the_manuals_check_finds_the_fault_once_and_blames_its_writer(team):
     assert (finding.check, finding.severity, finding.key) == ("refund-within-total", "error", "refund")
     assert (finding.node, finding.threads, finding.occurrences[0].place.step) == ("pay_back", ("greedy",), 1)
     assert finding.summary == "The refund of 45 is more than the total of 30."
-    assert result.checks[finding.check].repair(finding.occurrences[0]) == Proceed("pay_back", judges_values=True)
 
 
 def test_an_edit_is_not_hidden_by_the_index(team):

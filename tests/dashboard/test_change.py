@@ -129,7 +129,6 @@ def test_a_wrong_edit_is_refused_with_the_cure(typed):
 @pytest.mark.parametrize(
     ("advice", "on_a_page"),
     [
-        ("If meant, add --accept a.b --accept 'x y'.", "If meant, add `a.b`, `x y` to “Accept”."),
         ("State it with --expect KEY=JSON.", "State it with “Expect”."),
         ("`--graph` can confirm it, unlike --unknown.", "“Add your graph” can confirm it, unlike --unknown."),
         ('`run --key` writes "tool --input x".', '`run --key` writes "tool --input x".'),

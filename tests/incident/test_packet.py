@@ -11,9 +11,10 @@ from forensics import ForensicsError, Investigation, ReplayOptions
 from forensics.bundled import SAMPLE_DATABASE
 from forensics.cli import commands
 from forensics.core.values import to_json
-from tests.checks.test_incidents import options_for
-from tests.databases import BROKEN, FIXED, FIXTURES, line, restore, run, sample_copy, unpack
+from tests.databases import BROKEN, FIXTURES, TIER_FIX, line, restore, run, sample_copy, unpack
 from tests.incidents.kit import all_cases, record
+from tests.replay.pairs import approved
+from tests.rerun.test_incidents import options_for
 
 
 def repacked(investigation, thread, folder, **options):
@@ -78,7 +79,7 @@ REPLAYABLE = [case for case in REPLAYABLE.values() if not case.pickle_fallback]
 def test_a_fix_is_confirmed_from_the_packet_alone(case, tmp_path, warm):
     record(case, tmp_path / "a.db")
     packed = repacked(Investigation(tmp_path / "a.db"), case.failing[0], tmp_path)
-    result = packed.replay(case.failing[0], options_for(case, "fixed", "broken"))
+    result = approved(packed.replay(case.failing[0], options_for(case, "fixed")))
     assert result.verdict == "confirmed", result.reason
 
 
@@ -90,7 +91,7 @@ def test_the_exported_test_fails_on_the_old_code_and_passes_on_the_fix(tmp_path,
         str(tmp_path / "tier.packet.json"),
         "--test",
         "--graph",
-        FIXED,
+        TIER_FIX,
         "--baseline",
         BROKEN,
     ]
@@ -138,6 +139,6 @@ def test_a_database_is_never_overwritten(tmp_path):
 
 def test_a_packet_of_version_1_still_opens_and_replays(warm):
     result = Investigation(FIXTURES / "packet-v1.json").replay(
-        "ticket-1042", ReplayOptions(graph=FIXED, baseline=BROKEN)
+        "ticket-1042", ReplayOptions(graph=TIER_FIX, baseline=BROKEN)
     )
     assert result.verdict == "confirmed", result.reason

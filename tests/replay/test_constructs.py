@@ -33,6 +33,11 @@ def cases(names):
     return [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in names]
 
 
+def made(result):
+    """The differences that the code made, without the notices about what stood in for it."""
+    return [one for one in result.differences if one.kind not in ("served", "reply")]
+
+
 @pytest.fixture
 def recorded(name, tmp_path, monkeypatch):
     """The recording, and options that compare the two versions. No replay may reach the provider."""
@@ -63,7 +68,7 @@ def test_a_change_after_it_is_the_only_difference(name, recorded):
     investigation, versions = recorded
     result = investigation.replay("t", ReplayOptions(**versions))
     assert (result.baseline.stops, result.candidate.stops) == ((), ())
-    assert [(one.path, one.before, one.after) for one in result.differences] == [("signed", "old", "new")] * 2
+    assert {(one.path, one.before, one.after) for one in made(result)} == {("signed", "old", "new")}
     assert result.baseline.history.latest.values.keys() == result.recorded.latest.values.keys()
 
 
@@ -71,7 +76,7 @@ def test_a_change_after_it_is_the_only_difference(name, recorded):
 def test_it_comes_out_the_same_with_no_baseline(name, recorded):
     investigation, versions = recorded
     result = investigation.replay("t", ReplayOptions(graph=versions["baseline"], python=versions["python"]))
-    assert "It comes out the same" in result.reason, result.reason
+    assert "Nothing comes out otherwise" in result.reason, result.reason
 
 
 @pytest.mark.parametrize("name", cases(LIVE))
@@ -80,7 +85,7 @@ def test_it_gives_the_recorded_result_when_its_node_really_runs(name, recorded):
     result = investigation.replay("t", ReplayOptions(**versions, live_nodes=["work"]))
     assert (result.baseline.stops, result.candidate.stops) == ((), ())
     assert {task.how for task in result.candidate.task_runs if task.node == "work"} == {"live"}
-    assert {one.path.rpartition(".")[2] for one in result.differences} == {"signed"}
+    assert {one.path.rpartition(".")[2] for one in made(result)} == {"signed"}
     then, now = (history.latest.values for history in (result.recorded, result.candidate.history))
     for key in ("topic", "found"):
         assert now.get(key) == then.get(key)

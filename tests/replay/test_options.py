@@ -7,6 +7,7 @@ import pytest
 
 from forensics import Investigation, ReplayOptions
 from tests.databases import config, saver_at
+from tests.replay.pairs import approved
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -57,6 +58,10 @@ async def managed(config):
 FIX = '(state["n"] - 1)', '(state["n"] + 1)'
 
 
+def paths(result):
+    return {item.difference.path for item in result.review}
+
+
 @pytest.fixture
 def replay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -79,7 +84,7 @@ def replay(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["plain", "any_name", "with_default", "with_runtime", "with_both", "managed"])
 def test_a_factory_in_each_form_that_langgraph_json_allows(name, replay):
-    result = replay(name=name, live_nodes=["quote"])
+    result = approved(replay(name=name, live_nodes=["quote"]))
     assert (result.verdict, result.candidate.history.latest.values["share"]) == ("confirmed", 3), result.reason
 
 
@@ -88,7 +93,7 @@ def test_an_env_file_is_read_as_python_dotenv_reads_it(replay):
     graphs = {"old": "./old.py:from_env", "new": "./new.py:from_env"}
     Path("langgraph.json").write_text(json.dumps({"dependencies": ["."], "env": ".env", "graphs": graphs}))
     result = replay(graph="langgraph.json:new", baseline="langgraph.json:old", live_nodes=["quote"])
-    assert result.verdict == "confirmed", result.reason
+    assert approved(result).verdict == "confirmed", result.reason
 
 
 def test_a_changed_node_that_calls_out_stops_the_run_unless_it_is_served(replay):
@@ -96,7 +101,8 @@ def test_a_changed_node_that_calls_out_stops_the_run_unless_it_is_served(replay)
     stopped = replay(with_a_call)
     assert (stopped.verdict, "blocked a connection" in stopped.reason) == ("inconclusive", True), stopped.reason
     served = replay(with_a_call, serve=["quote"])
-    assert (served.verdict, served.not_tested) == ("confirmed", ("`quote` changed, and never ran.",)), served.reason
+    assert (served.verdict, served.not_tested[0]) == ("needs-review", "This changed code never ran: new.py:23.")
+    assert "served:unrun-code" in paths(served)
 
 
 def test_what_is_put_in_the_store_is_compared_apart_from_its_random_key(replay):
@@ -106,9 +112,9 @@ def test_what_is_put_in_the_store_is_compared_apart_from_its_random_key(replay):
     )
     keeping = [put, ("import contextlib", "from uuid import uuid4\nimport contextlib")]
     Path("old.py").write_text(DESK.replace(*keeping[0]).replace(*keeping[1]))
-    assert replay(*keeping, live_nodes=["quote"]).verdict == "confirmed"
+    assert "store:quote" not in paths(replay(*keeping))
     result = replay(*keeping, ("{'rate': rate}", "{'rate': -rate}"))
-    assert (result.verdict, "--accept store:quote" in result.reason) == ("inconclusive", True), result.reason
+    assert (result.verdict, "store:quote" in paths(result)) == ("needs-review", True), result.reason
 
 
 def test_each_thread_gets_its_own_context_and_a_given_reply(replay):
@@ -118,10 +124,8 @@ def test_each_thread_gets_its_own_context_and_a_given_reply(replay):
     assert (values["rate"], values["said"]["content"], prompt.reply) == (3, "Hi.", "given")
 
 
-def test_a_changed_prompt_gets_a_stale_reply_and_needs_to_be_accepted(replay):
+def test_a_changed_prompt_is_reviewed_and_its_reply_is_stale(replay):
     result = replay(("Greet ", "Scold "))
-    assert (result.verdict, "--accept request:greet" in result.reason) == ("inconclusive", True), result.reason
+    assert (result.verdict, {"request:greet", "reply:greet"} <= paths(result)) == ("needs-review", True), result.reason
     assert [prompt.reply for prompt in result.candidate.prompts] == ["stale"]
-    accepted = replay(("Greet ", "Scold "), accept=["request:greet"])
-    assert accepted.verdict == "confirmed", accepted.reason
-    assert any("old reply" in sentence for sentence in accepted.not_tested)
+    assert any("old reply" in sentence for sentence in approved(result).not_tested)

@@ -25,11 +25,18 @@ def test_two_answers_to_one_task_are_fed_in_order(record):
     assert confirmed_log(investigation, "asking") == ["one", "two", "north"]
 
 
+def test_a_fault_is_not_gone_where_a_question_kept_the_run_from_getting_to_it(record):
+    investigation = record("asking_old", ASK, Command(resume="one"), Command(resume="two"))
+    result = investigation.replay("t", ReplayOptions(graph=pair("asking").graph, live_nodes=["ask"]))
+    assert (result.verdict, "no recorded answer" in result.reason) == ("inconclusive", True), result.reason
+
+
 def test_an_answer_that_was_not_stored_is_not_made_up(record):
     investigation = record("asking_old", ASK, Command(resume="one"), Command(resume="two", update={"log": ["extra"]}))
-    assert confirmed_log(investigation, "asking") == ["extra", "one", "two", "north"]
-    result = investigation.replay("t", pair("asking", live_nodes=["ask"]))
+    result = investigation.replay("t", pair("asking"))
     assert (result.verdict, "no recorded answer" in result.reason) == ("inconclusive", True), result.reason
+    assert "--serve ask" in result.reason
+    assert confirmed_log(investigation, "asking", serve=["ask"]) == ["extra", "one", "two", "north"]
 
 
 def test_a_breakpoint_and_the_update_made_at_it_are_replayed(record):
@@ -177,8 +184,7 @@ def test_the_sample_fixes_are_confirmed(thread):
 def test_a_healthy_thread_has_nothing_to_confirm():
     result = Investigation(SAMPLE_DATABASE).replay("ticket-1028", ReplayOptions(graph=FIXED))
     assert result.verdict == "inconclusive"
-    assert "no finding" in result.reason
-    assert "It comes out the same" in result.reason
+    assert "Nothing comes out otherwise" in result.reason
 
 
 @pytest.mark.slow

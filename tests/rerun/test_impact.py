@@ -5,9 +5,10 @@ from xml.etree import ElementTree
 import pytest
 from click.testing import CliRunner
 
-from forensics import Investigation
+from forensics import Investigation, ReplayOptions
+from forensics.bundled import SAMPLE_DATABASE
 from forensics.cli import commands
-from tests.databases import config
+from tests.databases import BROKEN, TIER_FIX, config
 from tests.rerun import orders
 
 pytestmark = pytest.mark.usefixtures("warm")
@@ -46,12 +47,22 @@ def test_a_new_route_is_a_change_and_a_new_error_a_break(desk):
     }
 
 
-def test_a_new_prompt_alone_is_unknown_and_fails_only_when_strict(desk):
+def test_a_new_prompt_alone_is_unknown_and_is_not_fine_until_it_is_accepted(desk):
     prompt = "Thank the buyer.", "Scold the buyer."
     found = desk.impact(prompt)
-    assert (outcomes(found), found.ok) == (dict.fromkeys([*SMALL, "approved"], "unknown"), True)
-    assert not desk.impact(prompt, options={"strict": True}).ok
-    assert not desk.impact(prompt, status="finished").ok  # then nothing at all is known
+    assert (outcomes(found), found.ok) == (dict.fromkeys([*SMALL, "approved", "waiting"], "unknown"), False)
+    assert desk.impact(prompt, options={"accept": ["request:ship"]}).ok
+
+
+def test_changed_code_that_only_unknown_threads_reach_is_not_fine(desk):
+    found = desk.impact(('answer == "yes"', 'answer == "yes" and bool(model.invoke("Sure?"))'))
+    assert (outcomes(found), found.counts["same"]) == ({"approved": "unknown", "waiting": "unknown"}, 3)
+    assert (found.ok, "approve" in found.unproven) == (False, True)
+
+
+def test_a_group_shows_every_kind_of_difference(desk):
+    (group,) = desk.impact(FEE, ("Thank the buyer.", "Scold the buyer."), status="finished", sample=9).groups[:1]
+    assert "request:ship" in {item.difference.path for item in group.others}
 
 
 def test_changed_code_that_no_thread_reached_is_named(desk):
@@ -76,26 +87,33 @@ def test_a_new_key_with_a_reducer_shows_in_the_state_of_every_thread(desk):
 def test_a_paused_thread_that_cannot_resume_comes_first(desk, change, words):
     found = desk.impact(change)
     assert (found.threads[0].thread_id, found.threads[0].can_resume) == ("waiting", False)
-    assert (found.groups[0].outcome, words in found.threads[0].reason) == ("broke", True), found.threads[0].reason
+    assert (found.groups[0].outcome, words in found.threads[0].summary) == ("broke", True), found.threads[0].summary
 
 
 def test_a_paused_thread_that_lacks_a_new_required_key(desk):
     declared = "    letter: object", "    letter: object\n    depot: str"
     written, read = ('"log": ["priced"]', '"log": ["priced"], "depot": "x"'), ("shipped ", "{state['depot']} ")
     (waiting,) = desk.impact(declared, written, read, status="waiting").threads
-    assert (waiting.outcome, waiting.reason) == ("broke", "`ship` needs `depot`, which this thread never got.")
+    assert (waiting.outcome, waiting.summary) == ("broke", "`ship` needs `depot`, which this thread never got.")
+
+
+def test_a_key_that_the_old_code_needed_too_is_no_new_obstacle():
+    found = Investigation(SAMPLE_DATABASE).impact(ReplayOptions(graph=TIER_FIX, baseline=BROKEN), status="waiting")
+    assert [thread.can_resume for thread in found.threads] == [True]
 
 
 def test_a_paused_thread_whose_reducer_changed_is_told_of(desk):
     (waiting,) = desk.impact(("operator.add", "lambda old, new: [*old, *new][-9:]"), status="waiting").threads
-    assert (waiting.outcome, waiting.can_resume, "old reducer" in waiting.reason) == ("changed", True, True)
+    assert (waiting.outcome, waiting.can_resume, "old reducer" in waiting.summary) == ("changed", True, True)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("accident", ["__import__('os')._exit(3)", "__import__('time').sleep(600)"])
 def test_a_thread_that_hangs_or_crashes_costs_only_itself(desk, accident):
     change = '    return {"cart"', f'    if total == 50:\n        {accident}\n    return {{"cart"'
-    assert outcomes(desk.impact(change, options={"timeout": 10})) == {"small-2": "broke"}
+    found = desk.impact(change, options={"timeout": 10})
+    assert (outcomes(found), found.not_reached) == ({"small-2": "broke"}, ())
+    assert "sleep" not in accident or "`price`" in found.groups[0].summary
 
 
 def test_a_sample_takes_every_paused_thread_and_every_path(desk):
@@ -108,7 +126,7 @@ def test_a_sample_takes_every_paused_thread_and_every_path(desk):
 def test_a_run_that_is_stopped_says_what_it_knows_and_is_not_fine(desk):
     cancel = threading.Event()
     found = desk.impact(cancel=cancel, progress=lambda done, total: cancel.set())
-    assert (found.is_partial, found.ok, found.counts["same"]) == (True, False, 2)
+    assert (found.is_partial, found.ok, found.counts["same"]) == (True, False, 1)
 
 
 def test_a_folder_of_saved_threads_gives_the_same_answer(desk, tmp_path):
@@ -126,6 +144,16 @@ def test_the_command_writes_markdown_and_junit_and_takes_accepted_paths_from_the
     monkeypatch.setenv("FORENSICS_SETTINGS", str(tmp_path / "forensics.toml"))
     done = run(*command, "--format", "json")
     assert (done.exit_code, json.loads(done.stdout)["counts"]["changed"]) == (0, 2)
+
+
+def test_the_comment_names_the_filter_and_the_code_and_each_junit_case_has_its_own_error(desk, tmp_path):
+    graphs = desk.edit(('    return {"cart"', '    {}[total]\n    return {"cart"'))
+    threads = ["--id", "small"]
+    done = run("impact", desk.database, *graphs, *threads, "--format", "markdown", "--junit", tmp_path / "impact.xml")
+    assert all(words in done.stdout for words in ("has 5, of which 3 match", "small", "new.py", "old.py")), done.stdout
+    cases = ElementTree.parse(tmp_path / "impact.xml").getroot()
+    said = {case.get("name"): ElementTree.tostring(case, encoding="unicode") for case in cases.iter("testcase")}
+    assert ("KeyError(10)" in said["small-1"], "KeyError(10)" in said["small-2"]) == (True, False)
 
 
 def test_what_cannot_run_exits_with_2(desk):

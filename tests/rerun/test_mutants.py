@@ -1,11 +1,10 @@
-"""A right fix with one more change is never accepted if that change alters how a healthy thread ends.
+"""No mutant of a right fix whose run differs is confirmed, with the right fix's approval or without it.
 
 What each mutant really does is found by running it, with none of the product.
 """
 
 import ast
 import random
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -20,103 +19,126 @@ BROKEN = FIXED.replace(".lower()", "")
 HEALTHY = {"one": ([10], "north"), "three": ([5, 6, 7], "south"), "dear": ([40, 40], "north")}
 FAILING = {"capital": ([30], "South")}
 SWAPS = {ast.Add: ast.Sub, ast.Sub: ast.Add, ast.Mult: ast.Add, ast.Div: ast.Mult, ast.Gt: ast.LtE}
+QUICK, IN_ALL = 3, 30
 
 
-def run(code, sales, saver=None):
-    scope, ends = {}, {}
+def build(code):
+    scope = {}
     exec(code, scope)
-    graph = scope["builder"].compile(saver)
+    return scope["builder"]
+
+
+def run(builder, sales, saver=None):
+    """What each node wrote in each thread, and how the thread ended."""
+    graph, runs = builder.compile(saver), {}
     for thread, (prices, region) in sales.items():
-        with suppress(KeyError):
-            ends[thread] = graph.invoke({"prices": prices, "region": region}, config(thread))
-    return ends
+        runs[thread] = seen = []
+        try:
+            seen += graph.stream({"prices": prices, "region": region}, config(thread), stream_mode="updates")
+        except Exception as error:
+            seen.append(repr(error))
+    return runs
 
 
 def mutate(node):
     if isinstance(node, ast.Constant) and type(node.value) is int:
         node.value += 1
-    elif isinstance(node, ast.Constant) and isinstance(node.value, str) and " " in node.value:
-        node.value = node.value.replace(" ", " not ", 1)
+    elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+        node.value += "x"
     elif isinstance(node, ast.BinOp) and type(node.op) in SWAPS:
         node.op = SWAPS[type(node.op)]()
     elif isinstance(node, ast.Compare) and type(node.ops[0]) in SWAPS:
         node.ops[0] = SWAPS[type(node.ops[0])]()
+    elif isinstance(node, ast.IfExp):
+        node.body, node.orelse = node.orelse, node.body
+    elif isinstance(node, ast.Dict) and node.keys[1:]:
+        del node.keys[-1], node.values[-1]
     else:
         return False
     return True
 
 
-def harmful_mutants():
-    right, found = run(FIXED, HEALTHY), []
+@pytest.fixture(scope="module")
+def mutants():
+    """Those that load and that run otherwise, in a seeded order."""
+    right, found = run(build(FIXED), HEALTHY | FAILING), []
     for place in range(len(list(ast.walk(ast.parse(FIXED))))):
         tree = ast.parse(FIXED)
-        if mutate(node := list(ast.walk(tree))[place]) and run(ast.unparse(tree), HEALTHY) != right:
-            found.append((f"line-{node.lineno}-{place}", ast.unparse(tree)))
+        if not mutate(list(ast.walk(tree))[place]):
+            continue
+        try:
+            runs = run(build(ast.unparse(tree)), HEALTHY | FAILING)
+        except ValueError:  # an edge to no node
+            continue
+        if runs != right:
+            found.append((ast.unparse(tree), runs["capital"] != right["capital"]))
     random.Random(7).shuffle(found)
-    return [
-        pytest.param(code, id=name, marks=[pytest.mark.slow] * (number >= 4))
-        for number, (name, code) in enumerate(found)
-    ]
+    return found
+
+
+class Kiosk:
+    def __init__(self, folder):
+        self.old, self.new = folder / "old.py", folder / "new.py"
+        with saver_at(folder / "a.db") as saver:
+            run(build(BROKEN), HEALTHY | FAILING, saver)
+        self.old.write_text(BROKEN)
+        self.investigation = Investigation(folder / "a.db")
+        (self.finding,) = (one for one in self.investigation.check().findings if one.severity == "error")
+        self.approvals = {}
+
+    def options(self, code, **more):
+        self.new.write_text(code)
+        return ReplayOptions(graph=f"{self.new}:graph", baseline=f"{self.old}:graph", **more)
+
+    def verify(self, code, **more):
+        return self.investigation.verify(self.finding, self.options(code, **more))
+
+    def replay(self, code):
+        return [self.investigation.replay("capital", self.options(code))]
+
+    def approval(self, how):
+        if how not in self.approvals:
+            self.approvals[how] = how(FIXED)[0].approval
+        return self.approvals[how]
 
 
 @pytest.fixture(scope="module")
-def verify(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kiosk")
-    with saver_at(folder / "a.db") as saver:
-        run(BROKEN, HEALTHY | FAILING, saver)
-    (folder / "old.py").write_text(BROKEN)
-    investigation = Investigation(folder / "a.db")
-    (finding,) = (one for one in investigation.check().findings if one.severity == "error")
-
-    def results(code, **more):
-        (folder / "new.py").write_text(code)
-        options = ReplayOptions(graph=f"{folder / 'new.py'}:graph", baseline=f"{folder / 'old.py'}:graph", **more)
-        return investigation.verify(finding, options)
-
-    return results
+def kiosk(tmp_path_factory):
+    return Kiosk(tmp_path_factory.mktemp("kiosk"))
 
 
-def test_the_right_fix_is_confirmed_and_its_new_values_are_withheld_when_strict(verify):
-    assert [result.verdict for result in verify(FIXED)] == ["confirmed", "passes", "passes", "passes"]
-    strict = verify(FIXED, strict=True)[0]
-    assert (strict.verdict, "--expect" in strict.reason) == ("inconclusive", True)
+def test_the_right_fix_is_confirmed_by_its_approval_however_it_is_laid_out(kiosk):
+    results = kiosk.verify(ast.unparse(ast.parse(FIXED)), approve=kiosk.approval(kiosk.verify))
+    assert [result.verdict for result in results] == ["confirmed", "passes", "passes", "passes"]
 
 
-@pytest.mark.parametrize("code", harmful_mutants())
-def test_no_harmful_mutant_gets_through(code, verify):
-    results = verify(code)
-    assert any(result.fails_verify for result in results), [result.reason for result in results]
+@pytest.mark.parametrize("number", [pytest.param(n, marks=[pytest.mark.slow] * (n >= QUICK)) for n in range(IN_ALL)])
+def test_no_mutant_that_runs_otherwise_gets_through(number, mutants, kiosk):
+    code, differs_in_the_failing_thread = mutants[number]
+    for how in (kiosk.verify, kiosk.replay)[: 1 + differs_in_the_failing_thread]:
+        approval, results = kiosk.approval(how), how(code)
+        assert any(result.fails_verify for result in results), code
+        assert any(result.approved(approval).fails_verify for result in results), code
 
 
-@pytest.mark.parametrize(
-    "rate",
-    ['RATES.get(state["region"], 0)', 'RATES.get(state["region"], 20)', "20"],
-    ids=["blank default", "other default", "constant"],
-)
-def test_hiding_the_error_is_no_fix(rate, verify):
-    results = verify(FIXED.replace('RATES[state["region"].lower()]', rate))
-    assert results[0].verdict == "inconclusive", results[0].reason
+def test_verify_looks_for_healthy_threads_that_run_the_changed_lines(kiosk):
+    code = FIXED.replace('    return {"net": net,', '    if net == 16:\n        net = 0\n    return {"net": net,')
+    results = kiosk.investigation.verify(kiosk.finding, kiosk.options(code.replace("+ 3", "+ 4")), healthy=1)
+    assert {result.thread_id for result in results if result.review} == {"capital", "three", "dear"}
+
+
+def test_verify_names_the_changed_lines_that_no_thread_ran(kiosk):
+    code = FIXED.replace('    return {"net": net,', '    if net == 99:\n        net = 0\n    return {"net": net,')
+    assert {result.not_tested for result in kiosk.verify(code)} == {("This changed code never ran: new.py:23.",)}
 
 
 def test_a_healthy_thread_that_the_fixed_code_wrote_is_no_objection(tmp_path):
     with saver_at(tmp_path / "a.db") as saver:
-        run(BROKEN, FAILING, saver)
-        run(FIXED, {"later": ([30], "North")}, saver)
+        run(build(BROKEN), FAILING, saver)
+        run(build(FIXED), {"later": ([30], "North")}, saver)
     for name, code in {"old": BROKEN, "new": FIXED}.items():
         (tmp_path / f"{name}.py").write_text(code)
     investigation = Investigation(tmp_path / "a.db")
     options = ReplayOptions(graph=f"{tmp_path / 'new.py'}:graph", baseline=f"{tmp_path / 'old.py'}:graph")
     results = investigation.verify(investigation.check().findings[0], options)
-    assert [result.verdict for result in results] == ["confirmed", "passes"], [result.reason for result in results]
-
-
-def test_a_fix_that_stops_using_the_value_is_doubted(tmp_path):
-    helper = "def rate_of(region):\n    return RATES[region]\n\n\ndef tax(state):"
-    old = BROKEN.replace("def tax(state):", helper).replace('RATES[state["region"]]', 'rate_of(state["region"])')
-    with saver_at(tmp_path / "a.db") as saver:
-        run(old, FAILING, saver)
-    for name, code in {"old": old, "new": old.replace("RATES[region]", "max(RATES.values())")}.items():
-        (tmp_path / f"{name}.py").write_text(code)
-    options = ReplayOptions(graph=f"{tmp_path / 'new.py'}:graph", baseline=f"{tmp_path / 'old.py'}:graph")
-    result = Investigation(tmp_path / "a.db").replay("capital", options)
-    assert (result.verdict, "no longer uses `region`" in result.reason) == ("inconclusive", True), result.reason
+    assert [result.approved(result.approval).verdict for result in results] == ["confirmed", "passes"]

@@ -38,5 +38,5 @@ def test_nothing_runs_when_no_edit_applies(desk):
 
 
 def test_a_path_that_does_not_exist_is_refused(desk):
-    with pytest.raises(ForensicsError, match=r"Step 1 has no `cart\.lines`"):
+    with pytest.raises(ForensicsError, match=r"Step 1 has no `cart\.lines\.0`"):
         what_if(desk, {"cart.lines.0": 1})

@@ -27,6 +27,7 @@ from forensics.sources.postgres_url import is_postgres, parse_address
 from tests.conftest import free_port
 from tests.databases import AES_KEY, config, line, restore
 from tests.incidents.kit import all_cases
+from tests.replay.pairs import approved
 
 PASSWORD = "p@ss/w?rd#1"
 
@@ -352,6 +353,6 @@ def test_a_fix_is_confirmed_from_postgres_rows(postgres, warm):
     everything = "SELECT (SELECT count(*) FROM checkpoints), (SELECT count(*) FROM checkpoint_writes)"
     before = sql(postgres, everything)
     options = ReplayOptions(graph=case.target("fixed"), baseline=case.target())
-    result = Investigation(postgres).replay(case.failing[0], options)
+    result = approved(Investigation(postgres).replay(case.failing[0], options))
     assert result.verdict == "confirmed", result.reason
     assert sql(postgres, everything) == before
