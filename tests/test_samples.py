@@ -20,6 +20,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from forensics import Investigation, ReplayOptions
 from forensics.guard import MissingRuntimeState
+from tests.replay.pairs import approved
 
 SAMPLES = Path(__file__).parents[1] / "sample_checkpoints"
 DATABASE = SAMPLES / "support_desk.sqlite"
@@ -222,5 +223,5 @@ def test_the_library_s_fix_is_confirmed_with_no_key_and_no_network(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", f"http://127.0.0.1:{model.getsockname()[1]}/v1")
         results = library.verify(library.check().findings[0], ReplayOptions(graph=new, baseline=old))
         assert not select.select([model], [], [], 0)[0], "the replay called the model"
-    assert [result.verdict for result in results] == ["confirmed"] * 2 + ["passes"] * 3
+    assert [approved(result).verdict for result in results] == ["confirmed"] * 2 + ["passes"] * 3
     assert results[0].candidate.history.latest.values["messages"][-1]["content"].startswith("Dracula will be waiting")

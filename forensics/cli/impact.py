@@ -141,7 +141,7 @@ def _print_group(group: ImpactGroup) -> None:
     for line in request_diff(group.example)[:_MOST_DIFF_LINES] if group.example else ():
         say(f"    {shorten(line, 200)}")
     for item in group.others:
-        paragraph(in_full(item.difference), f"  In {len(item.threads):,} of them: ")
+        paragraph(in_full(item.difference), f"  {item.where}: ")
     more = f" and {len(group.threads) - 3:,} more" if group.threads[3:] else ""
     paragraph(f"{', '.join(group.threads[:3])}{more}", "  Threads: ")
     if group.accept:

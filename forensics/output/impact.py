@@ -71,7 +71,9 @@ def _group_markdown(group: ImpactGroup) -> str:
     title = f"**{len(group.threads):,} {group.outcome}**{' (accepted)' * group.accepted}"
     lines = [f"- {title}: {code(group.summary.replace('`', ''))} Such as {examples}.{accept}"]
     for item in group.others[:_MOST_OTHERS]:
-        lines.append(f"  - In {count(len(item.threads), 'thread')}: {code(in_full(item.difference).replace('`', ''))}")
+        lines.append(
+            f"  - In {count(len(item.threads), 'thread')}, such as: {code(in_full(item.difference).replace('`', ''))}"
+        )
     if rest := group.others[_MOST_OTHERS:]:
         lines.append(f"  - Also: {code(', '.join(item.difference.path for item in rest)[:300])}")
     return "\n".join(lines)

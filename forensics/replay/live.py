@@ -80,7 +80,7 @@ class LiveCode:
 
     def _tools(self) -> dict[str, str]:
         """The rows and the user may name a tool that was not found among the graph's."""
-        tools = dict.fromkeys(sorted(self._suspicion.failed_tools), "it failed")
+        tools = dict.fromkeys(sorted(self._suspicion.failed_tools), "its step failed")
         tools |= dict.fromkeys(sorted(self._suspicion.hosts), "it runs the subgraph at fault")
         tools |= dict.fromkeys(self._options.live_tools, "you asked for it")
         units = (self._changes.units[name] for name in self.why)

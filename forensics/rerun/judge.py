@@ -106,11 +106,17 @@ class Trial:
             missing_setup=evidence.missing_setup(c, c.new, c.after),
             trouble=self._trouble(),
             stand_in=evidence.stand_in(c, nodes_of(fault)),
-            unreached=evidence.unreached(c, fault.failed.checkpoint_id if fault and fault.failed else None),
+            unreached=self._unreached(),
             differs=bool(c.differences) or (c.old is None and self._is_set_up_otherwise()),
-            is_all_recorded=keys_of(fault).isdisjoint(c.recorded.rebuilt_keys),
+            is_all_recorded=keys_of(fault).isdisjoint(c.recorded.rebuilt_keys) and not evidence.departure(c),
             is_same_code=c.changes.is_same_code and not self._supplied,
         )
+
+    def _unreached(self) -> str | None:
+        c, fault = self.c, self.fault
+        if fault is None or fault.failed is None:
+            return evidence.unreached(c, None)
+        return evidence.unreached(c, fault.failed.checkpoint_id) or evidence.unrun_suspect(c, fault.reader)
 
     def _departure(self, last_turn: int | None) -> str | None:
         c = self.c
@@ -191,7 +197,9 @@ class Trial:
 
     def _about_the_fault(self) -> str:
         if before := self.evidence.fault_before:
-            return f"In the baseline, {before.reason}. In the candidate, that is gone."
+            is_caught = any(one.kind == "handled" and one.before is ABSENT for one in self.c.differences)
+            now = "an error is still raised, and is caught" if is_caught else "that is gone"
+            return f"In the baseline, {before.reason}. In the candidate, {now}."
         if self.fault and self.c.old is None:
             return f"The candidate does not show the `{self.fault.check}` fault."
         if self.fault:

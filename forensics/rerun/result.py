@@ -148,5 +148,5 @@ def not_tested(c: Comparison, ran: frozenset[Line]) -> list[str]:
     for need in dict.fromkeys(served.values()):
         actors = names(actor for actor in served if served[actor] == need)
         said.append(f"{actors} gave recorded output, for want of {need}.")
-    said += [f"Nothing ran past the point where {describe_stop(stop)}." for stop in c.new.stops if stop.kind != "store"]
+    said += [f"The run stopped because {describe_stop(stop)}." for stop in c.new.stops if stop.kind != "store"]
     return list(dict.fromkeys(said))

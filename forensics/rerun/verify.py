@@ -111,6 +111,8 @@ class Verifier:
         """Try more healthy threads while changed lines are unrun. One that shows nothing new is not listed."""
         for thread in islice(self._likely_to_run_more(batch), MOST_SEARCHED):
             earlier = list(batch.trials)
+            if any(trial.decision and trial.decision.verdict == "still-failing" for trial in earlier):
+                return
             try:
                 self._add(self._plan_for(thread, batch.elsewhere, is_healthy=True), batch)
             except SourceError:
@@ -238,12 +240,19 @@ def summary_of(results: Sequence[ReplayResult], total: int) -> str:
     """`total` is the number of threads that the finding has."""
     affected = [result for result in results if not result.was_healthy]
     healthy = [result for result in results if result.was_healthy]
-    said = f"Fixed in {sum(result.ok for result in affected)} of {count(len(affected), 'affected thread')}"
-    if waiting := sum(result.verdict == "needs-review" for result in affected):
-        said += f", and {waiting} {'needs' if waiting == 1 else 'need'} review"
-    if healthy:
-        changed = sum(bool(result._to_review) or result.verdict == "still-failing" for result in healthy)
-        said += f"; {changed} of {count(len(healthy), 'healthy thread')} changed"
-    if unproven := sum(result.verdict == "inconclusive" for result in healthy):
-        said += f", and {unproven} proved nothing"
+    said = _about_affected(affected) + (f"; {_about_healthy(healthy)}" if healthy else "")
     return f"{said}.{f' {total - len(affected):,} more were not replayed.' * (len(affected) < total)}"
+
+
+def _about_affected(results: list[ReplayResult]) -> str:
+    waiting, threads = sum(one.verdict == "needs-review" for one in results), count(len(results), "affected thread")
+    if waiting:
+        return f"{waiting} of {threads} {'needs' if waiting == 1 else 'need'} your review"
+    return f"Fixed in {sum(one.ok for one in results)} of {threads}"
+
+
+def _about_healthy(results: list[ReplayResult]) -> str:
+    changed = sum(bool(one._to_review) or one.verdict == "still-failing" for one in results)
+    unproven = sum(one.verdict == "inconclusive" for one in results)
+    said = f"{changed} of {count(len(results), 'healthy thread')} changed"
+    return f"{said}, and {unproven} proved nothing" if unproven else said

@@ -119,7 +119,8 @@ def is_hindered(c: Comparison) -> bool:
     """Whether the old run may depart from the recording through the replay's own doing."""
     if c.old is None:
         return False
-    was_stopped = any(stop.kind not in ("end", "store") for stop in c.old.stops)
+    tools = {call.name for step in c.old.steps.values() for call in step.calls if call.kind == "tool"}
+    was_stopped = any(stop.kind not in ("end", "store") or stop.subject in tools for stop in c.old.stops)
     has_guessed = any(step.got_reply("inferred") and step.run.how == "live" for step in c.old.steps.values())
     return was_stopped or has_guessed or not c.unfinished_turns.issuperset(c.old.errors)
 
@@ -157,9 +158,15 @@ def new_error(c: Comparison) -> Sighting | None:
     for one in c.differences:
         old = c.reference.steps.get(one.task)
         if one.kind == "handled" and one.before is ABSENT and old and old.finished:
-            return Sighting(f"`{one.node}` now fails with {error_text(c, one.after[0])}")
+            is_certain = not _follows_a_stale_step(c, one.task)
+            return Sighting(f"`{one.node}` now fails with {error_text(c, one.after[0])}", is_certain)
     known = {(stop.kind, stop.turn) for stop in c.reference.stops}
     return endless_turn(c.new, {stop.turn for stop in c.new.stops if (stop.kind, stop.turn) not in known})
+
+
+def _follows_a_stale_step(c: Comparison, label: str) -> bool:
+    labels = list(c.new.steps)
+    return any(labels.index(step.run.label) <= labels.index(label) for step in c.stale_steps)
 
 
 def _was_raised_before(c: Comparison, turn: int, error: str) -> bool:
@@ -193,6 +200,17 @@ def stand_in(c: Comparison, at_fault: frozenset[str]) -> str | None:
         if step.run.how == "stale":
             return f"`{step.run.node}` needed {step.run.outside}, and kept its old output"
         return f"`{step.run.node}` got an old reply to a new request. {reply_cure(step.run.node)}"
+    return None
+
+
+def unrun_suspect(c: Comparison, culprit: str | None) -> str | None:
+    """A task that ran several tools stores one error. With no baseline, a tool that did not run may have raised it."""
+    failed = {label for label, step in c.recorded.steps.items() if step.error}
+    for step in (step for label, step in c.new.steps.items() if label in failed and c.old is None):
+        tools = [call for call in step.calls if call.kind == "tool"]
+        unrun = [call.name for call in tools if call.cut_short and not call.live]
+        if unrun and culprit not in {call.name for call in tools if call.live}:
+            return f"{names(unrun)} did not run, and may be what failed. Give the old code with --baseline"
     return None
 
 

@@ -20,7 +20,7 @@ class Evidence:
 
     has_baseline: bool = True
     has_fault: bool = False  # the recorded thread has one
-    is_all_recorded: bool = True  # the values of its key are stored, and not only worked out
+    is_all_recorded: bool = True  # every turn is as the rows have it, and the values of its key are stored
     has_expectations: bool = False
     # The old code.
     departure: str | None = None  # from the recording

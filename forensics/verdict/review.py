@@ -11,7 +11,7 @@ from forensics.core.values import Message, to_json
 from forensics.core.wording import names
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import Difference
-from forensics.verdict.forms import ABSENT, is_noisy
+from forensics.verdict.forms import ABSENT
 from forensics.verdict.stops import describe_stop
 from forensics.verdict.trace import Kind, Step
 
@@ -27,6 +27,12 @@ class ReviewItem:
     repeats: tuple[Difference, ...]  # the same kind of difference, in other tasks and threads
     consequences: tuple[Difference, ...]
     threads: tuple[str, ...]
+
+    @property
+    def where(self) -> str:
+        """The values that are shown are those of the first thread."""
+        more = f", and likewise in {len(self.threads) - 1:,} more" if self.threads[1:] else ""
+        return f"In {self.threads[0]}{more}"
 
 
 def notices(c: Comparison, unrun: str | None) -> Iterator[Difference]:
@@ -57,7 +63,7 @@ def _stops(c: Comparison) -> Iterator[Difference]:
         # A crashed run has no later replies, so a fixed one is bound to stop where the recording ends.
         is_expected = stop.kind == "end" and stop.turn != c.cut_turn and stop not in in_changed_code
         if stop.kind != "store" and not is_expected:
-            said = f"nothing ran past the point where {c.mask(describe_stop(stop))}"
+            said = f"the run stopped because {c.mask(describe_stop(stop))}"
             yield Difference(f"stop:{stop.kind}", None, ABSENT, said, None, "stop", stop.turn)
 
 
@@ -85,19 +91,14 @@ def is_unjudged(c: Comparison, one: Difference, fault_keys: frozenset[str]) -> b
 def approval_of(items: Mapping[str, Sequence[Difference]], change_mark: str) -> str | None:
     """The digest of the items of each thread, or None if there are none. Any other outcome has another digest.
 
-    Where the runs do not show everything, as with noise or a served task, it also covers the text of the change.
+    It covers the text of the change too, since another fix may do the same on these threads and harm on others.
     """
     rows = sorted(
         json.dumps([thread, one.turn, one.task, one.kind, one.path, to_json([one.before, one.after])], sort_keys=True)
         for thread, differences in items.items()
         for one in differences
     )
-    if not rows:
-        return None
-    every = (one for differences in items.values() for one in differences)
-    if any(one.kind in ("served", "stop") or is_noisy(one.after) for one in every):
-        rows.append(change_mark)
-    return hashlib.sha256("\n".join(rows).encode()).hexdigest()[:_DIGEST_LENGTH]
+    return hashlib.sha256("\n".join([*rows, change_mark]).encode()).hexdigest()[:_DIGEST_LENGTH] if rows else None
 
 
 def fold(items: Mapping[str, Sequence[Difference]]) -> tuple[ReviewItem, ...]:

@@ -167,7 +167,7 @@ def _request_lines(request: Any) -> list[str]:
     if request == ABSENT or not isinstance(request, dict):
         return []
     lines = [f"{name}: {compact(value)}" for name, value in request.items() if name not in ("messages", "tools")]
-    lines += [f"tool: {compact(tool)}" for tool in request.get("tools") or ()]
+    lines += [f"offered: {compact(tool)}" for tool in request.get("tools") or ()]
     for message in request["messages"]:
         lines += _message_lines(message) if isinstance(message, Message) else [str(message)]
     return lines

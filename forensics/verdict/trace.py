@@ -188,10 +188,9 @@ def _is_tool_call(payload: Any) -> bool:
 def _observed(step: Step) -> dict[Fact, Any]:
     """What only a run can show, since no database stores it."""
     tools = [call for call in step.calls if call.kind == "tool"]
-    last_tries = {call.name: call for call in tools}.values()
     facts: dict[Fact, Any] = {
         ("call", ""): sorted(({"name": call.name, "args": call.arguments} for call in tools), key=str),
-        ("handled", ""): None if step.error else sorted(str(call.error) for call in last_tries if call.failed),
+        ("handled", ""): None if step.error else _errors_inside(step, tools),
         ("question", ""): step.run.questions,
         ("store", ""): step.run.stored,
     }
@@ -201,6 +200,12 @@ def _observed(step: Step) -> dict[Fact, Any]:
         messages = [Message(message, id=None) for message in prompt.request["messages"]]
         facts["request", str(number)] = {**prompt.request, "messages": messages}
     return facts
+
+
+def _errors_inside(step: Step, tools: list[Call]) -> list[str]:
+    last_tries = {call.name: call for call in tools}.values()
+    errors = sorted(str(call.error) for call in last_tries if call.failed)
+    return [*errors, "the model's recorded error"] if step.got_reply("error") else errors
 
 
 def _in_order(steps: list[Step]) -> dict[str, Step]:

@@ -104,7 +104,7 @@ def test_replay_exits_by_its_verdict_and_takes_json_from_a_file(tmp_path, warm):
         ask(*replay, "--input", f"@{tmp_path / 'input.json'}", "--expect", "tenant_id=brightline-home")["verdict"]
         == "passes"
     )
-    assert ask(*replay, "--plan")["plan"]["live_tools"]["lookup_order"] == "it failed"
+    assert ask(*replay, "--plan")["plan"]["live_tools"]["lookup_order"] == "its step failed"
 
 
 def test_the_inventory_says_whether_paused_threads_survive(tmp_path, warm):

@@ -3,6 +3,7 @@
 import csv
 import json
 import re
+import shutil
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -12,7 +13,7 @@ from playwright.sync_api import expect
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 from forensics import Investigation, render_html
-from forensics.bundled import SAMPLE_DATABASE
+from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 from tests.dashboard.browsing import SlowConnection, downloaded, follow, open_page, open_tab, type_into, was_sent
 from tests.dashboard.stored import HOSTILE_KEY, HOSTILE_THREAD, MARKUP, SAMPLE_SECRET, record_draft
 
@@ -47,11 +48,30 @@ def test_from_a_thread_id_to_a_verdict(plain_server, page, tmp_path):
     page.keyboard.press("Escape")
 
     type_into(page, "Candidate", "broken.py:graph")
-    expect(page.get_by_text("No node, router or tool differs between the baseline")).to_be_visible()
+    expect(page.get_by_text("The baseline and the candidate are the same code")).to_be_visible()
     page.get_by_role("button", name="Run").click()
     expect(page.locator(".verdict")).to_have_text("still-failing")
     assert ".py" not in page.url
     assert SAMPLE_DATABASE.read_bytes() == before
+
+
+def test_a_review_is_approved_and_its_verdict_goes_by_the_content_of_the_code(plain_server, page, tmp_path):
+    for file in SAMPLES.glob("*.py"):
+        shutil.copy(file, tmp_path)
+    fix, broken = tmp_path / "fix_verified_email.py", tmp_path / "older.py"
+    broken.write_text("from broken import graph")  # older than the run, as a file that is moved back is
+    page.goto(f"{plain_server}verify?source=samples&thread=ticket-1033")
+    type_into(page, "Candidate", f"{fix}:graph")
+    expect(page.get_by_text("its code changed")).to_be_visible()
+    page.get_by_role("button", name="Run").click()
+    expect(page.locator(".verdict")).to_have_text("needs-review")
+    expect(page.locator(".change").first).to_contain_text("daniel.kim@example.com")
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".verdict")).to_have_text("confirmed")
+    broken.replace(fix)
+    page.reload()
+    expect(page.get_by_text("before an edit to fix_verified_email.py")).to_be_visible()
+    expect(page.locator(".verdict")).to_be_hidden()
 
 
 def test_rows_cards_and_chart_points_open_what_they_stand_for(plain_server, page):

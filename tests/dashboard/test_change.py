@@ -65,14 +65,13 @@ def accept(dashboard, *paths):
 
 
 @pytest.mark.slow
-def test_an_unexplained_difference_withholds_the_verdict_until_it_is_accepted(shop, tmp_path):
+def test_a_difference_withholds_the_verdict_until_it_is_approved(shop, tmp_path):
     dashboard = run(shop("verify?thread=order-90"))
     text = dashboard.text("verdict")
-    assert text.startswith("inconclusive")
-    assert "add total to “Accept”" in text
-    assert "total unexplained by add_fee, turn 1 91 92" in text
-    assert accept(dashboard, "total").text("verdict").startswith("confirmed")
-    assert "total are accepted as meant" in dashboard.text("plan")
+    assert text.startswith("needs-review")
+    assert "total by add_fee, turn 1 91 92" in text
+    dashboard.widget("button", "Approve").click()
+    assert dashboard.settle().text("verdict").startswith("confirmed")
 
     reloaded = type(dashboard)().go(f"verify?{dashboard.address()}")
     assert reloaded.text("verdict").startswith("confirmed")
@@ -83,7 +82,7 @@ def test_an_unexplained_difference_withholds_the_verdict_until_it_is_accepted(sh
 @pytest.mark.slow
 def test_impact_goes_from_groups_to_threads_to_a_difference(shop):
     dashboard = shop("impact?q=0&status=finished")
-    assert "really runs on a scratch copy" in dashboard.text()
+    assert "is tried on a scratch copy" in dashboard.text()
     assert run(dashboard).text("-impact").startswith("2 threads: 2 changed.")
     dashboard.go(dashboard.link("from its input", "-impact"))
     text = dashboard.go(dashboard.link("order-10", "-impact")).text("-impact")

@@ -29,7 +29,7 @@ def test_a_whole_finding_gets_a_table_of_verdicts(start):
     dashboard.widget("number_input", "Latest threads").set_value(2)
     dashboard.widget("number_input", "Healthy threads").set_value(1)
     text = run(dashboard.settle()).text("verdicts")
-    assert "Fixed in 2 of 2 affected threads 0 of 1 healthy thread broke. 1 more" in text
+    assert "Fixed in 2 of 2 affected threads; 0 of 1 healthy thread changed. 1 more" in text
     assert "ticket-1045 affected confirmed" in text
     dashboard.go(dashboard.link("ticket-1045", "verdicts"))
     assert "Recorded ticket-1045" in dashboard.text("verdict")
@@ -42,7 +42,7 @@ def test_a_whole_findings_plan_covers_every_thread(start):
     assert "3 affected threads" in summary
     assert "3 healthy threads" in summary
     assert "ticket-1045 affected -1 1 upgrade_shipping" in by_thread
-    assert "ticket-1042 affected -1 2 lookup_order and upgrade_shipping" in by_thread
+    assert "ticket-1042 affected -1 2 upgrade_shipping and lookup_order" in by_thread
     assert by_thread.count(" healthy ") == 3
     assert not any(box.label.startswith("Judge this key") for box in dashboard.app.text_input)
 
@@ -63,9 +63,9 @@ def test_an_abandoned_job_ends_and_is_started_afresh_for_whoever_still_wants_it(
 @pytest.mark.parametrize(
     ("affected", "healthy", "tone", "says"),
     [
-        ("confirmed", "inconclusive", "orange", "1 healthy thread gave no evidence either way"),
-        ("confirmed", "still-failing", "red", "1 of 1 healthy thread broke"),
-        ("passes", "passes", "green", "Passes in 1 of 1 affected thread Add a baseline"),
+        ("confirmed", "inconclusive", "orange", "and 1 proved nothing"),
+        ("confirmed", "still-failing", "red", "1 of 1 healthy thread changed"),
+        ("passes", "passes", "green", "Add a baseline to prove"),
     ],
 )
 def test_a_whole_findings_verdict_claims_only_what_was_shown(start, monkeypatch, affected, healthy, tone, says):
@@ -79,7 +79,7 @@ def test_a_whole_findings_verdict_claims_only_what_was_shown(start, monkeypatch,
 
 def test_the_plan_names_the_fault_when_no_finding_does(start):
     dashboard = start().go("verify?thread=ticket-1043")
-    assert "No fault is known in this thread" in dashboard.text("plan")
+    assert "No fault is tested in this thread" in dashboard.text("plan")
     dashboard.widget("text_input", "Judge this key").set_value("tenant_id")
     assert "The fault to judge: tenant_id should reach" in dashboard.settle().text("plan")
 
@@ -88,7 +88,7 @@ def test_a_callers_fix_is_given_as_input_and_an_old_verdict_is_marked(start):
     dashboard = start().go("verify?thread=ticket-1038")
     dashboard.widget("text_input", "Input").set_value('{"tenant_id": "brightline-home"}')
     assert "first input is changed at tenant_id" in dashboard.settle().text("plan")
-    assert run(dashboard).text("verdict").startswith("confirmed")
+    assert run(dashboard).text("verdict").startswith("needs-review")
     text = dashboard.text("runs")
     assert "did not find tenant_id" in text
     assert "Traceback (most recent call last)" in text
@@ -131,7 +131,7 @@ def test_a_fix_is_confirmed_against_a_git_ref_until_the_code_is_edited_again(sta
     agent.write_text(CLASHING_AGENT.replace("flags: list", "flags: Annotated[list, operator.add]"))
 
     dashboard = start(tmp_path / "runs.db", f"--graph={agent}:graph", "--baseline-ref=HEAD").go("verify?thread=loan")
-    assert run(dashboard).text("verdict").startswith("confirmed")
+    assert run(dashboard).text("verdict").startswith("needs-review")
     text = dashboard.text("runs")
     assert "Baseline agent.py:graph at HEAD failed InvalidUpdateError" in text
     assert text.count("flags pending write") == 4  # the two that clashed, as recorded and in the baseline

@@ -13,9 +13,9 @@ from langgraph.types import Command
 from forensics import ForensicsError, Investigation, ReplayOptions
 from forensics.bundled import SAMPLE_DATABASE, SAMPLES
 from forensics.core.errors import CancelledError
-from tests.databases import AES_KEY, BROKEN, FIXED, config, saver_at
+from tests.databases import AES_KEY, BROKEN, FIXED, TIER_FIX, config, saver_at
 from tests.replay import agents
-from tests.replay.pairs import ASK, confirmed_log, pair
+from tests.replay.pairs import ASK, approved, confirmed_log, pair
 
 pytestmark = pytest.mark.usefixtures("warm")
 
@@ -174,11 +174,18 @@ def test_the_wrong_graph_is_refused(record):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("thread", ["ticket-1030", "ticket-1033", "ticket-1036", "ticket-1040"])
-def test_the_sample_fixes_are_confirmed(thread):
-    result = Investigation(SAMPLE_DATABASE).replay(thread, ReplayOptions(graph=FIXED, baseline=BROKEN))
-    assert result.verdict == "confirmed", result.reason
-    assert "not-a-real" not in repr([result.reason, result.baseline.calls, result.baseline.history.latest.values])
+@pytest.mark.parametrize(
+    ("thread", "key"),
+    [("1030", "help_notes"), ("1033", "verified_email"), ("1036", "attachment"), ("1040", "carrier_request")],
+)
+def test_each_sample_fix_is_one_short_review_from_confirmed(thread, key):
+    options = ReplayOptions(graph=f"{SAMPLES / f'fix_{key}.py'}:graph", baseline=BROKEN)
+    result = Investigation(SAMPLE_DATABASE).replay(f"ticket-{thread}", options)
+    assert (result.verdict, result.review[0].difference.key, len(result.review) < 5) == ("needs-review", key, True)
+    assert approved(result).verdict == "confirmed"
+    assert "not-a-real" not in repr(
+        [result.reason, result.review, result.baseline.calls, result.baseline.history.latest.values]
+    )
 
 
 def test_a_healthy_thread_has_nothing_to_confirm():
@@ -191,7 +198,7 @@ def test_a_healthy_thread_has_nothing_to_confirm():
 def test_a_whole_finding_is_verified_beside_healthy_threads():
     investigation, seen = Investigation(SAMPLE_DATABASE), []
     finding = next(finding for finding in investigation.check().findings if finding.key == "customer_tier")
-    options = ReplayOptions(graph=FIXED, baseline=BROKEN)
+    options = ReplayOptions(graph=TIER_FIX, baseline=BROKEN)
     results = investigation.verify(finding, options, healthy=2, progress=lambda *done: seen.append(done))
     assert [(r.was_healthy, r.verdict) for r in results] == [(False, "confirmed")] * 3 + [(True, "passes")] * 2
     assert seen[-1] == (5, 5)
@@ -210,4 +217,4 @@ def test_a_fix_that_breaks_healthy_threads_is_caught(tmp_path):
     investigation = Investigation(SAMPLE_DATABASE)
     finding = next(finding for finding in investigation.check().findings if finding.key == "customer_tier")
     results = investigation.verify(finding, ReplayOptions(graph=f"{fixed}:graph", baseline=BROKEN), healthy=1, limit=1)
-    assert [(r.was_healthy, r.verdict) for r in results] == [(False, "confirmed"), (True, "still-failing")]
+    assert [(r.was_healthy, r.verdict) for r in results] == [(False, "needs-review"), (True, "still-failing")]

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from forensics import ForensicsError, Investigation, ReplayOptions
+from tests.replay.pairs import approved
 from tests.stacks import RELEASES, python_for
 
 pytestmark = pytest.mark.slow
@@ -81,7 +82,7 @@ def project(tmp_path, monkeypatch):
 def test_a_fix_is_confirmed_with_no_key_no_model_call_and_no_side_effect(stack, project):
     python = python_for(stack)
     project.record(python)
-    result = project.replay("shop:graph", baseline="old.py:builder", python=python)
+    result = approved(project.replay("shop:graph", baseline="old.py:builder", python=python))
     assert result.verdict == "confirmed", result.reason
     (failed,) = (call for call in result.baseline.calls if call.kind == "tool" and call.live)
     assert (failed.name, failed.state_keys) == ("tax_rate", ("messages",))
@@ -113,7 +114,7 @@ def test_the_baseline_from_git_is_the_committed_code(project):
     for command in (["init", "-q"], ["add", "shop.py"], ["commit", "-qm", "Old"]):
         subprocess.run([*git, *command], check=True)
     Path("shop.py").write_text(FIXED)
-    result = project.replay(baseline_ref="HEAD")
+    result = approved(project.replay(baseline_ref="HEAD"))
     assert result.verdict == "confirmed", result.reason
     assert result.plan.baseline_file.startswith("HEAD:shop.py")
     check = Investigation("prod.db").check
@@ -129,8 +130,8 @@ def test_a_key_read_before_a_refused_connection_counts_and_a_live_model_opens_no
         monkeypatch.setenv("SHOP_TAX_PORT", str(service.getsockname()[1]))
         result = project.replay(live_model=True)
         assert (result.verdict, project.server.requests) == ("passes", 2)
-        assert "the replay blocked a connection" in result.reason
+        assert "the replay blocked a connection" in str(result.not_tested)
         with pytest.raises(BlockingIOError):
             service.accept()
-        assert "blocked" not in project.replay(allow_network=True, live_model=True).reason
+        assert "blocked" not in str(project.replay(allow_network=True, live_model=True).not_tested)
         service.accept()[0].close()

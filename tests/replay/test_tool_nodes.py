@@ -9,7 +9,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from forensics import Investigation, ReplayOptions
 from tests.databases import config
 from tests.replay import agents
-from tests.replay.pairs import ASK, confirmed_log, pair
+from tests.replay.pairs import ASK, approved, confirmed_log, pair
 
 pytestmark = [pytest.mark.usefixtures("warm"), pytest.mark.slow]
 
@@ -18,22 +18,24 @@ def test_when_one_of_two_calls_failed_neither_is_run_unasked_and_hiding_the_erro
     investigation = record("tool_pair_old", ASK)
     result = investigation.replay("t", pair("tool_pair"))
     assert (result.verdict, result.plan.live_tools) == ("inconclusive", {})
-    assert "which of `divide` and `notify` failed" in result.reason
+    assert "whichever of `divide` and `notify` you suspect" in result.reason
     assert "--live-tool notify" not in result.reason
     result = investigation.replay("t", pair("tool_pair", live_tools=("*",)))
-    assert (result.verdict, "now handled" in result.reason) == ("inconclusive", True), result.reason
+    assert (result.ok, "is caught" in result.reason) == (False, True), result.reason
 
 
 def test_the_baseline_shows_which_of_two_calls_failed_and_the_other_never_runs(record):
     investigation = record("tool_pair_old", ASK)
-    result = investigation.replay("t", replace(pair("tool_pair"), graph=f"{agents.__name__}:tool_pair_mended"))
+    result = approved(
+        investigation.replay("t", replace(pair("tool_pair"), graph=f"{agents.__name__}:tool_pair_mended"))
+    )
     assert result.verdict == "confirmed", result.reason
     assert "`divide` is the one that raises ZeroDivisionError" in result.cause
     runs = (result.baseline, result.candidate)
     assert [call.live for run in runs for call in run.calls_of("notify")] == [False, False]
 
-    result = investigation.replay("t", replace(pair("tool_pair"), graph=f"{agents.__name__}:tool_pair_caught"))
-    assert (result.verdict, "now caught" in result.reason) == ("inconclusive", True), result.reason
+    caught = replace(pair("tool_pair"), graph=f"{agents.__name__}:tool_pair_caught", approve=result.approval)
+    assert not investigation.replay("t", caught).ok
 
 
 def test_without_a_baseline_a_tool_that_works_may_not_be_the_one_that_failed(record):
@@ -49,7 +51,7 @@ def test_an_async_call_is_judged_only_once_it_has_ended(tmp_path):
 
     asyncio.run(send())
     investigation = Investigation(tmp_path / "a.db")
-    result = investigation.replay("t", pair("slow_pair"))
+    result = approved(investigation.replay("t", pair("slow_pair")))
     assert result.verdict == "confirmed", result.reason
     result = investigation.replay("t", replace(pair("slow_pair"), graph=f"{agents.__name__}:slow_pair_wrong"))
     assert result.verdict == "still-failing", result.reason

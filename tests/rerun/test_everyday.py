@@ -131,6 +131,17 @@ def test_a_new_route_after_the_crash_is_in_the_review(till):
     assert not wrong.approved(right.approval).ok
 
 
+def test_a_fix_that_does_the_same_here_and_harm_elsewhere_needs_its_own_approval(till):
+    till.record(t=[{"tier": "Gold"}])
+    right, wrong = till.replay(TIER_FIX), till.replay(TIER_FIX, ('"plain": 0', '"plain": 30'))
+    assert (leading(wrong), wrong.approved(right.approval).ok) == (leading(right), False)
+
+
+def test_a_served_node_that_got_other_input_is_in_the_review(till):
+    till.record()
+    assert "served:charge" in leading(till.replay(("ticket = 30", "ticket = 40"), serve=["charge"]))
+
+
 def test_a_new_prompt_is_shown_as_a_text_diff_and_the_verdict_comes_last(till):
     till.record()
     done = CliRunner().invoke(commands, till.arguments("replay", ("Thank the", "Warmly thank the")))
@@ -168,6 +179,9 @@ def test_a_model_s_error_is_served_again_while_the_request_is_the_same(till, mon
     same = till.replay(("def thank(state):", "def thank(state):\n    len(state)"))
     assert (same.verdict, "too long" in same.reason) == ("still-failing", True), same.reason
     assert "request:thank" in leading(till.replay(("Thank the buyer.", "Thank.")))
+    line = '    return {"messages": [model.invoke("Thank the buyer.")]}'
+    caught = till.replay((line, f"    try:\n    {line}\n    except Exception:\n        return {{}}"))
+    assert ("handled:thank" in leading(caught), "is caught" in caught.reason) == (True, True), caught.reason
 
 
 def test_a_tool_that_was_not_registered_runs_once_it_is(till):
@@ -191,6 +205,27 @@ def unused():'''
     result = till.replay(("[hours]", "[hours, stock]"))
     assert result.candidate.history.latest.values["messages"][-1]["content"] == "12 left"
     assert result.approved(result.approval).verdict == "confirmed"
+
+
+def test_a_tool_s_result_is_served_although_its_node_wrote_it_as_a_dict(till):
+    tools = '''
+@tool
+def stock():
+    """Count."""
+    return "12 left"
+
+def build():
+    ask = lambda state: {"messages": [AIMessage("", tool_calls=[{"name": "stock", "args": {}, "id": "1"}])]}
+    run = lambda state: {"messages": [{"role": "tool", "content": stock.invoke({}), "tool_call_id": "1"}], "total": 1}
+    return StateGraph(State).add_sequence([("ask", ask), ("run", run)]).add_edge(START, "ask").compile()
+
+def unused():'''
+    till.record(("\ndef build():", tools))
+    result = till.replay(('"total": 1', '"total": 2'))
+    assert (leading(result), [call.is_served for call in result.candidate.calls if call.kind == "tool"]) == (
+        {"total": (1, 2)},
+        [True],
+    )
 
 
 def test_a_resume_that_found_no_question_is_given_to_code_that_asks(till):

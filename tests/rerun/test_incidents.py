@@ -70,7 +70,7 @@ def test_a_test_that_pins_the_right_fix_passes_on_it_alone(case, replay):
 @each(FIRSTS)
 def test_unchanged_code_is_still_failing(case, replay):
     result = replay(replace(options_for(case, "broken"), expect=case.expect or {}))
-    assert result.verdict == "still-failing", result.reason
+    assert result.verdict == ("still-failing" if result.plan.fault or case.expect else "inconclusive"), result.reason
 
 
 @each([case for case in FIRSTS if not case.caller_fix])

@@ -89,7 +89,7 @@ def outline(place, thread):
     ]
 
 
-def test_an_agent_goes_from_check_to_a_confirmed_fix(tmp_path, monkeypatch):
+def test_an_agent_goes_from_check_to_the_review_of_its_fix(tmp_path, monkeypatch):
     make_project(tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(http_thread, "PAGE", 2)
@@ -112,7 +112,7 @@ def test_an_agent_goes_from_check_to_a_confirmed_fix(tmp_path, monkeypatch):
         assert live.revision() == live.revision()
         through_the_api = outline(url, failed)
         (tmp_path / "agent.py").write_text(AGENT.replace("teir", "tier"))
-        assert verdicts(url, told) == {failed: "confirmed", healthy: "passes"}
+        assert verdicts(url, told) == {failed: "needs-review", healthy: "passes"}
         assert contents() == before
         with pytest.raises(ForensicsError, match="saves them when it stops"):
             Investigation(".")
@@ -121,7 +121,7 @@ def test_an_agent_goes_from_check_to_a_confirmed_fix(tmp_path, monkeypatch):
     assert outline(".", failed) == through_the_api
     (finding,) = forensics("check", ".")["findings"]
     assert finding["id"] == told["id"]
-    assert verdicts(".", finding) == {failed: "confirmed", healthy: "passes"}
+    assert verdicts(".", finding) == {failed: "needs-review", healthy: "passes"}
 
 
 def test_sub_agents_second_calls_and_two_graphs_read_as_the_servers_files_do(tmp_path):

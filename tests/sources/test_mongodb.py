@@ -6,6 +6,7 @@ from forensics import ForensicsError, Investigation, ReplayOptions, Settings
 from forensics.sources import mongodb as store
 from forensics.sources import open_source
 from tests.databases import AES_KEY
+from tests.replay.pairs import approved
 from tests.sources.servers import PASSWORD, fill_mongodb
 from tests.stacks import python_for
 
@@ -178,6 +179,6 @@ def test_a_fault_that_the_real_saver_recorded_is_confirmed_fixed(mongodb, mongod
     latest = investigation.history("t").latest
     assert (latest.step, latest.metadata) == (1, {"user": "u-17"})
     options = ReplayOptions(graph="fixed.py:builder", baseline="agent.py:builder", expect={"due": 25})
-    result = investigation.replay("t", options)
+    result = approved(investigation.replay("t", options))
     assert result.verdict == "confirmed", result.reason
     assert investigation.impact(options).counts["changed"] == 1

@@ -18,8 +18,9 @@ def test_nothing_to_review_has_no_digest():
     assert approval_of({"t": []}, "a change") is None
 
 
-def test_the_order_of_the_items_and_the_text_of_the_change_do_not_count():
-    assert approval_of({"t": [TOTAL, ROUTE]}, "a change") == approval_of({"t": [ROUTE, TOTAL]}, "the same, retyped")
+def test_the_change_counts_and_the_order_of_the_items_does_not():
+    assert approval_of({"t": [TOTAL, ROUTE]}, "a change") == approval_of({"t": [ROUTE, TOTAL]}, "a change")
+    assert approval_of({"t": [TOTAL]}, "a change") != approval_of({"t": [TOTAL]}, "another change")
 
 
 def test_every_other_outcome_has_another_digest():
@@ -30,12 +31,12 @@ def test_every_other_outcome_has_another_digest():
     assert len({approval_of(one, "") for one in outcomes}) == len(outcomes)
 
 
-def digest_of_two_runs(write, seed=0, mark="a change"):
+def digest_of_two_runs(write, seed=0):
     forms, rng = Forms(), random.Random(seed)
     now = datetime.fromtimestamp(rng.randrange(10**9), UTC)
     times = now, now + timedelta(seconds=61)
     first, second = (forms.of(write(str(uuid.UUID(int=rng.getrandbits(128))), time)) for time in times)
-    return approval_of({"t": [replace(TOTAL, after=forms.steady(first, second))]}, mark)
+    return approval_of({"t": [replace(TOTAL, after=forms.steady(first, second))]}, "a change")
 
 
 @pytest.mark.parametrize(
@@ -50,8 +51,6 @@ def digest_of_two_runs(write, seed=0, mark="a change"):
 def test_fresh_ids_and_times_keep_the_digest_and_hide_nothing_beside_them(write):
     assert len({digest_of_two_runs(write, seed) for seed in range(20)}) == 1
     assert digest_of_two_runs(write) != digest_of_two_runs(lambda *given: write(*given, total=31))
-    # What varies cannot be seen, so then the approval is for this code alone.
-    assert digest_of_two_runs(write) != digest_of_two_runs(write, mark="another change")
 
 
 def reply(**fields):

@@ -102,7 +102,7 @@ def _card(group: ImpactGroup) -> Child:
 
 def _others(group: ImpactGroup) -> Child:
     """Every other kind of difference that its threads have."""
-    said = [f"In {len(item.threads):,} of them: {in_full(item.difference)}" for item in group.others]
+    said = [f"{item.where}: {in_full(item.difference)}" for item in group.others]
     return el(".small", bullets(said)) if said else None
 
 

@@ -98,10 +98,9 @@ def _scope(options: ReplayOptions, choice: Choice, replayed: int) -> str:
     old = baseline_ref(options)
     assert old
     filtered = f", of which {choice.matched:,} match `{choice.filters}`" if choice.filters else ""
-    return (
-        f"`{candidate_ref(options).label}` against `{old.label}`, on {count(replayed, 'thread')}. "
-        f"The source has {choice.total:,}{filtered}."
-    )
+    new = candidate_ref(options)
+    ours, theirs = (new.spec, old.spec) if new.label == old.label else (new.label, old.label)
+    return f"`{ours}` against `{theirs}`, on {count(replayed, 'thread')}. The source has {choice.total:,}{filtered}."
 
 
 def _not_reached(changes: Changes, threads: list[ThreadImpact]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage, convert_to_messages
 
 from ..protocol import PAYLOAD, Job, RecordedTask
 from .artifacts import Artifacts
@@ -150,8 +150,15 @@ class Recording:
         found = []
         for key, value in self.writes(twin):
             items = as_items(value.value if type(value).__name__ == "Overwrite" else value)
-            messages = [item for item in items if isinstance(item, BaseMessage)]
+            messages = [item for item in map(_as_tool_message, items) if isinstance(item, BaseMessage)]
             held = self.state(twin, key) if len(messages) > 1 else None
             known = {(m.id, str(m.content)) for m in held if isinstance(m, BaseMessage)} if type(held) is list else ()
             found += [(key, message) for message in messages if (message.id, str(message.content)) not in known]
         return found
+
+
+def _as_tool_message(item: Any) -> Any:
+    """A hand-written tool node may give its result as a dict, and leave the message to the reducer."""
+    if type(item) is dict and item.get("role", item.get("type")) == "tool" and {"content", "tool_call_id"} <= {*item}:
+        return convert_to_messages([item])[0]
+    return item

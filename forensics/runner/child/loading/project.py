@@ -193,6 +193,8 @@ class _Archive:
 
     def twin(self, name: str | None) -> Path | None:
         """The archive's copy of a path in the working tree."""
+        if name and f"{os.sep}site-packages{os.sep}" in name:  # nearly every module, and resolving a path is slow
+            return None
         path = Path(name or os.curdir).resolve()
         in_environment = path.is_relative_to(Path(sys.prefix).resolve()) and Path(sys.prefix).is_relative_to(self.tree)
         if not path.is_relative_to(self.tree) or path.is_relative_to(self.root) or _is_library(path) or in_environment:
