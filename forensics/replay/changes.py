@@ -78,7 +78,9 @@ class Changes:
     @cached_property
     def mark(self) -> str:
         """Stands for the text of the change, wherever the project is checked out."""
-        return " ".join(sorted(one.mark for one in self.edits))
+        # Two graphs of one file differ in no text.
+        marks = [one.mark for one in self.edits] or [self.units[name].body for name in self.changed]
+        return " ".join(sorted(marks))
 
     @cached_property
     def lines(self) -> list[Line]:

@@ -38,7 +38,7 @@ def to_show(run: Run, masker: Masker | None) -> Run:
         run,
         task_runs=_without(run.task_runs, key_input=None, questions=(), stored=(), signature=None, stop=None),
         prompts=_without(run.prompts, request={}, guess=None, live_reply=None),
-        calls=_without(run.calls, arguments=None, key_value=""),
+        calls=_without(run.calls, arguments=None, result=None, key_value=""),
         file_writes={},
     )
     if masker is None:

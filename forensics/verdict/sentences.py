@@ -98,10 +98,15 @@ def _readable(kind: str, value: Any) -> Any:
     if kind == "route" and isinstance(value, list):
         return _Words(", ".join(f"`{name}`" for name in value) or "the end")
     if kind == "call" and isinstance(value, list):
-        return _Words(", ".join(f"{call['name']}({compact(call['args'])})" for call in value))
+        return _Words(", ".join(map(_call_text, value)))
     if kind in ("error", "handled"):
         return _Words("; ".join(value) if isinstance(value, list) else value)
     return value
+
+
+def _call_text(call: dict[str, Any]) -> str:
+    gives = f" and gets {compact(call['gives'])}" if "gives" in call else ""
+    return f"{call['name']}({compact(call['args'])}){gives}"
 
 
 def contrast(before: Any, after: Any, limit: int = 100) -> tuple[str, str]:

@@ -33,7 +33,7 @@ def _cure(stop: Divergence, run: Run) -> str:
     tools = {call.name for call in run.calls if call.kind == "tool"}
     if stop.kind in ("tool", "end") and stop.subject in tools:
         # The first to be stopped is no likelier to matter, and may be the one that sends mail.
-        unrun = sorted({other.subject for other in run.stops if other.turn == stop.turn} & tools)
+        unrun = sorted({call.name for call in run.calls if call.cut_short and call.turn == stop.turn} & tools)
         which = f"with whichever of {names(unrun)} you suspect" if unrun[1:] else stop.subject
         return f"Try --live-tool {which}, which really runs it"
     if stop.kind in ("end", "model"):

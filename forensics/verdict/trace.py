@@ -189,7 +189,7 @@ def _observed(step: Step) -> dict[Fact, Any]:
     """What only a run can show, since no database stores it."""
     tools = [call for call in step.calls if call.kind == "tool"]
     facts: dict[Fact, Any] = {
-        ("call", ""): sorted(({"name": call.name, "args": call.arguments} for call in tools), key=str),
+        ("call", ""): sorted((_call_fact(call, step) for call in tools), key=str),
         ("handled", ""): None if step.error else _errors_inside(step, tools),
         ("question", ""): step.run.questions,
         ("store", ""): step.run.stored,
@@ -200,6 +200,12 @@ def _observed(step: Step) -> dict[Fact, Any]:
         messages = [Message(message, id=None) for message in prompt.request["messages"]]
         facts["request", str(number)] = {**prompt.request, "messages": messages}
     return facts
+
+
+def _call_fact(call: Call, step: Step) -> dict[str, Any]:
+    """A task that was stopped writes nothing, so only here can a review show what its tools gave."""
+    result = {"gives": call.result} if step.run.stop and call.result is not None else {}
+    return {"name": call.name, "args": call.arguments, **result}
 
 
 def _errors_inside(step: Step, tools: list[Call]) -> list[str]:

@@ -7,6 +7,7 @@ import pytest
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from forensics import Investigation, ReplayOptions
+from forensics.verdict.sentences import sentence
 from tests.databases import config
 from tests.replay import agents
 from tests.replay.pairs import ASK, approved, confirmed_log, pair
@@ -31,6 +32,7 @@ def test_the_baseline_shows_which_of_two_calls_failed_and_the_other_never_runs(r
     )
     assert result.verdict == "confirmed", result.reason
     assert "`divide` is the one that raises ZeroDivisionError" in result.cause
+    assert any(" and gets " in sentence(item.difference) for item in result.review)
     runs = (result.baseline, result.candidate)
     assert [call.live for run in runs for call in run.calls_of("notify")] == [False, False]
 

@@ -288,6 +288,6 @@ def test_a_yes_at_the_terminal_approves(till, typed, code):
     command = [sys.executable, "-m", "forensics", *till.arguments("replay", ("ticket = 30", "ticket = 40"))]
     ours, theirs = pty.openpty()
     os.write(ours, typed)
-    assert subprocess.run(command, stdin=theirs, stdout=theirs, timeout=120, check=False).returncode == code
+    assert subprocess.call(command, stdin=theirs, stdout=theirs, stderr=theirs, timeout=120) == code
     assert b"Approve 1 item now?" in os.read(ours, 65536)
     os.close(ours), os.close(theirs)

@@ -265,6 +265,7 @@ class Call:
     live: bool = True  # False when it was not even tried
     is_served: bool = False  # its recorded result stood in for it
     arguments: Any = None  # of a tool
+    result: Any = None  # of a tool, where the recorded task failed
     state_keys: tuple[str, ...] | None = None  # None when no state reached it
     context_type: str | None = None
     reads: tuple[Read, ...] = ()

@@ -91,6 +91,8 @@ def _run(
     if outcome is RECORDED:
         caller.hosts = was_host
         replay.note_served(frame, differs)
+    elif caller.task.twin and caller.task.twin["error"]:
+        call.result = plain(outcome.content if isinstance(outcome, ToolMessage) else outcome)
     return outcome
 
 
