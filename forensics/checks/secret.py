@@ -72,7 +72,7 @@ def _fix(holder: _Holder, writer: str | None) -> str:
 
 
 def _origin(history: History, holder: _Holder) -> tuple[Checkpoint, str | None]:
-    """The first checkpoint that shows it, and who put it there."""
+    """Return the first checkpoint that shows the secret, and who put it there."""
     checkpoint = holder.checkpoint
     if holder.place in _FROM_CALLER:
         return checkpoint, START

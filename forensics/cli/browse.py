@@ -1,4 +1,4 @@
-"""history, diff and growth."""
+"""The `history`, `diff` and `growth` commands."""
 
 from collections.abc import Iterator
 from itertools import chain

@@ -1,4 +1,4 @@
-"""check and explain."""
+"""The `check` and `explain` commands."""
 
 import sys
 import textwrap

@@ -1,4 +1,4 @@
-"""packet."""
+"""The `packet` command."""
 
 import os
 from dataclasses import dataclass, fields, replace

@@ -1,4 +1,4 @@
-"""impact and what-if."""
+"""The `impact` and `what-if` commands."""
 
 import textwrap
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""inventory and contract."""
+"""The `inventory` and `contract` commands."""
 
 from collections.abc import Sequence
 from typing import Any

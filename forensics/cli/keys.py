@@ -1,4 +1,4 @@
-"""keys."""
+"""The `keys` command."""
 
 import click
 

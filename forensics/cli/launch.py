@@ -1,4 +1,4 @@
-"""ui and samples."""
+"""The `ui` and `samples` commands."""
 
 import shutil
 import socket

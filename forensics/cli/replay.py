@@ -1,4 +1,4 @@
-"""replay and verify."""
+"""The `replay` and `verify` commands."""
 
 from functools import partial
 from typing import Any
@@ -79,7 +79,7 @@ def replay(
 
 
 def print_result(result: ReplayResult, *, verbose: bool = False) -> ReplayResult:
-    """Returns it as it stands after the user has had the chance to approve it."""
+    """Print the result and offer to approve it. Return the approved result, or else the one given."""
     if verbose:
         print_run("Baseline", result.baseline)
         print_run("Candidate", result.candidate)

@@ -1,4 +1,4 @@
-"""report."""
+"""The `report` command."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta

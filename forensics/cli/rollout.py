@@ -1,4 +1,4 @@
-"""trend and rollout."""
+"""The `trend` and `rollout` commands."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""store."""
+"""The `store` command."""
 
 import click
 

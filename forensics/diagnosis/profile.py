@@ -227,7 +227,7 @@ def _key_uses(history: History, changes: Changes) -> dict[str, KeyUse]:
     readable = [checkpoint for checkpoint in history.main_line if not checkpoint.problem]
     for checkpoint, key, old, new, _ in changes.of(readable):
         if type(old) is type(new) is not Typed and old is not None and key in uses:
-            continue  # its kind is noted
+            continue  # the same type as before, so its kind is noted already; a `Typed` can be of any kind
         use = uses.get(key) or uses.setdefault(key, KeyUse())
         if not isinstance(new, Unreadable) and (kind := kind_of(new)) not in use.kinds:
             use.kinds[kind] = Place.of(checkpoint)

@@ -72,6 +72,7 @@ def _shallow_decoder() -> Callable[[Data], Any]:
 
 class Decoder:
     def __init__(self, *, abridge: bool = False) -> None:
+        """With `abridge`, long values are shortened once KEPT_WHOLE bytes of them have been kept."""
         self._room: float = KEPT_WHOLE if abridge else math.inf
         self.unreadable: dict[int, Unreadable] = {}  # each value that could not be decoded, by id
         self._known: dict[str, dict[bytes, Any]] = {"msgpack": {}, "json": {}}
@@ -99,6 +100,7 @@ class Decoder:
         return known[key] if key in known else self._decode(kind, data, key, slot, depth)
 
     def _decode(self, kind: str, data: Data, key: bytes, slot: str | None, depth: int) -> Any:
+        """Decode new bytes and remember them by `key`, their digest. `depth` is 0 for a whole blob, more for a part."""
         size = len(data)
         try:
             if kind == "json":

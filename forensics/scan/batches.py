@@ -26,12 +26,12 @@ def run(
         yield from map_batches(task, source, batches, workers=0, scheduler=scheduler)
         return
 
-    def here(batch: Batch) -> Iterator[dict[str, Done]]:
+    def in_this_thread(batch: Batch) -> Iterator[dict[str, Done]]:
         yield task(source, batch)
 
     if len(threads) <= _SMALLEST:
         workers = 1
-    elif workers is None and len(threads) < _FEWEST_FOR_PROCESSES:
+    elif workers is None and len(threads) < _FEWEST_FOR_PROCESSES:  # time one batch to see if processes pay
         start = time.thread_time()
         first = task(source, next(batches))
         seconds_left = (time.thread_time() - start) * (len(threads) / _SMALLEST - 1)
@@ -39,7 +39,7 @@ def run(
         workers = cores() if seconds_left > _SECONDS_FOR_PROCESSES else 1
     workers = workers or cores()
     if workers == 1 or threading.current_thread() is threading.main_thread():
-        yield from map_batches(task, source, batches, workers=workers, here=here)
+        yield from map_batches(task, source, batches, workers=workers, here=in_this_thread)
     else:  # such as the dashboard, which needs its interpreter for other things once it has first findings to show
         yield from map(partial(task, source), islice(batches, 2))
         yield from map_batches(task, source, batches, workers=workers)

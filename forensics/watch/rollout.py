@@ -154,8 +154,9 @@ class _Count:
     def _needed(self) -> tuple[int, list[str]]:
         """The clean threads still needed, and the entry points that they must come from.
 
-        Each named entry point that failed needs enough of its own. The values of another key that failed need enough
-        together, and one each: most such keys have nothing to do with the fault, and must not multiply the wait.
+        Each named entry point that failed needs enough clean threads of its own. Threads are also grouped by other
+        metadata keys, such as a region. There, the groups that failed need enough between them, and at least one each:
+        most such keys have nothing to do with the fault, and must not multiply the wait.
         """
         options = [(sum(entry.needed for entry in self.entries), [e.name for e in self.entries if e.needed])]
         for sides in self.groupings[1:]:

@@ -93,7 +93,7 @@ def _menu(name: str) -> None:
 
 def _source_picker(name: str) -> None:
     listed = catalogue()
-    st.session_state.setdefault("homes", {})[name] = links.to(links.HOME)
+    st.session_state.setdefault("homes", {})[name] = links.to(links.HOME)  # for `_switch_source` to come back to
     st.session_state["source_picker"] = name if name in listed.names else None
     st.selectbox(
         "Source",

@@ -298,8 +298,9 @@ class _Case:
         return coded or list(self.peers.writers.get(key, ()))
 
     def _usually_sent(self, key: str) -> Cause | None:
+        """Blame the caller if other threads were sent the key, or if it is declared and nothing writes it."""
         profile, peers, declared = self.profile, self.peers, self._is_declared(key)
-        other_senders = peers.sent[key] - (key in profile.keys and profile.keys[key].sent)
+        other_senders = peers.sent[key] - (key in profile.keys and profile.keys[key].sent)  # without this thread
         if other_senders or (self.schema and declared and not self._writers(key)):
             return causes.not_supplied(key, "state", other_senders)
         if not declared and peers.configured[key] and key not in profile.config_keys:

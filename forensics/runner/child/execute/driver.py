@@ -74,6 +74,7 @@ class Driver:
                 log.note_stop("limit", f"{turn['limit']} steps")
             except Exception as error:
                 text = repr(error)
+                # Once the replay has stopped something in this turn, an error counts only if a call failed with it.
                 if len(log.stops) == stops or any(call.failed and call.error == text for call in log.calls):
                     result = TurnResult(turn["turn"], text, own_traceback(error))
             log.turns.append(result)

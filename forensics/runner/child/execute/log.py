@@ -35,7 +35,7 @@ class Frame:
     task: Any  # a `running.Task`
     stop: Divergence | None = None
     is_final: bool = False  # the stop holds, even if recorded writes could stand in
-    shaky: str = ""  # what it used that this replay cannot give it as production did
+    outside_input: str = ""  # what it used that this replay cannot give it as production did
     hosts: bool = False  # live code ran inside it, whose effect must not be replaced
     touched: set[str] = field(default_factory=set)  # the state keys that anything asked it for
     ran_a_change: bool = False

@@ -51,7 +51,7 @@ def plain(value: Any, depth: int = 0) -> Any:
 
 
 def _message(message: Any, depth: int) -> dict[str, Any]:
-    """All that a provider's client may send of it."""
+    """Return the parts of a message that a client may send to a model provider, without the empty ones."""
     calls = [{name: call[name] for name in ("name", "args", "id")} for call in getattr(message, "tool_calls", ())]
     more = {name: getattr(message, name, None) for name in ("name", "tool_call_id", "artifact", "additional_kwargs")}
     more |= {"tool_calls": calls, "status": "error" if getattr(message, "status", None) == "error" else None}

@@ -188,11 +188,11 @@ class Replay:
                 result = finish((yield step))
         except BaseException as error:
             is_excused = isinstance(error, Exception) and not isinstance(error, GraphBubbleUp)
-            if frame.stop is None and not (is_excused and _may_give_way(frame, mode) and frame.shaky):
+            if frame.stop is None and not (is_excused and _may_give_way(frame, mode) and frame.outside_input):
                 raise
             frame.call.cut_short = True
         if not frame.call.cut_short:
-            is_incidental = mode == "try" and frame.shaky and not _read_any(frame, differs)
+            is_incidental = mode == "try" and frame.outside_input and not _read_any(frame, differs)
             return RECORDED if is_incidental and _may_give_way(frame, mode) else result
         if frame.stop and (frame.is_final or not _may_give_way(frame, mode)):
             self.log.give_up(frame)
@@ -201,7 +201,9 @@ class Replay:
     def note_served(self, frame: Frame, differs: tuple[str, ...]) -> None:
         """Say that recorded output stands in for an attempt, and how far that can be trusted."""
         run, stop, frame.call.is_served = frame.task.run, frame.stop, True
-        run.outside = (stop.subject if stop.kind == "blocked" else f"a {stop.kind} call") if stop else frame.shaky
+        run.outside = (
+            (stop.subject if stop.kind == "blocked" else f"a {stop.kind} call") if stop else frame.outside_input
+        )
         if differs and frame.call.cut_short:
             run.how = "stale"
         elif not self.policy["has_baseline"]:
@@ -212,11 +214,11 @@ class Replay:
     def frame(self, kind: str, name: str, task: Task, unit: Unit | None) -> Frame:
         frame = Frame(self.log.begin(kind, name, task.run), task)
         if unit and unit.volatile:
-            frame.shaky, task.run.volatile = "the clock or a random source", True
+            frame.outside_input, task.run.volatile = "the clock or a random source", True
         lacks_context = all(turn["context"] is None for turn in self.job["turns"])
         if unit and lacks_context and unit.reads_context:
-            frame.shaky = "the context"
-        frame.shaky = self.policy["outside"].get(name, frame.shaky)
+            frame.outside_input = "the context"
+        frame.outside_input = self.policy["outside"].get(name, frame.outside_input)
         return frame
 
     def overrides(self, task: Task) -> dict[str, Any]:

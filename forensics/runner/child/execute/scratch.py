@@ -204,7 +204,7 @@ class ScratchStore(InMemoryStore):
         frame = self._log.here()
         for operation, result in zip(operations, results, strict=True):
             if frame and isinstance(operation, (GetOp, SearchOp)):
-                frame.shaky = "the store"  # what it finds need not be what production found
+                frame.outside_input = "the store"  # what it finds need not be what production found
                 if not result:
                     self._misses.append((tuple(operation[0]), frame))
             elif frame and isinstance(operation, PutOp):

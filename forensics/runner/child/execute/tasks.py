@@ -123,11 +123,11 @@ def _finish(replay: Replay, frame: Frame, result: Any) -> Any:
     if tool := task.notes.get("unanswered"):  # it holds a placeholder for that tool's result
         replay.log.halt("end", tool, final=True)
     if task.notes.get("invented"):  # what it made of a made-up reply must not be saved
-        replay.log.halt("end", task.run.node, final=not frame.shaky or task.mode != "try")
+        replay.log.halt("end", task.run.node, final=not frame.outside_input or task.mode != "try")
     if task.twin and task.twin["finished"]:
         only_now_declared = set(task.given.channels) - {key for key, _ in task.twin["writes"]}
         if not only_now_declared.isdisjoint(frame.call.returned):  # the recording has no such write to serve
-            frame.shaky = ""
+            frame.outside_input = ""
     return result
 
 
@@ -140,7 +140,7 @@ def _check_question(replay: Replay, frame: Frame, signal: GraphInterrupt) -> Non
         return
     # Unchanged code may be asking the first of several questions. If it asks otherwise, the review shows it.
     is_in_doubt = task.run.changed or not (replay.policy["has_baseline"] and replay.policy["tries_all"])
-    if is_in_doubt and not frame.shaky and question != plain(_recorded_question(replay, twin)):
+    if is_in_doubt and not frame.outside_input and question != plain(_recorded_question(replay, twin)):
         frame.stop = Divergence("unanswered", replay.log.turn, task.run.node, "another question was answered")
         replay.log.give_up(frame)
 
@@ -246,13 +246,13 @@ def _router_mode(replay: Replay, task: Task, differs: tuple[str, ...]) -> Mode:
 def _route(
     replay: Replay, task: Task, router: Any, result: Any, config: dict[str, Any], mode: Mode, differs: tuple[str, ...]
 ) -> Script:
-    """The result is the writes that say where it goes, or else `RECORDED`."""
+    """Run one router under probes. Return the writes that name the next nodes, or `RECORDED` to go as recorded."""
     branch = branch_of(router)
     function = innermost(getattr(branch.path, "func", None) or getattr(branch.path, "afunc", None))
     frame = replay.frame("router", getattr(function, "__name__", "router"), task, task.unit)
     if function is None:  # a library's own router is not worth reporting, and uses nothing from outside
         replay.log.calls.remove(frame.call)
-        frame.shaky = ""
+        frame.outside_input = ""
     task.notes["ends"] = branch.ends
     overrides = replay.overrides(task) | _returned_key(replay, result)
 

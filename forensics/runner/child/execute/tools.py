@@ -72,7 +72,7 @@ def _call(tool: Any, given: Any, step: Step) -> Script:
             return outcome
     assert recorded
     if call_id is None:  # a hand-written node passes only the arguments, and builds the message itself
-        caller.shaky = "a tool whose result was stored only as a message"
+        caller.outside_input = "a tool whose result was stored only as a message"
         return results.as_raw_value(replay, recorded, _function_of(tool))
     return results.as_reply(replay, task, recorded, call_id)
 

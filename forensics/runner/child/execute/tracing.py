@@ -69,7 +69,8 @@ def _note_read(path: str) -> None:
         return
     _tracers[0].note((path, 0))
     if frame := active[0].log.here():
-        frame.shaky = frame.shaky or "a file or database of yours"  # which has moved on since the recording
+        # It may have changed since the recording.
+        frame.outside_input = frame.outside_input or "a file or database of yours"
 
 
 class Tracer:

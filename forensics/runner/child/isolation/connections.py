@@ -40,6 +40,7 @@ Session = list[tuple[str, Any]]  # statements, with their parameters
 
 
 def install(is_covered: Callable[[str], bool]) -> None:
+    """Replace sqlite3's connections. `is_covered` says whether the database at a path is copied before a write."""
     covers[:] = [is_covered]
     for name in _SETTERS:
         if hasattr(RealConnection, name):
@@ -189,12 +190,14 @@ class _Follower:
                 self._sql(sql)
 
     def _reopen(self, *, is_same_run: bool) -> None:
+        """Connect the same object again. A new run gets the temporary tables and pragmas that the first began with."""
         connection = self._connection()
         if not is_same_run and self._first_session is None:
             self._first_session = self._session()
         session = self._session() if is_same_run else self._first_session
+        # On Python 3.10, `__init__` leaves the old handle open. Close it, unless a cursor may still be reading rows.
         if not (is_same_run and any(cursor.description for cursor in self._cursors)):
-            RealConnection.close(connection)  # Python 3.10 would leave it open, which only a loop over rows needs
+            RealConnection.close(connection)
         attributes = dict(vars(connection))
         try:
             RealConnection.__init__(connection, self._main.uri(), **self._options | {"isolation_level": None})

@@ -137,6 +137,7 @@ class GraphWalk:
             self._hook(own, f"{innermost(own[0]).__name__}.wrap_tool_call", "wrap_tool_call", site)
 
     def _tool_in_node(self, tool: Any, node: Any, site: Site) -> None:
+        """Read a tool as its ToolNode calls it: with the model's arguments, and those that the node injects."""
         wishes = injection.injected(node, tool)
 
         def arguments(reader: Reader, place: Place) -> Call:

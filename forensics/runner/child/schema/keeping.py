@@ -103,7 +103,10 @@ _FRAGILE_WRITES: dict[str, list[Any]] = {
 
 
 def fragile_class(name: str, declared: str, channel: Any) -> dict[str, Any]:
-    """For a key that is declared as a class that a reload changes: its bound, and whether its reducer minds."""
+    """Describe a key whose class, such as Counter or deque, may not survive being saved and loaded.
+
+    `reducer_needs` names the class if the reducer gives another result after a reload. `bound` is a deque's `maxlen`.
+    """
     kind = next((kind for kind in _FRAGILE_WRITES if re.match(rf"{kind}\b", declared, re.IGNORECASE)), None)
     if kind is None:
         return {}

@@ -134,7 +134,7 @@ class Units:
     def _add(
         self, unit: Unit, thing: Any, path: str, reached: list[Any], above: tuple[Any, ...], node: str | None = None
     ) -> None:
-        """`node` is the one in whose task a tool runs."""
+        """Give the unit an id, and add the subgraphs, tools and `@task`s it reaches. `node` is where a tool runs."""
         stem = f"{unit.kind} {path}|{unit.name}"
         unit_id = next(name for n in range(len(self.all) + 1) if (name := f"{stem} {n}") not in self.all)
         ids = [unit_id]
