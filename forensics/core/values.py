@@ -156,12 +156,6 @@ def scalars(value: Any) -> list[Any]:
     return [leaf for path, leaf in leaves(value) if TYPE not in path]
 
 
-def is_among(values: list[Any], held: list[Any]) -> bool:
-    """Whether any of the values is there in full, perhaps merged with more."""
-    kept = set(map(compact, scalars(held)))
-    return any(kept.issuperset(map(compact, scalars(value))) for value in values)
-
-
 def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[-1], Message)
 
