@@ -25,6 +25,7 @@ class Changes:
         self.described = {unit.name for was, unit in self._pairs if was.shown != unit.shown}  # to models
         self.new_keys, self.removed_keys = set[str](), set[str]()
         self.reducers, self.defaults = set[str](), set[str]()
+        self.outputs: dict[str, bool] = {}  # the keys that the caller now gets back, or no longer does
         for path in new.keys.keys() & (old.keys if old else ()):
             self._compare_keys(path)
 
@@ -38,6 +39,8 @@ class Changes:
                 self.reducers.add(key)
             if after[key].default != before[key].default:
                 self.defaults.add(key)
+            if not path and after[key].returned != before[key].returned:
+                self.outputs[key] = after[key].returned
 
     @cached_property
     def changed(self) -> set[str]:

@@ -19,10 +19,10 @@ from forensics.runner.child.protocol import Job, Manifest, Policy
 from forensics.verdict import delivery, evidence
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.forms import Forms
+from forensics.verdict.noise import LATER
 from forensics.verdict.trace import Trace, steadied, trace_of_recording, trace_of_run
 
 _MOST_SURVEYS = 12
-_LATER = 61  # seconds, so that a time of day differs even in its minutes
 _SHORTEST_LIMIT = 5  # seconds
 
 
@@ -122,7 +122,8 @@ class _Side:
 
     def without_noise(self, trace: Trace) -> Trace:
         """Noise is only what is seen to differ between two runs of the same code."""
-        return steadied(trace, self.trace(self.run(clock_ahead=_LATER)), self.forms)
+        self.forms.now = time.time() + LATER
+        return steadied(trace, self.trace(self.run(clock_ahead=LATER)), self.forms)
 
 
 class _Thread:

@@ -160,8 +160,13 @@ class Trial:
         """All that differs, and all that stood in for the real thing. `ran` are the lines that any thread ran."""
         c = self.c
         found = [*map(self._labelled, c.differences), *review.notices(c, c.changes.describe(c.changes.unrun(ran)))]
+        found += [review.short_of_the_fault(c)] if self._may_stop_short else []
         stated = expectations.stated_paths(self._expect, c.new, c.differences)
         return review.with_stated(found, [*self.options.accept, *stated])
+
+    @cached_property
+    def _may_stop_short(self) -> bool:
+        return self.c.old is None and evidence.may_stop_short(self.c, keys_of(self.fault))
 
     def _labelled(self, one: Difference) -> Difference:
         is_input = one.kind == "write" and one.node == START
@@ -197,11 +202,18 @@ class Trial:
 
     def _about_the_fault(self) -> str:
         if before := self.evidence.fault_before:
-            is_caught = any(one.kind == "handled" and one.before is ABSENT for one in self.c.differences)
-            now = "an error is still raised, and is caught" if is_caught else "that is gone"
-            return f"In the baseline, {before.reason}. In the candidate, {now}."
+            return f"In the baseline, {before.reason}. In the candidate, {self._what_became_of_it()}."
+        if self._may_stop_short:
+            return "The candidate was stopped in the task that failed, perhaps before the fault."
         if self.fault and self.c.old is None:
             return f"The candidate does not show the `{self.fault.check}` fault."
         if self.fault:
             return f"One replay cannot show this `{self.fault.check}` fault, so only you can say that it is fixed."
         return "No fault was tested, so only you can say what was wrong."
+
+    def _what_became_of_it(self) -> str:
+        if any(one.kind == "handled" and one.before is ABSENT for one in self.c.differences):
+            return "an error is still raised, and is caught"
+        if evidence.stopped_where_it_failed(self.c) and not self.compared.is_pure_delivery:
+            return "that does not happen as far as the task ran, but it did not run to its end"
+        return "that is gone"

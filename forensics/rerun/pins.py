@@ -4,8 +4,10 @@ from typing import Any
 
 from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import Difference, find_differences
+from forensics.verdict.evidence import stopped_where_it_failed
 from forensics.verdict.expectations import OBSERVED_KINDS, pin, value_at
 from forensics.verdict.forms import ABSENT
+from forensics.verdict.review import SHORT_OF_THE_FAULT
 from forensics.verdict.trace import Step
 
 _MOST_PARTS = 6  # of one key, beyond which the whole is pinned
@@ -30,22 +32,24 @@ def _renamed(c: Comparison) -> list[Step]:
 def _changed_paths(c: Comparison, from_recording: list[Difference]) -> list[str]:
     keys = [one.key for one in (*c.differences, *from_recording)]
     keys += [key for step in _renamed(c) for kind, key in step.facts if kind == "write"]
-    paths = [path for key in dict.fromkeys(filter(None, keys)) for path in _paths_in(key, from_recording)]
+    paths = [path for key in dict.fromkeys(filter(None, keys)) for path in _paths_in(c, key, from_recording)]
     return [*paths, *(one.path for one in c.differences if one.kind in OBSERVED_KINDS and one.reason is None)]
 
 
 def _without_a_value(c: Comparison, from_recording: list[Difference]) -> set[str]:
     paths = {one.path for one in (*c.differences, *from_recording) if one.kind in _WITHOUT_A_VALUE}
     paths |= {f"stop:{stop.kind}" for stop in c.new.stops if stop.turn == c.cut_turn}
+    if stopped_where_it_failed(c):
+        paths.add(SHORT_OF_THE_FAULT)
     for step in _renamed(c):
         paths |= {f"node:{step.run.node}", f"node:{c.changes.old_names[step.run.node]}", "route:*"}
     return paths
 
 
-def _paths_in(key: str, differences: list[Difference]) -> list[str]:
-    """The parts of a key that end otherwise, if they are few and all still there. Otherwise the whole key."""
+def _paths_in(c: Comparison, key: str, differences: list[Difference]) -> list[str]:
+    """The parts of a key that end otherwise, if they are few, still there and named by no secret. Else the key."""
     parts = [one for one in differences if one.is_ending and one.key == key]
-    are_there = all(one.after is not ABSENT for one in parts)
+    are_there = all(one.after is not ABSENT and c.mask(one.path) == one.path for one in parts)
     return [one.path for one in parts] if are_there and 0 < len(parts) <= _MOST_PARTS else [key]
 
 

@@ -1,6 +1,6 @@
 """All that a verdict on one thread rests on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -31,7 +31,14 @@ class Comparison:
 
     @cached_property
     def differences(self) -> list[Difference]:
-        return find_differences(self.reference, self.new, frozenset(self.changes.reducers))
+        return [*find_differences(self.reference, self.new, frozenset(self.changes.reducers)), *self._outputs()]
+
+    def _outputs(self) -> Iterator[Difference]:
+        turn = max(self.new.ends, default=0)
+        for key, is_returned in sorted(self.changes.outputs.items()):
+            if (value := self.new.ends.get(turn, {}).get(key, ABSENT)) is not ABSENT:
+                before, after = (ABSENT, value) if is_returned else (value, ABSENT)
+                yield Difference(f"output:{key}", None, before, after, None, "output", turn)
 
     @cached_property
     def cut_turn(self) -> int | None:

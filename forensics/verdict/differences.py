@@ -16,7 +16,7 @@ from forensics.verdict.trace import Fact, Kind, State, Step, Trace
 # `stated` is named by --expect, --accept or --input. Only `stated` takes a difference off the review.
 Reason = Literal["restored", "follows", "stated"]
 _MOST_PARTS = 8  # of one dict, beyond which the whole is shown
-_SEEN_BEFORE_A_STOP = ("send", "call", "request", "question", "error")
+_SEEN_BEFORE_A_STOP = ("pause", "send", "call", "request", "question", "error")
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,9 @@ class _Finder:
                 is_cause = new.run.rerouted or not self._has_cause
                 yield self._of(new, kind, f"route:{new.run.node}", before, after, follows=not is_cause)
             else:
-                yield self._of(new, kind, f"{kind}:{new.actor}", before, after, follows=follows)
+                yield self._of(
+                    new, kind, f"{kind}:{new.actor}", before, after, follows=follows and not (old and kind == "pause")
+                )
 
     def _can_compare(self, fact: Fact, old: Step | None, new: Step) -> bool:
         """A task that was stopped shows only what it did until then."""
@@ -179,7 +181,7 @@ class _Finder:
 
 
 def _as_it_happens(fact: Fact) -> tuple[int, int]:
-    order = ("send", "request", "call", "question", "error", "handled", "store", "write", "route")
+    order = ("pause", "send", "request", "call", "question", "error", "handled", "store", "write", "route")
     return order.index(fact[0]), int(fact[1]) if fact[0] == "request" else 0
 
 

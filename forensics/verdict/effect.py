@@ -50,7 +50,8 @@ def _doubt(c: Comparison) -> Effect | None:
     for step in c.new.steps.values():
         if step.run.stop and (step.run.changed or step.run.turn == c.cut_turn):
             return Effect("unknown", f"`{step.run.node}` was stopped because {describe_stop(step.run.stop)}.")
-    served = {name for step in c.new.steps.values() for name in step.served_names}
+    ran = {step.run.node for step in c.new.steps.values() if step.run.how == "live"}  # though its router may not have
+    served = {name for step in c.new.steps.values() for name in step.served_names} - ran
     if unseen := sorted(served & {c.changes.units[name].name for name in c.changes.changed} - {START}):
         return Effect("unknown", f"{names(unseen)} changed, and gave recorded output without running.")
     # Only its fingerprint says that served code is unchanged, and that is no witness to a change which it has missed.

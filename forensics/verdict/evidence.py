@@ -203,6 +203,20 @@ def stand_in(c: Comparison, at_fault: frozenset[str]) -> str | None:
     return None
 
 
+def stopped_where_it_failed(c: Comparison) -> list[Step]:
+    """The tasks that failed in the recording, and that were stopped in the new run, perhaps short of the fault."""
+    failed = [c.new.steps.get(label) for label, step in c.recorded.steps.items() if step.error and not step.finished]
+    return [step for step in failed if step and not step.finished and not step.error]
+
+
+def may_stop_short(c: Comparison, keys: frozenset[str]) -> bool:
+    """With no baseline, nothing shows that such a task got further, unless its input or a read of the key does."""
+    return any(
+        not step.run.differs and not any(read.found and read.key in keys for call in step.calls for read in call.reads)
+        for step in stopped_where_it_failed(c)
+    )
+
+
 def unrun_suspect(c: Comparison, culprit: str | None) -> str | None:
     """A task that ran several tools stores one error. With no baseline, a tool that did not run may have raised it."""
     failed = {label for label, step in c.recorded.steps.items() if step.error}

@@ -12,6 +12,7 @@ from forensics.verdict.comparison import Comparison
 from forensics.verdict.differences import Difference
 from forensics.verdict.evidence import Sighting
 from forensics.verdict.forms import ABSENT, is_noisy
+from forensics.verdict.noise import ANY_MARK, VARIES
 from forensics.verdict.trace import Trace
 
 # These are never in the state. `request:NODE`, for one, stands for all of that node's requests to a model.
@@ -78,7 +79,9 @@ def pin(path: str, trace: Trace) -> Any:
 
 
 def _checksum(value: Any) -> str:
-    return _CHECKSUM + hashlib.sha256(json.dumps(_outline(value), sort_keys=True).encode()).hexdigest()[:16]
+    # A time's distance from now may hang on the machine's time zone.
+    text = ANY_MARK.sub(VARIES, json.dumps(_outline(value), sort_keys=True))
+    return _CHECKSUM + hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def _outline(value: Any) -> Any:

@@ -6,12 +6,11 @@ from typing import Any
 
 from forensics.core.values import TYPE, Message, Typed, as_list, as_message, compact
 from forensics.privacy.names import MASK_START
+from forensics.verdict.noise import ANY_MARK, VARIES, marked_number, marked_text
 
 ABSENT: Any = Typed({TYPE: "absent"})
-VARIES = "<varies>"  # stands for a part that differs between two runs of the same code
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-_WORD = re.compile(r"\d{4}-\d\d-\d\d \d[\d:.+-]+|[\w.:+-]+|\s+|.", re.DOTALL)
-_UNKNOWN_PART = re.compile(rf"{VARIES}|{re.escape(MASK_START)}[^\]]*\]")
+_UNKNOWN_PART = re.compile(rf"{ANY_MARK.pattern}|{re.escape(MASK_START)}[^\]]*\]")
 _STREAMING = ("tool_call_chunks", "chunk_position")
 # A model's client fills these in, and a recorded reply does not pass through the client again.
 _FROM_THE_CLIENT = ("usage_metadata", "response_metadata")
@@ -29,6 +28,7 @@ class Forms:
         self._by_source: dict[int, tuple[Any, Any]] = {id(ABSENT): (ABSENT, ABSENT)}
         self._by_content: dict[Any, Any] = {}
         self._steadied: dict[tuple[int, int], Any] = {}
+        self.now: float | None = None  # the time that the second of two runs saw
 
     def of(self, value: Any) -> Any:
         """Leave out what each run gives out anew: message ids, addresses, and the modules that classes are in."""
@@ -57,7 +57,9 @@ class Forms:
         if type(first) is not type(second):
             return VARIES
         if isinstance(first, str):
-            return _marked_text(first, second)
+            return marked_text(first, second, self.now)
+        if isinstance(first, int | float):
+            return marked_number(first, second, self.now)
         if not isinstance(first, dict | list) or len(first) != len(second):
             return VARIES
         if isinstance(first, list):
@@ -103,23 +105,16 @@ def _naming_its_target(message: Message, held: Any) -> Message:
 
 
 def _marked_key(first: Any, second: Any, position: int) -> Any:
-    return first if first == second else f"{_marked_text(str(first), str(second))} {position + 1}"
-
-
-def _marked_text(first: str, second: str) -> str:
-    ours, theirs = _WORD.findall(first), _WORD.findall(second)
-    if len(ours) != len(theirs):
-        return VARIES
-    return "".join(word if word == other else VARIES for word, other in zip(ours, theirs, strict=True))
+    return first if first == second else f"{marked_text(str(first), str(second), None)} {position + 1}"
 
 
 def is_noisy(form: Any) -> bool:
-    return VARIES in compact(form)
+    return ANY_MARK.search(compact(form)) is not None
 
 
 def fits_recording(recorded: Any, made: Any) -> bool:
     """Whether a run made what is recorded, apart from what varies and from the secrets that a packet masks."""
-    if recorded is made or made == VARIES:
+    if recorded is made or (isinstance(made, str) and ANY_MARK.fullmatch(made)):
         return True
     if isinstance(recorded, str) and isinstance(made, str):
         return _fits_pattern(recorded, made) or _fits_pattern(made, recorded)

@@ -16,6 +16,7 @@ from forensics.verdict.stops import describe_stop
 from forensics.verdict.trace import Kind, Step
 
 SERVED_BLINDLY = "served:unrun-code"
+SHORT_OF_THE_FAULT = "stop:failed-task"
 _DIGEST_LENGTH = 12
 
 
@@ -67,6 +68,11 @@ def _stops(c: Comparison) -> Iterator[Difference]:
             yield Difference(f"stop:{stop.kind}", None, ABSENT, said, None, "stop", stop.turn)
 
 
+def short_of_the_fault(c: Comparison) -> Difference:
+    said = "the task that failed did not run to its end, so only --baseline could show that it now gets further"
+    return Difference(SHORT_OF_THE_FAULT, None, ABSENT, said, None, "stop", max(c.new.ends))
+
+
 def _notice(step: Step, kind: Kind, said: str) -> Difference:
     return Difference(f"{kind}:{step.run.node}", step.run.node, ABSENT, said, None, kind, step.run.turn)
 
@@ -78,6 +84,8 @@ def with_stated(differences: Iterable[Difference], paths: Sequence[str]) -> list
 
 def is_unjudged(c: Comparison, one: Difference, fault_keys: frozenset[str]) -> bool:
     """With no baseline: the fault's key, and all that lies past the end of the recording, have nothing to go by."""
+    if one.path == SHORT_OF_THE_FAULT:
+        return False
     if one.kind in ("reply", "served") or one.key in fault_keys:
         return True
     if one.kind == "state" and one.reason == "follows":  # the write behind it is judged in its place

@@ -40,6 +40,12 @@ _SENTENCES = {
         "{node} goes to {new}, where it went to {old}",
     ),
     "send": ("{node} is sent {new}", "{node} is no longer sent {old}", "{node} is sent {new}, where it was sent {old}"),
+    "pause": (
+        "the graph now pauses {new} {node}",
+        "the graph no longer pauses {old} {node}",
+        "the graph pauses {new} {node}, where it paused {old} it",
+    ),
+    "output": ("the caller now gets `{name}` back", "the caller no longer gets `{name}` back", ""),
     "task": ("{node} now runs", "{node} no longer runs", ""),
     "call": ("{node} now calls {new}", "{node} no longer calls {old}", "{node} calls {new}, where it called {old}"),
     "request": (
@@ -99,7 +105,7 @@ def _readable(kind: str, value: Any) -> Any:
         return _Words(", ".join(f"`{name}`" for name in value) or "the end")
     if kind == "call" and isinstance(value, list):
         return _Words(", ".join(map(_call_text, value)))
-    if kind in ("error", "handled"):
+    if kind in ("error", "handled", "pause"):
         return _Words("; ".join(value) if isinstance(value, list) else value)
     return value
 

@@ -15,7 +15,7 @@ from forensics.verdict.forms import ABSENT, Forms
 
 Kind = Literal[
     "write", "state", "route", "send", "task", "call", "request", "question", "store", "file", "error", "handled",
-    "reply", "served", "stop", "resume",
+    "pause", "output", "reply", "served", "stop", "resume",
 ]  # fmt: skip
 Fact = tuple[Kind, str]  # with a state key for a write, and a number for a request
 State = dict[str, Any]
@@ -90,8 +90,10 @@ def trace_of_run(run: Run, forms: Forms, old_names: dict[str, str]) -> Trace:
         steps[call.task_id].calls.append(call)
     for prompt in run.prompts:
         steps[prompt.task_id].prompts.append(prompt)
+    pauses = {unit.id: unit.pauses for unit in run.manifest.units}
     for step in steps.values():
-        step.facts |= {fact: forms.of(value) for fact, value in _observed(step).items() if value}
+        observed = {**_observed(step), ("pause", ""): pauses.get(step.run.unit or "")}
+        step.facts |= {fact: forms.of(value) for fact, value in observed.items() if value}
     return Trace(
         steps=_in_order(list(steps.values())),
         ends=states.turn_ends(run.history.checkpoints),

@@ -6,6 +6,7 @@ from langgraph.types import Command
 from forensics import Investigation, ReplayOptions
 from tests.databases import config, saver_at
 from tests.rerun import orders
+from tests.rerun.till import Till
 
 ORDERS = {"small-1": [10], "small-2": [20, 30], "small-3": [5, 5, 5], "approved": [200], "waiting": [300]}
 
@@ -43,3 +44,9 @@ def orders_database(tmp_path_factory):
 @pytest.fixture
 def desk(orders_database, tmp_path):
     return Desk(orders_database, tmp_path)
+
+
+@pytest.fixture
+def till(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Till()

@@ -213,6 +213,7 @@ class Unit:
     offers: tuple[str, ...] = ()  # the tools that it can show to a model
     edges: tuple[str, ...] = ()
     triggers: tuple[str, ...] = ()  # the joins that it waits for
+    pauses: str = ""  # "before", "after" or both, for a node with a static breakpoint
     channels: tuple[str, ...] = ()
     inside: tuple[str, ...] = ()  # ids of the tools, `@task`s and subgraph nodes that it can run
     words: tuple[str, ...] = ()  # the names and short texts in its code
@@ -229,6 +230,7 @@ class StateKey:
     reducer: str  # a fingerprint, or "" for a key that keeps its last value
     default: str  # the fingerprint of its default and validators
     stored: bool = True
+    returned: bool = True  # the graph's caller gets it back
     start: tuple[Any, ...] = ()  # the value that it shows before anything is written to it, if it shows one
 
 

@@ -33,7 +33,7 @@ def install() -> None:
 
     def script(model: Any, messages: list[Any], stop: Any = None, run_manager: Any = None, **options: Any) -> Script:
         real = Step(generate, agenerate, (model, messages), {"stop": stop, "run_manager": run_manager, **options})
-        return _call(model, messages, options, run_manager, real)
+        return _call(model, messages, {**options, "stop": stop} if stop else options, run_manager, real)
 
     async def awaited(*args: Any, **options: Any) -> Any:
         return await run_async(script(*args, **options))

@@ -99,6 +99,7 @@ class Units:
             routers=routers.fingerprint if branches else "",
             edges=edges_of(node),
             triggers=tuple(sorted(f"{one} {type(graph.channels.get(one)).__name__}" for one in node.triggers if keys)),
+            pauses=_pauses(graph, name),
             channels=channels_of(node),
             runs_tools=hasattr(node.bound, "tools_by_name"),
             **facts_of(body, routers),
@@ -152,6 +153,11 @@ class Units:
         self.all[unit_id] = replace(unit, id=unit_id, inside=tuple(dict.fromkeys(ids[1:])))
 
 
+def _pauses(graph: Any, name: str) -> str:
+    gates = {"before": graph.interrupt_before_nodes, "after": graph.interrupt_after_nodes}
+    return " and ".join(when for when, nodes in gates.items() if name != START and (nodes == "*" or name in nodes))
+
+
 def _state_keys(builder: Any) -> dict[str, StateKey]:
     classes = [schema for schema in builder.schemas if isinstance(schema, type) and not issubclass(schema, dict)]
     members = (member for schema in classes for member in vars(schema).values())
@@ -166,6 +172,7 @@ def _state_keys(builder: Any) -> dict[str, StateKey]:
             reducer="" if kind == "LastValue" else checksum(kind + built_in + fingerprint(reducer)),
             default=checksum(methods + fingerprint([_default(schema, name) for schema in classes])),
             stored=kind != "UntrackedValue",
+            returned=name in builder.schemas[builder.output_schema],
             start=(channel.value,) if type(getattr(channel, "value", None)) in (list, dict, str, int, float) else (),
         )
     return keys
