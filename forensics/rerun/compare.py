@@ -59,13 +59,17 @@ def compare(
     key: str | None = None,
     reveal: bool = False,
     is_impatient: bool = False,
+    any_release: bool = False,
 ) -> Compared:
     """`edits` are the fields of the job that only the new code gets. `key` is the one whose delivery is in question.
 
-    With `is_impatient`, the new code gets only ten times as long as the old code took.
+    With `is_impatient`, the new code gets only ten times as long as the old code took. With `any_release`, the thread
+    may have been written by neither version.
     """
     thread = _Thread(replayer, plan, job or replayer.job(plan), edits or {}, key, is_impatient)
     before, after = thread.first_runs()
+    if any_release and before and thread.learn_of_another_release(before, after):
+        before, after = thread.first_runs()
     secrets = Secrets(replayer, plan, reveal, [before, after])
     comparison = Comparison(
         recorded=thread.recorded,
@@ -161,6 +165,13 @@ class _Thread:
             self.old.tell(more)
             before = self.old.run()
         return before, after
+
+    def learn_of_another_release(self, before: Run, after: Run) -> bool:
+        traces = self.recorded, self.old.trace(before), self.new.trace(after)
+        learnt = lessons.of_another_release(*traces, self.old.policy) if self.may_repeat else {}
+        for side in (self.old, self.new):
+            side.tell(learnt)
+        return bool(learnt)
 
     def _survey(self) -> Run:
         """Run the old code until it has no more to teach about what the rows leave out."""

@@ -7,6 +7,7 @@ from forensics.core.values import scalars
 from forensics.diagnosis.symptoms import error_type
 from forensics.replay.run import Run
 from forensics.runner.child.protocol import Blob, Policy
+from forensics.verdict.differences import find_differences
 from forensics.verdict.forms import ABSENT, fits_recording
 from forensics.verdict.trace import Step, Trace
 
@@ -82,6 +83,17 @@ def _outside(pairs: list[tuple[Step, Step]], policy: Policy, again: Callable[[],
         varying = (step for step in departed if _writes(second.get(step.run.label, step)) != _writes(step))
         found = {step.actor: "a source of values that vary" for step in varying}
     return {"outside": {**policy["outside"], **found}} if found else {}
+
+
+def of_another_release(recorded: Trace, old: Trace, new: Trace, policy: Policy) -> dict[str, Any]:
+    """Serve the nodes on which both versions agree, and the recording does not: another release ran them."""
+    pairs = [(recorded.steps[label], step) for label, step in old.steps.items() if label in recorded.steps]
+    departed = {step.actor for twin, step in pairs if _departs(twin, step, policy)}
+    differing = {one.node for one in find_differences(old, new)}
+    found = dict.fromkeys(sorted(departed - differing - {*policy["outside"]}), "the release that wrote the thread")
+    return (
+        {"outside": {**policy["outside"], **found}, "served_nodes": [*policy["served_nodes"], *found]} if found else {}
+    )
 
 
 def _departs(twin: Step, step: Step, policy: Policy) -> bool:

@@ -54,7 +54,7 @@ def _readers(fault: Occurrence, run: Run) -> list[Call]:
 
 
 def _real_reads(call: Call, keys: frozenset[str], run: Run) -> list[Read]:
-    """Those that got a value that was sent or written, and not a default that the state's class filled in."""
+    """The call's reads of `keys` that got a sent or written value, and not a default of the state's class."""
     unstored = {key for declared in run.manifest.keys.values() for key, spec in declared.items() if not spec.stored}
     state = run.state_of(call)
     found = [read for read in call.reads if read.key in keys and read.found]

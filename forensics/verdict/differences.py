@@ -125,7 +125,7 @@ class _Finder:
                 )
 
     def _can_compare(self, fact: Fact, old: Step | None, new: Step) -> bool:
-        """A task that was stopped shows only what it did until then."""
+        """Whether both runs know this fact. A task that was stopped shows only what it did until then."""
         kind = fact[0]
         if not self._old.knows(kind):
             return False

@@ -1,6 +1,6 @@
 """What a change of code does to one recorded thread, whether or not the thread had a fault."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from forensics.core.model import START
@@ -30,13 +30,28 @@ def effect_of(c: Comparison, *, has_recording: bool = True) -> Effect:
         if error.is_certain or not (stand_in := evidence.stand_in(c, frozenset())):
             return Effect("broke", f"In the candidate, {error.reason}.", differences)
         return Effect("changed", f"In the candidate, {error.reason}, but {stand_in}.", differences)
-    if any(one.kind != "request" for one in differences):
-        return Effect("changed", "", differences)
+    departure = evidence.departure(c) if has_recording else None
     if differences:
-        return Effect("unknown", "Only a call to the model could tell what it answers now.", differences)
-    if has_recording and (departure := evidence.departure(c)):
+        doubt = _why_unsure(c, differences, departure)
+        return Effect("unknown" if doubt else "changed", doubt or "", differences)
+    if departure:
         return Effect("unknown", f"In the baseline, {departure}.")
     return _doubt(c) or Effect("same")
+
+
+def _why_unsure(c: Comparison, differences: tuple[Difference, ...], departure: str | None) -> str | None:
+    if all(one.kind == "request" for one in differences):
+        return "Only a call to the model could tell what it answers now."
+    if all(_was_never_saved(c, one) for one in differences):
+        return "That step fails on both versions, so the write was not saved."
+    if departure and evidence.departure(replace(c, old=c.new, before=c.after)):
+        return f"Neither version does as recorded. In the baseline, {departure}."
+    return None
+
+
+def _was_never_saved(c: Comparison, one: Difference) -> bool:
+    steps = (trace.steps.get(one.task) for trace in (c.reference, c.new))
+    return one.kind == "write" and one.turn in c.new.errors and all(step and not step.saved for step in steps)
 
 
 def _is_handed_down(c: Comparison, one: Difference) -> bool:

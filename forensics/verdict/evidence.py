@@ -100,6 +100,8 @@ def _writes_otherwise(c: Comparison, recorded: Step, step: Step, run: Run) -> st
         return None  # a subgraph is judged by the tasks inside it
     for fact in {**recorded.facts, **step.facts}:
         then, now = recorded.facts.get(fact, ABSENT), step.facts.get(fact, ABSENT)
+        if now is ABSENT and step.run.how != "live":
+            continue  # it was served a key that this release no longer has
         if fact[0] in ("write", "route") and c.recorded.knows(fact[0]) and not fits_recording(then, now):
             old, new = contrast(c.mask(then), c.mask(now))
             gives = f"gives {new} for `{fact[1]}`" if fact[1] else f"goes to {new}"

@@ -71,12 +71,12 @@ _SENTENCES = {
         "{node} fails with {new}, where it failed with {old}",
     ),
 }
-_NOTICES = ("reply", "served", "stop", "resume")  # these hold their whole sentence
+NOTICES = ("reply", "served", "stop", "resume")  # these hold their whole sentence
 
 
 def sentence(one: Difference, limit: int = 100) -> str:
     """A clause, to follow "Turn 2,"."""
-    if one.kind in _NOTICES:
+    if one.kind in NOTICES:
         return str(one.after)
     kind = "ending" if one.is_ending else "input" if (one.kind, one.node) == ("write", START) else one.kind
     is_new, is_gone, is_otherwise = _SENTENCES[kind]

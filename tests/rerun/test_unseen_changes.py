@@ -51,13 +51,23 @@ def test_a_refactor_of_code_that_writes_ids_and_times_is_the_same(till):
     assert impact(till, ("days=30", "hours=720")).counts["same"] == 1
 
 
+def test_a_thread_of_an_older_release_is_served_where_both_versions_agree(till):
+    till.record()
+    Path("old.py").write_text(Path("old.py").read_text().replace('["charged"]', '["billed"]'))
+    assert impact(till, ("ticket = 30", "ticket = 3 * 10")).counts["same"] == 1
+    found = impact(till, ("ticket = 30", "ticket = 40"))
+    assert (found.threads[0].outcome, found.groups[0].path) == ("changed", "total")
+    found = impact(till, ('["billed"]', '["invoiced"]'))
+    assert (found.ok, found.threads[0].outcome, found.groups[0].path) == (False, "unknown", "log")
+
+
 def test_a_new_prompt_is_not_fine_because_another_thread_runs_its_node_without_asking(till):
     skip = (
         "def thank(state):",
         "PROMPT = 'Thank.'\ndef thank(state):\n    if state['tier'] == 'plain':\n        return {}",
     )
     till.record(skip, ('"Thank the buyer."', "PROMPT"), a=[{"tier": "gold"}], b=[{"tier": "plain"}])
-    assert "the new request of `thank`" in impact(till, ("'Thank.'", "'Scold.'")).unproven
+    assert "Something differs in `a`" in impact(till, ("'Thank.'", "'Scold.'")).unproven
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,11 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from forensics.core.wording import count
+from forensics.core.wording import count, names
 from forensics.verdict.differences import Difference
 from forensics.verdict.effect import Outcome
 from forensics.verdict.review import ReviewItem, fold
-from forensics.verdict.sentences import sentence
+from forensics.verdict.sentences import NOTICES, sentence
 
 OUTCOMES: tuple[Outcome, ...] = ("broke", "changed", "unknown", "same")
 
@@ -31,6 +31,11 @@ class ThreadImpact:
     def rank(self) -> tuple[bool, int]:
         """Lower is worse."""
         return self.accepted or self.outcome == "same", OUTCOMES.index(self.outcome)
+
+    @property
+    def differs_and_is_unknown(self) -> bool:
+        differs = any(one.kind not in NOTICES for one in self.differences)
+        return differs and self.outcome == "unknown" and not self.accepted
 
     @property
     def summary(self) -> str:
@@ -106,6 +111,8 @@ class Impact:
             return "Nothing is known about any thread."
         if self.only_unknown:
             return f"Only `unknown` threads got to this changed code: {'; '.join(self.only_unknown)}."
+        if differing := [thread.thread_id for thread in self.threads if thread.differs_and_is_unknown]:
+            return f"Something differs in {names(differing, 3)}, and what comes of it is unknown."
         return None
 
     @property

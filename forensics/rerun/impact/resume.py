@@ -79,7 +79,8 @@ def _held_keys(changes: Changes, at: Checkpoint) -> Iterator[Obstacle]:
     held = {key for key, value in at.values.items() if not is_empty(value)}
     renamed = f" Was it renamed to {names(sorted(changes.new_keys))}?" if changes.new_keys else ""
     for key in sorted(held & changes.removed_keys):
-        yield Obstacle(bool(renamed), f"It holds `{key}`, which the new graph drops.{renamed}", key)
+        may_be_renamed = bool(changes.new_keys)  # and then code ahead would look for it in vain
+        yield Obstacle(may_be_renamed, f"It holds `{key}`, which the new graph drops.{renamed}", key)
     for key in sorted(held & changes.reducers):
         yield Obstacle(
             False, f"It holds a value of `{key}` that the old reducer made, and the reducer has changed.", key

@@ -117,8 +117,6 @@ def _only_unknown(changes: Changes, threads: list[ThreadImpact]) -> Iterator[str
     known = [thread for thread in threads if thread.outcome != "unknown" or thread.accepted]
     units = {name for thread in unknown for name in thread._reached}.difference(*(one._reached for one in known))
     yield from (f"`{name}`" for name in sorted(units & changes.changed_names))
-    asked = {one.node for thread in unknown for one in thread.differences if one.kind == "request" and one.node}
-    yield from (f"the new request of `{name}`" for name in sorted(asked - (units & changes.changed_names)))
     unrun = changes.unrun(_lines(known))
     doubtful = {*unrun} - {*changes.unrun(_lines(threads))}
     if any(one.path == SERVED_BLINDLY for thread in unknown for one in thread.differences):

@@ -78,7 +78,9 @@ class Worker:
     def _compare(self, plan: Plan, rows: list[Row]) -> Comparison:
         job = self.replayer.job(plan, rows)
         job["fresh"] = False  # building the graph anew for each run would take longer than the run
-        return compare(self.replayer, plan, job=job, reveal=self._reveal, is_impatient=bool(self._hangs)).comparison
+        return compare(
+            self.replayer, plan, job=job, reveal=self._reveal, is_impatient=bool(self._hangs), any_release=True
+        ).comparison
 
     def _impact(self, thread_id: str, effect: Effect, c: Comparison) -> ThreadImpact:
         leading = [item.difference for item in fold({thread_id: effect.differences})]

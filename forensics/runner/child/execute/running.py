@@ -152,7 +152,8 @@ class Replay:
     def _mode(self, task: Task) -> Mode:
         policy, run, twin = self.policy, task.run, task.twin
         if twin and twin["finished"] and run.node in policy["served_nodes"]:
-            run.how, run.outside = "stale" if run.differs else "served", "a run, which --serve forbids"
+            run.how = "stale" if run.differs else "served"
+            run.outside = policy["outside"].get(run.node, "a run, which --serve forbids")
             return "serve"
         if twin is None or run.changed or run.node in policy["asked_nodes"]:
             return "run"
