@@ -185,5 +185,6 @@ def _print_what_if(result: WhatIf) -> None:
     more = [f"and {len(effects) - _MOST_SHOWN:,} more, which --format json lists."] if effects[_MOST_SHOWN:] else []
     print_list("What comes out otherwise", [*effects[:_MOST_SHOWN], *more] or ["Nothing, apart from the edit itself."])
     print_list("Not tested", result.not_tested)
-    say("\nThis would make the same edit in production. It has not been run.", bold=True)
-    say(textwrap.indent(result.update_state, "    "))
+    if result.update_state:
+        say("\nThis would make the same edit in production. It has not been run.", bold=True)
+        say(textwrap.indent(result.update_state, "    "))

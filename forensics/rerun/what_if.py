@@ -19,6 +19,7 @@ from forensics.replay.plan import Plan
 from forensics.replay.replayer import Replayer
 from forensics.replay.run import Run
 from forensics.rerun.compare import Compared, Secrets, compare
+from forensics.rerun.edit_call import edit_call, why_no_call
 from forensics.rerun.result import not_tested
 from forensics.runner.child.protocol import Manifest
 from forensics.sources.rows import Source
@@ -34,7 +35,7 @@ class WhatIf:
     applied: dict[str, Any]  # by path
     ignored: dict[str, str]  # by path, with the reason
     values: dict[str, Any] = field(repr=False)  # the state in which the edited run ended
-    update_state: str  # Python that would make the same edit in production. It is never run
+    update_state: str  # Python that would make the same edit in production, if any is safe. It is never run
     differences: tuple[Difference, ...] = field(default=(), repr=False)  # from the same run with no edit
     not_tested: tuple[str, ...] = ()
     run: Run | None = field(default=None, repr=False)  # None when no edit was applied
@@ -77,9 +78,11 @@ def what_if(
         applied={text: shown[path] for text, path in paths.items() if path in shown},
         ignored=ignored,
         values=secrets.mask(history.latest.values),
-        update_state=_update_state(history.thread_id, start, shown, manifest),
+        update_state="",
     )
-    return _with_outcome(result, compared, applied) if compared else result
+    if compared is None:
+        return result
+    return _with_call(_with_outcome(result, compared, applied), plan, shown, holds_secret=shown != applied)
 
 
 def plan_what_if(source: Source, thread_id: str, options: ReplayOptions, cancel: threading.Event | None) -> Plan:
@@ -114,6 +117,16 @@ def _with_outcome(result: WhatIf, compared: Compared, edits: dict[Path, Any]) ->
     )
 
 
+def _with_call(result: WhatIf, plan: Plan, edits: dict[Path, Any], *, holds_secret: bool) -> WhatIf:
+    history, start, manifest = plan._history, plan._line[0], plan._changes.new
+    asks_router = _router_to_ask_again(start, manifest, {str(path[0]) for path in edits})
+    has_progress = any(task.finished or task.interrupts for task in start.tasks)  # which `update_state` would drop
+    resumes = start is history.latest and bool(start.next) and (has_progress or not asks_router)
+    if why := why_no_call(start, manifest, resumes=resumes, holds_secret=holds_secret):
+        return replace(result, not_tested=(*result.not_tested, f"No call for production is given, since {why}."))
+    return replace(result, update_state=edit_call(history, start, edits, manifest, resumes=resumes))
+
+
 def _path(text: str, start: Checkpoint) -> Path:
     """All but its last part must exist."""
     try:
@@ -140,32 +153,3 @@ def _router_to_ask_again(start: Checkpoint, manifest: Manifest, keys: set[str]) 
     """`update_state` runs the last node's routers again, so an edit to what they read can change the way."""
     last = [unit for unit in manifest.units if not unit.path and [unit.name] == list(start.nodes) and unit.routers]
     return next((unit.name for unit in last if unit.name != START and keys & set(unit.words)), None)
-
-
-def _update_state(thread_id: str, start: Checkpoint, edits: dict[Path, Any], manifest: Manifest) -> str:
-    """Users' text enters it only through `repr`."""
-    if not edits:
-        return ""
-    place = {"thread_id": thread_id, "checkpoint_ns": "", "checkpoint_id": start.id}
-    deep = [f"{_target(start, path)} = {value!r}" for path, value in edits.items() if path[1:]]
-    update = {str(path[0]): _target(start, path[:1]) if path[1:] else repr(value) for path, value in edits.items()}
-    merged = {key for key in update if manifest.keys[""][key].reducer}  # these would add the value to the old one
-    items = ", ".join(f"{key!r}: {f'Overwrite({text})' if key in merged else text}" for key, text in update.items())
-    as_node = f", as_node={start.nodes[0]!r}" if len(set(start.nodes)) == 1 else ""
-    lines = [
-        "from langgraph.types import Overwrite" * bool(merged),
-        f"config = {{'configurable': {place!r}}}",
-        "values = graph.get_state(config).values" * bool(deep),
-        *deep,
-        f"graph.update_state(config, {{{items}}}{as_node})",
-    ]
-    return "\n".join(filter(None, lines))
-
-
-def _target(start: Checkpoint, path: Path) -> str:
-    """The Python for a place in the state, where an object has attributes."""
-    target = "values"
-    for depth, part in enumerate(path):
-        is_object = type(look_up(start.values, path[:depth])) not in (dict, list) and str(part).isidentifier()
-        target += f".{part}" if is_object else f"[{part!r}]"
-    return target

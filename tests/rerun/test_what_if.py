@@ -1,3 +1,4 @@
+import runpy
 import shutil
 
 import pytest
@@ -40,3 +41,31 @@ def test_nothing_runs_when_no_edit_applies(desk):
 def test_a_path_that_does_not_exist_is_refused(desk):
     with pytest.raises(ForensicsError, match=r"Step 1 has no `cart\.lines\.0`"):
         what_if(desk, {"cart.lines.0": 1})
+
+
+STUCK = {
+    "goto": ("def price(state):", "def price(state):\n    return Command(goto='charge')"),
+    "sibling": ('"price", lambda state: "charge"', '"price", lambda state: ["charge", "refund"]'),
+}
+
+
+@pytest.mark.parametrize("shape", STUCK)
+def test_the_call_for_a_failed_thread_keeps_its_route_and_its_finished_sibling(till, shape):
+    needs_key = '"paid": True', '"paid": time.sleep(0.3) or state["paid"]'
+    no_router = [('.add_conditional_edges("price", lambda state: "charge")', "")] * (shape == "goto")
+    till.record(needs_key, STUCK[shape], *no_router, ("import Send", "import Command, Send"))
+    options = ReplayOptions(graph="old.py:build", checkpoint="1")
+    result, scope = Investigation("a.db").what_if("t", {"paid": True}, options), runpy.run_path("old.py")
+    with saver_at("a.db") as saver:
+        graph = scope["build"]().copy({"checkpointer": saver})
+        exec(result.update_state, {"graph": graph})
+        log = graph.get_state(config()).values["log"]
+        assert (log, log.count("charged"), log.count("refunded")) == (result.values["log"], 1, shape == "sibling")
+        with pytest.raises(AssertionError, match="moved on"):
+            exec(result.update_state, {"graph": graph})
+
+
+def test_the_call_says_what_a_fork_discards_and_never_writes_a_mask(desk):
+    assert "loses all that ran after step 1" in what_if(desk, {"cart.total": 7}).update_state
+    result = what_if(desk, {"cart.api_key": "sk-proj-" + "Ab3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF"})
+    assert (result.update_state, "mask of a secret" in result.not_tested[-1]) == ("", True)
