@@ -14,8 +14,6 @@ from forensics.replay.changes import Changes
 from forensics.replay.options import ReplayOptions
 from forensics.runner.child.protocol import Policy, Unit
 
-_LOOKS_UP_BY_NAME = {"getattr", "globals", "vars", "import_module", "eval", "exec"}
-
 
 @dataclass(frozen=True)
 class Suspicion:
@@ -113,8 +111,7 @@ class LiveCode:
         return {*self._suspicion.keys, *self._changes.new_keys, *unstored, *overridden}
 
     def _may_hide_a_change(self, unit: Unit) -> bool:
-        looks_up = bool(self._changes.edits) and not _LOOKS_UP_BY_NAME.isdisjoint(unit.words)
-        return looks_up or self._has_unplaced_change
+        return (unit.looks_up and bool(self._changes.edits)) or self._has_unplaced_change
 
     def policy(self) -> Policy:
         """For the new code. `policy_for_old` makes the old code's from it."""

@@ -39,11 +39,20 @@ class ReviewItem:
 def notices(c: Comparison, unrun: str | None) -> Iterator[Difference]:
     """What stood in for the real thing, or kept the run from its end. `unrun` names changed lines that never ran."""
     yield from _stand_ins(c)
-    served = sorted({name for step in c.new.steps.values() for name in step.served_names} - {START})
-    if served and unrun:
-        said = f"{names(served, 8)} gave recorded output without running, and this changed code never ran: {unrun}"
+    if said := _why_serving_is_blind(c, unrun):
         yield Difference(SERVED_BLINDLY, None, ABSENT, said, None, "served", max(c.new.ends))
     yield from _stops(c)
+
+
+def _why_serving_is_blind(c: Comparison, unrun: str | None) -> str | None:
+    served = {name for step in c.new.steps.values() for name in step.served_names} - {START}
+    if served and unrun:
+        who = names(sorted(served), 8)
+        return f"{who} gave recorded output without running, and this changed code never ran: {unrun}"
+    lookers = sorted(served.intersection(unit.name for unit in c.changes.new.units if unit.looks_up))
+    if lookers and c.changes.edits:
+        return f"{names(lookers)} gave recorded output, and may look up changed code by a computed name"
+    return None
 
 
 def _stand_ins(c: Comparison) -> Iterator[Difference]:

@@ -61,13 +61,20 @@ def test_a_thread_of_an_older_release_is_served_where_both_versions_agree(till):
     assert (found.ok, found.threads[0].outcome, found.groups[0].path) == (False, "unknown", "log")
 
 
+def test_a_served_node_that_looks_a_changed_value_up_by_name_is_not_called_the_same(till):
+    lookup = 'getattr(Prices, "tic" + "ket")', 'globals()["FE" + "E"] + 0 * len(str(uuid.uuid4()))'
+    till.record(lookup, ("class Prices:", "FEE = 30\nclass Prices:"))
+    found = impact(till, ("FEE = 30", "FEE = 40"))
+    assert (found.ok, found.threads[0].outcome) == (False, "unknown")
+
+
 def test_a_new_prompt_is_not_fine_because_another_thread_runs_its_node_without_asking(till):
     skip = (
         "def thank(state):",
         "PROMPT = 'Thank.'\ndef thank(state):\n    if state['tier'] == 'plain':\n        return {}",
     )
     till.record(skip, ('"Thank the buyer."', "PROMPT"), a=[{"tier": "gold"}], b=[{"tier": "plain"}])
-    assert "Something differs in `a`" in impact(till, ("'Thank.'", "'Scold.'")).unproven
+    assert "The change may alter `a`" in impact(till, ("'Thank.'", "'Scold.'")).unproven
 
 
 @pytest.mark.parametrize(

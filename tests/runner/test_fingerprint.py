@@ -96,3 +96,8 @@ def test_a_change_elsewhere_keeps_the_digest(digest_of, old, new):
 )
 def test_a_change_in_anything_it_uses_changes_the_digest(digest_of, old, new):
     assert digest_of(CODE) != digest_of(CODE.replace(old, new))
+
+
+def test_a_name_that_is_given_to_getattr_counts_as_written(digest_of):
+    code = CODE.replace("client.pay()", 'getattr(client, "pay")()')
+    assert digest_of(code) != digest_of(code.replace('"paid"', '"sent"'))

@@ -8,7 +8,7 @@ from functools import cached_property
 from forensics.core.wording import count, names
 from forensics.verdict.differences import Difference
 from forensics.verdict.effect import Outcome
-from forensics.verdict.review import ReviewItem, fold
+from forensics.verdict.review import SERVED_BLINDLY, ReviewItem, fold
 from forensics.verdict.sentences import NOTICES, sentence
 
 OUTCOMES: tuple[Outcome, ...] = ("broke", "changed", "unknown", "same")
@@ -34,7 +34,7 @@ class ThreadImpact:
 
     @property
     def differs_and_is_unknown(self) -> bool:
-        differs = any(one.kind not in NOTICES for one in self.differences)
+        differs = any(one.kind not in NOTICES or one.path == SERVED_BLINDLY for one in self.differences)
         return differs and self.outcome == "unknown" and not self.accepted
 
     @property
@@ -112,7 +112,7 @@ class Impact:
         if self.only_unknown:
             return f"Only `unknown` threads got to this changed code: {'; '.join(self.only_unknown)}."
         if differing := [thread.thread_id for thread in self.threads if thread.differs_and_is_unknown]:
-            return f"Something differs in {names(differing, 3)}, and what comes of it is unknown."
+            return f"The change may alter {names(differing, 3)}, and what comes of that is unknown."
         return None
 
     @property

@@ -220,6 +220,7 @@ class Unit:
     spans: tuple[tuple[str, int, int], ...] = ()  # the file, first line and last line of each part of its code
     files: tuple[str, ...] = ()  # the data files that its code names
     takes_state: bool = False  # it is a tool that is given the state or the runtime
+    looks_up: bool = False  # it finds something by a computed name
     reads_context: bool = False
     volatile: bool = False  # it reads the clock or a random source
     runs_tools: bool = False  # it is a ToolNode

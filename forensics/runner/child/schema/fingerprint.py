@@ -203,11 +203,9 @@ class Collector:
                 self._code(part, namespace)
 
     def _scan(self, node: ast.AST, namespace: Namespace, hidden: frozenset[str]) -> None:
-        parts = list(running_parts(node))
+        parts = [_as_attribute(part) for part in running_parts(node)]
         if isinstance(node, Function):
-            local = {part.id for part in parts if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load)}
-            local |= {part.arg for part in parts if isinstance(part, ast.arg)}
-            hidden |= local - {name for part in parts if isinstance(part, ast.Global) for name in part.names}
+            hidden |= _local_names(parts)
         for part in parts:
             if isinstance(part, ast.Name) and part.id not in hidden:
                 self._global(part.id, namespace)
@@ -249,6 +247,20 @@ class Collector:
                 self._code(node, namespace)
                 if isinstance(value, (str, dict, list)) and not _FILE_READS.isdisjoint(called_names(node)):
                     self.value(name, value)  # it comes from a file whose name may be computed
+
+
+def _local_names(parts: list[ast.AST]) -> set[str]:
+    local = {part.id for part in parts if isinstance(part, ast.Name) and not isinstance(part.ctx, ast.Load)}
+    local |= {part.arg for part in parts if isinstance(part, ast.arg)}
+    return local - {name for part in parts if isinstance(part, ast.Global) for name in part.names}
+
+
+def _as_attribute(node: ast.AST) -> ast.AST:
+    """`getattr(rates, "FEE")` names what `rates.FEE` does."""
+    match node:
+        case ast.Call(func=ast.Name(id="getattr"), args=[holder, ast.Constant(value=str(name)), *_]):
+            return ast.Attribute(holder, name, ast.Load())
+    return node
 
 
 def called_names(node: ast.AST) -> set[str]:

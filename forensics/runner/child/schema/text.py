@@ -26,6 +26,7 @@ def facts_of(*collectors: Collector) -> dict[str, Any]:
         "words": tuple(sorted(set(filter(None, map(_word, parts))))),
         "spans": tuple(sorted({(file, _first_line(node), node.end_lineno) for node, file in code})),  # type: ignore[attr-defined]
         "files": tuple(sorted({file for one in collectors for file in one.files})),
+        "looks_up": any(map(_looks_up, parts)),
         "reads_context": any(map(_reads_context, parts)),
         "volatile": any(_VOLATILE.fullmatch(name) for node, _ in code for name in _sources(node)),
     }
@@ -40,6 +41,16 @@ def _word(node: ast.AST) -> str | None:
 
 def _first_line(node: Any) -> int:
     return min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
+
+
+def _looks_up(node: ast.AST) -> bool:
+    """Whether it finds code or a value by a name that it works out, which no fingerprint can follow."""
+    if not isinstance(node, ast.Call):
+        return False
+    name = _word(node.func)
+    if name == "getattr":
+        return not any(isinstance(argument, ast.Constant) for argument in node.args[1:2])
+    return name in ("globals", "vars", "eval", "exec", "import_module", "__import__")
 
 
 def _reads_context(node: ast.AST) -> bool:
