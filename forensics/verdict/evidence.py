@@ -207,8 +207,10 @@ def stand_in(c: Comparison, at_fault: frozenset[str]) -> str | None:
 
 def stopped_where_it_failed(c: Comparison) -> list[Step]:
     """The tasks that failed in the recording, and that were stopped in the new run, perhaps short of the fault."""
-    failed = [c.new.steps.get(label) for label, step in c.recorded.steps.items() if step.error and not step.finished]
-    return [step for step in failed if step and not step.finished and not step.error]
+    failed = {label: step for label, step in c.recorded.steps.items() if step.error and not step.finished}
+    hosts = {step.run.outer for step in failed.values()}  # these only passed on the error of their subgraph
+    steps = (step for label, step in c.new.steps.items() if label in failed and label not in hosts)
+    return [step for step in steps if not (step.finished or step.error)]
 
 
 def may_stop_short(c: Comparison, keys: frozenset[str]) -> bool:

@@ -182,7 +182,7 @@ CAPPED = 'min(order["asked"], order["total"])'
 @pytest.mark.parametrize(
     ("refund", "rule", "verdicts"),
     [
-        (CAPPED, REFUNDS, {"confirmed"}),
+        (CAPPED, REFUNDS, {"needs-review"}),
         ('order["asked"] - (order["asked"] > 40)', REFUNDS, {"still-failing"}),
         (
             CAPPED,
