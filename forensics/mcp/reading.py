@@ -60,7 +60,7 @@ class ReadingTools:
         """A thread's state at one step, by default the latest. Long values are cut: give their path to read them."""
         history = self._investigation.history(thread_id)
         checkpoint = history.latest if step is None else history.checkpoint(str(step))
-        about = {**checkpoint_json(history, checkpoint, with_values=False), "inferred": checkpoint.inferred}
+        about = {**checkpoint_json(checkpoint, with_values=False), "inferred": checkpoint.inferred}
         entries = _entries(look_up(to_json(checkpoint.values), path))
         sent = to_json(checkpoint.input)
         return page("entries", entries, offset, checkpoint=about, input=sent, notices=history.notices)

@@ -37,14 +37,15 @@ def history_json(history: History, *, with_values: bool = False) -> dict[str, An
         "thread_id": history.thread_id,
         "status": history.latest.status,
         "notices": history.notices,
-        "checkpoints": (checkpoint_json(history, checkpoint, with_values) for checkpoint in history.checkpoints),
+        "checkpoints": (checkpoint_json(checkpoint, with_values) for checkpoint in history.checkpoints),
     }
 
 
-def checkpoint_json(history: History, checkpoint: Checkpoint, with_values: bool) -> dict[str, Any]:
+def checkpoint_json(checkpoint: Checkpoint, with_values: bool) -> dict[str, Any]:
     shared = ("parent_id", "namespace", "step", "source", "created_at", "turn", "nodes", "problem")
     answer = {"checkpoint_id": checkpoint.id, **{name: getattr(checkpoint, name) for name in shared}}
-    answer["next"] = history.next_at(checkpoint)
+    answer["next"] = checkpoint.next  # all that was due, as in `get_state_history`
+    answer["still_due"] = checkpoint.still_due
     answer["tasks"] = [_task_json(task) for task in checkpoint.tasks]
     answer["metadata"] = to_json(checkpoint.metadata)
     if with_values:

@@ -112,7 +112,8 @@ def test_next_leaves_out_the_tasks_that_have_finished(saver, tmp_path):
     graph.invoke({"n": 0}, config())
     investigation = Investigation(tmp_path / "a.db")
     *_, latest = history_json(investigation.history("t"))["checkpoints"]
-    assert investigation.threads()[0].next == latest["next"] == graph.get_state(config()).next == ("ask",)
+    assert investigation.threads()[0].next == latest["still_due"] == graph.get_state(config()).next == ("ask",)
+    assert sorted(latest["next"]) == ["ask", "done"]
 
 
 def delta_state(reducer, **options):
