@@ -166,6 +166,7 @@ def test_a_plan_runs_no_step(till, command):
     assert Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_an_exported_test_pins_what_was_approved_and_carries_no_switch_unasked(till):
     till.record(t=[{"tier": "Gold"}])
     export = [*till.arguments("packet", TIER_FIX), "-o", "t.packet.json", "--test", "--allow-network", "--force"]

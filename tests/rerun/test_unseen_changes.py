@@ -10,7 +10,7 @@ from forensics import Investigation
 from forensics.cli import commands
 from tests.rerun.till import leading
 
-pytestmark = pytest.mark.usefixtures("warm")
+pytestmark = [pytest.mark.usefixtures("warm"), pytest.mark.slow]
 
 LOSE, DECLARE = ("    tier: str\n", "    # tier\n"), ("    # tier\n", "    tier: str\n")
 IMPORTS = "import operator,", "import socket, datetime as dt, operator,"
