@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from forensics.core.errors import NotFoundError
+from forensics.core.text import has_in_order
 from forensics.core.wording import count, names
 
 Path = tuple[str | int, ...]
@@ -25,15 +26,7 @@ def path_text(path: Path) -> str:
 def covers(pattern: str, path: str) -> bool:
     """Whether the path is the pattern's own or lies below it. `*` stands for any text, as in `items[*].sku`."""
     first, *pieces = _dotted(pattern).split("*")
-    rest = _dotted(path)
-    if not rest.startswith(first):
-        return False
-    rest = rest.removeprefix(first)
-    for piece in filter(None, pieces):
-        _, found, rest = rest.partition(piece)
-        if not found:
-            return False
-    return True
+    return has_in_order(_dotted(path), first, pieces)
 
 
 def _dotted(text: str) -> str:

@@ -27,3 +27,15 @@ def name_suffix(text: str) -> str:
     if text.isascii() and len(text) <= 60 and any(map(str.isalnum, text)):
         return ""
     return f"_{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
+
+
+def has_in_order(text: str, start: str, pieces: list[str]) -> bool:
+    """Whether the text begins with `start` and then holds each piece in turn, with anything in between."""
+    if not text.startswith(start):
+        return False
+    rest = text.removeprefix(start)
+    for piece in filter(None, pieces):
+        _, found, rest = rest.partition(piece)
+        if not found:
+            return False
+    return True

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from forensics.core.text import has_in_order
 from forensics.core.values import TYPE, Message, Typed, as_list, as_message, compact
 from forensics.privacy.names import MASK_START
 from forensics.verdict.noise import ANY_MARK, VARIES, marked_number, marked_text
@@ -134,11 +135,4 @@ def _fields_fit(recorded: dict[Any, Any], made: dict[Any, Any]) -> bool:
 
 def _fits_pattern(pattern: str, text: str) -> bool:
     first, *rest = _UNKNOWN_PART.split(pattern)
-    if not rest or not text.startswith(first) or not text.endswith(rest[-1]):
-        return False
-    left = text.removeprefix(first)
-    for part in filter(None, rest):
-        _, found, left = left.partition(part)
-        if not found:
-            return False
-    return True
+    return bool(rest) and text.endswith(rest[-1]) and has_in_order(text, first, rest)
