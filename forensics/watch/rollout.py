@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cache
 
 from forensics.config.settings import Settings
@@ -10,13 +10,15 @@ from forensics.core.times import show_time
 from forensics.core.wording import count, names
 from forensics.diagnosis.finding import Finding
 from forensics.watch.cause import title
-from forensics.watch.chance import clean_threads_needed
+from forensics.watch.chance import WITHOUT_A_RATE, clean_threads_needed, quiet_needed
 from forensics.watch.entry_points import likely_keys
 from forensics.watch.exposure import Exposure, Visit
 from forensics.watch.record import Arrivals, Counts, Delivery, EntryOutcome, EntryPoint, Outcome, Rollout
 from forensics.watch.releases import Release
 from forensics.watch.sides import Rules, Side, Sides, merged
 from forensics.watch.survivors import Survivors
+
+_CENTURY = timedelta(days=36_500)  # keeps a wait within the calendar, however wrong a thread's clock was
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +130,8 @@ class _Count:
                 else f"No thread{' of the same graph' * bool(self._strangers())} has run {nodes} since the release."
             )
             source = f" from {names(waiting)}" if any(waiting) else ""
-            return "too-early", needed, f"{so_far} It needs {count(needed, 'more exposed thread')}{source}."
+            needs = f"It needs {count(needed, 'more exposed thread')}{source}."
+            return "too-early", needed, " ".join([so_far, needs, *self._without_a_rate()])
         if obstacle := next(self._obstacles(), None):
             return "too-early", None, f"{counts} {obstacle}"
         return "fixed", 0, f"{counts} That is beyond luck, at 95% confidence."
@@ -144,14 +147,33 @@ class _Count:
         return EntryPoint(name, _counts(before), _counts(after), outcome, needed, self.wanted.delivery(before, after))
 
     def _still_needed(self, before: Side, after: Side) -> int:
-        """Threads that retention took are shared among the entry points as the traffic since the release is."""
+        """Trimmed threads are shared among the entry points as the traffic since the release is."""
         share = len(after.exposed) / len(self.after.exposed) if self.after.exposed else 1
-        missing = round(self.asked.survivors.missing * share)
-        needed = clean_threads_needed(len(before.affected), len(before.able) + missing) - len(after.clean)
+        trimmed = round(self.asked.survivors.trimmed * share)
+        needed = self._enough(before.affected, before.able, trimmed) - len(after.clean)
         if self._takes_turns(before):
-            older = clean_threads_needed(len(before.affected), len(before.able & before.later) + missing)
-            needed = max(needed, older - len(after.clean & after.later))
-        return max(needed, 0)
+            later = self._enough(before.affected, before.able & before.later, trimmed)
+            needed = max(needed, later - len(after.clean & after.later))
+        return max(needed, 1 if self._wait_until(before, after) else 0)
+
+    def _enough(self, affected: set[str], able: set[str], trimmed: int) -> int:
+        """The clean threads that beat the old rate: both as it is stored, and where no thread can be missing."""
+        as_stored = clean_threads_needed(len(affected), len(able) + trimmed)
+        if telling := self.asked.survivors.telling(affected):
+            return max(as_stored, clean_threads_needed(len(telling), len(able - (affected - telling)) + trimmed))
+        return max(as_stored, WITHOUT_A_RATE)
+
+    def _wait_until(self, before: Side, after: Side) -> datetime | None:
+        """With no old rate, the fault's pace in time is all that is known. Return when a quiet will have beaten it."""
+        if not before.affected or self.asked.survivors.telling(before.affected):
+            return None
+        lasted = self.release.at - min(fault.at for fault in before.faults)
+        until = self.release.at + min(quiet_needed(len(before.affected), lasted), _CENTURY)
+        return None if any(self.wanted.worked(v) and v.moment.at >= until for v in after.visits) else until
+
+    def _without_a_rate(self) -> Iterator[str]:
+        if waits := [until for _, *sides in self.sides.entries() if (until := self._wait_until(*sides))]:
+            yield f"The old rate is unknown, so at least one must run after {show_time(max(waits))} UTC."
 
     def _takes_turns(self, before: Side) -> bool:
         """Whether the fault only showed after a first turn. Just after a release, most threads are too young for it."""
@@ -165,7 +187,7 @@ class _Count:
         most such keys have nothing to do with the fault, and must not multiply the wait.
         """
         options = [(sum(entry.needed for entry in self.entries), [e.name for e in self.entries if e.needed])]
-        exposed = len(self.before.able) + self.asked.survivors.missing
+        exposed = len(self.before.able) + self.asked.survivors.trimmed
         options.append((clean_threads_needed(len(self.before.affected), exposed) - len(self.after.clean), []))
         for sides in self.groupings[1:]:
             failed, before, after = zip(*_failed_before(sides), strict=True)
@@ -187,11 +209,6 @@ class _Count:
             yield f"But new threads still run without `{self.wanted.key}`."
         if self.asked.unseen:
             yield "But it could go unseen in threads that were left out."
-        if until := self.asked.survivors.watch_until:
-            yield (
-                "But healthy threads from the time of the fault may have been deleted. "
-                f"Run this again after {show_time(until)} UTC, when there is enough traffic to estimate how many."
-            )
 
     def _where_it_happens(self) -> Iterator[str]:
         key = self.telling_key() or next(iter(self.by_key), None)

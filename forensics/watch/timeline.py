@@ -55,11 +55,18 @@ class Timeline:
         return trend_of(found, exposure or self.exposure(found), self._calendar.span, self.releases)
 
     def rollout(
-        self, finding: Finding | str, *, at: str | date | None = None, release: str | None = None, by: str | None = None
+        self,
+        finding: Finding | str,
+        *,
+        at: str | date | None = None,
+        release: str | None = None,
+        by: str | None = None,
+        none_deleted: bool = False,
     ) -> Rollout:
         """Count a fault before and after a release, given as a time or as `KEY=VALUE` in the metadata.
 
         `by` is the metadata key that names the entry point. By default, each key that may name one is looked at.
+        `none_deleted` says that no thread was ever deleted, so that the old rate can be taken as it is stored.
         """
         found, when = self._find(finding), parse_time(at or None)
         if not found.threads:
@@ -78,7 +85,7 @@ class Timeline:
             by_is_chosen=bool(by),
             settings=self._population.settings,
             shows_again=lambda thread: self._shows_again(found, thread, boundary),
-            survivors=survivors_of(found, exposure, self._population, boundary.at, self._source.deleted_before),
+            survivors=survivors_of(found, exposure, self._population, boundary.at, none_deleted=none_deleted),
             through=self._calendar.span and self._calendar.span[1],
             unseen=list(self._unseen(exposure, boundary)),
         )

@@ -1,5 +1,7 @@
 """Deleting healthy threads never makes a fault look fixed, and a real outage still ends in `fixed`."""
 
+import sqlite3
+from contextlib import closing
 from datetime import timedelta
 from unittest.mock import patch
 
@@ -8,7 +10,7 @@ from langgraph.checkpoint.postgres import PostgresSaver
 
 from forensics import Investigation
 from tests.watch.production import agent
-from tests.watch.test_rollout import rollout, two_graphs
+from tests.watch.test_rollout import two_graphs
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
@@ -30,6 +32,11 @@ def serve(site, release, pattern, *, every=timedelta(hours=1), **metadata):
         site.run("bill", metadata=metadata, **({"tenant": "acme"} if mark == "." else {}))
 
 
+def rollout(site, **how):
+    timeline = site.timeline()
+    return timeline.rollout(timeline.findings[0], release="release=v2", **how)
+
+
 def prune(site, older_than=None):
     script = Investigation(site.path).plan_prune(older_than=older_than or site.time + timedelta(seconds=1)).script()
     if isinstance(site.saver, PostgresSaver):
@@ -41,30 +48,38 @@ def prune(site, older_than=None):
 @pytest.mark.parametrize("before", ["x....x....x..", "xxx.........."], ids=["scattered", "burst"])
 def test_a_prune_of_every_healthy_thread_earns_no_fixed(site, before):
     serve(site, "v1", before)
-    released = site.time + timedelta(seconds=1)
+    prune(site)
     serve(site, "v2", "....")
-    prune(site, released)
-    assert rollout(site).outcome == "too-early"
-    serve(site, "v2", "." * 10)  # until there is enough traffic for an estimate
     found = rollout(site)
-    assert (found.outcome, found.before.exposed) == ("too-early", 3)
-    assert found.needed >= 5  # as with nothing deleted, give or take
-    assert "deleted threads" in found.unproven[0]
+    assert (found.outcome, found.before.exposed, found.needed) == ("too-early", 3, 55)
+    assert "leaves out 3 affected threads" in found.unproven[0]
 
 
-def test_nor_does_a_vacuum_after_the_last_rows_were_deleted(production):
-    serve(production, "v1", "xxx..........")
-    prune(production)
-    production.connection.execute("VACUUM")
-    serve(production, "v2", "....")
-    assert rollout(production).outcome == "too-early"
-
-
-def test_deleted_rows_count_when_traffic_has_slowed(production):
+def test_nor_does_a_restored_dump_after_traffic_has_slowed(production, tmp_path):
     serve(production, "v1", "x....x....x", every=timedelta(0))
     prune(production)
     serve(production, "v2", "....")
-    assert "about 8 deleted threads" in rollout(production).unproven[0]
+    production.path = tmp_path / "restored.db"
+    with closing(sqlite3.connect(production.path)) as restored:
+        restored.executescript("\n".join(production.connection.iterdump()))
+    assert rollout(production).outcome == "too-early"
+
+
+def test_the_rate_is_taken_from_the_threads_that_retention_has_not_reached(production):
+    serve(production, "v1", "x..x..x..x..x..")
+    prune(production)
+    serve(production, "v1", "..x..x")
+    serve(production, "v2", ".....")
+    assert (rollout(production).needed, rollout(production, none_deleted=True).outcome) == (14, "fixed")  # 2 of 6
+
+
+def test_a_failed_thread_that_was_tried_again_is_as_old_as_its_fault(production):
+    serve(production, "v1", "x..x..x..")
+    prune(production)
+    serve(production, "v2", "....")
+    for thread in ("t1", "t4", "t7"):
+        production.run("bill", thread=thread, tenant="acme")
+    assert rollout(production).needed == 52
 
 
 @pytest.mark.slow
@@ -76,54 +91,37 @@ def test_a_healthy_thread_that_was_spared_vouches_only_for_later_ones(site):
     assert rollout(site).outcome == "too-early"
 
 
-def spare_the_first(site):
-    serve(site, "v1", "x....x....x..")
-    for number in {*range(2, 15)} - {2, 7, 12}:
-        site.saver.delete_thread(f"t{number}")
-    serve(site, "v2", ".......")
-    return rollout(site)
-
-
 @pytest.mark.slow
 def test_another_graph_s_old_thread_vouches_for_nothing(site):
     site.deploy("v1", two_graphs()[1])
     site.run(claim={"amount": 1})
-    assert spare_the_first(site).outcome == "too-early"
-
-
-def test_gaps_in_the_rows_outweigh_an_old_healthy_thread(production):
-    serve(production, "v1", ".")
-    found = spare_the_first(production)
-    assert (found.outcome, "about 8 deleted threads" in found.unproven[0]) == ("too-early", True)
+    serve(site, "v1", "x....x....x..")
+    for number in {*range(2, 15)} - {2, 7, 12}:
+        site.saver.delete_thread(f"t{number}")
+    serve(site, "v2", ".......")
+    assert rollout(site).outcome == "too-early"
 
 
 @pytest.mark.slow
-def test_each_entry_point_allows_for_its_share(production):
+def test_an_entry_point_that_failed_only_long_ago_has_no_rate(production):
     serve(production, "v1", "x....x....x", assistant_id="email")
-    serve(production, "v1", "xxxxxxxxxxx", assistant_id="web")
     prune(production)
+    serve(production, "v1", ".xxxxx", assistant_id="web")
     serve(production, "v2", "...", assistant_id="email")
     serve(production, "v2", "......", assistant_id="web")
-    found = rollout(production)
-    assert (found.outcome, found.entry_points[0].name) == ("too-early", "assistant_id=email")
+    entries = [(entry.name, entry.needed) for entry in rollout(production).entry_points]
+    assert entries == [("assistant_id=email", 56), ("assistant_id=web", 0)]
 
 
 @pytest.mark.slow
-def test_a_total_outage_is_fixed_once_as_much_traffic_has_been_seen(site):
-    serve(site, "v1", "xxxxx")
-    serve(site, "v2", ".......")
-    assert rollout(site).outcome == "fixed"
-
-
-@pytest.mark.slow
-def test_a_short_look_at_the_traffic_is_not_enough(production):
-    serve(production, "v1", ".xxxxxxxxxx")
-    prune(production)
-    serve(production, "v2", ".....")
+def test_an_outage_from_the_first_thread_on_takes_enough_threads_and_enough_time(production):
+    serve(production, "v1", "xxxxxxxxxx")
+    serve(production, "v2", "." * 59, every=timedelta(0))
     early = rollout(production)
-    assert (early.outcome, early.needed) == ("too-early", None)
-    assert "Run this again after 2026-03-03 07:" in early.reason
-    serve(production, "v2", "......")
+    assert (early.outcome, early.needed) == ("too-early", 1)
+    assert "one must run after 2026-03-03 04:" in early.reason
+    assert rollout(production, none_deleted=True).outcome == "fixed"
+    serve(production, "v2", ".", every=timedelta(hours=10))
     assert rollout(production).outcome == "fixed"
 
 
