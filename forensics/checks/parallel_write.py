@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from forensics.checks import overwritten_list
 from forensics.core.model import Checkpoint, Task, written
 from forensics.core.values import as_message, is_conversation
 from forensics.core.wording import names
@@ -133,6 +134,12 @@ def _starts_of_merging_threads(peers: Peers, key: str) -> list[float]:
     return sorted(glance.began for _, glance in merging.glances() if glance.began)
 
 
+def _harm_left(fault: Occurrence, found: Occurrence) -> str | None:
+    """A reducer that keeps one of the parallel lists ends the error, and loses the others without a word."""
+    is_lost = (found.check, found.cause, found.severity) == (overwritten_list.NAME, "parallel", "note")
+    return "losing those items" if is_lost and found.key == fault.key else None
+
+
 CHECK = Check(
     name=NAME,
     priority=50,
@@ -146,4 +153,5 @@ CHECK = Check(
     example="class State(TypedDict):\n    warnings: Annotated[list[str], operator.add]",
     observe=observe,
     judge=judge,
+    harm_left=_harm_left,
 )

@@ -249,5 +249,6 @@ CHECK = Check(
     "Annotated[list, keep_recent]",
     observe=observe,
     judge=judge,
+    extent=most_held,
     leads_to=lambda cause, fault: bool(fault.failed) and is_about_size(cause, fault),
 )

@@ -124,6 +124,10 @@ class Check:
     aside: Callable[[Occurrence], bool] = lambda fault: False
     leads_to: Callable[[Occurrence, Occurrence], bool] | None = None  # whether a later fault follows from this one
     stops_runs: bool = False  # its faults account for a run that ended with work still due, and no error
+    # For judging a fix. If a cap is the cure: the most that a thread holds in a key, as only a long one meets the cap.
+    extent: Callable[[History, str], int] | None = None
+    # Takes a fault and a finding of the new code. If that is the fault in disguise, it names the harm that is left.
+    harm_left: Callable[[Occurrence, Occurrence], str | None] = lambda fault, found: None
     origin: str = ""  # a mark of the code, for a check that is not ours
 
     def can_tell(self, cause: str | None, lacks: Collection[str]) -> bool:
