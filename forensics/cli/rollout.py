@@ -51,6 +51,7 @@ def _timeline(investigation: Investigation, choices: dict[str, Any]) -> Timeline
 @click.option("--at", metavar="TIME", help=f"When the fix went live: {FORMS}.")
 @click.option("--release", metavar="KEY=VALUE", help="Or the release, as the threads' metadata names it.")
 @click.option("--by", metavar="KEY", help="The metadata key of the entry point. [default: each key that may be]")
+@click.option("--none-deleted", is_flag=True, help="No thread was ever deleted, so trust the old rate as stored.")
 @check_options
 @format_option("markdown")
 def rollout(
@@ -59,11 +60,14 @@ def rollout(
     at: str | None,
     release: str | None,
     by: str | None,
+    none_deleted: bool,
     form: str,
     **choices: Any,
 ) -> None:
     """Count a finding before and after a release. Exits 0 only if it is fixed."""
-    result = _timeline(investigation, choices).rollout(finding, at=at, release=release, by=by)
+    result = _timeline(investigation, choices).rollout(
+        finding, at=at, release=release, by=by, none_deleted=none_deleted
+    )
     if form == "json":
         print_json(record(result))
     elif form == "markdown":

@@ -178,20 +178,6 @@ class SqliteSource(Source):
         with self._file.connect() as connection:
             return [thread for (thread,) in _select(connection, latest, limit)]
 
-    def deleted_before(self, thread_id: str) -> int | None:
-        """Rows are numbered from 1, so each gap is a deleted one, or one that was saved again."""
-        if not self._has_rowids:
-            return None
-        gaps = """SELECT last - (SELECT count(*) FROM checkpoints WHERE +rowid <= last)
-                  FROM (SELECT max(rowid) AS last FROM checkpoints WHERE thread_id = ?)"""
-        # The last rows' numbers are used again. Deleting those leaves free pages, or a schema version from VACUUM.
-        is_untouched = """SELECT freelist_count = 0 AND schema_version <= (SELECT count(sql) FROM sqlite_master)
-                          FROM pragma_freelist_count, pragma_schema_version"""
-        with self._file.connect() as connection, suppress(sqlite3.DatabaseError, UnicodeEncodeError):
-            (deleted,) = connection.execute(gaps, (thread_id,)).fetchone()
-            return deleted if deleted or connection.execute(is_untouched).fetchone()[0] else None
-        return None
-
     def for_scan(self) -> Source:
         scanned = copy(self)
         scanned._file = self._file.pinned()
