@@ -1,29 +1,32 @@
 """For one finding: each time that a thread could have shown it, and each time that one did."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from functools import cache
+from itertools import chain
+
+from msgspec import Struct
 
 from forensics.core.model import MENDED, START
 from forensics.diagnosis.check import Check
 from forensics.diagnosis.finding import CHECK_FAILED, Finding, Occurrence, Place, finding_id
 from forensics.diagnosis.grouping import is_foreign, sent_to
 from forensics.diagnosis.population import Population
-from forensics.diagnosis.profile import Profile
+from forensics.diagnosis.profile import Glance, Profile
 from forensics.watch.activity import Activity, Result
 
 # Most agents have nodes of these names, so running one says nothing about which agent it was.
 _COMMON_NODES = {"tools", "model", "agent"}
 
 
-class Moment(NamedTuple):
+class Moment(Struct, frozen=True, gc=False):
     at: datetime
     labels: Mapping[str, str]
     turn: int
 
 
-class Visit(NamedTuple):
+class Visit(Struct, frozen=True, gc=False):
     """A run of the code at fault."""
 
     moment: Moment
@@ -33,18 +36,17 @@ class Visit(NamedTuple):
     due_at: datetime  # long before `moment`, if the thread was paused in between
 
 
-class Sighting(NamedTuple):
+class Sighting(Struct, frozen=True):
     began: Moment  # when the damage was done
     shown: Moment  # when it made something fail; else the same as `began`
     occurrence: Occurrence
 
 
-@dataclass
-class ThreadExposure:
-    visits: list[Visit] = field(default_factory=list)
-    sightings: list[Sighting] = field(default_factory=list)
-    related: list[Sighting] = field(default_factory=list)  # of the same fault, under another finding's id
-    drops: list[Moment] = field(default_factory=list)  # each time that the graph dropped the finding's key
+class ThreadExposure(Struct, gc=False):
+    visits: list[Visit]
+    sightings: Sequence[Sighting] = ()
+    related: Sequence[Sighting] = ()  # of the same fault, under another finding's id
+    drops: Sequence[Moment] = ()  # each time that the graph dropped the finding's key
 
     def first_fault(self) -> Moment:
         return min((sighting.shown for sighting in self.sightings), key=lambda moment: moment.at)
@@ -60,6 +62,9 @@ class Exposure:
     def ran_all(self, visits: list[Visit]) -> bool:
         return bool(visits) and {visit.name for visit in visits}.issuperset(self.nodes)
 
+    def count_exposed(self) -> int:
+        return sum(bool(seen.sightings) or self.ran_all(seen.visits) for seen in self.threads.values())
+
     def varies(self, key: str) -> bool:
         """Whether the code at fault ran under more than one value of a metadata key."""
         values = {visit.moment.labels.get(key) for seen in self.threads.values() for visit in seen.visits}
@@ -68,22 +73,26 @@ class Exposure:
 
 def exposure_of(finding: Finding, check: Check, population: Population, activities: Mapping[str, Activity]) -> Exposure:
     nodes = _code_at_fault(finding, population, activities)
-    chosen = threads_to_count(finding, nodes, population, sorted(activities))
+    chosen = threads_to_count(finding, nodes, population, activities)
     graphs = {population.profiles[thread].label for thread in finding.threads}
-    resent = finding.key is not None and any(finding.key in activities[thread].resent for thread in chosen)
+    resent = cache(lambda: any(finding.key in activities[thread].resent for thread in chosen))
     threads, unchecked, strangers = {}, [], {}
-    is_kin = like_those_of(finding, population)
-    for thread in chosen:
-        activity, profile, found = activities[thread], population.profiles[thread], population.found.get(thread, [])
-        if finding.cause != CHECK_FAILED and not _was_checked(check, profile, found):
-            unchecked.append(thread)
-            continue
-        seen = ThreadExposure(_checked_visits(activity, profile, nodes), drops=_drops(finding, activity, profile))
-        _add_sightings(seen, finding, found, activity, resent)
-        if seen.visits and not (seen.sightings or seen.related or is_kin(profile)):
-            strangers[thread], seen.visits = seen.visits, []
-        if seen.visits or seen.sightings or (seen.related and profile.label in graphs):
-            threads[thread] = seen
+    is_kin, glances = like_those_of(finding, population), dict(population.everyone.glances())
+    for like, group in population.everyone.alike():  # decoding every thread's own profile would cost most of the time
+        may_be_kin, has_needs = is_kin(like), check.needs.isdisjoint(like.lacks)
+        for thread in filter(chosen.__contains__, group):
+            activity, found = activities[thread], population.found.get(thread, ())
+            if finding.cause != CHECK_FAILED and (not has_needs or (found and _raised(check, found))):
+                unchecked.append(thread)
+                continue
+            seen = ThreadExposure(_checked_visits(activity, glances[thread], nodes))
+            if found or like.dropped:
+                seen.drops = _drops(finding, activity, population.profiles[thread])
+                _add_sightings(seen, finding, found, activity, resent)
+            if seen.visits and not (may_be_kin or seen.sightings or seen.related):
+                strangers[thread], seen.visits = seen.visits, []
+            if seen.visits or seen.sightings or (seen.related and like.label in graphs):
+                threads[thread] = seen
     return Exposure(nodes, threads, tuple(unchecked), strangers)
 
 
@@ -104,30 +113,35 @@ def like_those_of(finding: Finding, population: Population) -> Callable[[Profile
 
 def threads_to_count(
     finding: Finding, nodes: tuple[str, ...], population: Population, threads: Iterable[str]
-) -> list[str]:
+) -> set[str]:
     """The threads of the same graph, without those that the settings ignore, which would pass for healthy."""
-    chosen = [thread for thread in threads if thread in population.profiles]
+    groups = population.groups
     if _COMMON_NODES.issuperset(nodes):
         graphs = {id(population.peers_of(thread)) for thread in finding.threads}
-        chosen = [thread for thread in chosen if id(population.peers_of(thread)) in graphs]
+        groups = [peers for peers in groups if id(peers) in graphs]
+    chosen = set(threads).intersection(chain.from_iterable(peers.threads.thread_ids for peers in groups))
     if population.settings.ignore:
         ignores = population.settings.ignores
-        chosen = [thread for thread in chosen if not ignores(finding.check, finding.key, finding.node, thread)]
+        chosen = {thread for thread in chosen if not ignores(finding.check, finding.key, finding.node, thread)}
     return chosen
 
 
-def _was_checked(check: Check, profile: Profile, found: list[Occurrence]) -> bool:
-    raised = any(fault.cause == CHECK_FAILED and fault.check == check.name for fault in found)
-    return not raised and check.needs.isdisjoint(profile.lacks)
+def _raised(check: Check, found: Sequence[Occurrence]) -> bool:
+    return any(fault.cause == CHECK_FAILED and fault.check == check.name for fault in found)
 
 
-def _checked_visits(activity: Activity, profile: Profile, nodes: tuple[str, ...]) -> list[Visit]:
+def _checked_visits(activity: Activity, checked: Glance, nodes: tuple[str, ...]) -> list[Visit]:
     """The runs of the code at fault, without any that a live thread has made since it was checked."""
-    # A script from `mend` runs the new code with a thread's old config, so its runs speak for neither release.
-    visits = (visit for visit in _visits(activity, nodes) if MENDED not in visit.moment.labels)
-    if activity.checkpoints != profile.checkpoints and profile.latest.at:
-        return [visit for visit in visits if visit.moment.at <= profile.latest.at]
-    return list(visits)
+    visits = []
+    for name in nodes or activity.runs:
+        for run in activity.runs.get(name, ()):
+            moment = _moment(activity, run.saved)
+            # A script from `mend` runs the new code with a thread's old config, so its runs speak for neither release.
+            if MENDED not in moment.labels:
+                visits.append(Visit(moment, name, run.result, activity.keys[run.keys], activity.steps[run.start].at))
+    if activity.checkpoints != checked.checkpoints and checked.updated:
+        return [visit for visit in visits if visit.moment.at.timestamp() <= checked.updated]
+    return visits
 
 
 def _drops(finding: Finding, activity: Activity, profile: Profile) -> list[Moment]:
@@ -139,13 +153,17 @@ def _drops(finding: Finding, activity: Activity, profile: Profile) -> list[Momen
 
 
 def _add_sightings(
-    seen: ThreadExposure, finding: Finding, found: list[Occurrence], activity: Activity, resent: bool
+    seen: ThreadExposure, finding: Finding, found: Sequence[Occurrence], activity: Activity, resent: Callable[[], bool]
 ) -> None:
+    own: list[Sighting] = []
+    related: list[Sighting] = []
     for occurrence in found:
         is_own = occurrence.check == finding.check and finding_id(occurrence) == finding.id
         if is_own or _is_related(occurrence, finding):
-            if sighting := _sighting(occurrence, activity, seen.drops, resent):
-                (seen.sightings if is_own else seen.related).append(sighting)
+            is_resent = occurrence.cause == "invocation" and resent()
+            if sighting := _sighting(occurrence, activity, seen.drops, is_resent):
+                (own if is_own else related).append(sighting)
+    seen.sightings, seen.related = own, related
 
 
 def _moment(activity: Activity, position: int) -> Moment:
@@ -179,14 +197,6 @@ def _code_at_fault(finding: Finding, population: Population, activities: Mapping
     return tuple(hosts[:1]) or named
 
 
-def _visits(activity: Activity, nodes: tuple[str, ...]) -> Iterator[Visit]:
-    for name in nodes or activity.runs:
-        for run in activity.runs.get(name, ()):
-            yield Visit(
-                _moment(activity, run.saved), name, run.result, activity.keys[run.keys], activity.steps[run.start].at
-            )
-
-
 def _position(activity: Activity, place: Place | None) -> int | None:
     return next((n for n, step in enumerate(activity.steps) if place and step.at == place.at), None)
 
@@ -198,7 +208,7 @@ def _at(activity: Activity, place: Place | None) -> Moment | None:
     return Moment(place.at, {}, place.turn) if place and place.at else None  # on a branch that was given up
 
 
-def _sighting(occurrence: Occurrence, activity: Activity, drops: list[Moment], resent: bool) -> Sighting | None:
+def _sighting(occurrence: Occurrence, activity: Activity, drops: Sequence[Moment], resent: bool) -> Sighting | None:
     shown = _at(activity, occurrence.failed or occurrence.place)
     if shown is None:
         return None

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import date
+from functools import cached_property
 
 from forensics.core.errors import ConfigError, NotFoundError
 from forensics.core.model import History
@@ -21,7 +22,7 @@ from forensics.watch.record import Rollout
 from forensics.watch.releases import Calendar, Release
 from forensics.watch.rollout import Question, judge_rollout
 from forensics.watch.survivors import survivors_of
-from forensics.watch.trend import Trend, trend_of
+from forensics.watch.trend import Trend, onset, trend_of
 
 _GRAPH_KEYS = ("graph_id", "lc_agent_name")
 _MOST_LISTED = 15
@@ -43,16 +44,29 @@ class Timeline:
         self._activities: Mapping[str, Activity] = scanned.results
         ignored = self._population.settings.ignores_thread
         self._unread = {thread for thread in (*scanned.skipped, *checked.skipped) if not ignored(thread)}
-        self._calendar = Calendar(self._activities.values())
         self._checks = checked.checks
         self.findings = checked.findings
-        self.releases = self._calendar.releases(self._population.settings.release_keys)
-        self.metadata_keys = self._calendar.keys()
 
-    def trend(self, finding: Finding | str, exposure: Exposure | None = None) -> Trend:
-        """Give the finding's `exposure` if you have it, to save counting it again."""
+    @cached_property
+    def _calendar(self) -> Calendar:
+        return Calendar(self._activities.values())
+
+    @cached_property
+    def releases(self) -> list[Release]:
+        return self._calendar.releases(self._population.settings.release_keys)
+
+    @property
+    def metadata_keys(self) -> list[str]:
+        return self._calendar.keys()
+
+    def trend(self, finding: Finding | str) -> Trend:
         found = self._find(finding)
-        return trend_of(found, exposure or self.exposure(found), self._calendar.span, self.releases)
+        return trend_of(found, self.exposure(found), self._calendar.span, self.releases)
+
+    def remark(self, exposure: Exposure) -> str | None:
+        """The trend's remark alone. Finding the releases takes every thread, and is skipped if no fault names one."""
+        keys = {key for seen in exposure.threads.values() for one in seen.sightings for key in one.shown.labels}
+        return None if keys.isdisjoint(self._population.settings.release_keys) else onset(exposure, self.releases)[1]
 
     def rollout(
         self,

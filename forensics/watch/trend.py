@@ -56,12 +56,12 @@ def trend_of(
         add(exposed, thread, faults)
         if exposure.ran_all(seen.visits):
             add(exposed, thread, (visit.moment for visit in seen.visits))
-    began_with, remark = _onset(exposure, releases)
+    began_with, remark = onset(exposure, releases)
     return Trend(
         finding=finding.id,
         first_seen=finding.first_seen,
         last_seen=finding.last_seen,
-        exposed=len(set().union(*exposed)),
+        exposed=exposure.count_exposed(),
         affected=len(set().union(*affected)),
         period_seconds=int(length.total_seconds()),
         periods=tuple(Period(start + n * length, len(exposed[n]), len(affected[n])) for n in range(len(exposed))),
@@ -76,7 +76,7 @@ def _period_length(whole: timedelta) -> timedelta:
     return next((length for length in _LENGTHS if whole < length * _MOST_PERIODS), weeks)
 
 
-def _onset(exposure: Exposure, releases: Sequence[Release]) -> tuple[Release | None, str | None]:
+def onset(exposure: Exposure, releases: Sequence[Release]) -> tuple[Release | None, str | None]:
     """The release that the fault began with, and a sentence that says so. It must have shown soon after it."""
     faults = [seen.first_fault() for seen in exposure.threads.values() if seen.sightings]
     first = min(faults, key=lambda moment: moment.at, default=None)

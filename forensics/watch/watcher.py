@@ -185,7 +185,6 @@ class Watcher:
             change, self._state.reported[finding.id] = change_in(known, exposure, latest, quiet)
             if change is None:
                 continue
-            trend = timeline.trend(finding, exposure)
             self._raise(
                 Alert(
                     event=change,
@@ -199,10 +198,10 @@ class Watcher:
                     key=finding.key,
                     node=finding.node,
                     affected=len(finding.threads),
-                    exposed=max(trend.exposed, len(finding.threads)),
+                    exposed=max(exposure.count_exposed(), len(finding.threads)),
                     first_seen=finding.first_seen,
                     last_seen=finding.last_seen,
-                    remark=trend.remark if change == "new" else None,
+                    remark=timeline.remark(exposure) if change == "new" else None,
                     link=self._link(finding),
                 )
             )

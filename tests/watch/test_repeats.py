@@ -9,6 +9,7 @@ from forensics import Investigation, Settings
 from forensics.watch import repeats
 from forensics.watch.state import StateFile
 from forensics.watch.watcher import Watcher
+from tests.watch.production import agent
 
 
 def watcher(production, file):
@@ -53,3 +54,33 @@ def test_the_alerts_are_those_of_a_watch_that_counts_every_thread(production, tm
         assert quick._state.reported == thorough._state.reported
         events += [alert.event for alert in alerts]
     assert "returned" in events
+
+
+def test_a_timeline_takes_the_check_s_word_for_what_has_changed(production, monkeypatch):
+    production.run("bill", 2)
+    production.timeline()
+    production.run("bill", thread="t1", tenant="acme")
+    production.run("bill", tenant="acme")
+    with production.connection:  # an edit in place changes no mark
+        edit = """CAST(replace(CAST(metadata AS TEXT), '"step"', '"release": "v1", "step"') AS BLOB)"""
+        production.connection.execute(f"UPDATE checkpoints SET metadata = {edit} WHERE thread_id = 't2'")
+    source = Investigation(production.path)
+    checked = source.check()
+    timeline = source.timeline(checked)
+    assert (timeline.trend(checked.findings[0]).exposed, list(map(str, timeline.releases))) == (3, ["release=v1"])
+    for method in ("read", "thread_ids", "thread_revisions", "all_thread_revisions"):
+        monkeypatch.setattr(source._source, method, None)
+    monkeypatch.setattr(source._source, "encrypted_sample", list)
+    assert source.timeline(checked).releases == timeline.releases
+
+
+def test_an_alert_counts_as_the_trend_does_and_names_the_release(production, tmp_path):
+    production.deploy("v1", agent())
+    production.run("bill", 3, tenant="acme")
+    production.run("greet")
+    production.deploy("v2", agent())
+    production.run("bill", 2)
+    (alert,) = watcher(production, tmp_path / "state.json").poll().alerts
+    trend = production.timeline().trend(alert.id)
+    assert (alert.exposed, alert.remark) == (trend.exposed, trend.remark)
+    assert (alert.exposed, "0 of 3 exposed threads had it before" in alert.remark) == (5, True)
