@@ -205,7 +205,7 @@ class Reader:
         from forensics.watch.timeline import Timeline
 
         checked = checked or self.check(progress=progress, also=["timeline"])
-        activity = self._scan(self._job_of("timeline"), None, progress)
+        activity = self._scan(self._job_of("timeline"), None, progress, as_of=checked._scan)
         return Timeline(checked, activity, self._source, self._observer(None))
 
     def unusual(self, thread_id: str, checked: CheckResult | None = None) -> Unusual:
@@ -357,6 +357,7 @@ class Reader:
         on_partial: Callable[[Scan[T]], None] | None = None,
         needed: Sequence[str] | None = None,
         also: Sequence[Job[Any]] = (),
+        as_of: Scan[Profile] | None = None,
     ) -> Scan[T]:
         """If `needed` is given, the other threads are only there for comparison, and may go unread."""
         from forensics.scan import scan
@@ -370,6 +371,7 @@ class Reader:
             workers=self._workers,
             scheduler=self._scheduler,
             also=also,
+            as_of=as_of.entries if as_of else None,
         )
         unread = scanned.skipped.keys() if needed is None else scanned.skipped.keys() & needed
         ignored = self.settings.ignores_thread

@@ -36,6 +36,7 @@ class Scan(Generic[T]):
     results: Mapping[str, T] = field(default_factory=dict)  # by thread id, in a fixed order
     skipped: dict[str, str] = field(default_factory=dict)  # threads that could not be read, and why
     reused: int = 0
+    entries: Mapping[str, Entry] = field(default_factory=dict)  # each thread's version, if all threads were scanned
 
 
 def scan(
@@ -48,16 +49,18 @@ def scan(
     workers: int | None = None,
     scheduler: str | None = None,
     also: Sequence[Job[Any]] = (),
+    as_of: Mapping[str, Entry] | None = None,
 ) -> Scan[T]:
     """During a long scan, `on_partial` is called a few times with the threads done so far.
 
     The jobs in `also` run on each thread that is read, and fill their indexes for their own scans.
+    `as_of` is the `entries` of another job's scan of every thread. The source is then not asked what has changed.
     """
     source = source.for_scan()
     with ExitStack() as stack:
         index = stack.enter_context(closing(_index_for(source, job)))
         others = [(other, stack.enter_context(closing(_index_for(source, other)))) for other in also if index.is_kept]
-        work = _Work(source, job, index, thread_ids)
+        work = _Work(source, job, index, thread_ids, as_of)
         if work.stale:
             from forensics.scan.batches import run
 
@@ -76,7 +79,9 @@ def scan(
                     if on_partial and is_report_due(len(work.results)):
                         on_partial(Scan(dict(work.results), dict(work.skipped), work.reused))
         work.finish()
-    return Scan(work.results, dict(sorted(work.skipped.items())), work.reused)
+    return Scan(
+        work.results, dict(sorted(work.skipped.items())), work.reused, work.entries if thread_ids is None else {}
+    )
 
 
 def _index_for(source: Source, job: Job[Any]) -> Index:
@@ -95,7 +100,14 @@ def _store_others(others: list[tuple[Job[Any], Index]], batch: dict[str, Done], 
 class _Work(Generic[T]):
     """One scan's results so far. It starts with those in the index whose threads are known not to have changed."""
 
-    def __init__(self, source: Source, job: Job[T], index: Index, thread_ids: Sequence[str] | None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        job: Job[T],
+        index: Index,
+        thread_ids: Sequence[str] | None,
+        as_of: Mapping[str, Entry] | None,
+    ) -> None:
         self._index, self.revision, self._detail = index, source.revision(), getattr(job, "detail", 0)
         self._is_whole, self._began = thread_ids is None, time.time()
         self._last_scan = index.last_scan()
@@ -103,16 +115,20 @@ class _Work(Generic[T]):
             index.forget_other_code()
         self.results = Results(job.result_type, getattr(job, "glance_type", None))
         load = partial(self._load, thread_ids)
-        held, marks = entries_and_marks(source, self.revision, self._last_scan, load, whole=self._is_whole)
+        if as_of:
+            held = {t: entry for t, entry in load().items() if t not in as_of or entry.digest == as_of[t].digest}
+            marks = {thread: entry.mark for thread, entry in as_of.items()}
+        else:
+            held, marks = entries_and_marks(source, self.revision, self._last_scan, load, whole=self._is_whole)
         self._trusts_marks = bool(marks)
         self.wanted = (list(marks) or retrying(source.thread_ids)) if thread_ids is None else sorted(set(thread_ids))
         self.skipped: dict[str, str] = {}
         self.stale: dict[str, Entry | None] = {}  # still to do, each with its older entry
-        self._marks: list[str] = []  # of the threads done
+        self.entries: dict[str, Entry] = {}  # of the threads done
         for thread in self.wanted:
             entry = held.pop(thread, None)
             if entry and (entry.mark == marks.get(thread) or entry.revision == self.revision):
-                self._marks.append(entry.mark)
+                self.entries[thread] = entry
             else:
                 self.stale[thread] = entry
         index.forget(held)  # those that were deleted
@@ -140,13 +156,14 @@ class _Work(Generic[T]):
             else:
                 self.skipped[thread] = str(done.problem)
         self.results.add({thread: entry.data for thread, entry in entries.items()})
-        self._marks += (entry.mark for entry in entries.values())
+        self.entries |= entries
         self._index.store(entries)
 
     def finish(self) -> None:
         if self._is_whole:
             compared_at = self._last_scan.compared_at if self._trusts_marks and self._last_scan else self._began
-            self._index.note(LastScan(self.revision, len(self.wanted), compared_at, digest_of(self._marks)))
+            marks = digest_of(entry.mark for entry in self.entries.values())
+            self._index.note(LastScan(self.revision, len(self.wanted), compared_at, marks))
 
 
 def reporting(conclude: Callable[[Scan[T]], R], show: Callable[[R], None]) -> Callable[[Scan[T]], None]:

@@ -82,6 +82,7 @@ class CheckResult:
     _population: Population = field(repr=False, compare=False)
     skipped_checks: dict[str, str] = field(default_factory=dict)  # checks, or causes, that could not run, and why
     unreadable_values: int = 0
+    _scan: Scan[Profile] = field(default_factory=Scan, repr=False, compare=False)
 
     @property
     def has_faults(self) -> bool:
@@ -168,6 +169,7 @@ def conclude(
         _population=population,
         skipped_checks=_skipped_checks(in_use, tally, found, has_graph=facts is not None),
         unreadable_values=tally.unreadable_values,
+        _scan=scanned,
     )
 
 

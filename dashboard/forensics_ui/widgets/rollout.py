@@ -43,8 +43,8 @@ def rollout_view(timeline: Timeline, finding: Finding) -> Rollout | None:
         show("rollout", empty_state("When did the fix go live?", prose(advice)))
         return None
     try:
-        how = {"release" if "=" in release else "at": release}
-        rollout = timeline.rollout(finding, by=None if by == _USUAL_ENTRY else by, **how)
+        at, pair = (None, release) if "=" in release else (release, None)
+        rollout = timeline.rollout(finding, at=at, release=pair, by=None if by == _USUAL_ENTRY else by)
     except ForensicsError as error:
         show("rollout", problem(error))
         return None
