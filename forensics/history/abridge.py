@@ -11,31 +11,52 @@ import xxhash
 
 from forensics.analysis.encoded import is_inside_a_file
 from forensics.core.omissions import OMITTED
+from forensics.core.paths import leaves
 from forensics.privacy.in_text import readable_spans
 
 _SIGNATURE = 4  # the first bytes of a file, which tell its kind
 
 
-def abridged(value: Any, long: int, keep: Collection[str]) -> Any:
-    """Shorten each encoded file of over `long` characters, unless its digest is in `keep`.
+class Abridger:
+    def __init__(self, long: int, keep: Collection[str], earlier: list[Any]) -> None:
+        """It shortens files of over `long` characters, apart from those whose digests are in `keep`.
 
-    The value's containers are changed in place.
-    """
-    if isinstance(value, dict | list):
-        for place, item in value.items() if isinstance(value, dict) else enumerate(value):
-            value[place] = abridged(item, long, keep)
-    elif isinstance(value, bytes) and len(value) > 2 * long:  # shorter ones are searched for secrets
-        if (digest := xxhash.xxh3_128_hexdigest(value)) not in keep:
-            return value[:_SIGNATURE] + OMITTED.format(len(value) - _SIGNATURE, digest).encode()
-    elif isinstance(value, str) and len(value) > long:
+        A file in the `earlier` values, which were left whole, stays whole too. It would otherwise seem to have changed.
+        """
+        self._long, self._keep = long, keep
+        self._whole = [leaf for _, leaf in leaves(earlier) if self._is_long(leaf)]
+
+    def _is_long(self, value: Any) -> bool:
+        if isinstance(value, bytes):
+            return len(value) > 2 * self._long  # shorter ones are searched for secrets
+        return isinstance(value, str) and len(value) > self._long
+
+    def shorten(self, value: Any) -> Any:
+        """The value's containers are changed in place."""
+        if isinstance(value, dict | list):
+            for place, item in value.items() if isinstance(value, dict) else enumerate(value):
+                value[place] = self.shorten(item)
+        if not self._is_long(value):
+            return value
+        if value in self._whole:
+            return self._whole[self._whole.index(value)]  # the same object, so that it is held once
+        return self._bytes(value) if isinstance(value, bytes) else self._text(value)
+
+    def _bytes(self, data: bytes) -> bytes:
+        digest = xxhash.xxh3_128_hexdigest(data)
+        if digest in self._keep:
+            return data
+        return data[:_SIGNATURE] + OMITTED.format(len(data) - _SIGNATURE, digest).encode()
+
+    def _text(self, text: str) -> str:
         pieces, done = [], 0
-        for start, end in readable_spans(value):  # all that a secret could be in
-            pieces += [_in_short(value[done:start], keep), value[start:end]]
+        for start, end in readable_spans(text):  # all that a secret could be in
+            pieces += [self._in_short(text[done:start]), text[start:end]]
             done = end
         return "".join(pieces)
-    return value
 
-
-def _in_short(part: str, keep: Collection[str]) -> str:
-    digest = xxhash.xxh3_128_hexdigest(part.encode(errors="replace"))
-    return OMITTED.format(len(part), digest) if is_inside_a_file(part) and digest not in keep else part
+    def _in_short(self, part: str) -> str:
+        if not is_inside_a_file(part):
+            return part
+        digest = xxhash.xxh3_128_hexdigest(part.encode(errors="replace"))
+        return part if digest in self._keep else OMITTED.format(len(part), digest)

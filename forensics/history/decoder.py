@@ -8,7 +8,7 @@ digest and read through views, so a large value is neither copied nor kept.
 import json
 import math
 from collections.abc import Callable, Collection
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import msgspec
@@ -81,6 +81,7 @@ class Decoder:
         """
         self._room: float = KEPT_WHOLE if abridge else math.inf
         self._keep = keep
+        self._long_values: list[Any] = []  # those that were kept whole
         self.unreadable: dict[int, Unreadable] = {}  # each value that could not be decoded, by id
         self._known: dict[str, dict[bytes, Any]] = {"msgpack": {}, "json": {}}
         self._last_list: dict[str | None, tuple[int, bytes, list[Any]]] = {}  # its items' length and digest, and itself
@@ -136,10 +137,15 @@ class Decoder:
         if size > LONG:
             self._room -= size
             if self.is_abridging:
-                from forensics.history.abridge import abridged  # it loads the search for secrets, which is slow
-
-                return abridged(value, LONG, self._keep)
+                return self._shorten(value)
+            self._long_values.append(value)
         return value
+
+    @cached_property
+    def _shorten(self) -> Callable[[Any], Any]:
+        from forensics.history.abridge import Abridger  # it loads the search for secrets, which is slow
+
+        return Abridger(LONG, self._keep, self._long_values).shorten
 
     def _lost(self, value: Unreadable) -> Unreadable:
         self.unreadable[id(value)] = value

@@ -3,13 +3,9 @@
 import base64
 import json
 import random
-from typing import Annotated, TypedDict
 
 import pytest
 from click.testing import CliRunner
-from langchain_core.messages import HumanMessage
-from langgraph.graph import add_messages
-from langgraph.types import interrupt
 
 from forensics import Investigation
 from forensics.cli import commands
@@ -18,39 +14,7 @@ from forensics.core.paths import leaves
 from forensics.history import decoder
 from forensics.output.records import record as record_of
 from forensics.scan import worker
-from tests.databases import line, run
-
-SECRET = "sk-ant-api03-Zq8Lm2Xv9Rt4Bn6Kp1Wd"
-
-
-class State(TypedDict, total=False):
-    messages: Annotated[list, add_messages]
-    screen: str
-    log: str
-    raw: bytes
-    film: str
-    dump: str
-    ask: bool
-
-
-def record(path, more=lambda state, data: {}, turns=4):
-    pick = random.Random(1)
-
-    def browse(state):
-        data = pick.randbytes(105_000)
-        shot = base64.b64encode(data).decode()
-        if state.get("ask"):
-            interrupt({"screen": shot})
-        picture = {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{shot}"}}
-        wrote = {"messages": [HumanMessage([picture], id=shot[:8])], "screen": shot, "raw": shot.encode()}
-        return wrote | more(state, data)
-
-    return run(path, line(State, browse=browse), *[{"ask": False}] * turns, {"ask": True})
-
-
-def with_text_around(state, data):
-    shot = base64.b64encode(data).decode()
-    return {"log": f"{shot} {SECRET} {shot}"}
+from tests.screenshots import SECRET, record, with_text_around
 
 
 def growing(state, data):
@@ -111,6 +75,16 @@ def test_a_diff_holds_its_two_checkpoints_whole_and_no_other(tmp_path, abridge):
     assert omitted_from([found.before.contents(), found.after.contents()]) == set()
     assert [len(end.values["screen"]) for end in (found.before, found.after)] == [140_000, 140_000]
     assert len(found.before.lineage()[2].values["screen"]) < 30_000
+
+
+def test_a_file_that_was_kept_whole_stays_whole(monkeypatch):
+    monkeypatch.setattr(decoder, "KEPT_WHOLE", 200_000)
+    first, second = (base64.b64encode(random.Random(seed).randbytes(105_000)).decode() for seed in (1, 2))
+    read = decoder.Decoder(abridge=True)
+    before = read.blob("json", json.dumps({"logo": first}).encode())
+    after = read.blob("json", json.dumps({"logo": first, "screen": second}).encode())
+    assert after["logo"] is before["logo"] == first
+    assert len(after["screen"]) < 30_000
 
 
 def figures(review):
