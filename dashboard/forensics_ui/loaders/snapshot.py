@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from typing import Any
 
 import streamlit as st
 
 from forensics.analysis.growth import Growth
-from forensics.core.model import History, ThreadSummary
+from forensics.core.model import Checkpoint, History, ThreadSummary
 from forensics.investigation import Investigation
 from forensics_ui import links
 from forensics_ui.loaders.catalogue import catalogue
@@ -35,7 +36,18 @@ class Snapshot:
         return _threads(self.name, self.revision, self.reveal, self.investigation)
 
     def history(self, thread_id: str) -> History:
+        """A page shows only the ends of an encoded file, so those of a large thread are not held whole."""
         return _history(self.name, self.revision, self.reveal, thread_id, self.investigation)
+
+    def whole_values(self, history: History, checkpoint: Checkpoint) -> dict[str, Any]:
+        """The checkpoint's state, read again if any of its files was shortened."""
+
+        def values(read: History) -> dict[str, Any]:
+            return read.checkpoint(checkpoint.id).values
+
+        if history.is_abridged:
+            history = self.investigation.history(history.thread_id, abridge=True, needed=values)
+        return values(history)
 
     def growth(self, thread_id: str, tokenizer: str) -> Growth:
         return _growth(self.name, self.revision, thread_id, tokenizer, self.investigation)
@@ -81,7 +93,7 @@ def _threads(name: str, revision: str, reveal: bool, _investigation: Investigati
 # A history can be hundreds of megabytes, so few are kept, and none for long.
 @st.cache_resource(max_entries=6, ttl="30m", show_spinner="Reading the thread…")
 def _history(name: str, revision: str, reveal: bool, thread_id: str, _investigation: Investigation) -> History:
-    return _investigation.history(thread_id)
+    return _investigation.history(thread_id, abridge=True)
 
 
 @st.cache_resource(max_entries=8, show_spinner="Counting tokens…")

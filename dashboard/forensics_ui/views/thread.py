@@ -98,13 +98,13 @@ def panels(
 ) -> None:
     with open_tab(_TABS) as tab:
         if tab == "Changes":
-            changes_tab(history, checkpoint)
+            changes_tab(source, history, checkpoint)
         elif tab == "State":
             state_tab(source, history, checkpoint)
         elif tab == "Messages":
             messages_tab(source, history, checkpoint)
         elif tab == "Origin":
-            origin_tab(history)
+            origin_tab(source, history)
         elif tab == "Growth":
             from forensics_ui.widgets.growth import growth_tab  # pandas and Plotly take a second to import
 

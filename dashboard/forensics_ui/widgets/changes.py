@@ -6,7 +6,9 @@ from typing import Any
 
 from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, Diff, text_edits
+from forensics.analysis.encoded import is_base64
 from forensics.core.model import Checkpoint, Task
+from forensics.core.omissions import full_length
 from forensics.core.paths import path_text
 from forensics.core.values import shorten
 from forensics.core.wording import count
@@ -93,7 +95,8 @@ def old_and_new(sides: dict[str, Any], budget: Budget) -> list[Child]:
     """The old value under `red` and the new under `green`, if there is one. Two long texts show as their edits."""
     old, new = sides.get("red"), sides.get("green")
     if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > _LONG_TEXT:
-        return _edits(old, new)
+        if not (is_base64(old) and is_base64(new)):  # the edits between two files say nothing
+            return _edits(old, new)
     return [el(f".side.{tone}", el("", value_view(value, budget))) for tone, value in sides.items()]
 
 
@@ -105,7 +108,7 @@ def _edits(old: str, new: str) -> list[Child]:
         goes_on = edit.offset + len(edit.removed) + len(edit.trail) < len(old)
         row = el(
             ".plain",
-            el("span.muted.small", f"at {edit.offset:,}  "),
+            el("span.muted.small", f"at {full_length(old[: edit.offset]):,}  "),
             f"…{edit.lead}" if starts_earlier else edit.lead,
             el("del.red", shorten(edit.removed, 400)) if edit.removed else None,
             el("ins.green", shorten(edit.added, 400)) if edit.added else None,
@@ -113,7 +116,7 @@ def _edits(old: str, new: str) -> list[Child]:
         )
         rows.append(row)
     more = f"{count(len(edits) - _MOST_EDITS, 'more edit')} not shown. " if len(edits) > _MOST_EDITS else ""
-    return [*rows, el(".plain.muted.small", f"{more}From {len(old):,} to {len(new):,} characters.")]
+    return [*rows, el(".plain.muted.small", f"{more}From {full_length(old):,} to {full_length(new):,} characters.")]
 
 
 def pending_writes_view(end: Checkpoint) -> list[Child]:

@@ -5,6 +5,7 @@ from pathlib import Path
 import streamlit as st
 from streamlit.components.v2 import component
 
+from forensics.analysis.encoded import skips_files
 from forensics.analysis.origin import NOT_STORED, Mention, find_mentions
 from forensics.core.model import History
 from forensics.privacy.masker import mask
@@ -37,14 +38,15 @@ def offer_origin(source: Snapshot) -> None:
     _offer(key="origin-offer", on_chosen_change=find)
 
 
-def origin_tab(history: History) -> None:
+def origin_tab(source: Snapshot, history: History) -> None:
     box = links.bound_text("find")
     if chosen := st.session_state.pop("origin-chosen", None):
         st.session_state[box["key"]] = chosen
     wanted = st.text_input("A value or a phrase", placeholder="Type it here, or select it on any tab", **box).strip()
     if not wanted:
         return
-    found = find_mentions(history, wanted)
+    needs_files = history.is_abridged and not skips_files(wanted)
+    found = source.investigation.origin(history.thread_id, wanted) if needs_files else find_mentions(history, wanted)
     if not found:
         show("origin", empty_state("Not found", NOT_STORED))
         return

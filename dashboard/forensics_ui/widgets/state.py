@@ -1,5 +1,8 @@
 """The Changes and State tabs."""
 
+from functools import partial
+from typing import Any
+
 import streamlit as st
 
 from forensics.analysis.diff import Diff, diff_checkpoints
@@ -24,17 +27,21 @@ from forensics_ui.widgets.values import Budget, field_name, value_view
 _MOST_KEYS = 100
 
 
-def changes_tab(history: History, checkpoint: Checkpoint) -> None:
+def changes_tab(source: Snapshot, history: History, checkpoint: Checkpoint) -> None:
     against = links.param("against")
     other = history.checkpoint(against) if against else None
     diff = _comparison(history, checkpoint, other) if other else _one_step(history, checkpoint)
     with st.container(horizontal=True, vertical_alignment="center"):
         _compare_with(history, other)
-        download_json(
-            "Changes",
-            (history.thread_id, "changes", checkpoint.step),
-            lambda: [{**record(change), "authors": list(map(record, change.authors))} for change in diff.changes],
-        )
+        name = history.thread_id, "changes", checkpoint.step
+        download_json("Changes", name, lambda: _whole_changes(source, history, diff))
+
+
+def _whole_changes(source: Snapshot, history: History, diff: Diff) -> list[dict[str, Any]]:
+    if history.is_abridged:
+        from_id = diff.before.id if diff.before else None
+        diff = source.investigation.diff(history.thread_id, from_id=from_id, to_id=diff.after.id)
+    return [{**record(change), "authors": list(map(record, change.authors))} for change in diff.changes]
 
 
 def _one_step(history: History, checkpoint: Checkpoint) -> Diff:
@@ -97,9 +104,10 @@ def state_tab(source: Snapshot, history: History, checkpoint: Checkpoint) -> Non
         if catalogue().start.may_replay and not links.param("edit"):
             opened = links.here(edit="1", checkpoint=checkpoint.id)
             st.button("Edit and re-run", icon=":material/edit:", size="small", on_click=links.follow, args=(opened,))
-        download_json("Whole state", (history.thread_id, "state", checkpoint.step), lambda: checkpoint.values)
+        values = partial(source.whole_values, history, checkpoint)
+        download_json("Whole state", (history.thread_id, "state", checkpoint.step), values)
         if only and only in checkpoint.values:
-            download_json("This value", (history.thread_id, only, checkpoint.step), lambda: checkpoint.values[only])
+            download_json("This value", (history.thread_id, only, checkpoint.step), lambda: values()[only])
     about = {"checkpoint": checkpoint.id, "namespace": checkpoint.namespace, "next": list(history.next_at(checkpoint))}
     show(
         "state",

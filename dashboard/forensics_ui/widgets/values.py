@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any
 
 from forensics.core.model import START
+from forensics.core.omissions import full_length
 from forensics.core.values import TYPE, Message, Typed, Unreadable, compact, message_text, shorten, to_json, tool_calls
 from forensics.core.wording import count
 from forensics_ui.charts.colours import colour_of
@@ -13,6 +14,7 @@ from forensics_ui.markup import Child, Element, el, folded, muted, pill
 
 _DEEPEST = 8
 _UNFOLDED = 12_000  # characters behind "more"
+_ENDS_OF_A_FILE = 4000  # characters; an abridged history holds at least these
 _ITEM_COST = 30  # so that many tiny items use up a budget too
 _CALL_COST, _RECORD_COST = 150, 200
 _OVERDRAFT = 20_000  # a spent budget still draws entries in short, up to this many characters
@@ -69,7 +71,7 @@ def _scalar(value: Any, budget: Budget) -> Child:
     if isinstance(value, str):
         return text_view(value, budget) if value else pill("empty text")
     if isinstance(value, bytes | bytearray):
-        return pill(f"binary, {count(len(value), 'byte')}")
+        return pill(f"binary, {count(full_length(value), 'byte')}")
     return el("span.mono", shorten(compact(to_json(value)), 200))
 
 
@@ -85,12 +87,13 @@ def text_view(text: str, budget: Budget) -> Child:
     if len(text) <= limit * 1.2:
         budget.characters -= len(text)
         return el("span.text", text)
-    shown, more = _ends(text, limit), min(_UNFOLDED, budget.characters)
+    shown, length = _ends(text, limit), full_length(text)
+    more = min(_UNFOLDED if length == len(text) else _ENDS_OF_A_FILE, budget.characters)
     budget.characters -= limit
     if more < 2 * limit:
-        return el("", el("span.text", shown), el(".muted.small", f"Cut from {len(text):,} characters."))
+        return el("", el("span.text", shown), el(".muted.small", f"Cut from {length:,} characters."))
     budget.characters -= min(len(text), more) // 2
-    summary = f"All {len(text):,} characters" if len(text) <= more else f"{more:,} of {len(text):,} characters"
+    summary = f"All {length:,} characters" if length <= more else f"{more:,} of {length:,} characters"
     return el("", el("span.text", shown), folded(summary, el("pre", _ends(text, more))))
 
 
