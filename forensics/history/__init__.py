@@ -17,7 +17,7 @@ from forensics.history.metadata import read_metadata
 from forensics.sources.retry import retrying
 from forensics.sources.rows import CheckpointRow, Row, Source, ThreadFilter, ThreadHead
 
-__all__ = ["build_history", "list_threads", "load_for", "load_history", "load_rows", "unknown_thread", "with_rows"]
+__all__ = ["build_history", "list_threads", "load_for", "load_history", "unknown_thread", "with_rows"]
 
 T = TypeVar("T")
 
@@ -43,11 +43,6 @@ def load_for(source: Source, thread_id: str, needed: Callable[[History], Any]) -
             return history
         keep |= omitted
         del history  # two are not held at once
-
-
-def load_rows(source: Source, thread_id: str, keep: Callable[[Row], bool]) -> list[Row]:
-    """The thread's rows that `keep` accepts, still encoded."""
-    return with_rows(source, thread_id, lambda rows: list(filter(keep, rows)))
 
 
 def with_rows(source: Source, thread_id: str, use: Callable[[Iterable[Row]], T]) -> T:

@@ -1,10 +1,10 @@
 """An incident packet: the finding, and the least history that replays it, without secrets."""
 
-import base64
-import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,17 +17,17 @@ from forensics.core.wording import count, size
 from forensics.diagnosis.callers import pending_calls
 from forensics.diagnosis.finding import Occurrence
 from forensics.diagnosis.symptoms import error_type
-from forensics.history import load_rows
-from forensics.history.blobs import MALFORMED, UnreadableError, unwrap
+from forensics.history import with_rows
 from forensics.incident.exported_test import for_a_test, regression_test
+from forensics.incident.packet_history import TooLargeError, as_text, packed_history
 from forensics.incident.ticket import ticket
 from forensics.privacy.masker import Masker
 from forensics.replay.options import ReplayOptions
 from forensics.replay.start import ideal_start, line_from, subgraph_memory, with_needed_ancestors
 from forensics.rerun.result import ReplayResult
 from forensics.runner.facts import GraphFacts
-from forensics.sources.packet import PacketCheckpoint, PacketFile, PacketFinding, PacketWrite, Reference, to_tree
-from forensics.sources.rows import CheckpointRow, Row, Source, ValueRow, WriteRow
+from forensics.sources.packet import MAX_BYTES, MAX_UNPACKED_BYTES, PacketFile, PacketFinding, unpacked_bytes
+from forensics.sources.rows import Source
 
 _FULL = (
     "This packet holds conversation text and state values. Recognised secrets are removed; read it before you share it."
@@ -46,16 +46,17 @@ class Packet:
 
     def to_json(self) -> str:
         """The file's text. Each checkpoint and value has a line of its own, so that it can be read and searched."""
-
-        def line(value: Any) -> str:
-            text = json.dumps(value, ensure_ascii=False, default=lambda data: base64.b64encode(data).decode())
-            return safe_json(text).encode(errors="backslashreplace").decode()  # a lone surrogate becomes its escape
-
-        parts = []
-        for name, value in msgspec.to_builtins(self._file, builtin_types=(bytes,)).items():
-            long = name in ("checkpoints", "values") and value
-            parts.append(f' "{name}": ' + ("[\n  " + ",\n  ".join(map(line, value)) + "\n ]" if long else line(value)))
-        return "{\n" + ",\n".join(parts) + "\n}\n"
+        file = self._file
+        if not (file.shapes_only or file.checkpoints):
+            raise TooLargeError(file.thread_id)
+        values = list(map(_line, file.values))
+        entries = msgspec.to_builtins(msgspec.structs.replace(file, values=[]), builtin_types=(bytes,))
+        texts = {name: _line(value) for name, value in entries.items() if name != "checkpoints"}
+        texts |= {"checkpoints": _listed(list(map(_line, entries["checkpoints"]))), "values": _listed(values)}
+        whole = "{\n" + ",\n".join(f' "{name}": {texts[name]}' for name in entries) + "\n}\n"
+        if len(whole.encode()) > MAX_BYTES or unpacked_bytes(file, list(map(len, values))) > MAX_UNPACKED_BYTES:
+            raise TooLargeError(file.thread_id)
+        return whole
 
     def to_markdown(self) -> str:
         """A summary for a ticket."""
@@ -76,6 +77,14 @@ class Packet:
         """
         start = self._history.checkpoint(options.checkpoint) if options.checkpoint else None
         return regression_test(self._file, for_a_test(options, result, allows), packet_name, start)
+
+
+def _line(tree: Any) -> str:
+    return safe_json(as_text(tree)).encode(errors="backslashreplace").decode()  # a lone surrogate becomes its escape
+
+
+def _listed(lines: list[str]) -> str:
+    return "[\n  " + ",\n  ".join(lines) + "\n ]" if lines else "[]"
 
 
 def make_packet(
@@ -105,7 +114,9 @@ def make_packet(
     )
     if not shapes_only:
         starts = [start, history.checkpoint(checkpoint).root] if checkpoint else [start]
-        _add_history(file, source, history, _needed_from(starts, history, fault), masker)
+        pack = partial(packed_history, history, _needed_from(starts, history, fault), masker)
+        with suppress(TooLargeError):  # its summary is still of use, so only `to_json` refuses
+            file.checkpoints, file.values = with_rows(source, history.thread_id, pack)
     return Packet(file, history)
 
 
@@ -169,105 +180,4 @@ def _finding(fault: Occurrence, start: Checkpoint, shapes_only: bool) -> PacketF
         first_bad=fault.place and fault.place.checkpoint_id,
         failed=fault.failed and fault.failed.checkpoint_id,
         start=start.id,
-    )
-
-
-class _Table:
-    """Gives each distinct masked value one position."""
-
-    def __init__(self, masker: Masker) -> None:
-        self.values: list[Any] = []
-        self._masker = masker
-        self._positions: dict[str, int] = {}
-
-    def refer(self, tree: Any) -> Reference:
-        return [self._position(item) for item in tree] if isinstance(tree, list) else self._position(tree)
-
-    def _position(self, tree: Any) -> int:
-        key = repr(tree)
-        if key not in self._positions:
-            self._positions[key] = len(self.values)
-            self.values.append(self._masker.value(tree))
-        return self._positions[key]
-
-
-def _open(kind: str, data: bytes) -> tuple[str, Any, bool]:
-    """A blob's encoding and tree, and whether it is readable. What we cannot read we cannot mask, so it stays out."""
-    try:
-        kind, data = unwrap(kind, data)
-        return kind, to_tree(kind, data), True
-    except (UnreadableError, *MALFORMED):
-        return kind if kind == "pickle" else "msgpack", None, False
-
-
-def _add_history(file: PacketFile, source: Source, history: History, roots: set[Checkpoint], masker: Masker) -> None:
-    kept = {checkpoint.id: checkpoint for checkpoint in history.checkpoints if checkpoint.root in roots}
-    versions = {(c.namespace, name, str(version)) for c in kept.values() for name, version in c.versions.items()}
-    unsaved = {lost for lost, _ in history.unsaved if lost > min(kept)}
-
-    def needed(row: Row) -> bool:
-        if isinstance(row, ValueRow):
-            return row.type != "empty" and (row.version is None or row[:3] in versions)
-        return (
-            row.id in kept
-            if isinstance(row, CheckpointRow)
-            else row.checkpoint_id in kept or row.checkpoint_id in unsaved
-        )
-
-    rows = load_rows(source, history.thread_id, needed)
-    apart = {row[:3]: row for row in rows if isinstance(row, ValueRow)}
-    table = _Table(masker)
-    by_id: dict[str, PacketCheckpoint] = {}
-    for row in rows:
-        if isinstance(row, CheckpointRow):
-            by_id[row.id] = _checkpoint(row, kept[row.id], kept, apart, table, masker)
-        elif isinstance(row, WriteRow):
-            # Writes whose checkpoint was never saved are the evidence of that, and get an entry with no encoding.
-            absent = PacketCheckpoint(
-                namespace=row.namespace,
-                id=row.checkpoint_id,
-                parent_id=None,
-                encoding="",
-                metadata={},
-                header=None,
-                channels={},
-                writes=[],
-            )
-            encoding, tree, readable = _open(row.type, row.data)
-            reference = table.refer(masker.under(row.channel, tree)) if readable else None
-            write = PacketWrite(row.task_id, row.task_path, row.idx, row.channel, encoding, reference)
-            by_id.setdefault(row.checkpoint_id, absent).writes.append(write)
-    file.checkpoints, file.values = list(by_id.values()), table.values
-
-
-def _checkpoint(
-    row: CheckpointRow,
-    checkpoint: Checkpoint,
-    kept: dict[str, Checkpoint],
-    apart: dict[tuple[Any, ...], ValueRow],
-    table: _Table,
-    masker: Masker,
-) -> PacketCheckpoint:
-    encoding, header, readable = _open(row.type, row.data)
-    readable = readable and not checkpoint.problem
-    channels = header.pop("channel_values", {}) if readable else {}
-    channels = dict(channels["$map"]) if "$map" in channels else channels
-    for name, version in checkpoint.versions.items():
-        if value := apart.get((row.namespace, name, str(version))) or apart.get((row.namespace, name, None)):
-            kind, tree, is_readable = _open(value.type, value.data)
-            channels[name] = tree if is_readable else {TYPE: "left out, being unreadable"}
-            encoding = encoding if kind in ("json", "null") else "msgpack"
-    metadata = _open("json", row.metadata)[1]
-    metadata = (
-        {name: value for name, value in metadata.items() if name != "writes"} if isinstance(metadata, dict) else {}
-    )
-    return PacketCheckpoint(
-        namespace=row.namespace,
-        id=row.id,
-        parent_id=row.parent_id if row.parent_id in kept else None,
-        encoding=encoding,
-        metadata=masker.value(metadata),
-        header=masker.value(header) if readable else None,
-        channels={name: table.refer(masker.under(name, tree)) for name, tree in channels.items()},
-        writes=[],
     )

@@ -6,7 +6,6 @@ what JSON lacks is written as an object with one `$` key. Each distinct value or
 
 import base64
 import json
-import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -28,7 +27,7 @@ from forensics.sources.rows import CheckpointRow, Row, Source, WriteRow
 FORMAT = "checkpoint-forensics-packet"
 VERSION = 1
 MAX_BYTES = 500_000_000
-_MAX_UNPACKED_BYTES = 2_000_000_000  # a value stands once in the file, and once in each checkpoint that holds it
+MAX_UNPACKED_BYTES = 2_000_000_000  # a value stands once in the file, and once in each checkpoint that holds it
 _FENCED = re.compile(r"\A\s*```\w*\n(.*)\n```\s*\Z", re.DOTALL)  # as a packet is pasted into a ticket
 Reference = Natural | list[Natural]  # a position in `values`, or a list of the items at these positions
 
@@ -92,34 +91,6 @@ class PacketFile(Struct, kw_only=True):
     values: list[Any] = []
 
 
-def to_tree(encoding: str, data: bytes) -> Any:
-    """Return a stored blob's structure as JSON. Nothing is constructed."""
-    if encoding == "msgpack":
-        msgspec.msgpack.decode(data, type=msgspec.Raw)  # proves the claimed lengths
-        return _to_tree(msgspec.msgpack.decode(data))
-    if encoding == "json":
-        return _to_tree(json.loads(data.decode(errors="surrogatepass")))
-    return None if encoding in ("null", "empty") else _to_tree(data)
-
-
-def _to_tree(value: Any) -> Any:
-    if isinstance(value, Ext):
-        return {"$ext": [value.code, to_tree("msgpack", bytes(value.data))]}
-    if isinstance(value, bytes):
-        return {"$bytes": value}  # still raw, so that secrets in it can be masked; written as base64
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"$float": str(value)}
-    if isinstance(value, list | tuple):
-        return [_to_tree(item) for item in value]
-    return _map_tree(value) if isinstance(value, dict) else value
-
-
-def _map_tree(value: dict[Any, Any]) -> dict[str, Any]:
-    if all(isinstance(key, str) and not key.startswith("$") for key in value):
-        return {key: _to_tree(item) for key, item in value.items()}
-    return {"$map": [[_to_tree(key), _to_tree(item)] for key, item in value.items()]}
-
-
 def _from_tree(tree: Any) -> Any:
     if isinstance(tree, list):
         return [_from_tree(item) for item in tree]
@@ -150,8 +121,8 @@ def _encode(encoding: str, value: Any) -> bytes:
     return value or b""
 
 
-def _unpacked_bytes(packet: PacketFile) -> int:
-    sizes = [len(json.dumps(tree)) for tree in packet.values]
+def unpacked_bytes(packet: PacketFile, sizes: Sequence[int]) -> int:
+    """`sizes` are those of its `values`."""
     references = [one for c in packet.checkpoints for one in (*c.channels.values(), *(w.value for w in c.writes))]
     positions = [position for one in references if one is not None for position in as_list(one)]
     if max(positions, default=-1) >= len(sizes):
@@ -194,7 +165,8 @@ class PacketSource(Source):
         if not packet.checkpoints:
             raise SourceError(f"{path} is a packet with no checkpoints. Export it again.")
         try:
-            if _unpacked_bytes(packet) > _MAX_UNPACKED_BYTES:
+            sizes = [len(json.dumps(tree, ensure_ascii=False)) for tree in packet.values]
+            if unpacked_bytes(packet, sizes) > MAX_UNPACKED_BYTES:
                 raise SourceError(f"{path} unpacks to over 2 GB, the limit for a packet. Open the database instead.")
             rows = _rows(packet)
             # JSON allows half a character and any size of number, and no database does.

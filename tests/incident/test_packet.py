@@ -39,6 +39,16 @@ def test_a_packet_reads_as_its_database_does(release, tmp_path, request):
             assert outline(checkpoint) == outline(original.checkpoint(checkpoint.id)), thread
 
 
+@pytest.mark.parametrize("limit", ["packet_history.MAX_BYTES", "packet.MAX_BYTES", "packet.MAX_UNPACKED_BYTES"])
+def test_one_that_could_not_be_opened_is_not_written_and_still_has_a_summary(limit, tmp_path, monkeypatch):
+    monkeypatch.setattr(f"forensics.incident.{limit}", 500)
+    export = ["packet", str(SAMPLE_DATABASE), "ticket-1042"]
+    refused = CliRunner().invoke(commands, [*export, "-o", str(tmp_path / "p.json")])
+    assert (refused.exit_code, list(tmp_path.glob("*.json"))) == (2, [])
+    assert "ticket-1042 is too large for a packet" in refused.stderr
+    assert "customer_tier" in CliRunner().invoke(commands, [*export, "--format", "markdown"]).stdout
+
+
 def test_it_carries_a_cause_that_took_other_threads_to_tell(tmp_path):
     (finding,) = repacked(Investigation(SAMPLE_DATABASE), "ticket-1038", tmp_path).check().findings
     assert (finding.key, finding.cause) == ("tenant_id", "invocation")
