@@ -67,6 +67,7 @@ class _Search:
         # "42" is not in "1042" or "42.5". Case and line breaks may change on the way from one place to the next.
         start, end = r"(?<!\d)(?<!\d\.)" * text[0].isdigit(), r"(?!\d|\.0*[1-9])" * text[-1].isdigit()
         self._pattern = re.compile(start + r"\s+".join(map(re.escape, text.split())) + end, re.IGNORECASE)
+        self._word = max(filter(str.isascii, text.split()), key=len, default="").lower()
         self._seen: set[int] = set()  # checkpoints share their values, and a subgraph hands them on
 
     def through(self, history: History, *, other_branch: bool) -> list[Mention]:
@@ -91,19 +92,19 @@ class _Search:
             if excerpt := self._excerpt(value):
                 yield path[:1] if message else path, _speaker(message) if message else None, excerpt
             return
-        if path and id(value) in self._seen:
-            return
         self._seen.add(id(value))
         if self._whole is not None and len(value) >= len(self._whole) and plain(value) == self._whole:
             yield path, None, ("", shorten(compact(self._whole), 2 * _CONTEXT), "")
         own = as_message(value)
         parts = value.items() if isinstance(value, dict) else enumerate(value)
         for name, part in parts:
-            if name != TYPE and (name in _SAID or not isinstance(value, Message)):
+            if id(part) not in self._seen and name != TYPE and (name in _SAID or not isinstance(value, Message)):
                 yield from self._within(part, (*path, name), message or own)
 
     def _excerpt(self, leaf: Any) -> tuple[str, str, str] | None:
         text = leaf if isinstance(leaf, str) else compact(leaf) if isinstance(leaf, int | float) else ""
+        if text.isascii() and self._word not in text.lower():  # ten times as quick as the pattern
+            return None
         text = searched_part(text, self._text) if self._pattern.search(text) else ""
         match = self._pattern.search(text)
         if match is None:

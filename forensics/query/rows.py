@@ -15,6 +15,7 @@ from forensics.analysis.runs import error_of, misses_steps, node_runs, was_cance
 from forensics.config.prices import Price
 from forensics.core.errors import SourceError
 from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Task
+from forensics.core.omissions import OmittedError, has_omissions
 from forensics.core.values import Message, Unreadable, as_list, compact, content_key, message_text, plain, tool_calls
 from forensics.diagnosis.callers import is_tool_node, pending_calls
 from forensics.privacy.masker import Masker
@@ -45,6 +46,7 @@ class BuildRows:
     prices: tuple[Price, ...]
     listed_prices: str = field(default_factory=prices_version)  # so that newer prices are not answered from the index
     result_type = ThreadRows
+    may_abridge = True
 
     @property
     def name(self) -> str:
@@ -56,6 +58,8 @@ class BuildRows:
             raise SourceError(_UNDECODABLE)
         thread = _Thread(history, self)
         tables = {table: encode_rows(getattr(thread, table)(), history.thread_id) for table in self.tables}
+        if history.is_abridged and any(has_omissions(lines.decode()) for lines in tables.values()):
+            raise OmittedError
         gaps = {
             _UNREAD: any(unread) or history.unreadable_values,
             _UNSAVED: misses_steps(history),

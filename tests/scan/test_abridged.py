@@ -87,6 +87,16 @@ def test_a_file_that_was_kept_whole_stays_whole(monkeypatch):
     assert len(after["screen"]) < 30_000
 
 
+@pytest.mark.parametrize(("table", "reads_again"), [("messages", 0), ("threads", 1)])
+def test_a_query_reads_a_thread_whole_only_if_a_cell_holds_a_file(tmp_path, abridge, monkeypatch, table, reads_again):
+    path, again, load = record(tmp_path / "a.db"), [], worker.load_history
+    whole = Investigation(path).query(f"SELECT * FROM {table}").to_dict("records")
+    abridge()
+    monkeypatch.setattr(worker, "load_history", lambda *given: again.append(given) or load(*given))
+    assert Investigation(path).query(f"SELECT * FROM {table}").to_dict("records") == whole != []
+    assert len(again) == reads_again
+
+
 def figures(review):
     plain = json.loads(json.dumps([review.fields, review.advice], default=record_of))
     return {path: float(leaf) for path, leaf in leaves(plain) if isinstance(leaf, int | float)}
