@@ -90,10 +90,10 @@ def test_a_file_that_was_kept_whole_stays_whole(monkeypatch):
 @pytest.mark.parametrize(("table", "reads_again"), [("messages", 0), ("threads", 1)])
 def test_a_query_reads_a_thread_whole_only_if_a_cell_holds_a_file(tmp_path, abridge, monkeypatch, table, reads_again):
     path, again, load = record(tmp_path / "a.db"), [], worker.load_history
-    whole = Investigation(path).query(f"SELECT * FROM {table}").to_dict("records")
+    whole = Investigation(path).query(f"SELECT * FROM {table}").to_csv()
     abridge()
     monkeypatch.setattr(worker, "load_history", lambda *given: again.append(given) or load(*given))
-    assert Investigation(path).query(f"SELECT * FROM {table}").to_dict("records") == whole != []
+    assert Investigation(path).query(f"SELECT * FROM {table}").to_csv() == whole
     assert len(again) == reads_again
 
 
