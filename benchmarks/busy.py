@@ -26,7 +26,7 @@ from timing import Timed, run_timed
 MOST_SECONDS, ROUNDS = 2, 3
 ORIGINALS, CHANGED, RECENT = 1000, 10, 100  # threads
 JOBS = ("`check --since 1h`, first time", "`check`, again", "`watch --once`", "`watch --once`, a known fault repeats")
-ALERT = "`watch --once` that alerts, run once"  # it counts the fault over every thread, and has no target
+ALERT = "`watch --once` that alerts"  # it counts the fault over every thread, and has no target
 
 
 @contextmanager
@@ -106,11 +106,14 @@ def measure(address: str, saver: Any) -> dict[str, list[Timed]]:
             talk(CHANGED)
             polls.append(run(cache, "watch", "--once", exits=(0,)))
         fail()
-        alerts.append(run(cache, "watch", "--once", exits=(1,)))
+        run(cache, "watch", "--once", exits=(1,))
         for _ in range(ROUNDS):
             talk(CHANGED - 1)
             fail()
             repeats.append(run(cache, "watch", "--once", exits=(0,)))
+            talk(CHANGED)
+            # To a watch with a new state file, the fault is news.
+            alerts.append(run(cache, "watch", "--once", "--state", f"{cache}/{uuid4()}.json", exits=(1,)))
     if (recent[-1].answer["threads"], again[-1].answer["threads"]) != (RECENT, everything):
         sys.exit("A check left threads out, so its time means nothing.")
     return runs
