@@ -40,7 +40,10 @@ def edited_since_loading(files: Mapping[str, str]) -> list[str]:
 
 
 def changed_statements(old: Mapping[str, list[Statement]], new: Mapping[str, list[Statement]]) -> list[Statement]:
-    """The statements of the new code that are new or changed. Comments, layout and quoting make no difference."""
+    """The statements of the new code that are new or changed. Comments, layout and quoting make no difference.
+
+    Nor do local names, in a function that is otherwise the same.
+    """
     found = [one for module, statements in new.items() for one in _changed(old.get(module, []), statements)]
     return sorted(set(found), key=lambda one: (one.file, one.line))
 
@@ -49,6 +52,8 @@ def _changed(old: list[Statement], new: list[Statement]) -> Iterator[Statement]:
     # Scope by scope, so that a function which has only moved is not changed.
     for scope in dict.fromkeys(one.scope for one in new):
         then, now = ([one for one in statements if one.scope == scope] for statements in (old, new))
+        if all(one.function for one in now) and [one.function for one in then] == [one.function for one in now]:
+            continue
         matcher = SequenceMatcher(None, [one.mark for one in then], [one.mark for one in now], autojunk=False)
         for tag, _, _, start, end in matcher.get_opcodes():
             if tag == "delete":  # the statement that now stands in its place

@@ -1,7 +1,7 @@
 """How well a graph fits a thread. Refuses one that did not run it, and a flag that names nothing in the graph."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import TypeVar
@@ -25,14 +25,20 @@ class WrongGraphError(GraphError):
 
 @dataclass(frozen=True)
 class Misfit:
-    """What a thread shows that a graph does not account for."""
+    """What a thread shows that a graph does not account for. Every command judges "the same graph" by this.
+
+    The more harm a wrong graph can do, the less it takes: see `rules_out_a_replay`, `doubt` and `objection`.
+    """
 
     other_name: str | None  # the graph that LangGraph's server says ran it
     nodes: list[str]
+    due: list[str]  # those of them that a resume would run
     keys: list[str]
     tools: list[str]
+    tools_run: list[str]  # those of them that a ToolNode ran. Other nodes make up results, as for structured output
     skipped: list[str]  # nodes that a plain edge leads to, and that never came due
     shares_no_node: bool
+    shares_a_key: bool  # other than `messages`
     shares_own_nodes: bool  # several whose names no prebuilt agent has, as an earlier release of the graph would
     is_named: bool  # a value in the thread's metadata is the graph's name
 
@@ -50,37 +56,59 @@ class Misfit:
         said = [f"it {verb} {names(lacking)}, which the graph does not have" for verb, lacking in signs if lacking]
         return next(iter(said), f"it never got to {names(self.skipped)}" if self.skipped else None)
 
+    def rules_out_a_replay(self, *, is_the_old_code: bool) -> bool:
+        """A fix may have renamed every node, and with no baseline there is only the fix to go by."""
+        return self.shares_no_node and not self.shares_a_key and (is_the_old_code or len(self.nodes) > 1)
 
-def misfit(history: History, manifest: Manifest, spec: str) -> Misfit:
-    line, metadata = history.latest.lineage(), history.latest.metadata
+    def doubt(self, *, departs: bool) -> str | None:
+        """Why a replay in which nothing differs proves nothing. `departs` says that it did not do as recorded.
+
+        A key or a tool that the graph seems to lack is no sign by itself: middleware can add one as it runs.
+        """
+        return self.reason if self.other_name or self.nodes or (departs and not self.shares_own_nodes) else None
+
+    def objection(self, may_lack: Set[str]) -> str | None:
+        """Why the graph must not write to the thread. The user has said that it `may_lack` some names."""
+        if self.other_name:
+            return f"Its `graph_id` is `{self.other_name}`. Name that graph instead."
+        if lacking := {*self.nodes, *self.tools_run} - may_lack:
+            return (
+                f"It uses {names(sorted(lacking), 20)}, which this graph does not have, so another graph may have "
+                "written it. Name that one instead. If your fix renamed or removed a name, or it is made at run time, "
+                "list it with --may-lack."
+            )
+        if self.due:
+            return f"It waits at {names(self.due)}, and cannot go on without it. Keep the old name too."
+        return None
+
+
+def misfit(history: History, manifest: Manifest, spec: str, ends: Sequence[Checkpoint] = ()) -> Misfit:
+    """`ends` are the checkpoints to look back from, the top-level one first. By default that is the latest alone."""
+    top, *inner = ends or [history.latest]
+    line, metadata, tools = top.lineage(), top.metadata, {unit.name for unit in manifest.units if unit.kind == "tool"}
     nodes = {unit.name: unit for unit in manifest.units if unit.kind == "node" and not unit.path}
-    ran = _nodes_that_ran(line)
+    ran, tasks = _nodes_that_ran(top), [task for checkpoint in line for task in checkpoint.tasks]
+    lacking, due = ran - nodes.keys(), set(top.still_due)
+    for end in inner:
+        if own := {unit.name for unit in manifest.units if unit.path == end.graph_path}:  # else it is built as it runs
+            lacking, due = lacking | (_nodes_that_ran(end) - own), due | (set(end.still_due) - own)
+    of_tool_nodes = [task for task in tasks if task.name in nodes and nodes[task.name].runs_tools]
     where, name = split_spec(spec)
     served_as = metadata.get("graph_id") if name and where.lower().endswith(".json") else None
     return Misfit(
         other_name=None if served_as in (None, name) else str(served_as),
-        nodes=sorted(ran - nodes.keys()),
-        keys=sorted(key for key in history.latest.values.keys() - manifest.keys[""].keys() if not key.startswith("__")),
-        tools=sorted(_tools_that_answered(_tasks(line)) - _tools_of(manifest)),
+        nodes=sorted(lacking),
+        due=sorted(due & lacking),
+        keys=sorted(key for key in top.values.keys() - manifest.keys[""].keys() if not key.startswith("__")),
+        tools=sorted(_tools_that_answered(tasks) - tools),
+        tools_run=sorted(_tools_that_answered(of_tool_nodes) - tools),
         skipped=sorted(_never_due(line, nodes) - ran),
         shares_no_node=bool(ran) and ran.isdisjoint(nodes),
+        shares_a_key=not top.values.keys().isdisjoint(manifest.keys[""].keys() - {"messages"}),
         shares_own_nodes=len([name for name in ran & nodes.keys() if not _PREBUILT.fullmatch(name)]) > 1,
         is_named=bool(name)
         and str(name).replace("-", "_") in {str(one).replace("-", "_") for one in metadata.values()},
     )
-
-
-def tools_lacking(history: History, manifest: Manifest) -> set[str]:
-    """Return the tools that a ToolNode ran in this thread and that the graph does not have.
-
-    Other nodes make up results that no tool is behind, as for structured output.
-    """
-    nodes = {unit.name for unit in manifest.units if unit.runs_tools and not unit.path}
-    return _tools_that_answered([one for one in _tasks([history.latest]) if one.name in nodes]) - _tools_of(manifest)
-
-
-def _tools_of(manifest: Manifest) -> set[str]:
-    return {unit.name for unit in manifest.units if unit.kind == "tool"}
 
 
 def _tools_that_answered(tasks: list[Task]) -> set[str]:
@@ -99,15 +127,14 @@ def best_fits(misfits: dict[T, Misfit]) -> list[T]:
     return [graph for graph, one in misfits.items() if one.distance == least]
 
 
-def check_graph(line: list[Checkpoint], changes: Changes) -> None:
-    ran, manifest = _nodes_that_ran(line), changes.old or changes.new
-    own = [unit.name for unit in manifest.units if unit.kind == "node" and not unit.path and unit.name != START]
-    shares_a_key = not set(line[-1].values).isdisjoint(manifest.keys[""].keys() - {"messages"})
-    may_be_renamed = shares_a_key or (len(ran) == 1 and changes.old is None)
-    if ran and ran.isdisjoint(own) and not may_be_renamed:
+def check_graph(history: History, end: Checkpoint, changes: Changes) -> None:
+    manifest = changes.old or changes.new
+    found = misfit(history, manifest, "", [end])
+    if found.rules_out_a_replay(is_the_old_code=changes.old is not None):
+        own = [unit.name for unit in manifest.units if unit.kind == "node" and not unit.path and unit.name != START]
         raise WrongGraphError(
             f"{manifest.file} is not the graph that ran this thread: it has {names(own)}, and the thread ran "
-            f"{names(sorted(ran))}. Name the right one."
+            f"{names(found.nodes)}. Name the right one."
         )
 
 
@@ -119,7 +146,7 @@ def check_flags(
     elsewhere: Callable[[], set[str]],
 ) -> None:
     """`called` are the tools that the recording calls. `elsewhere` gives the names in the project's other graphs."""
-    tools, nodes = changes.names("tool") | called, (changes.names("node", "call") | _nodes_that_ran(line)) - {START}
+    tools, nodes = changes.names("tool") | called, (changes.names("node", "call") | _nodes_that_ran(line[-1])) - {START}
     for flag, given, kind, known in (
         ("--live-tool", set(options.live_tools) - {"*"}, "tool", tools),
         ("--recorded-tool", set(options.recorded_tools), "tool", tools),
@@ -135,9 +162,8 @@ def check_flags(
             raise ConfigError(f"{flag} {unknown[0]} names no {kind} of this graph. {cure}")
 
 
-def _nodes_that_ran(line: list[Checkpoint]) -> set[str]:
-    return {task.name for task in _tasks(line) if task.kind in ("node", "send")} - {START, UNKNOWN_NODE}
-
-
-def _tasks(line: list[Checkpoint]) -> list[Task]:
-    return [task for checkpoint in line[-1].lineage() for task in checkpoint.tasks]
+def _nodes_that_ran(end: Checkpoint) -> set[str]:
+    """Those that are due count too. A run that was saved only on exit has no tasks, and its steps name them."""
+    line = end.lineage()
+    started = {task.name for one in line for task in one.tasks if task.kind in ("node", "send")}
+    return started.union(*(one.nodes for one in line if one.source == "loop")) - {START, UNKNOWN_NODE}

@@ -9,7 +9,7 @@ from forensics.config.settings import Settings
 from forensics.core.errors import ConfigError
 from forensics.privacy.masker import mask
 from forensics.replay.options import ReplayOptions, candidate_ref
-from forensics.runner.ref import GraphRef, names_path, split_spec
+from forensics.runner.ref import GraphRef, names_path, place_of, split_spec
 from forensics.runner.variables import read_env_file
 
 
@@ -73,10 +73,20 @@ def named_graphs(settings: Settings) -> tuple[NamedGraph, ...]:
     return tuple(replace(one, graph=from_here(one.graph, settings.folder)) for one in settings.graphs)
 
 
+def entries_for(spec: str, settings: Settings) -> list[NamedGraph]:
+    """Those of `named_graphs` that are spelt as the spec is, or else those that lead to the same file and name."""
+    known = named_graphs(settings)
+    if spelt_alike := [one for one in known if one.graph == from_here(spec, Path())]:
+        return spelt_alike
+    place = place_of(spec, Path()) if known else None
+    pairs = zip(known, settings.graphs, strict=True)
+    return [one for one, written in pairs if place and place_of(written.graph, settings.folder) == place]
+
+
 def _graphs(given: str, settings: Settings) -> tuple[NamedGraph, ...]:
     known = named_graphs(settings)
     if given and given != FROM_SETTINGS:
-        same = (one.context for one in known if one.graph == from_here(given, Path()))
+        same = (one.context for one in entries_for(given, settings))
         return (NamedGraph(graph=given, context=next(same, None)),)
     if not known:
         raise ConfigError(

@@ -1,7 +1,6 @@
 """Finds which of the named graphs wrote a thread, when several agents share a database."""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from forensics.config.project import NamedGraph
@@ -10,7 +9,7 @@ from forensics.core.errors import GraphError
 from forensics.core.model import History
 from forensics.core.wording import names
 from forensics.replay.fit import WrongGraphError, best_fits, misfit
-from forensics.replay.from_settings import from_here, named_graphs
+from forensics.replay.from_settings import entries_for, named_graphs
 from forensics.replay.options import ReplayOptions
 from forensics.replay.sides import Sides
 
@@ -49,15 +48,14 @@ def claimants(history: History, graphs: list[NamedGraph]) -> list[NamedGraph]:
 
 def refuse_if_claimed(history: History, spec: str, settings: Settings) -> None:
     """Raise if the settings give the thread to another graph, or say that it is not this one's."""
-    graphs, given = named_graphs(settings), from_here(spec, Path())
-    owners = claimants(history, list(graphs))
-    if any(one.graph == given for one in owners):
+    owners, own = claimants(history, list(named_graphs(settings))), entries_for(spec, settings)
+    if any(one in owners for one in own):
         return
-    if any(one.graph == given for one in graphs) or any(one.threads or one.metadata for one in owners):
+    if own or any(one.threads or one.metadata for one in owners):
         owner = names(one.graph for one in owners) or "no graph"
         raise WrongGraphError(
-            f"The settings give this thread to {owner}, and not to `{given}`. Name its own graph as they spell "
-            "it, or correct `threads` and `metadata` there."
+            f"The settings give this thread to {owner}, and not to `{spec}`. Name its own graph, "
+            "or correct `threads` and `metadata` there."
         )
 
 

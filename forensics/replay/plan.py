@@ -143,7 +143,7 @@ def make_plan(
     line, options = line_from(history, start.checkpoint), sides.options
     calls = [(task, pending_calls(at, task)) for at, task in recorded_tasks(history, line)]
     called = {str(call.get("name")) for _, some in calls for call in some}
-    check_graph(line, changes)
+    check_graph(history, line[-1], changes)
     check_flags(line, changes, options, called, elsewhere)
     live = LiveCode(changes, suspicion_of(history, fault, options), options)
     tools = live.tools if "*" in live.tools else _without_results(calls) | live.tools

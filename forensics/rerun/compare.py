@@ -164,14 +164,17 @@ class _Thread:
             raise
         if self.may_repeat and self.new.policy["model_errors"]:
             after = self._with_errors_for_equal_requests(before, after)
-        if self.may_repeat and (more := lessons.to_mirror(before, after, self.old.policy)):
-            self.old.tell(more)
-            before = self.old.run()
-        differs_in_files = self.may_repeat and before.file_writes != after.file_writes
-        if differs_in_files and (tools := lessons.tried_on_one_side(before, after)):
-            for side in (self.old, self.new):
-                side.tell({"tools": sorted({*side.policy["tools"], *tools})})
-            before, after = self.old.run(), self.new.run()
+        return self._mirrored(before, after)
+
+    def _mirrored(self, before: Run, after: Run) -> tuple[Run, Run]:
+        for _ in range(_MOST_SURVEYS if self.may_repeat else 0):
+            for_old, for_new = lessons.to_mirror(before, after, self.old.policy, self.new.policy)
+            if not (for_old or for_new):
+                break
+            self.old.tell(for_old)
+            self.new.tell(for_new)
+            before = self.old.run() if for_old else before
+            after = self.new.run() if for_new else after
         return before, after
 
     def learn_of_another_release(self, before: Run, after: Run) -> bool:

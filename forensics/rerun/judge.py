@@ -1,6 +1,6 @@
 """Gathers the evidence on one thread, takes it through the gates, and lists what is left to review."""
 
-from collections.abc import Set
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -61,11 +61,15 @@ class Trial:
     rules: Rules
     known: list[Occurrence]
     is_healthy: bool
-    is_under_the_cap: bool = False  # too short to show a fix for growth, which a longer thread shows
 
     @property
     def c(self) -> Comparison:
         return self.compared.comparison
+
+    @property
+    def shows_the_fix(self) -> bool:
+        """Whether it counts for the fix if it passes."""
+        return not self.is_healthy
 
     @cached_property
     def refined(self) -> Occurrence | None:
@@ -85,8 +89,6 @@ class Trial:
     @cached_property
     def decision(self) -> Decision | None:
         """That of the first gate that is closed, or None if the thread goes on to the review."""
-        if self.is_under_the_cap:
-            return None
         if not self.is_healthy:
             return closed_gate(self.evidence)
         if (departure := self.evidence.departure) and not self.c.differences:
@@ -139,7 +141,9 @@ class Trial:
         if fault is None:
             return None
         rule = contract.keys.get(str(fault.key)) if contract else None
-        return fault_in(self.c, trace, run, fault, is_optional=rule is not None and not rule.required)
+        return fault_in(
+            self.c, trace, run, fault, self.rules.settings, is_optional=rule is not None and not rule.required
+        )
 
     def _trouble(self) -> Sighting | None:
         c = self.c
@@ -162,13 +166,17 @@ class Trial:
 
     def differences(self, ran: Set[Line]) -> list[Difference]:
         """All that differs, and all that stood in for the real thing. `ran` are the lines that any thread ran."""
-        c = self.c
-        found = [*map(self._labelled, c.differences), *review.notices(c, c.changes.describe(c.changes.unrun(ran)))]
-        found += [review.short_of_the_fault(c)] if self._may_stop_short else []
-        found += review.still_fails(c) if self.compared.is_pure_delivery and not self.is_healthy else ()
-        found += [review.under_the_cap(c, str(self.fault.key))] if self.is_under_the_cap and self.fault else []
-        stated = expectations.stated_paths(self._expect, c.new, c.differences)
+        found = [*map(self._labelled, self.c.differences), *self._notices(ran)]
+        stated = expectations.stated_paths(self._expect, self.c.new, self.c.differences)
         return review.with_stated(found, [*self.options.accept, *stated])
+
+    def _notices(self, ran: Set[Line]) -> Iterator[Difference]:
+        c = self.c
+        yield from review.notices(c, c.changes.describe(c.changes.unrun(ran)))
+        if self._may_stop_short:
+            yield review.short_of_the_fault(c)
+        if self.compared.is_pure_delivery and not self.is_healthy:
+            yield from review.still_fails(c)
 
     @cached_property
     def _may_stop_short(self) -> bool:
@@ -193,8 +201,6 @@ class Trial:
 
     def summary(self) -> str:
         """What the gates found, in sentences, for a thread that has passed them."""
-        if self.is_under_the_cap:
-            return "Nothing changed in this thread. It is too short to reach the cap that a longer one shows."
         if self.is_healthy:
             return "It comes out otherwise." if self.c.differences and not self.compared.is_pure_delivery else ""
         said = [self._about_the_fault()]

@@ -148,8 +148,19 @@ def asks_the_same(old: Step | None, new: Step | None) -> bool:
     return now is ABSENT or then is now
 
 
-def to_mirror(before: Run, after: Run, policy: Policy) -> dict[str, Any]:
-    """What really ran in the new code, and was served in the old, must run in the old code too."""
+def to_mirror(before: Run, after: Run, old: Policy, new: Policy) -> tuple[dict[str, Any], dict[str, Any]]:
+    """What must run on both sides, since it really ran on one. Return the lessons for the old code and for the new."""
+    if more := _served_only_in_the_old(before, after, old):
+        return more, {}
+    tools = _tried_on_one_side(before, after) if before.file_writes != after.file_writes else set()
+    return _with_tools(old, tools), _with_tools(new, tools)
+
+
+def _with_tools(policy: Policy, tools: set[str]) -> dict[str, Any]:
+    return {} if tools <= {*policy["tools"]} else {"tools": sorted({*policy["tools"], *tools})}
+
+
+def _served_only_in_the_old(before: Run, after: Run, policy: Policy) -> dict[str, Any]:
     served = {task.label for task in before.task_runs if task.how != "live" or task.router == "served"}
     labels = {task.task_id: task.label for task in (*before.task_runs, *after.task_runs)}
     served_calls = {(labels[call.task_id], call.name) for call in before.calls if call.is_served}
@@ -159,10 +170,10 @@ def to_mirror(before: Run, after: Run, policy: Policy) -> dict[str, Any]:
     if tasks <= set(policy["compared"]):
         return {}
     tools = {call.name for call in after.calls if call.kind == "tool"} & {name for _, name in both}
-    return {"compared": [*policy["compared"], *sorted(tasks)], "tools": sorted({*policy["tools"], *tools})}
+    return {"compared": [*policy["compared"], *sorted(tasks)], **_with_tools(policy, tools)}
 
 
-def tried_on_one_side(before: Run, after: Run) -> set[str]:
+def _tried_on_one_side(before: Run, after: Run) -> set[str]:
     """The tools that only one run tried. A try writes its files, even if the recorded result then stands in."""
 
     def tried(run: Run) -> dict[tuple[str, str], bool]:

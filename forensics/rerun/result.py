@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from forensics.checks import unbounded_growth as growth
 from forensics.core.model import History
 from forensics.core.wording import names
 from forensics.replay import masking
 from forensics.replay.changes import Line
 from forensics.replay.plan import Plan, placeholders_in_words
 from forensics.replay.run import Run
+from forensics.rerun.caps import with_caps
 from forensics.rerun.judge import Trial
 from forensics.rerun.pins import pins_of
 from forensics.verdict.comparison import Comparison
@@ -82,7 +82,7 @@ def verdict_of(results: Sequence[ReplayResult]) -> Verdict:
 def results_of(trials: Sequence[Trial], unreplayed: Sequence[ReplayResult] = ()) -> list[ReplayResult]:
     """An approval is offered only when no thread is held up at a gate, since it could not change the answer."""
     ran = frozenset[Line]().union(*(trial.c.after.lines for trial in trials))
-    trials = _marking_those_under_a_cap(trials, ran)
+    trials = with_caps(trials, ran)
     differences = {trial: trial.differences(ran) for trial in trials}
     items = {trial: trial.to_review(differences[trial]) for trial in trials}
     results = [*(_result(trial, differences[trial], items[trial], ran) for trial in trials), *unreplayed]
@@ -92,24 +92,6 @@ def results_of(trials: Sequence[Trial], unreplayed: Sequence[ReplayResult] = ())
     approval, given = approval_of(open_items, trials[0].c.changes.mark), trials[0].options.approve
     results = [replace(result, approval=approval) for result in results]
     return [result.approved(given) for result in results] if given else results
-
-
-def _marking_those_under_a_cap(trials: Sequence[Trial], ran: frozenset[Line]) -> list[Trial]:
-    """A cap changes nothing in a thread that never reaches it, so there the field grows as it did."""
-    sizes = {
-        trial: growth.most_held(trial.c.after.history, str(trial.fault.key))
-        for trial in trials
-        if trial.fault and trial.fault.check == growth.NAME
-    }
-    cap = max((size for trial, size in sizes.items() if trial.decision is None), default=0)
-
-    def is_under(trial: Trial) -> bool:
-        c = trial.c
-        met_the_change = bool(c.after.lines) or not ran  # a change to a constant runs no line
-        is_unchanged = bool(c.old) and met_the_change and not (c.differences or trial.evidence.departure)
-        return 0 < sizes.get(trial, 0) <= cap and is_unchanged and not trial.options.expect
-
-    return [replace(trial, is_under_the_cap=True) if is_under(trial) else trial for trial in trials]
 
 
 def _result(trial: Trial, differences: list[Difference], items: list[Difference], ran: frozenset[Line]) -> ReplayResult:
@@ -134,14 +116,14 @@ def _result(trial: Trial, differences: list[Difference], items: list[Difference]
         not_tested=tuple(map(c.mask, not_tested(c, ran) + placeholders_in_words([trial.plan._sides]))),
         _to_review=tuple(masked[id(one)] for one in items),
         _once_approved=replace(passed, reason=c.mask(passed.reason)),
-        _pins={} if trial.is_healthy or trial.is_under_the_cap or trial.decision else pins_of(c),
+        _pins=pins_of(c) if trial.shows_the_fix and not trial.decision else {},
         _is_objection=decision.verdict != "inconclusive" or c.ran_changed_code,
     )
 
 
 def _passed(trial: Trial, was_reviewed: bool) -> Decision:
     approved = "You approved every difference." if was_reviewed else ""
-    verdict: Verdict = "confirmed" if trial.c.old and not (trial.is_healthy or trial.is_under_the_cap) else "passes"
+    verdict: Verdict = "confirmed" if trial.c.old and trial.shows_the_fix else "passes"
     return Decision(verdict, f"{trial.summary()} {approved}".strip() or _as_it_was(trial))
 
 

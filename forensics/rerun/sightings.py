@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 
 from forensics import checks
-from forensics.checks import overwritten_list, parallel_write
 from forensics.checks.missing_key.causes import NAME as MISSING_KEY
 from forensics.config.contract import Contract
 from forensics.config.settings import Settings
@@ -55,7 +54,9 @@ def _comes_of_a_stop(found: Occurrence, run: Run) -> bool:
     return is_at_the_cut or (found.place.turn > min(turns) and found.key == "messages")
 
 
-def fault_in(c: Comparison, trace: Trace, run: Run, fault: Occurrence, *, is_optional: bool) -> Sighting | None:
+def fault_in(
+    c: Comparison, trace: Trace, run: Run, fault: Occurrence, settings: Settings, *, is_optional: bool
+) -> Sighting | None:
     """`is_optional` says that a contract lets the fault's key be absent."""
     if raised := _raised_again(c, trace, fault):
         return raised
@@ -64,8 +65,9 @@ def fault_in(c: Comparison, trace: Trace, run: Run, fault: Occurrence, *, is_opt
             return Sighting(reason, is_certain=True)
         if lost_key.comes_another_way(fault, run):
             return None
-    if lost := next((one for one in run.observed if _hides_a_refusal(one, fault)), None):
-        return Sighting(f"{_as_clause(lost)}. If losing those items is intended, run again with --finding none")
+    for one in run.observed:
+        if harm := checks.in_use(settings)[fault.check].harm_left(fault, one):
+            return Sighting(f"{_as_clause(one)}. If {harm} is intended, run again with --finding none")
     again = next((one for one in run.observed if _is_the_fault(one, fault)), None)
     if again is None:
         return None
@@ -84,12 +86,6 @@ def _raised_again(c: Comparison, trace: Trace, fault: Occurrence) -> Sighting | 
         is_certain = all(step.run.turn > place.turn for step in c.stale_steps)
         return Sighting(f"{culprit} raises {error_text(c, error)}", is_certain, raisers(trace, error))
     return endless_turn(trace, {place.turn})
-
-
-def _hides_a_refusal(one: Occurrence, fault: Occurrence) -> bool:
-    """A reducer that keeps one of the parallel lists ends the error, and loses the others without a word."""
-    is_lost = (one.check, one.cause, one.severity) == (overwritten_list.NAME, "parallel", "note")
-    return is_lost and (fault.check, fault.key) == (parallel_write.NAME, one.key)
 
 
 def _is_the_fault(again: Occurrence, fault: Occurrence) -> bool:

@@ -27,6 +27,7 @@ from forensics.runner.ref import GraphRef, Target, locate, split_spec, unquote
 
 CHILD = Path(__file__).resolve().parent / "child"
 _KEPT_OUTPUT = 100_000  # bytes, from the end of what the child prints
+_LONGEST_NAME = 1024  # bytes, for a node or tool
 _Reply = tuple[str, pool.Pool | None]  # a line, and the pool that came ahead of it
 _END: _Reply = "", None  # the child has died
 
@@ -48,12 +49,18 @@ class ChildProcess:
         self._child: subprocess.Popen[bytes] | None = None
         self._cleanup = contextlib.ExitStack()
         self._archive: Archive | None = None
-        self._running: str | None = None  # the node or tool, as the child last said
+        self._progress: Path | None = None
         self.placeholders: set[str] = set()  # the variables for which it made up a key
         self.masker: Callable[[], Masker] = variables.variables_masker  # for errors, before they are cut
 
+    @property
+    def _running(self) -> str | None:
+        """The node or tool that the child was last in."""
+        written = self._progress.read_bytes() if self._progress else b""
+        return written.rstrip(b"\0").decode(errors="ignore") or None
+
     def close(self) -> None:
-        self._child = None
+        self._child = self._progress = None
         self._cleanup.close()
 
     def ask(self, request: protocol.Request, timeout: float | None = None) -> Any:
@@ -86,6 +93,8 @@ class ChildProcess:
         target = self._locate(scratch)
         copies = scratch / "files"
         copies.mkdir()
+        self._progress = scratch / "progress"
+        self._progress.write_bytes(bytes(_LONGEST_NAME))
         terminal = _lend_terminal(cleanup) if allowed.terminal else None
         self._child = _start(self._python, target.folder, copies, terminal or [])
         cleanup.callback(_end, self._child)
@@ -95,6 +104,7 @@ class ChildProcess:
             "target": _for_child(target, self._ref.unset_env),
             "archive": _archive_for_child(self._archive) if self._archive else None,
             "scratch": str(copies),
+            "progress": str(self._progress),
             "protect": str(Path(allowed.protect).expanduser().resolve()) if allowed.protect else None,
             "allow_network": allowed.allow_network,
             "allow_writes": allowed.allow_writes,
@@ -126,12 +136,10 @@ class ChildProcess:
     def _exchange(self, message: protocol.Start | protocol.Request, timeout: float) -> dict[str, Any]:
         job: Any = message.get("job")
         self._requests.put([*(job["pool"].to_send() if job else ()), json.dumps(message, default=repr).encode(), b"\n"])
-        deadline, self._running = time.monotonic() + timeout, None
+        deadline = time.monotonic() + timeout
         for line, values in iter(lambda: self._next_line(deadline, timeout), _END):
             reply = json.loads(self._with_short_paths(line, lambda text: json.dumps(text)[1:-1]))
-            if "running" in reply:
-                self._running = reply["running"]
-            elif "variables" in reply:
+            if "variables" in reply:
                 variables.note(reply["variables"])
             elif "placeholder" in reply:
                 self.placeholders.add(reply["placeholder"])

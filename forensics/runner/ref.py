@@ -86,6 +86,19 @@ def locate(where: str, attr: str | None, folder: Path, runs_in: Path | None = No
     return Target(str(runs_in or folder), attr, file=str(path))
 
 
+def place_of(spec: str, folder: Path) -> tuple[Path, str | None] | None:
+    """The file that a spec leads to from `folder`, and the name in it. None if only an import could tell."""
+    try:
+        target = locate(*split_spec(spec), folder)
+    except GraphError:
+        return None
+    if target.file:
+        return Path(target.file), target.attr
+    stems = (Path(target.folder, root, *str(target.module).split(".")) for root in ("", "src"))
+    files = (file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py")))
+    return next(((file.resolve(), target.attr) for file in files if file.is_file()), None)
+
+
 def _existing_file(path: Path) -> Path:
     """The file itself, or the one that a folder stands for."""
     if path.is_file():

@@ -91,11 +91,6 @@ def still_fails(c: Comparison) -> Iterator[Difference]:
         yield Difference("stop:error", None, ABSENT, said, None, "stop", last.turn)
 
 
-def under_the_cap(c: Comparison, key: str) -> Difference:
-    said = f"`{key}` grows as it did. It stays smaller than in a longer thread, but no cap was seen to apply here"
-    return Difference(f"stop:uncapped:{key}", None, ABSENT, said, None, "stop", max(c.new.ends))
-
-
 def _notice(step: Step, kind: Kind, said: str) -> Difference:
     return Difference(f"{kind}:{step.run.node}", step.run.node, ABSENT, said, None, kind, step.run.turn)
 

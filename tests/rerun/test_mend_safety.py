@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from langgraph.types import Command
 
-from forensics import Investigation, ReplayOptions, Settings
+from forensics import ForensicsError, Investigation, ReplayOptions, Settings
 from forensics.config.project import NamedGraph
 from forensics.core.model import MENDED
 from tests.databases import config
@@ -137,6 +137,13 @@ def test_a_thread_that_the_settings_give_to_another_graph_is_left_out(site):
         assert [one.thread_id for one in mend(*graphs).ready] == ["mine"]
     assert mend(other).threads[1].reason.startswith("The settings give this thread to `depot.py:twin`")
     assert mend(NamedGraph(graph="depot.py:twin")).ok
+    Path("langgraph.json").write_text('{"graphs": {"shop": "./depot.py:crashing"}}')
+    for spelling in ("depot:crashing", "langgraph.json:shop"):
+        assert [one.thread_id for one in mend(NamedGraph(graph=spelling, threads="mine")).ready] == ["mine"]
+    Path("other").mkdir()
+    Path("other/depot.py").touch()
+    with pytest.raises(ForensicsError, match=r"give this thread to `other\.depot:crashing`"):
+        mend(NamedGraph(graph="other.depot:crashing", threads="*"))
 
 
 @pytest.mark.parametrize("live", ["sqlite", "postgres"], indirect=True)

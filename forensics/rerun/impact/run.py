@@ -13,6 +13,7 @@ from forensics.core.errors import CancelledError, ConfigError, GraphError, Sourc
 from forensics.core.wording import count
 from forensics.history import load_history
 from forensics.replay.changes import Changes, Line
+from forensics.replay.edits import differing_modules
 from forensics.replay.fit import WrongGraphError
 from forensics.replay.options import ReplayOptions, baseline_ref, candidate_ref
 from forensics.replay.plan import BatchPlan, placeholders_in_words
@@ -63,7 +64,7 @@ def measure_impact(
             notices += (f"It was stopped after {len(found):,} of {len(chosen):,} threads.",)
     known = {sides.options.graph: sides.known for sides in own.replayer.graphs if sides.known}
     if known and all(changes.is_same_code for changes in known.values()):
-        notices += ("The baseline and the candidate are the same code.",)
+        notices += (_same_code(known),)
     notices += tuple(dict.fromkeys(said for changes in known.values() for said in changes.untested_release))
     notices += tuple(placeholders_in_words(own.replayer.graphs))
     manifests = [one for changes in known.values() for one in (changes.old, changes.new) if one]
@@ -79,6 +80,12 @@ def measure_impact(
         is_partial=len(found) < len(chosen),
         files={file: checksum for manifest in manifests for file, checksum in manifest.files.items()},
     )
+
+
+def _same_code(known: dict[str, Changes]) -> str:
+    is_edited = any(one.old and differing_modules(one.old, one.new) for one in known.values())
+    apart = ", apart from such things as comments and local names" if is_edited else ""
+    return f"The baseline and the candidate are the same code{apart}."
 
 
 def _load_the_rest(graphs: list[Sides]) -> None:

@@ -76,7 +76,8 @@ class Worker:
             return ThreadImpact(thread_id, "unknown", why, paused=is_paused, graph=graph)
         c = self._compare(plan, rows)
         effect, departure = effect_of(c), _departure(c)
-        if not effect.differences and (why := _why_not_its_thread(history, c, sides, departs=bool(departure))):
+        signs = misfit(history, c.changes.old or c.changes.new, sides.options.baseline or graph)
+        if not effect.differences and (why := signs.doubt(departs=bool(departure))):
             said = f"No named graph is known to have written this thread: {why}."
             return ThreadImpact(thread_id, "unknown", c.mask(said), paused=is_paused)
         found = self._impact(thread_id, effect, c)
@@ -147,12 +148,6 @@ def _departure(c: Comparison) -> str | None:
         return f"{names(served)} did not do as recorded. Another release ran it, or it lacks a variable or context."
     said = evidence.departure(c)
     return said and f"In the baseline, {said}."
-
-
-def _why_not_its_thread(history: History, c: Comparison, sides: Sides, *, departs: bool) -> str | None:
-    """A key or a tool that the graph seems to lack is no sign by itself: middleware can add one as it runs."""
-    found = misfit(history, c.changes.old or c.changes.new, sides.options.baseline or sides.options.graph)
-    return found.reason if found.other_name or found.nodes or (departs and not found.shares_own_nodes) else None
 
 
 def _doubt_about_what_is_ahead(c: Comparison, history: History) -> Effect | None:

@@ -1,14 +1,12 @@
 """Runs Python that is meant for production on a scratch copy of one thread, and checks that it loses nothing."""
 
 from collections import Counter
-from collections.abc import Set
 from dataclasses import dataclass, replace
 from typing import Any
 
-from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Task
+from forensics.core.model import START, Checkpoint, History, Task
 from forensics.core.values import is_empty, overwrite_of
 from forensics.core.wording import names
-from forensics.replay.fit import misfit, tools_lacking
 from forensics.replay.plan import Plan
 from forensics.replay.replayer import Replayer
 from forensics.replay.rows import blob, read_rows
@@ -144,30 +142,6 @@ def check_keys_are_kept(history: History, manifest: Manifest) -> None:
                 f"It would lose {names(lost, 20)}, which {owner} does not store. Name the graph that wrote it "
                 "or, if your fix removed or renamed a key, keep declaring the old one."
             )
-
-
-def check_same_graph(history: History, manifest: Manifest, spec: str, may_lack: Set[str]) -> None:
-    """Raise if the thread shows signs of another graph. The user has said that this one `may_lack` some names."""
-    signs = misfit(history, manifest, spec)
-    if signs.other_name:
-        raise LeftOutError(f"Its `graph_id` is `{signs.other_name}`. Name that graph instead.")
-    lacking = {*signs.nodes, *tools_lacking(history, manifest)}
-    due: set[str] = set()
-    for end in open_ends(history):
-        if own := {unit.name for unit in manifest.units if unit.path == end.graph_path}:
-            steps = (one for one in end.lineage() if one.source == "loop")
-            lacking |= {name for one in steps for name in (*one.nodes, *one.next)} - own
-            due |= set(end.still_due) - own
-    if lacking := lacking - {START, UNKNOWN_NODE, *may_lack}:
-        raise LeftOutError(
-            f"It uses {names(sorted(lacking), 20)}, which this graph does not have, so another graph may have written "
-            "it. Name that one instead. If your fix renamed or removed a name, or it is made at run time, list it with "
-            "--may-lack."
-        )
-    if stranded := due.intersection(may_lack):
-        raise LeftOutError(
-            f"It waits at {names(sorted(stranded))}, and cannot go on without it. Keep the old name too."
-        )
 
 
 def check_taken_up(end: Checkpoint, run: Run) -> None:

@@ -15,20 +15,14 @@ from forensics.core.model import START, History
 from forensics.core.values import preview
 from forensics.core.wording import names
 from forensics.diagnosis.callers import enclosing_task
+from forensics.replay.fit import misfit
 from forensics.replay.masking import masker_for
 from forensics.replay.plan import Plan
 from forensics.replay.replayer import Replayer
 from forensics.replay.run import Run, brief
 from forensics.rerun.mend import script
 from forensics.rerun.mend.edits import LeftOutError, is_same
-from forensics.rerun.mend.rehearsal import (
-    Rehearsal,
-    ScratchCopy,
-    check_edits,
-    check_keys_are_kept,
-    check_same_graph,
-    check_taken_up,
-)
+from forensics.rerun.mend.rehearsal import Rehearsal, ScratchCopy, check_edits, check_keys_are_kept, check_taken_up
 from forensics.rerun.mend.repairs import Chooser, Repair, open_ends
 from forensics.rerun.mend.result import MendedThread, Outcome
 from forensics.rerun.sightings import observed_in
@@ -60,7 +54,9 @@ class Trial:
         manifest, limit = self._plan._changes.new, self._settings.oversized_bytes
         try:
             check_keys_are_kept(self._history, manifest)
-            check_same_graph(self._history, manifest, self._options.graph, may_lack)
+            signs = misfit(self._history, manifest, self._options.graph, open_ends(self._history))
+            if objection := signs.objection(may_lack):
+                raise LeftOutError(objection)
             chooser = Chooser(self._history, self._fault, manifest, self._values, self._own, replace_with, limit)
             return self._rehearsed(chooser.repair())
         except (LeftOutError, SourceError, NotFoundError, GraphError) as error:

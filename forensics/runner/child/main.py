@@ -6,12 +6,14 @@ import gc
 import importlib
 import importlib.metadata
 import json
+import mmap
 import os
 import sys
 import threading
 import traceback
 from collections.abc import Callable, Sequence
 from functools import cache
+from pathlib import Path
 from typing import IO, Any
 
 from . import isolation, pool
@@ -40,11 +42,24 @@ def main() -> None:
     faulthandler.enable(all_threads=False)
     start: Start = json.loads(requests.readline())
     _reply(replies, lambda: "started")
-    session = cache(lambda: _open(start, replies))
+    progress = _progress_in(start["progress"])
+    session = cache(lambda: _open(start, replies, progress))
     for line in requests:
+        progress(None)
         request = _receive(line, requests)
         _reply(replies, lambda request=request: session().answer(request))  # type: ignore[misc]
     os._exit(0)  # the user's threads, pools and exit handlers must neither keep us waiting nor run
+
+
+def _progress_in(path: str) -> Callable[[str | None], None]:
+    """The parent reads it only after a hang or a crash. A message would wake it twice for each node."""
+    with Path(path).open("r+b") as file:
+        shared = mmap.mmap(file.fileno(), 0)
+
+    def progress(name: str | None) -> None:
+        shared[:] = (name or "").encode(errors="replace")[: len(shared)].ljust(len(shared), b"\0")
+
+    return progress
 
 
 def _receive(line: bytes, requests: IO[bytes]) -> Any:
@@ -79,7 +94,7 @@ def _encode(value: Any) -> Any:
     return vars(value) if dataclasses.is_dataclass(value) else repr(value)
 
 
-def _open(start: Start, replies: IO[bytes]) -> Any:
+def _open(start: Start, replies: IO[bytes], progress: Callable[[str | None], None]) -> Any:
     def tell(message: dict[str, Any]) -> None:
         _send(replies, json.dumps(message))
 
@@ -98,7 +113,7 @@ def _open(start: Start, replies: IO[bytes]) -> Any:
         raise Refusal(f"langgraph {release} is not supported ({error}). Use langgraph 0.6 to 1.3.") from None
     gc.freeze()  # the libraries stay, so no collection need walk them again
     gc.enable()
-    return Session(start, _packages, tell)
+    return Session(start, _packages, progress)
 
 
 def _require_langgraph() -> None:

@@ -46,6 +46,7 @@ class Start(TypedDict):
     target: Target
     archive: Archive | None
     scratch: str  # an empty folder for private copies of files
+    progress: str  # a file of zeros, in which the child keeps the name of the node or tool that is running
     protect: str | None  # the source, which is not written even with `allow_writes`
     allow_network: bool
     allow_writes: bool
@@ -212,6 +213,7 @@ class Statement:
     last_line: int
     scope: str = ""  # the function or class that it is in
     ran_on_load: bool = False  # as the project was imported, or its graph was built
+    function: str = ""  # a mark of the whole outermost function that it is in, whatever its local names
 
 
 @dataclass(frozen=True)

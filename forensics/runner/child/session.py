@@ -34,14 +34,14 @@ class _Built:
 
 
 class Session:
-    def __init__(self, start: Start, packages: Callable[[], dict[str, str]], tell: Callable[[Any], None]) -> None:
-        """`tell` sends the parent a message ahead of the answer."""
+    def __init__(self, start: Start, packages: Callable[[], dict[str, str]], progress: Callable[[Any], None]) -> None:
+        """`progress` is told the node or tool that is running."""
         self._start, self._packages = start, packages
         self._saver, self._store = ScratchSaver(), ScratchStore()
         self._name = project.enter(start["target"], start["archive"])
         # Before the import, so that a module that calls a model or a tool as it loads reaches neither.
         self._folders = str(Path.cwd()), sys.path[0]
-        execute.install(tell)
+        execute.install(progress)
         agents.watch()
         savers.install(self._saver, self._store)
         self._forget_the_graph()

@@ -17,13 +17,14 @@ from .driver import Driver
 from .log import Log, active, on_progress
 from .recording import Recording
 from .running import Replay
-from .scratch import ScratchSaver, ScratchStore
+from .scratch import ScratchSaver, ScratchStore, save_in_place
 
 
-def install(tell: Callable[[Any], None]) -> None:
-    on_progress[:] = [lambda name: tell({"running": name})]
+def install(progress: Callable[[str | None], None]) -> None:
+    on_progress[:] = [progress]
     clock.install()
     serializer.install()
+    save_in_place()
     tracing.install()
     tasks.install()
     models.install()

@@ -75,7 +75,8 @@ def _call(model: Any, messages: list[Any], options: dict[str, Any], manager: Any
     if reply is not None:
         prompt.reply = "given"
     elif replay.policy["prefer_recorded"] or not may_go_live:
-        reply = replies.from_recording(replay, frame, options, prompt, may_guess=not may_go_live)
+        with tracing.paused():
+            reply = replies.from_recording(replay, frame, options, prompt, may_guess=not may_go_live)
     if reply is None:
         return (yield from _without_a_reply(replay, frame, model, prompt, real, may_go_live=may_go_live))
     if prompt.reply == "inferred":

@@ -6,10 +6,12 @@ import json
 import threading
 from collections import UserDict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import Future
 from typing import Any
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP, get_checkpoint_metadata
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.pregel._executor import BackgroundExecutor
 from langgraph.store.base import GetOp, PutOp, SearchOp
 from langgraph.store.memory import InMemoryStore
 
@@ -22,7 +24,27 @@ from .serializer import Serializer
 
 START = "__start__"
 Stored = tuple[str, bytes]  # the serializer's tag, and the value
+_SAVES = ("put_writes", "_after_previous")  # how the names of the functions that save end
 _LARGE = 1024  # bytes from which a channel is sent apart from its checkpoint
+
+
+def save_in_place() -> None:
+    """LangGraph hands each save to another thread. Here that takes longer than the save, which is to memory."""
+    kind: Any = BackgroundExecutor
+    submit = kind.submit
+
+    def save_or_submit(self: Any, function: Any, *args: Any, **options: Any) -> Any:
+        if options or not getattr(function, "__name__", "").endswith(_SAVES):
+            return submit(self, function, *args, **options)
+        saved: Future[Any] = Future()
+        try:
+            saved.set_result(function(*args))
+        except BaseException as error:
+            saved.set_exception(error)
+            return submit(self, saved.result)  # so that LangGraph raises it when it would have
+        return saved
+
+    kind.submit = save_or_submit
 
 
 class _Blobs(UserDict[Any, Any]):

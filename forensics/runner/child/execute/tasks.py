@@ -14,6 +14,7 @@ from langgraph.types import Command, Send, interrupt
 from ..protocol import PAYLOAD, Divergence, RecordedTask
 from ..schema.manifest import GOTO, START, branch_of, routers_of
 from ..schema.source import innermost, is_a
+from . import tracing
 from .errors import recorded_error
 from .log import Frame, active, require
 from .plain import plain
@@ -86,7 +87,8 @@ _PASS_ON = RunnableCallable(lambda value: value, _same, trace=False, recurse=Fal
 
 
 def _node_task(node: Any, replay: Replay, state: Any, config: dict[str, Any]) -> Script:
-    task = replay.node_task(node, state, config)
+    with tracing.paused():
+        task = replay.node_task(node, state, config)
     try:
         return (yield from _serve_or_run(replay, task, node, state, config))
     finally:
@@ -211,7 +213,8 @@ def _recorded_goto(replay: Replay, task: Task, twin: RecordedTask) -> Writes:
 
 def _note_departures(replay: Replay, task: Task, writes: Writes) -> set[str]:
     """The keys to which a live task wrote something else than its twin did."""
-    now, then = _by_key(writes), _by_key(replay.recording.writes(task.twin) if task.twin else [])
+    with tracing.paused():
+        now, then = _by_key(writes), _by_key(replay.recording.writes(task.twin) if task.twin else [])
     departed = {key for key in {*now, *then} if now.get(key) != then.get(key)}
     replay.recording.departed |= departed
     return departed

@@ -17,6 +17,7 @@ from typing import Any
 
 from ..loading.project import data_files, file_of, is_own
 from . import injection
+from .local_names import called_names, inspects_code, with_numbered_locals
 from .source import MISSING, Function, cells, definition, is_a, is_own_class, is_own_function, module_for, peek, tree
 
 Namespace = dict[str, Any]
@@ -73,7 +74,13 @@ class Collector:
             self._code(node, namespace)
         self._finish()
         self._read_named_files()
+        self._add_text()
         self.fingerprint = checksum("\n".join(sorted(self.parts)))
+
+    def _add_text(self) -> None:
+        """Local names count only if some of the code may look at them."""
+        nodes = [node for node, _ in self.code]
+        self.parts.update(map(dump, nodes if any(map(inspects_code, nodes)) else map(with_numbered_locals, nodes)))
 
     def _read_named_files(self) -> None:
         """A prompt kept in a file is part of the code that names it. A file that the code writes is its output."""
@@ -183,7 +190,6 @@ class Collector:
         if not self._is_new(node):
             return
         if not isinstance(node, ast.ClassDef):
-            self.parts.add(dump(node))
             self.code.append((node, namespace))
             self._queue.append((node, namespace, hidden))
             return
@@ -261,11 +267,6 @@ def _as_attribute(node: ast.AST) -> ast.AST:
         case ast.Call(func=ast.Name(id="getattr"), args=[holder, ast.Constant(value=str(name)), *_]):
             return ast.Attribute(holder, name, ast.Load())
     return node
-
-
-def called_names(node: ast.AST) -> set[str]:
-    calls = (part.func for part in ast.walk(node) if isinstance(part, ast.Call))
-    return {getattr(function, "attr", None) or getattr(function, "id", "") for function in calls}
 
 
 def _is_tool_node(value: Any) -> bool:

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..protocol import Statement
-from .fingerprint import Collector, called_names, checksum, running_parts
-from .source import tree
+from .fingerprint import Collector, checksum, dump, running_parts
+from .local_names import called_names, with_numbered_locals
+from .source import Function, tree
 
 _VOLATILE = re.compile(
     r"uuid[1467]|rand\w*|choices?|shuffle|sample|uniform|token_\w+|urandom|getrandbits|(?:utc)?now|today"
@@ -73,29 +74,31 @@ def _sources(node: ast.AST) -> set[str]:
 def statements_in(file: str, loaded: set[tuple[str, int]]) -> list[Statement]:
     """Each statement that can run, in order. `loaded` holds the lines that ran as the graph was imported and built."""
     found = []
-    for node, scope, place in _statements(tree(file), "", ""):
+    for node, scope, place, function in _statements(tree(file), "", "", ""):
         head = {name: value for name, value in ast.iter_fields(node) if name not in _BLOCKS}
         parts = [part for value in head.values() for part in _nodes_in(value)]
         first = _first_line(getattr(node, "pattern", node))
         last = max([first, *(getattr(part, "end_lineno", None) or first for part in parts)])
         text = f"{scope} {place} {type(node).__name__} {[_dump(value) for value in head.values()]}"
         has_run = any((file, line) in loaded for line in range(first, last + 1))
-        found.append(Statement(checksum(text), file, first, last, scope, has_run))
+        found.append(Statement(checksum(text), file, first, last, scope, has_run, function))
     return found
 
 
-def _statements(holder: ast.AST, scope: str, place: str) -> Iterator[tuple[Any, str, str]]:
-    """With the function or class that each is in, and the blocks that it is nested in there."""
+def _statements(holder: ast.AST, scope: str, place: str, function: str) -> Iterator[tuple[Any, str, str, str]]:
+    """With the function or class that each is in, its blocks there, and the mark of its outermost function."""
+    if not function and isinstance(holder, Function):
+        function = checksum(dump(with_numbered_locals(holder)))
     for block in _BLOCKS:
         for node in getattr(holder, block, ()):
             if _is_inert(node):
                 continue
             if not isinstance(node, ast.Try):
-                yield node, scope, f"{place} {block}"
+                yield node, scope, f"{place} {block}", function
             if isinstance(node, _DEFINITIONS):
-                yield from _statements(node, f"{scope}.{node.name}", "")
+                yield from _statements(node, f"{scope}.{node.name}", "", function)
             else:
-                yield from _statements(node, scope, f"{place} {block}")
+                yield from _statements(node, scope, f"{place} {block}", function)
 
 
 def _is_inert(node: ast.AST) -> bool:
