@@ -81,7 +81,7 @@ def _call(model: Any, messages: list[Any], options: dict[str, Any], manager: Any
         return (yield from _without_a_reply(replay, frame, model, prompt, real, may_go_live=may_go_live))
     if prompt.reply == "inferred":
         frame.outside_input = "a model whose reply was not stored"
-    if manager is not None:  # for code that listens to the tokens, as `astream_events` does
+    if manager and manager.handlers:  # for code that listens to the tokens, as `astream_events` does
         chunk = _as_chunk(reply)
         yield Step(manager.on_llm_new_token, manager.on_llm_new_token, (chunk.text,), {"chunk": chunk})
     return ChatResult(generations=[ChatGeneration(message=reply)])
