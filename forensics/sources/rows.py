@@ -139,6 +139,10 @@ class Source:
         """The latest threads, newest first, if the source can tell them cheaply."""
         return []
 
+    def deleted_before(self, thread_id: str) -> int | None:
+        """How many checkpoints, stored before this thread's last, have been deleted. None if the store cannot tell."""
+        return None
+
     def for_scan(self) -> "Source":
         """The source as one scan reads it, many times over and perhaps from several processes."""
         return self

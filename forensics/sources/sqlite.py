@@ -27,6 +27,12 @@ _EACH_THREAD = """
         WHERE id NOTNULL)
     SELECT {} FROM threads WHERE id NOTNULL"""
 _ITS_CHECKPOINTS = "FROM checkpoints WHERE thread_id = threads.id"
+# Some deletions leave no gap in the row numbers. That of the last rows leaves free pages, or a schema version from
+# VACUUM. A restored dump fills one table before it makes the next, where a saver makes them side by side.
+_IS_AS_WRITTEN = """
+    SELECT freelist_count = 0 AND schema_version <= (SELECT count(sql) FROM sqlite_master)
+           AND (SELECT max(rootpage) - min(rootpage) FROM sqlite_master WHERE name IN ('checkpoints', 'writes')) = 2
+    FROM pragma_freelist_count, pragma_schema_version"""
 # A checkpoint's time in UTC, where it stands in the first bytes that Python's saver or that of JS writes.
 _TIME = re.compile(
     rb'(?:.\xa1v.\xa2ts(?:\xb9|\xd9 )|\{"v":\d,"id":"[-\w]+","ts":")(\d{4}-.{14})(?:\.\d+)?(?:\+00:00|Z)', re.DOTALL
@@ -177,6 +183,15 @@ class SqliteSource(Source):
                      ORDER BY (SELECT max({self._id}) {_ITS_CHECKPOINTS} AND {self._namespace} = '') DESC LIMIT ?"""
         with self._file.connect() as connection:
             return [thread for (thread,) in _select(connection, latest, limit)]
+
+    def deleted_before(self, thread_id: str) -> int | None:
+        """Rows are numbered from 1, so each gap is a deleted one, or one that was saved again."""
+        gaps = """SELECT last - (SELECT count(*) FROM checkpoints WHERE +rowid <= last)
+                  FROM (SELECT max(rowid) AS last FROM checkpoints WHERE thread_id = ?)"""
+        with self._file.connect() as connection, suppress(sqlite3.DatabaseError, UnicodeEncodeError):
+            (deleted,) = connection.execute(gaps, (thread_id,)).fetchone()
+            return deleted if deleted or connection.execute(_IS_AS_WRITTEN).fetchone()[0] else None
+        return None
 
     def for_scan(self) -> Source:
         scanned = copy(self)

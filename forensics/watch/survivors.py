@@ -1,11 +1,11 @@
 """Retention keeps failed threads and deletes healthy ones. What is left overstates a fault's rate before a release.
 
-A higher old rate needs fewer clean threads, so it would make a fault look fixed too soon. No store can show that
-nothing was deleted. But retention goes by age, so the threads are whole from the oldest healthy one on. A fault that
-is older than that tells no rate.
+A higher old rate needs fewer clean threads, so it would make a fault look fixed too soon. The rate is taken only from
+where no thread is missing. SQLite's row numbers show that. Elsewhere, retention is taken to go by age, so that the
+threads are whole from the oldest healthy one on.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from math import inf
@@ -20,7 +20,7 @@ from forensics.watch.exposure import Exposure, like_those_of, threads_to_count
 @dataclass(frozen=True)
 class Survivors:
     trimmed: int  # threads that ran before the release, and have lost the steps that would show it
-    older: frozenset[str]  # affected before the release, and before every healthy thread that is left
+    older: frozenset[str]  # affected before the release, at a time from which healthy threads may be missing
     none_deleted: bool  # the user says so
 
     def telling(self, affected: set[str]) -> set[str]:
@@ -34,19 +34,43 @@ class Survivors:
             yield "It is taken on your word that no thread was deleted."
         elif self.older:
             yield (
-                f"The old rate leaves out {count(len(self.older), 'affected thread')} from before the oldest healthy "
-                "one, since retention may have kept only the failures. If no thread was deleted, add --none-deleted."
+                f"The old rate leaves out {count(len(self.older), 'affected thread')} from a time whose healthy "
+                "threads may have been deleted. If none was, add --none-deleted."
             )
 
 
 def survivors_of(
-    finding: Finding, exposure: Exposure, population: Population, release: datetime, *, none_deleted: bool
+    finding: Finding,
+    exposure: Exposure,
+    population: Population,
+    release: datetime,
+    deleted_before: Callable[[str], int | None],
+    *,
+    none_deleted: bool,
 ) -> Survivors:
-    healthy = _healthy(finding, population)
-    whole_from = min(min(healthy.values(), default=inf), release.timestamp())
-    faults = {thread: seen.first_fault().at for thread, seen in exposure.threads.items() if seen.sightings}
-    older = frozenset(thread for thread, at in faults.items() if at.timestamp() < whole_from and thread not in healthy)
-    return Survivors(_trimmed(finding, exposure, population, release), older, none_deleted)
+    """`deleted_before` gives the number of checkpoints deleted from before a thread's last, if the store can tell."""
+    healthy, trimmed = _healthy(finding, population), _trimmed(finding, exposure, population, release)
+    faults = {
+        thread: at.timestamp()
+        for thread, seen in exposure.threads.items()
+        if seen.sightings and thread not in healthy and (at := seen.first_fault().at) < release
+    }
+    whole_from = min(healthy.values(), default=inf)
+    first_since = _first_since(exposure, release)
+    deleted = deleted_before(first_since) if first_since else None
+    if deleted == 0:
+        whole_from = -inf
+    elif deleted and faults and healthy and not trimmed:  # trimming leaves gaps too, and those threads are counted
+        oldest_healthy, oldest_fault = min(healthy, key=healthy.__getitem__), min(faults, key=faults.__getitem__)
+        start = oldest_fault if faults[oldest_fault] > whole_from else oldest_healthy
+        if deleted > (deleted_before(start) or 0):  # they did not go by age
+            whole_from = inf
+    return Survivors(trimmed, frozenset(thread for thread, at in faults.items() if at < whole_from), none_deleted)
+
+
+def _first_since(exposure: Exposure, release: datetime) -> str | None:
+    ends = ((max(v.moment.at for v in seen.visits), thread) for thread, seen in exposure.threads.items() if seen.visits)
+    return min((end for end in ends if end[0] >= release), default=(release, None))[1]
 
 
 def _trimmed(finding: Finding, exposure: Exposure, population: Population, release: datetime) -> int:

@@ -99,7 +99,9 @@ class Timeline:
             by_is_chosen=bool(by),
             settings=self._population.settings,
             shows_again=lambda thread: self._shows_again(found, thread, boundary),
-            survivors=survivors_of(found, exposure, self._population, boundary.at, none_deleted=none_deleted),
+            survivors=survivors_of(
+                found, exposure, self._population, boundary.at, self._source.deleted_before, none_deleted=none_deleted
+            ),
             through=self._calendar.span and self._calendar.span[1],
             unseen=list(self._unseen(exposure, boundary)),
         )

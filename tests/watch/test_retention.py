@@ -65,6 +65,20 @@ def test_nor_does_a_restored_dump_after_traffic_has_slowed(production, tmp_path)
     assert rollout(production).outcome == "too-early"
 
 
+def test_a_file_that_shows_no_deletion_needs_no_flag(production):
+    serve(production, "v1", "xxxx")
+    serve(production, "v2", "...")
+    assert rollout(production).outcome == "fixed"
+
+
+def test_a_healthy_thread_that_was_spared_does_not_hide_the_deletion_of_later_ones(production):
+    serve(production, "v1", ".x....x....x")
+    serve(production, "v2", "......")
+    for number in {*range(3, 13)} - {7, 12}:
+        production.saver.delete_thread(f"t{number}")
+    assert (rollout(production).outcome, rollout(production, none_deleted=True).outcome) == ("too-early", "fixed")
+
+
 def test_the_rate_is_taken_from_the_threads_that_retention_has_not_reached(production):
     serve(production, "v1", "x..x..x..x..x..")
     prune(production)
@@ -115,6 +129,7 @@ def test_an_entry_point_that_failed_only_long_ago_has_no_rate(production):
 
 @pytest.mark.slow
 def test_an_outage_from_the_first_thread_on_takes_enough_threads_and_enough_time(production):
+    production.connection.execute("VACUUM")  # so that the file cannot show that nothing was deleted
     serve(production, "v1", "xxxxxxxxxx")
     serve(production, "v2", "." * 59, every=timedelta(0))
     early = rollout(production)

@@ -18,10 +18,10 @@ from tests.watch.production import Undeclared, agent
 TIER, TENANT = "3b0c6183b5", "4bb715e800"
 
 
-def rollout(production, *, check="missing-key", release="release=v2", none_deleted=True, **how):
+def rollout(production, *, check="missing-key", release="release=v2", **how):
     timeline = production.timeline()
     finding = next(finding for finding in timeline.findings if finding.check == check)
-    return timeline.rollout(finding, release=None if "at" in how else release, none_deleted=none_deleted, **how)
+    return timeline.rollout(finding, release=None if "at" in how else release, **how)
 
 
 def counts(one):
@@ -46,7 +46,7 @@ def test_too_early_says_how_many_more_and_that_many_make_it_fixed(dropped):
     dropped.run("bill", 2, tenant="acme")
     for done in (rollout(dropped), rollout(dropped, at=at)):
         assert (done.outcome, done.delivery.before.arrived, done.delivery.after.arrived) == ("fixed", 0, 3)
-        assert done.unproven == ("It is taken on your word that no thread was deleted.",)
+        assert done.unproven == ()
 
 
 def two_graphs():
@@ -115,7 +115,7 @@ def test_pruning_the_healthy_threads_does_not_make_a_fault_look_fixed(production
     production.deploy("v2", agent())
     production.connection.executescript(Investigation(production.path).plan_prune(**pruning).script())
     production.run("bill", 8, tenant="acme")
-    found = rollout(production, none_deleted=False)
+    found = rollout(production)
     assert (found.outcome, found.before.affected, found.before.exposed < 5) == ("too-early", 3, True)
     assert says in " ".join(found.unproven)
 
