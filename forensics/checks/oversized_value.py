@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from forensics.core.model import START, Checkpoint
 from forensics.core.omissions import full_length
 from forensics.core.paths import leaves, path_text
@@ -12,9 +14,11 @@ from forensics.core.wording import actor, size
 from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.consequences import is_about_size
 from forensics.diagnosis.finding import Occurrence
+from forensics.diagnosis.population import Population
 from forensics.diagnosis.repaired import as_repaired, last_repairs
 
 NAME = "oversized-value"
+_LARGE = 5  # times `oversized_bytes`
 _BASE64 = re.compile(r"(?:data:[\w/+.-]+;base64,)?[A-Za-z0-9+/=_-]{200}")
 
 
@@ -31,13 +35,15 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
             copies = sum(c.sizes.get(key, 0) >= limit and key not in c.inferred for c in history.checkpoints)
             held = {0: "", 1: ", and 1 checkpoint holds it"}.get(copies, f", and {copies:,} checkpoints hold it")
             what = _what(key, checkpoint.values[key])
+            is_harmless = added < _LARGE * limit and _is_the_result(thread, checkpoint, key)
             found = thread.occurrence(
                 NAME,
-                "warning",
+                "note" if is_harmless else "warning",
                 checkpoint,
                 f"{actor(writer, capital=True)} put {size(added)} into `{key}` at once{what}{held}.",
                 key=key,
                 measures=True,
+                is_tentative=is_harmless,
                 node=writer,
                 writer=writer,
                 fix="Keep the content in a store or bucket, and only its id or a short extract in state.",
@@ -45,6 +51,19 @@ def observe(thread: ThreadContext) -> Iterator[Occurrence]:
             if _is_repaired(thread, key):
                 found = as_repaired(found, "An update has since made it small, so only old checkpoints hold it.")
             yield found
+
+
+def _is_the_result(thread: ThreadContext, checkpoint: Checkpoint, key: str) -> bool:
+    """Whether the thread's very last step wrote it, so that nothing has had to load it or store it again."""
+    is_last = checkpoint is thread.history.latest and checkpoint.status == "finished"
+    return is_last and _is_one_step(checkpoint) and not is_conversation(checkpoint.values[key])
+
+
+def judge(population: Population, observed: list[Occurrence]) -> Iterator[Occurrence]:
+    """A value that weighs on some threads is the same fault in those that have not gone on yet."""
+    harmful = {(found.key, found.node) for found in observed if found.severity == "warning"}
+    for found in observed:
+        yield replace(found, severity="warning") if found.is_tentative and (found.key, found.node) in harmful else found
 
 
 def _is_repaired(thread: ThreadContext, key: str) -> bool:
@@ -107,12 +126,14 @@ def _encoding(content: str | bytes) -> str:
 CHECK = Check(
     name=NAME,
     priority=130,
-    version=2,
-    detects="One step put a large value into state, such as a document, an image or a raw API response.",
+    version=3,
+    detects="One step put a large value into state, such as a document, an image or a raw API response. "
+    "A thread's final result is only a note, unless it is five times the limit.",
     hurts="SQLite stores it again in every later checkpoint, and each step loads and saves it. In a message it is "
     "also billed on every model call.",
     fix="Keep the content elsewhere, and a reference in state.",
     example='runtime.store.put(("uploads",), upload_id, {"text": text})\nreturn {"upload_id": upload_id}',
     observe=observe,
+    judge=judge,
     leads_to=lambda cause, fault: bool(fault.failed) and is_about_size(cause, fault),
 )

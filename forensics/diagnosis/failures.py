@@ -1,5 +1,6 @@
 """The errors that stand in a thread, each with the state that it was raised in."""
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -54,6 +55,7 @@ class Failure(Struct, frozen=True, kw_only=True, omit_defaults=True):
     empty: tuple[str, ...] = ()  # the keys that held None, or an empty text, list or dict
     outer: tuple[str, ...] = ()  # the keys of the enclosing graph
     left_inside: dict[str, LeftInside] = {}  # of the keys in `wanted`
+    in_results: dict[str, str] = {}  # those of them that were a field of an earlier tool's result, and which tool
     input: tuple[str, ...] | None = None  # the functional API has no state, only the keys of its input
     recovered: bool = False  # the tool gave a good result later in the thread
     host: str | None = None  # the tool that invoked this subgraph
@@ -122,11 +124,25 @@ class _Thread:
         return {(c.outer, task.error) for c in self.history.current if c.outer for task in c.tasks if task.error}
 
     @cached_property
+    def good_results(self) -> list[tuple[int, Message]]:
+        """Each tool result that is no error, with the order of its step."""
+        writes = ((n, w) for n, step in enumerate(self.history.current) for task in step.tasks for w in task.writes)
+        messages = ((n, message) for n, write in writes for message in messages_in(write.value))
+        return [(n, one) for n, one in messages if one["type"] == "tool" and one.get("status") != "error"]
+
+    @cached_property
     def last_success(self) -> dict[Any, int]:
         """For each tool, the order of the last step in which it gave a good result."""
-        writes = ((n, w) for n, step in enumerate(self.history.current) for task in step.tasks for w in task.writes)
-        results = ((n, m) for n, write in writes for m in messages_in(write.value) if m["type"] == "tool")
-        return {str(result.get("name")): n for n, result in results if result.get("status") != "error"}
+        return {str(result.get("name")): n for n, result in self.good_results}
+
+    @cached_property
+    def _result_fields(self) -> dict[str, tuple[int, str]]:
+        results = ((n, result) for n, result in reversed(self.good_results) if result.get("name"))
+        return {key: (n, str(result["name"])) for n, result in results for key in _fields(message_text(result))}
+
+    def in_results(self, keys: tuple[str, ...], order: int) -> dict[str, str]:
+        """Those of the keys that were a field of a tool's result before this step, each with the first such tool."""
+        return {key: first[1] for key in keys if (first := self._result_fields.get(key)) and first[0] < order}
 
     @cached_property
     def set_inside(self) -> dict[str, dict[Checkpoint, tuple[Checkpoint, str]]]:
@@ -201,6 +217,16 @@ def _error_messages(tasks: list[Task]) -> list[Message]:
     ]
 
 
+def _fields(result: str) -> list[str]:
+    """The keys of the dict that a tool returned. It is stored as JSON, or as Python prints it if it is not JSON."""
+    if not result.startswith("{"):
+        return []
+    try:
+        return list(json.loads(result))
+    except (ValueError, RecursionError):
+        return re.findall(r"'(\w+)': ", result)
+
+
 def _failed_tool(tools: tuple[str, ...], error: str, *, ran_tools: bool) -> str | None:
     if named := [tool for tool in tools if f"{tool}(" in error or refuses_arguments(error, tool)]:
         return named[0]
@@ -263,6 +289,7 @@ def _failure(thread: _Thread, step: _Step, task: Task, error: str, message: Mess
         empty=empty,
         outer=tuple(checkpoint.outer.values) if checkpoint.outer else (),
         left_inside={key: found for key in wanted if (found := _left_inside(thread, step, key))},
+        in_results=thread.in_results(wanted, order),
         input=_keys(given),
         recovered=message is not None and thread.last_success.get(str(tool), -1) > order,
         host=hosting_tool(checkpoint),

@@ -47,7 +47,7 @@ def _keys(occurrence: Occurrence) -> tuple[str | None, ...]:
 CHECK = Check(
     name=NAME,
     priority=40,
-    version=2,
+    version=3,
     stops_runs=True,
     cause_needs={"mutation": "graph"},
     aside=lambda fault: fault.severity == "error" and not fault.failed,  # only the contract asks for it

@@ -136,6 +136,16 @@ def not_supplied(key: str, scope: str, senders: int = 0) -> Cause:
     return Cause("invocation", key, f"The caller did not pass `{key}` in {place}{others}", fix, from_caller=scope)
 
 
+def only_in_result(key: str, tool: str, senders: int) -> Cause:
+    others = f" (it did in {count(senders, 'other thread')})" if senders else ""
+    story = f"`{tool}` returned `{key}` only in its result, which sets no state, and the caller did not send it{others}"
+    fix = (
+        f"If `{tool}` is meant to set it, return `Command(update={{'{key}': value, 'messages': [...]}})`. "
+        "Otherwise send it in the input."
+    )
+    return Cause("unknown", key, story, fix, tool)
+
+
 def not_saved(key: str) -> Cause:
     story = f"The caller sent `{key}` in the first call and not in this one, and an entrypoint keeps only what it saves"
     return Cause("unset", key, story, f"Send `{key}` in every call, or save it and read it from `previous`.")

@@ -299,10 +299,15 @@ class _Case:
         return coded or list(self.peers.writers.get(key, ()))
 
     def _usually_sent(self, key: str) -> Cause | None:
-        """Blame the caller if other threads were sent the key, or if it is declared and nothing writes it."""
+        """Blame the caller if other threads were sent the key, or if it is declared and nothing writes it.
+
+        If a tool had the value, either may have been meant to supply it.
+        """
         profile, peers, declared = self.profile, self.peers, self._is_declared(key)
         other_senders = peers.sent[key] - (key in profile.keys and profile.keys[key].sent)  # without this thread
         if other_senders or (self.schema and declared and not self._writers(key)):
+            if tool := self.failure.in_results.get(key):
+                return causes.only_in_result(key, tool, other_senders)
             return causes.not_supplied(key, "state", other_senders)
         if not declared and peers.configured[key] and key not in profile.config_keys:
             return causes.not_supplied(key, "config", peers.configured[key])
