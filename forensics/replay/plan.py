@@ -198,7 +198,7 @@ def _about_setup(
     running = [changes.units[name] for name in live.why]
     if not has_context and (readers := [unit.name for unit in running if unit.reads_context]):
         yield f"`context` is never stored, and {names(readers)} may read it. Pass it with --context."
-    if not options.store and (users := [unit.name for unit in running if {"store", "get_store"} & set(unit.words)]):
+    if not options.store and (users := [unit.name for unit in running if unit.uses_store]):
         yield f"The store starts empty, and {names(users)} may use it. Fill it with --store."
     if unfound:
         yield (

@@ -242,6 +242,7 @@ class Unit:
     takes_state: bool = False  # it is a tool that is given the state or the runtime
     looks_up: bool = False  # it finds something by a computed name
     reads_context: bool = False
+    uses_store: bool = False
     volatile: bool = False  # it reads the clock or a random source
     runs_tools: bool = False  # it is a ToolNode
 

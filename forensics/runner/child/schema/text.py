@@ -29,6 +29,7 @@ def facts_of(*collectors: Collector) -> dict[str, Any]:
         "files": tuple(sorted({file for one in collectors for file in one.files})),
         "looks_up": any(map(_looks_up, parts)),
         "reads_context": any(map(_reads_context, parts)),
+        "uses_store": any(map(_uses_store, parts)),
         "volatile": any(_VOLATILE.fullmatch(name) for node, _ in code for name in _sources(node)),
     }
 
@@ -61,6 +62,16 @@ def _reads_context(node: ast.AST) -> bool:
         return (getattr(node, "value", None) or getattr(node, "test", None)) in used
     # As in `runtime.context or {}`. A keyword argument only hands it on.
     return not isinstance(node, ast.keyword) and any("runtime" in ast.unparse(part) for part in used)
+
+
+def _uses_store(node: ast.AST) -> bool:
+    """Whether it asks LangGraph for the store. A shop or a vector store may have that name too."""
+    if isinstance(node, ast.arg):
+        kind = ast.unparse(node.annotation) if node.annotation else ""
+        return "InjectedStore" in kind or (node.arg == "store" and (not kind or "BaseStore" in kind))
+    if isinstance(node, ast.Attribute) and node.attr == "store":
+        return "runtime" in ast.unparse(node.value)
+    return isinstance(node, ast.Call) and _word(node.func) == "get_store"
 
 
 def _sources(node: ast.AST) -> set[str]:
