@@ -5,16 +5,19 @@ where no thread is missing. SQLite's row numbers show that. Elsewhere, retention
 threads are whole from the oldest healthy one on.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from math import inf
 
 from forensics.core.wording import count
 from forensics.diagnosis.finding import Finding
 from forensics.diagnosis.population import Population
 from forensics.diagnosis.profile import Profile
+from forensics.watch.chance import quiet_needed
 from forensics.watch.exposure import Exposure, like_those_of, threads_to_count
+
+_TIME_TO_DEPLOY = timedelta(hours=2)
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def survivors_of(
     whole_from = min(healthy.values(), default=inf)
     first_since = _first_since(exposure, release)
     deleted = deleted_before(first_since) if first_since else None
-    if deleted == 0:
+    if deleted == 0 and _lasted_until(min(whole_from, release.timestamp()), faults.values()):
         whole_from = -inf
     elif deleted and faults and healthy and not trimmed:  # trimming leaves gaps too, and those threads are counted
         oldest_healthy, oldest_fault = min(healthy, key=healthy.__getitem__), min(faults, key=faults.__getitem__)
@@ -66,6 +69,13 @@ def survivors_of(
         if deleted > (deleted_before(start) or 0):  # they did not go by age
             whole_from = inf
     return Survivors(trimmed, frozenset(thread for thread, at in faults.items() if at < whole_from), none_deleted)
+
+
+def _lasted_until(end: float, faults: Iterable[float]) -> bool:
+    """Deleting the newest rows leaves no gap in their numbers, only a quiet after the last fault that was kept."""
+    times = sorted(at for at in faults if at < end) or [end]
+    by_chance = quiet_needed(len(times), timedelta(seconds=times[-1] - times[0]))
+    return end - times[-1] <= max(by_chance, _TIME_TO_DEPLOY).total_seconds()
 
 
 def _first_since(exposure: Exposure, release: datetime) -> str | None:

@@ -65,6 +65,14 @@ def test_nor_does_a_restored_dump_after_traffic_has_slowed(production, tmp_path)
     assert rollout(production).outcome == "too-early"
 
 
+def test_nor_does_a_deletion_of_the_newest_rows_whose_pages_were_used_again(production):
+    serve(production, "v1", "xxx......")
+    prune(production)
+    serve(production, "v2", "." * 8)
+    assert production.connection.execute("PRAGMA freelist_count").fetchone() == (0,)
+    assert rollout(production).outcome == "too-early"
+
+
 def test_a_file_that_shows_no_deletion_needs_no_flag(production):
     serve(production, "v1", "xxxx")
     serve(production, "v2", "...")
