@@ -24,6 +24,7 @@ CONTROLS = {
     "--live-tool": "Live tools",
     "--max-steps": "Steps a turn",
     "--may-lack": "The graph may lack",
+    "--none-deleted": "No thread was deleted",
     "--older-than": "Drop finished threads older than",
     "--python": "The agent's Python",
     "--recorded-tool": "Recorded tools",

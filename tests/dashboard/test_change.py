@@ -138,5 +138,5 @@ def test_advice_names_controls_and_leaves_stored_text_alone(advice, on_a_page):
 
 
 def test_each_control_stands_for_a_real_flag():
-    each = (commands.get_command(None, name) for name in ("replay", "verify", "check", "mend", "prune"))
+    each = (commands.get_command(None, name) for name in ("replay", "verify", "check", "mend", "prune", "rollout"))
     assert CONTROLS.keys() <= {flag for command in each for option in command.params for flag in option.opts}

@@ -242,7 +242,7 @@ def test_a_conversation_says_when_it_goes_on_after_the_step(start):
 def test_a_rebuilt_conversation_is_marked_outside_its_scrolling_list(start, monkeypatch):
     history = Investigation(SAMPLE_DATABASE).history("ticket-1043")
     object.__setattr__(history.latest, "inferred", ("messages",))
-    monkeypatch.setattr(Investigation, "history", lambda *_: history)
+    monkeypatch.setattr(Investigation, "history", lambda *_, **__: history)
     dashboard = start(at="thread?thread=ticket-1043&tab=Messages")
     assert dashboard.text("messages").startswith("rebuilt from writes")
     assert "rebuilt" not in json.dumps(dashboard.trees("messages")[-1])
@@ -320,7 +320,7 @@ def test_a_thread_newer_than_the_scan_is_checked_and_not_called_healthy(start, t
 
 
 def test_a_fault_of_ours_shows_no_traceback_and_no_secret(start, monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise RuntimeError("postgresql://app:hunter2-hunter2@127.0.0.1/runs")
 
     dashboard = start()

@@ -31,6 +31,19 @@ def test_what_does_not_exist_is_answered_with_what_does(start):
     assert dashboard.go(f"rollout?finding={TIER}&release=2026-03-13").text("rollout").startswith("Fixed")
 
 
+def test_the_reader_can_say_that_no_thread_was_deleted(start, tmp_path):
+    production = Production(tmp_path / "runs.db")
+    for release, sent in [("v1", {}), ("v2", {"tenant": "acme"})]:
+        production.deploy(release, agent())
+        production.run("bill", 3, **sent)
+    production.connection.execute("VACUUM")
+    dashboard = start(production.path)
+    dashboard.go(dashboard.link("Rollout", "findings"))
+    assert "add “No thread was deleted”" in dashboard.text("rollout")
+    dashboard.widget("checkbox", "No thread was deleted").check()
+    assert dashboard.settle().text("rollout").startswith("Fixed")
+
+
 def test_it_opens_on_the_release_that_ended_the_fault_and_unread_threads_are_never_clean(start, tmp_path):
     production = Production(tmp_path / "runs.db")
     for release, sent in [("v1", {}), ("v2", {"tenant": "acme"}), ("v3", {"tenant": "acme"})]:

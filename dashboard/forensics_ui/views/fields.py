@@ -153,10 +153,11 @@ def _split_time(source: Snapshot) -> Job[Review] | None:
 
 def _other_source(source: Snapshot) -> Job[Review] | None:
     others = [name for name in catalogue().names if name != source.name]
+    chosen = links.choice("before", others)
     other = st.selectbox(
         "The earlier source",
         others,
-        index=None,
+        index=others.index(chosen) if chosen else None,
         format_func=catalogue().label,
         placeholder="A source that is open",
         **links.bound("before", None, allowed=others),

@@ -24,7 +24,7 @@ from forensics_ui.widgets.run_button import run_button, unless_outdated, what_re
 from forensics_ui.widgets.run_form import Boxes, accept_boxes, accept_more, code_boxes, is_asked_again, run_options
 from forensics_ui.widgets.surface import show
 
-_STATUSES = get_args(Status)
+_STATUSES = ("any", *get_args(Status))
 _SAMPLES = {"": SAMPLE, "1000": 1000, "all": None}
 
 
@@ -36,13 +36,16 @@ def chosen_threads() -> dict[str, Any]:
         width=230,
         **links.bound_menu("sample", "", _SAMPLES),
     )
-    status = st.selectbox(
-        "Status", _STATUSES, index=None, placeholder="Any", width=140, **links.bound("status", None, allowed=_STATUSES)
-    )
+    status = st.selectbox("Status", _STATUSES, width=140, **links.bound_menu("status", "any", _STATUSES))
     contains = st.text_input("Id contains", **links.bound_text("q"))
     since = st.text_input("Updated since", placeholder="e.g. 7d", width=130, **links.bound_text("since"))
     until = st.text_input("Until", placeholder="e.g. 2026-03-12", width=130, **links.bound_text("until"))
-    filters = {"status": status, "contains": contains.strip(), "since": since.strip(), "until": until.strip()}
+    filters = {
+        "status": None if status == "any" else status,
+        "contains": contains.strip(),
+        "since": since.strip(),
+        "until": until.strip(),
+    }
     return {"sample": _SAMPLES[sample], **{name: value for name, value in filters.items() if value}}
 
 

@@ -67,7 +67,7 @@ def matching(source: Snapshot, filters: dict[str, Any]) -> list[ThreadSummary] |
 
 def finding_control(result: CheckResult | None) -> str | None:
     findings = result.findings if result else []
-    titles = {
+    titles = {"": "Any finding"} | {
         finding.id: printable(f"{finding_title(finding)}: {finding.key or finding.node or ''}")
         for finding in findings
         if finding.threads
@@ -77,15 +77,8 @@ def finding_control(result: CheckResult | None) -> str | None:
         current = result.finding(wanted).id if result else wanted
         titles.setdefault(current, wanted)
         links.note("finding", current)  # the link may hold an earlier id of it
-    return st.selectbox(
-        "Finding",
-        titles,
-        index=None,
-        format_func=titles.__getitem__,
-        placeholder="Any finding",
-        label_visibility="collapsed",
-        **links.bound("finding", None),
-    )
+    menu = links.bound_menu("finding", "", titles)
+    return st.selectbox("Finding", titles, format_func=titles.__getitem__, label_visibility="collapsed", **menu) or None
 
 
 def list_controls(result: CheckResult | None) -> tuple[str | None, str | None, str]:

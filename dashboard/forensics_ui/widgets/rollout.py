@@ -22,11 +22,13 @@ def rollout_view(timeline: Timeline, finding: Finding) -> Rollout | None:
     named = [str(release) for release in timeline.releases[::-1][:_MOST_OFFERED]]
     likely = str(timeline.likely_release(finding) or "") or None
     keys = [_USUAL_ENTRY, *timeline.metadata_keys]
+    chosen = links.param("release") or likely
+    offered = list(dict.fromkeys([*named, *filter(None, [likely, chosen])]))
     with st.container(horizontal=True, vertical_alignment="bottom"):
         release = st.selectbox(
             "Release",
-            list(dict.fromkeys([*named, *filter(None, [likely, links.param("release")])])),
-            index=None,
+            offered,
+            index=offered.index(chosen) if chosen else None,
             format_func=printable,
             accept_new_options=True,
             placeholder="KEY=VALUE, or a time",
@@ -37,6 +39,7 @@ def rollout_view(timeline: Timeline, finding: Finding) -> Rollout | None:
         by = st.selectbox(
             "Entry point", keys, format_func=printable, width=220, **links.bound_menu("by", _USUAL_ENTRY, keys)
         )
+        none_deleted = st.checkbox("No thread was deleted", help="The old rate is then taken as it is stored.")
         beside = st.container(horizontal=True, horizontal_alignment="right")
     if not release:
         advice = "Type its time under Release. If your agent puts `release` in its metadata, each one is listed there."
@@ -44,7 +47,9 @@ def rollout_view(timeline: Timeline, finding: Finding) -> Rollout | None:
         return None
     try:
         at, pair = (None, release) if "=" in release else (release, None)
-        rollout = timeline.rollout(finding, at=at, release=pair, by=None if by == _USUAL_ENTRY else by)
+        rollout = timeline.rollout(
+            finding, at=at, release=pair, by=None if by == _USUAL_ENTRY else by, none_deleted=none_deleted
+        )
     except ForensicsError as error:
         show("rollout", problem(error))
         return None
