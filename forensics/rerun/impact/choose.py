@@ -24,6 +24,7 @@ class PathTaken:
 
     name = "paths"
     result_type = str
+    may_abridge = True
 
     def __call__(self, history: History) -> str:
         moves = {
