@@ -218,7 +218,7 @@ class _Report:
             self.problems.append(f"{names(lacking)} could not run without the run's context. {_add_context(named)}")
         elif named.context is None and (readers := [unit.name for unit in manifest.units if unit.reads_context]):
             self.notes.append(f"{names(readers)} may read the run's context. {_add_context(named)}")
-        users = [unit.name for unit in manifest.units if {"store", "get_store"} & set(unit.words)]
+        users = [unit.name for unit in manifest.units if unit.uses_store]
         if users and not self._search.settings.replay.store:
             self.notes.append(f"{names(users)} may use the long-term store, which starts empty. Fill it with --store.")
 

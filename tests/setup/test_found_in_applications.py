@@ -41,3 +41,41 @@ def test_it_replays_as_recorded(project, agent, sent):
         project.record("agent.py", "t", one)
     found = project.ask("init", "runs.db")
     assert (found["problems"], found["graphs"][0]["as_recorded"]) == ([], 1)
+
+
+REMEMBERS = """
+from types import SimpleNamespace
+from langgraph.config import get_store
+from langgraph.store.base import BaseStore
+
+class Form(TypedDict, total=False):
+    job: str
+
+index = SimpleNamespace(store={"store": "north"})
+
+def shelf(store: str):
+    return index.store["store"] + store
+
+def search(state):
+    return {"job": shelf("1")}
+
+def by_name(state, *, store: BaseStore):
+    return {}
+
+def by_runtime(state, runtime):
+    return {"job": str(runtime.store is None)} if not state["job"] else {}
+
+def by_call(state):
+    return {"job": str(get_store())} if not state["job"] else {}
+
+builder = StateGraph(Form).add_sequence([search, by_name, by_runtime, by_call]).add_edge(START, "search")
+graph = builder.compile()
+"""
+
+
+@pytest.mark.slow
+def test_only_code_that_asks_for_the_long_term_store_is_said_to_use_it(project):
+    project.write("agent.py", REMEMBERS)
+    project.record("agent.py", "t", {})
+    (note,) = [note for note in project.ask("init", "runs.db")["notes"] if "long-term store" in note]
+    assert note.startswith("`by_name`, `by_runtime` and `by_call` may use")
