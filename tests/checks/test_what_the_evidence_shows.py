@@ -79,9 +79,9 @@ def prices(app, tmp_path, inputs, suffix="state['item']", **options):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("warm")
-@pytest.mark.parametrize(("senders", "others", "severity"), [(1, 1, "note"), (2, 3, "note"), (2, 2, "warning")])
-def test_a_default_is_a_warning_only_if_callers_usually_send_the_key(app, tmp_path, senders, others, severity):
-    assert prices(app, tmp_path, [{"currency": "GBP"}] * senders + [{}] * others) == [(severity, "currency")]
+@pytest.mark.parametrize("senders", [0, 1])
+def test_a_default_for_a_required_key_is_a_warning_however_few_callers_send_it(app, tmp_path, senders):
+    assert prices(app, tmp_path, [{"currency": "GBP"}] * senders + [{}] * 2) == [("warning", "currency")]
 
 
 @pytest.mark.slow

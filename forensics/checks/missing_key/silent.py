@@ -109,15 +109,12 @@ class Expectations:
         if key not in self._from_caller:
             return None
         ending, reader = self._fallback(profile, key)
-        senders = self._peers.sent[key]
-        cause = causes.not_supplied(key, "state", senders)
+        if not reader and _never_started(profile):
+            ending = "; the schema requires it, and the run stopped before its first node"
+        cause = causes.not_supplied(key, "state", self._peers.sent[key])
         if reader:
-            # A TypedDict requires every key unless told otherwise, so the other callers must show that it is meant.
-            is_usual = senders > 1 and 2 * senders >= self._peers.with_input
             cause = cause._replace(fix=f"{cause.fix} If it is optional, declare it `NotRequired`.")
-            return self._occurrence(profile, cause, "warning" if is_usual else "note", profile.first, ending, reader)
-        ending = "; the schema requires it, and the run stopped before its first node"
-        return self._occurrence(profile, cause, "warning", profile.first, ending) if _never_started(profile) else None
+        return self._occurrence(profile, cause, "warning", profile.first, ending, reader) if ending else None
 
     def _against_habit(self, profile: Profile, key: str) -> Occurrence | None:
         """Report a key that nearly every other thread was sent."""
