@@ -192,9 +192,7 @@ class Decoder:
         body, (length, known, items) = data[header:], self._last_list.get(slot, _NO_LIST)
         count = data[0] & 0x0F if header == 1 else int.from_bytes(data[1:header])
         if 0 < len(items) < count and digest(body[:length]) == known:
-            added = count - len(items)
-            parts = [_skip(body[length:])] if added == 1 else _items(b"\xdd" + added.to_bytes(4) + body[length:])
-            value = items + self._each("msgpack", parts, depth + 1)
+            value = items + self._added(count - len(items), body[length:], depth)
         elif count >= 256 and len(body) <= count * (64 if count > 100_000 else 9):
             value = self._at_once(data, depth)  # such as an embedding: sharing its items would cost more than they do
         else:
@@ -202,6 +200,14 @@ class Decoder:
         if slot:
             self._last_list[slot] = len(body), digest(body), value
         return value
+
+    def _added(self, count: int, body: memoryview, depth: int) -> list[Any]:
+        """Decode a list's new items as a list of their own. The write that added them then needs no decoding."""
+        data = ((0x90 + count).to_bytes() if count < 16 else b"\xdd" + count.to_bytes(4)) + body
+        known, key = self._known["msgpack"], digest(data)
+        if type(known.get(key)) is not list:
+            known[key] = self._each("msgpack", _items(data), depth + 1)
+        return known[key]
 
     def _from_parts(self, data: memoryview, slot: str | None, depth: int) -> Any:
         """A container or an object, with each part decoded by itself."""
