@@ -14,6 +14,7 @@ import click
 
 from forensics.cli.output import safe_streams, warn
 from forensics.core.errors import ForensicsError, SourceError
+from forensics.core.process import mark_as_the_command
 from forensics.core.text import safe
 from forensics.core.wording import count, names
 
@@ -156,6 +157,7 @@ def commands() -> None:
 
 
 def main() -> None:
+    mark_as_the_command()
     gc.set_threshold(250_000, 20, 100)  # decoding makes many containers and no cycles
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+from forensics.core.process import may_fork
 from forensics.scan.executors import cores, map_batches
 from forensics.scan.worker import Batch, Done, Job, work
 from forensics.sources.rows import Source
@@ -39,7 +40,8 @@ def run(
         workers = cores() if seconds_left > _SECONDS_FOR_PROCESSES else 1
     workers = workers or cores()
     if workers == 1 or threading.current_thread() is threading.main_thread():
-        yield from map_batches(task, source, batches, workers=workers, here=in_this_thread)
+        forked = source.path is not None and may_fork()  # a server's connections must not be shared
+        yield from map_batches(task, source, batches, workers=workers, here=in_this_thread, forked=forked)
     else:  # such as the dashboard, which needs its interpreter for other things once it has first findings to show
         yield from map(partial(task, source), islice(batches, 2))
         yield from map_batches(task, source, batches, workers=workers)

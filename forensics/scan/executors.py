@@ -39,6 +39,7 @@ def map_batches(
     scheduler: str | None = None,
     here: Callable[[B], Iterable[R]] | None = None,
     cancel: threading.Event | None = None,
+    forked: bool = False,
 ) -> Generator[R, None, None]:
     """Yield `work(source, batch)` for each batch as it ends. `work` must pickle. Batches are begun in order.
 
@@ -54,7 +55,7 @@ def map_batches(
             yield from here(batch)
     else:
         others = workers - 1 if here else workers
-        with processes(others) as pool:
+        with processes(others, forked=forked) as pool:
             yield from _share_out(lambda batch: pool.submit(work, source, batch), batches, others, cancel, here)
 
 
@@ -90,23 +91,31 @@ def _stop_if_set(cancel: threading.Event | None) -> None:
 
 
 @contextmanager
-def processes(count: int) -> Iterator[Executor]:
-    from multiprocessing import Pipe
-
-    from loky import ProcessPoolExecutor
+def processes(count: int, *, forked: bool) -> Iterator[Executor]:
+    from multiprocessing import Pipe, get_context
 
     # Only this process keeps the writing end, so the pipe closes however this process ends.
     lifeline, held = Pipe(duplex=False)
-    with closing(lifeline), closing(held), ProcessPoolExecutor(count, initializer=_start, initargs=(lifeline,)) as pool:
+    if forked:
+        from concurrent.futures import ProcessPoolExecutor
+
+        pool = ProcessPoolExecutor(count, get_context("fork"), _start, (lifeline, held))
+    else:
+        import loky
+
+        pool = loky.ProcessPoolExecutor(count, initializer=_start, initargs=(lifeline,))
+    with closing(lifeline), closing(held), pool:
         yield pool
 
 
-def _start(lifeline: Any) -> None:
+def _start(lifeline: Any, inherited: Any = None) -> None:
     def end_with_the_parent() -> None:
         with suppress(EOFError, OSError):
             lifeline.recv_bytes()
         os._exit(1)
 
+    if inherited:
+        inherited.close()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches every process, and the parent answers it
     threading.Thread(target=end_with_the_parent, daemon=True).start()
     gc.set_threshold(50_000, 20, 100)  # decoding makes many containers and no cycles
