@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -179,7 +179,7 @@ class History:
     complete: bool = True  # False when the saver keeps only the latest checkpoint
     delta_keys: frozenset[str] = frozenset()
     notices: tuple[str, ...] = ()  # what is missing or doubtful, in whole sentences
-    disk: dict[str, int] = field(default_factory=dict, repr=False)  # stored bytes by key; "" is everything else
+    count_disk: Callable[[], dict[str, int]] = field(default=dict, repr=False)
     doubtful_keys: frozenset[str] = frozenset()  # delta keys whose inferred values are known to be unreliable
     not_given: int = 0  # checkpoints that the store holds and does not give
     lacks: frozenset[str] = frozenset()  # keys of LACKS; a check that needs one of them is skipped
@@ -194,6 +194,11 @@ class History:
     write_rows: int = 0
     # The size of each value that is stored apart, by its namespace, channel and version.
     value_bytes: dict[tuple[str, str, str | None], int] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def disk(self) -> dict[str, int]:
+        """The stored bytes by key. "" is everything else."""
+        return self.count_disk()
 
     @cached_property
     def latest(self) -> Checkpoint:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,7 @@ from forensics.core.wording import count
 from forensics.history import channels, delta, formats, links, pruning
 from forensics.history.blobs import Envelope, UnreadableError, format_of, slice_checkpoint
 from forensics.history.decoder import Decoder
+from forensics.history.disk import bytes_by_key
 from forensics.history.metadata import UNDECODABLE, read_metadata
 from forensics.history.objects import SNAPSHOT
 from forensics.history.states import StateReader
@@ -210,7 +212,7 @@ class _Builder:
             complete=complete,
             delta_keys=frozenset().union(*self.delta_keys.values()),
             notices=tuple(dict.fromkeys(filter(None, notices))),
-            disk=self._disk(node_channels),
+            count_disk=partial(bytes_by_key, self.states.sizes, self.in_checkpoints, self.in_other_rows, node_channels),
             doubtful_keys=frozenset(doubts.notices),
             unreadable_values=len(self.decoder.unreadable),
             is_locked=any(value[TYPE] == "encrypted" for value in self.decoder.unreadable.values()),
@@ -261,16 +263,6 @@ class _Builder:
         if self.decoder.unreadable:
             for why, n in Counter(map(_why, self.decoder.unreadable.values())).items():
                 yield f"{count(n, 'stored value')} cannot be read ({why})"
-
-    def _disk(self, node_channels: set[str]) -> dict[str, int]:
-        in_state = self.states.total_sizes()
-        disk = {
-            key: in_state.get(key, 0) + self.in_other_rows.get(key, 0)
-            for key in in_state | self.in_other_rows
-            if not channels.is_internal(key) and key not in node_channels
-        }
-        disk[""] = self.in_checkpoints + sum(self.in_other_rows.values()) - sum(disk.values())
-        return disk
 
 
 def _bookkeeping_channels(envelope: Envelope) -> dict[str, Raw]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import chain, compress, filterfalse, repeat
+from itertools import compress, filterfalse
 from operator import ne
 from typing import Any
 
@@ -22,7 +22,7 @@ class StateReader:
         self.keys_of_objects: set[str] = set()  # those that have held a `Typed`
         self._decode = decoder.value
         self._last: tuple[str, tuple[str, ...], Stored, dict[str, Any]] | None = None
-        self._sizes: list[dict[str, int]] = []
+        self.sizes: list[dict[str, int]] = []  # of the values in each row
 
     def read(self, kind: str, stored: Stored) -> tuple[dict[str, Any], dict[str, int], dict[str, Any]]:
         """The state's values, their sizes, and LangGraph's own channels. It changes `stored`, and keeps it."""
@@ -33,7 +33,7 @@ class StateReader:
         changed: Iterable[str]
         if (last := self._last) and last[0] == kind and last[1] == keys:
             changed = compress(keys, map(ne, stored.values(), last[2].values()))
-            values, sizes = last[3], self._sizes[-1].copy()
+            values, sizes = last[3], self.sizes[-1].copy()
         else:
             changed, values, sizes = keys, {}, {}
         for key in changed:
@@ -42,17 +42,12 @@ class StateReader:
             if type(value) is Typed:
                 self.keys_of_objects.add(key)
         self._last = kind, keys, stored, values
-        self._sizes.append(sizes)
+        self.sizes.append(sizes)
         return values.copy(), sizes.copy(), triggers
 
     def let_go(self) -> None:
         """Forget the last row, whose slices keep all of its bytes alive."""
         self._last = None
-
-    def total_sizes(self) -> dict[str, int]:
-        """The bytes that each key took in all the rows."""
-        keys = dict.fromkeys(chain.from_iterable(self._sizes))
-        return {key: sum(map(dict.get, self._sizes, repeat(key), repeat(0))) for key in keys}
 
 
 @lru_cache(maxsize=1024)

@@ -84,15 +84,16 @@ def _add(table: dict[str, list[str]], key: str, item: str) -> None:
 
 def attach_tasks(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> None:
     """Set the checkpoint's `tasks`, in the order their writes apply, and its `next`."""
-    due = _due_nodes(checkpoint, book, wiring)
-    if book.triggers and not (due or book.sends):
-        checkpoint.open_joins = channels.open_joins(book.triggers)
     tasks, old_format = checkpoint.tasks, book.envelope is not None and book.envelope.v < 3
     for task_id, stored in book.stored.items():
         tasks.append(build_task(task_id, stored, book.sends, old_format))
-    if len(tasks) == 1 == len(due) and _is_plain_step(tasks[0], due, book):
+    if len(tasks) == 1 == len(book.triggers) and _is_plain_step(tasks[0], book):
         checkpoint.next = (tasks[0].name,)
-    elif tasks or due or book.sends:
+        return
+    due = _due_nodes(checkpoint, book, wiring)
+    if book.triggers and not (due or book.sends):
+        checkpoint.open_joins = channels.open_joins(book.triggers)
+    if tasks or due or book.sends:
         _match_tasks(checkpoint, due, book, wiring, old_format)
 
 
@@ -102,9 +103,10 @@ def _due_nodes(checkpoint: Checkpoint, book: Bookkeeping, wiring: Wiring) -> Due
     return channels.due_nodes(book.envelope, book.triggers, wiring.listeners) if book.triggers else {}
 
 
-def _is_plain_step(task: Task, due: Due, book: Bookkeeping) -> bool:
-    """Whether the task is the one node that was due, and raised nothing. Most steps are, and need no matching."""
-    return task.name in due and task.kind == "node" and not task.error and not book.sends
+def _is_plain_step(task: Task, book: Bookkeeping) -> bool:
+    """Whether the task is the node that the one trigger names, and raised nothing. Most are, and need no matching."""
+    trigger = START if task.name == START else GOTO + task.name
+    return trigger in book.triggers and task.kind == "node" and not task.error and not book.sends
 
 
 def _match_tasks(checkpoint: Checkpoint, due: Due, book: Bookkeeping, wiring: Wiring, old_format: bool) -> None:

@@ -61,7 +61,7 @@ def test_each_state_is_read_as_it_was_stored_whatever_came_before(states):
         assert sizes == {key: len(stored[key]) for key in values}
         totals.update(sizes)
         values.clear(), sizes.clear()  # the caller may change them
-    assert reader.total_sizes() == totals
+    assert sum(map(Counter, reader.sizes), Counter()) == totals
 
 
 @seeded
