@@ -17,6 +17,7 @@ from forensics.config.convert import refuse_unknown
 from forensics.config.settings import FoundSettings, Settings
 from forensics.core.errors import ConfigError
 from forensics.core.model import START, Checkpoint, History
+from forensics.core.process import note_only_ours
 from forensics.core.values import shorten
 from forensics.diagnosis.check import Check, ThreadContext, author
 from forensics.diagnosis.finding import SEVERITIES, Occurrence, Severity
@@ -168,6 +169,7 @@ def _run_file(path: Path) -> Any:
 
 
 def _checks_of(label: str, get: Callable[[], Any]) -> list[Check]:
+    note_only_ours(False)
     try:
         loaded = get()
         members = [loaded] if isinstance(loaded, OwnCheck) else vars(loaded).values()

@@ -14,7 +14,7 @@ import click
 
 from forensics.cli.output import safe_streams, warn
 from forensics.core.errors import ForensicsError, SourceError
-from forensics.core.process import mark_as_the_command
+from forensics.core.process import note_only_ours
 from forensics.core.text import safe
 from forensics.core.wording import count, names
 
@@ -157,7 +157,7 @@ def commands() -> None:
 
 
 def main() -> None:
-    mark_as_the_command()
+    note_only_ours(True)
     gc.set_threshold(250_000, 20, 100)  # decoding makes many containers and no cycles
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")

@@ -56,4 +56,4 @@ def _batches(threads: Batch) -> Iterator[Batch]:
     while batch := dict(islice(items, size)):
         yield batch
         done += size
-        size = max(_SMALLEST, min(max(_USUAL, done // 32), _LARGEST, (len(threads) - done) // 16))
+        size = max(_SMALLEST, min(max(_USUAL, done // 16), _LARGEST, (len(threads) - done) // 16))

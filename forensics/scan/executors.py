@@ -44,6 +44,7 @@ def map_batches(
     """Yield `work(source, batch)` for each batch as it ends. `work` must pickle. Batches are begun in order.
 
     With `here`, this thread is one of the local `workers`, and that generator gives the results of its batches.
+    With `forked`, the others start as copies of this process.
     """
     if scheduler:
         with cluster(source, scheduler) as (remote, reachable):
@@ -91,7 +92,7 @@ def _stop_if_set(cancel: threading.Event | None) -> None:
 
 
 @contextmanager
-def processes(count: int, *, forked: bool) -> Iterator[Executor]:
+def processes(count: int, *, forked: bool = False) -> Iterator[Executor]:
     from multiprocessing import Pipe, get_context
 
     # Only this process keeps the writing end, so the pipe closes however this process ends.

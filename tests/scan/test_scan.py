@@ -180,17 +180,44 @@ def test_a_long_scan_shows_failed_threads_first_and_says_that_it_goes_on(path, t
 
 
 @pytest.mark.slow
-def test_workers_end_with_a_parent_that_is_killed():
-    script = """if True:
+@pytest.mark.parametrize("forked", [False, True])
+def test_workers_end_with_a_parent_that_is_killed(forked):
+    script = f"""if True:
         import time
         from forensics.scan.executors import processes
-        with processes(2) as pool:
+        with processes(2, forked={forked}) as pool:
             print(*pool.map(abs, [1, 2]), flush=True)
             pool.submit(time.sleep, 100).result()"""
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
         assert parent.stdout.readline() == b"1 2\n"
         parent.kill()
         assert parent.communicate(timeout=60)[0] == b""  # the workers share this pipe, so it ends when they have
+
+
+OWN_CHECK = """
+import forensics
+
+@forensics.check()
+def nothing(thread):
+    '''Finds nothing.'''
+    return []
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+@pytest.mark.parametrize(("own_checks", "starts_afresh"), [("[]", "False"), ('["own.py"]', "True")])
+def test_the_command_forks_its_workers_unless_it_ran_a_team_s_code(path, tmp_path, own_checks, starts_afresh):
+    (tmp_path / "own.py").write_text(OWN_CHECK)
+    (tmp_path / "s.toml").write_text(f"version = 1\nchecks = {own_checks}")
+    script = """if True:
+        import atexit, sys
+        from forensics.cli import main
+        atexit.register(lambda: print("loky" in sys.modules))
+        main()"""
+    command = [sys.executable, "-c", script, "check", path, "--workers=2", "--settings=s.toml", "--format=concise"]
+    said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout.splitlines()
+    assert said[-2:] == ["4 errors, 2 warnings in 41 threads.", starts_afresh]
 
 
 def test_the_locks_of_an_agent_in_the_same_process_are_left_alone(path):
