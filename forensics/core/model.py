@@ -179,7 +179,7 @@ class History:
     complete: bool = True  # False when the saver keeps only the latest checkpoint
     delta_keys: frozenset[str] = frozenset()
     notices: tuple[str, ...] = ()  # what is missing or doubtful, in whole sentences
-    count_disk: Callable[[], dict[str, int]] = field(default=dict, repr=False)
+    _count_disk: Callable[[], dict[str, int]] = field(default=dict, repr=False)
     doubtful_keys: frozenset[str] = frozenset()  # delta keys whose inferred values are known to be unreliable
     not_given: int = 0  # checkpoints that the store holds and does not give
     lacks: frozenset[str] = frozenset()  # keys of LACKS; a check that needs one of them is skipped
@@ -198,7 +198,7 @@ class History:
     @cached_property
     def disk(self) -> dict[str, int]:
         """The stored bytes by key. "" is everything else."""
-        return self.count_disk()
+        return self._count_disk()
 
     @cached_property
     def latest(self) -> Checkpoint:

@@ -212,7 +212,9 @@ class _Builder:
             complete=complete,
             delta_keys=frozenset().union(*self.delta_keys.values()),
             notices=tuple(dict.fromkeys(filter(None, notices))),
-            count_disk=partial(bytes_by_key, self.states.sizes, self.in_checkpoints, self.in_other_rows, node_channels),
+            _count_disk=partial(
+                bytes_by_key, self.states.sizes, self.in_checkpoints, self.in_other_rows, node_channels
+            ),
             doubtful_keys=frozenset(doubts.notices),
             unreadable_values=len(self.decoder.unreadable),
             is_locked=any(value[TYPE] == "encrypted" for value in self.decoder.unreadable.values()),
