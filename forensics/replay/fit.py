@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import TypeVar
 
 from forensics.core.errors import ConfigError, GraphError
-from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, History, Task
+from forensics.core.model import ERROR_HANDLER, START, UNKNOWN_NODE, Checkpoint, History, Task
 from forensics.core.values import messages_in
 from forensics.core.wording import names
 from forensics.replay.changes import Changes
@@ -166,4 +166,4 @@ def _nodes_that_ran(end: Checkpoint) -> set[str]:
     """Those that are due count too. A run that was saved only on exit has no tasks, and its steps name them."""
     line = end.lineage()
     started = {task.name for one in line for task in one.tasks if task.kind in ("node", "send")}
-    return started.union(*(one.nodes for one in line if one.source == "loop")) - {START, UNKNOWN_NODE}
+    return started.union(*(one.nodes for one in line if one.source == "loop")) - {START, UNKNOWN_NODE, ERROR_HANDLER}
