@@ -22,8 +22,8 @@ Opened = tuple[str, Any, bool]  # a blob's encoding and tree, and whether it is 
 class TooLargeError(ForensicsError):
     def __init__(self, thread_id: str | None) -> None:
         super().__init__(
-            f"Thread {thread_id} is too large for a packet, which may be 500 MB, and 2 GB unpacked. "
-            "Use --shapes-only or --format markdown, or share a copy of the database."
+            f"Thread {thread_id} is too large for a packet, which may be 500 MB, and 2 GB unpacked. Leave it out, "
+            "share a copy of the database, or sum it up with `forensics packet --shapes-only` or `--format markdown`."
         )
 
 
