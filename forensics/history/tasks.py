@@ -9,7 +9,7 @@ from typing import Any
 import xxhash
 from msgspec import Struct
 
-from forensics.core.model import START, UNKNOWN_NODE, Checkpoint, Task, Write
+from forensics.core.model import ERROR_HANDLER, START, UNKNOWN_NODE, Checkpoint, Task, Write
 from forensics.core.values import TYPE, Unreadable, as_list, compact
 from forensics.history import channels
 from forensics.history.blobs import Envelope
@@ -277,7 +277,7 @@ def _name_from_path(task: Task, path: str, sends: list[Send]) -> None:
     if task.id == NULL_TASK:
         task.name, task.kind = "caller", "caller"
     elif _is_error_handler(path):
-        task.name = "error handler"
+        task.name = ERROR_HANDLER
     elif send := _SEND_PATH.match(path):
         task.kind = "send"
         if int(send[1]) < len(sends) and not path.startswith("~~"):

@@ -50,3 +50,11 @@ def test_a_download_has_the_whole_file(start, database, monkeypatch):
     (change,) = (one for one in downloaded(dashboard, "Changes") if one["path"] == ["screen"])
     assert (change["before"], change["after"]) == (step.parent.values["screen"], step.values["screen"])
     assert downloaded(dashboard.go(f"{STEP}&tab=State&key=screen"), "This value") == step.values["screen"]
+
+
+def test_a_text_whose_file_changed_shows_its_ends_and_no_mark(start, database, monkeypatch):
+    log = Investigation(database).history("t").checkpoint(10).values["log"]
+    monkeypatch.setattr(decoder, "KEPT_WHOLE", 0)
+    shown = start(database, at=STEP).text("changes")
+    assert "omitted" not in shown
+    assert f"4,000 of {len(log):,} characters" in shown

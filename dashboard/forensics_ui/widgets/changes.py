@@ -8,7 +8,7 @@ from forensics.analysis.blame import in_words
 from forensics.analysis.diff import Change, Diff, text_edits
 from forensics.analysis.encoded import is_base64
 from forensics.core.model import Checkpoint, Task
-from forensics.core.omissions import full_length
+from forensics.core.omissions import full_length, omitted_from
 from forensics.core.paths import path_text
 from forensics.core.values import shorten
 from forensics.core.wording import count
@@ -95,7 +95,8 @@ def old_and_new(sides: dict[str, Any], budget: Budget) -> list[Child]:
     """The old value under `red` and the new under `green`, if there is one. Two long texts show as their edits."""
     old, new = sides.get("red"), sides.get("green")
     if isinstance(old, str) and isinstance(new, str) and max(len(old), len(new)) > _LONG_TEXT:
-        if not (is_base64(old) and is_base64(new)):  # the edits between two files say nothing
+        # The edits between two files say nothing, and would show the marks of those that were shortened.
+        if not (is_base64(old) and is_base64(new)) and omitted_from(old) == omitted_from(new):
             return _edits(old, new)
     return [el(f".side.{tone}", el("", value_view(value, budget))) for tone, value in sides.items()]
 
