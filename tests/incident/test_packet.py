@@ -39,6 +39,7 @@ def test_a_packet_reads_as_its_database_does(release, tmp_path, request):
             assert outline(checkpoint) == outline(original.checkpoint(checkpoint.id)), thread
 
 
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")  # it would print a traceback
 @pytest.mark.parametrize("limit", ["packet_history.MAX_BYTES", "packet.MAX_BYTES", "packet.MAX_UNPACKED_BYTES"])
 def test_one_that_could_not_be_opened_is_not_written_and_still_has_a_summary(limit, tmp_path, monkeypatch):
     monkeypatch.setattr(f"forensics.incident.{limit}", 500)
