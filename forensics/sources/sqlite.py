@@ -213,7 +213,8 @@ class SqliteSource(Source):
         except sqlite3.Error as error:
             raise self._file.explain(error) from error
         finally:
-            connection.rollback()
+            with suppress(sqlite3.ProgrammingError):  # it is closed already, if the reader gave up part-way
+                connection.rollback()
 
     def encrypted_sample(self) -> list[tuple[str, bytes]]:
         if not self._tagged:
