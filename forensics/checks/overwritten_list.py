@@ -97,7 +97,7 @@ def _how_sure(checkpoint: Checkpoint, task: Task, key: str, old: list[Any], new:
     if len(new) > len(old):
         return None
     if len(new) < len(old) and _had_just_grown(checkpoint, key, old):
-        return "note" if _had_added_to(checkpoint, task, key) else "warning"
+        return "warning"
     return "note" if _looks_like_an_addition(checkpoint, task, key, new) else None
 
 
@@ -114,17 +114,6 @@ def _had_just_grown(checkpoint: Checkpoint, key: str, old: list[Any]) -> bool:
     earlier = checkpoint.lineage()[:-1]
     versions = [c.values[key] for c in earlier if c.written_by(key) and isinstance(c.values.get(key), list)]
     return len(versions) > 1 and 0 < len(versions[-2]) < len(old) and all(map(same_item, versions[-2], old))
-
-
-def _had_added_to(checkpoint: Checkpoint, task: Task, key: str) -> bool:
-    """Whether this writer has returned the old list with more items. If so, it does not count on a reducer."""
-    writer = tool_or_node(task)
-    for step in checkpoint.lineage()[:-1]:
-        old = step.parent.values.get(key) if step.parent else None
-        its_own = [one for one in step.writers if one.name == task.name and tool_or_node(one) == writer]
-        if old and type(old) is list and any(type(new) is list and _extends(new, old) for new in written(its_own, key)):
-            return True
-    return False
 
 
 def _looks_like_an_addition(checkpoint: Checkpoint, task: Task, key: str, new: list[Any]) -> bool:
@@ -151,7 +140,6 @@ def _occurrence(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: 
         key=key,
         node=writer,
         writer=writer,
-        is_tentative=severity == "note" and _had_added_to(checkpoint, task, key),
         fix=f"To keep them, declare it as `Annotated[list, {reducer}]`, and return only new {noun}s from every node.",
         from_turn=1,
     )
@@ -160,11 +148,11 @@ def _occurrence(thread: ThreadContext, checkpoint: Checkpoint, task: Task, key: 
 CHECK = Check(
     name=NAME,
     priority=70,
-    version=3,
+    version=2,
     needs=frozenset({"history", "writes"}),
     detects="A list with no reducer was replaced by one that has none of its items. It is a warning for a "
-    "conversation or a list that others had been adding to, and otherwise a note. It also finds parallel additions "
-    "of which a reducer kept only the last.",
+    "conversation or a list that had been growing, and otherwise a note. It also finds parallel additions of "
+    "which a reducer kept only the last.",
     hurts="Nothing fails. The agent forgets everything before that step.",
     fix="Give the list a reducer, and return only new items.",
     example="class State(TypedDict):\n    messages: Annotated[list, add_messages]",

@@ -128,13 +128,10 @@ def start_again(state):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "severity"),
-    [
-        ({"log": lambda state: start_again(state) or add(state)}, "note"),
-        ({"log": add, "close": start_again}, "warning"),
-    ],
+    "nodes",
+    [{"log": lambda state: start_again(state) or add(state)}, {"log": add, "close": start_again}],
     ids=["by-its-own-writer", "by-another"],
 )
-def test_a_growing_list_that_is_replaced(app, nodes, severity):
+def test_a_growing_list_that_is_replaced_is_a_warning(app, nodes):
     app.send(chain(Desk, **nodes), *({"n": n} for n in range(4)))
-    assert app.found() == [f"{severity} overwritten-list"]
+    assert app.found() == ["warning overwritten-list"]
