@@ -17,7 +17,7 @@ Beginning = Literal["stored", "pruned", "unclear"]
 StatusFilter = Literal[Status, "ever-failed"]  # the last also takes threads that went on after an error
 START = "__start__"
 UNKNOWN_NODE = "(unknown)"
-ERROR_HANDLER = "error handler"  # the task of a node's `error_handler`, whose name is not stored
+ERROR_HANDLER = "error handler"  # the task of a node's `error_handler`, where its id does not tell its name
 MENDED = "forensics_mend"  # a key in the metadata of the checkpoints that a script from `mend` makes
 # What a store may be unable to give, worded to follow "The source does not give".
 LACKS = {

@@ -7,7 +7,7 @@ from itertools import combinations
 
 import xxhash
 
-from forensics.core.model import Checkpoint
+from forensics.core.model import Checkpoint, Task
 
 _PULL, _PUSH = "__pregel_pull", "__pregel_push"
 _MOST_TRIGGERS = 6  # subsets of more would be too many to try
@@ -35,6 +35,11 @@ class TaskIds:
         if self._version == 1:
             yield from self._early(node, ["__pregel_tasks"], range(index, index + 1))
 
+    def of_error_handler(self, handler: str, failed: Task) -> str:
+        """It runs inside the namespace of the task that failed."""
+        scope = f"{self._scope(failed.name)}:{failed.id}|{handler}"
+        return self._digest([scope, str(self._step), handler, _PUSH, "node_error_handler", failed.id])
+
     def of_node(self, node: str, triggers: Sequence[str]) -> Iterator[str]:
         # Releases differ on whether all the node's triggers count, or only those that fired.
         ordered = sorted(triggers[:_MOST_TRIGGERS])
@@ -52,7 +57,10 @@ class TaskIds:
         parts = [self._scope(node), str(self._step), node, kind]
         if self._from_js:
             return self._uuid5(json.dumps([*parts, last], separators=(",", ":"), ensure_ascii=False))
-        data = self._id.bytes + "".join([*parts, *last]).encode(errors="replace")
+        return self._digest([*parts, *last])
+
+    def _digest(self, parts: list[str]) -> str:
+        data = self._id.bytes + "".join(parts).encode(errors="replace")
         digest = xxhash.xxh3_128_digest(data) if self._version > 1 else _sha1(data)
         return str(uuid.UUID(bytes=digest[:16]))
 

@@ -118,11 +118,22 @@ def _match_tasks(checkpoint: Checkpoint, due: Due, book: Bookkeeping, wiring: Wi
     started = {(task.name, task.send_index) for task in tasks}
     if any(name == UNKNOWN_NODE for name, _ in started) or not started.issuperset(wanted):
         _match_by_id(checkpoint, wanted, due, book, wiring)
+    _name_error_handlers(checkpoint, book)
     tasks.sort(key=lambda task: (_sort_path(task, book), task.id))
     _excuse_errors(checkpoint, book)
     checkpoint.next = tuple(node for node, _ in wanted)
     if old_format:  # plain edges are not stored, but a task that ran was certainly due
         checkpoint.next += tuple(name for name in _node_names(tasks) if name not in checkpoint.next)
+
+
+def _name_error_handlers(checkpoint: Checkpoint, book: Bookkeeping) -> None:
+    """A handler's path does not say whether it was the node's own or the graph's default, but its id does."""
+    handlers = {task.id: task for task in checkpoint.tasks if task.name == ERROR_HANDLER}
+    for failed in (task for task in checkpoint.tasks if handlers and task.error):
+        ids = TaskIds(checkpoint, book.envelope.v if book.envelope else 4, from_js=False)
+        for name in (f"__error_handler__{failed.name}", "__default_error_handler__"):
+            if handler := handlers.get(ids.of_error_handler(name, failed)):
+                handler.name = name
 
 
 def _node_names(tasks: list[Task]) -> list[str]:

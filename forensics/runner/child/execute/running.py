@@ -268,4 +268,6 @@ def _place(config: dict[str, Any]) -> tuple[str, str, str]:
     """The graph path, node and task id that a task's metadata names."""
     parts = [part for part in config["metadata"]["langgraph_checkpoint_ns"].split("|") if not part.isdigit()]
     node, _, task_id = parts[-1].rpartition(":")
+    if "node_error_handler" in config["metadata"]["langgraph_path"][2:]:
+        parts.pop()  # its namespace lies under the failed task's, yet it is saved beside that one
     return "|".join(part.partition(":")[0] for part in parts[:-1]), node, task_id
