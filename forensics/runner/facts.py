@@ -62,12 +62,11 @@ class Access(Struct, frozen=True):
     `read` raises when the key is absent, `default` falls back in silence, and `test` only asks
     (`in`, or a read guarded by such a test). `write` is a returned update. `assign` sets the key on the
     received state and never returns it, and `mutate` changes its value in place and never returns it.
-    `optional` is a prompt's variable that has a value of its own, so the state need not be meant to have it.
     """
 
     scope: Literal["state", "context", "config", "store"]
     key: str  # in the store, namespace and key joined by "/", with "*" for a computed part
-    mode: Literal["read", "default", "test", "optional", "write", "assign", "mutate"]
+    mode: Literal["read", "default", "test", "write", "assign", "mutate"]
     file: str
     line: int
     to_parent: bool = False  # written through Command(graph=Command.PARENT)

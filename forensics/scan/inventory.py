@@ -15,7 +15,6 @@ _MODES = {
     "read": "reads",
     "default": "reads, with a silent default",
     "test": "tests for",
-    "optional": "puts in a prompt, if present",
     "write": "writes",
     "assign": "assigns in place",
     "mutate": "changes in place",

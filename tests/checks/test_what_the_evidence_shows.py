@@ -7,7 +7,6 @@ import pytest
 from langchain.agents import AgentState, create_agent
 from langchain.tools import ToolRuntime, tool
 
-from forensics import Contract
 from tests.incidents.kit import chain, on_words, say
 
 PRICES = """
@@ -20,7 +19,7 @@ class Order(TypedDict):
     price: str
 
 def quote(state):
-    return {"price": state.get("currency", "EUR") + %s}
+    return {"price": state.get("currency", "EUR")}
 
 graph = StateGraph(Order).add_node(quote).add_edge(START, "quote").compile()
 """
@@ -69,12 +68,12 @@ def test_the_caller_alone_is_not_blamed_for_a_key_that_a_tool_returned(app, retu
     assert (found.cause, found.threads) == (cause, ("t",)) and found.summary.startswith(begins)
 
 
-def prices(app, tmp_path, inputs, suffix="state['item']", **options):
-    (code := tmp_path / "prices.py").write_text(PRICES % suffix)
+def prices(app, tmp_path, inputs):
+    (code := tmp_path / "prices.py").write_text(PRICES)
     graph = runpy.run_path(code)["graph"]
     for number, sent in enumerate(inputs):
         app.send(graph, {"item": "tea", **sent}, thread=f"t{number}")
-    return [(one.severity, one.key) for one in app.source.check(graph=f"{code}:graph", **options).findings]
+    return [(one.severity, one.key) for one in app.source.check(graph=f"{code}:graph").findings]
 
 
 @pytest.mark.slow
@@ -82,27 +81,6 @@ def prices(app, tmp_path, inputs, suffix="state['item']", **options):
 @pytest.mark.parametrize("senders", [0, 1])
 def test_a_default_for_a_required_key_is_a_warning_however_few_callers_send_it(app, tmp_path, senders):
     assert prices(app, tmp_path, [{"currency": "GBP"}] * senders + [{}] * 2) == [("warning", "currency")]
-
-
-@pytest.mark.slow
-@pytest.mark.usefixtures("warm")
-@pytest.mark.parametrize(
-    ("suffix", "contract", "severity"),
-    [
-        ("state['item']", None, "note"),
-        ("state.get('trace', '')", None, "warning"),
-        ("state.get(state['item'], '')", None, "warning"),
-        ("'{item}'.format(**state)", None, "warning"),
-        ("state['item']", "version = 1\n[keys.trace]", "warning"),
-    ],
-    ids=["unused", "read", "computed-key", "template", "in-the-contract"],
-)
-def test_a_dropped_key_is_a_note_only_if_nothing_asks_for_it(app, tmp_path, suffix, contract, severity):
-    (file := tmp_path / "contract.toml").write_text(contract or "")
-    found = prices(
-        app, tmp_path, [{"currency": "GBP", "trace": "a"}], suffix, contract=contract and Contract.load(file)
-    )
-    assert found == [(severity, "trace")]
 
 
 def test_a_large_result_is_a_note_until_a_thread_goes_on_with_it(app):

@@ -9,7 +9,7 @@ from forensics.config.contract import Contract
 from forensics.core.model import START
 from forensics.core.wording import near_miss
 from forensics.diagnosis.finding import Occurrence, Place, Severity
-from forensics.diagnosis.graph_view import is_fully_read, runner, where
+from forensics.diagnosis.graph_view import runner, where
 from forensics.diagnosis.population import Peers
 from forensics.diagnosis.profile import Profile
 
@@ -50,22 +50,9 @@ class Expectations:
             if not drop.path and drop.key not in covered:
                 cause = self._why_dropped(profile, drop.key)
                 covered = covered | {drop.key, cause.key}
-                if self._is_unused(str(cause.key)):
-                    cause = cause._replace(fix="Stop sending it, or declare it if it is to be kept.")
-                    yield self._occurrence(profile, cause, "note", drop.place, ". No code in the graph asks for it")
-                else:
-                    fallback = self._fallback(profile, str(cause.key))
-                    yield self._occurrence(profile, cause, "warning", drop.place, *fallback)
+                yield self._occurrence(profile, cause, "warning", drop.place, *self._fallback(profile, str(cause.key)))
         if not profile.unreadable and (profile.keys or profile.nodes):
             yield from filter(None, (self._lack(profile, key) for key in self._expected if key not in covered))
-
-    def _is_unused(self, key: str) -> bool:
-        """Whether all of the graph's code could be read, and no code, schema or contract names the key."""
-        graph = self._peers.graph
-        if graph is None or key in self._rules or not is_fully_read(list(graph.facts.code)):
-            return False
-        is_declared = any(key in schema.keys or key in schema.unused_schemas for schema in graph.facts.schemas)
-        return not is_declared and all(access.key != key for code in graph.facts.code for access in code.accesses)
 
     def _lack(self, profile: Profile, key: str) -> Occurrence | None:
         use = profile.keys.get(key)

@@ -184,8 +184,6 @@ class Reader:
         if is_a(runnable, "BasePromptTemplate") and isinstance(given, Keyed) and given.kind is None:
             for name in runnable.input_variables:
                 self.uses.read(given, Known(name), "read", call.place)
-            for name in runnable.partial_variables:  # an optional placeholder is one of these too
-                self.uses.read(given, Known(name), "optional", call.place)
             return UNKNOWN
         if is_a(runnable, "BaseLanguageModel"):
             self.uses.conduct.effect(MODEL_CALL, call.place)
