@@ -371,7 +371,7 @@ class Reader:
             workers=self._workers,
             scheduler=self._scheduler,
             also=also,
-            as_of=as_of.entries if as_of else None,
+            as_of=as_of.versions if as_of else None,
         )
         unread = scanned.skipped.keys() if needed is None else scanned.skipped.keys() & needed
         ignored = self.settings.ignores_thread

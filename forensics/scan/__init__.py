@@ -36,7 +36,9 @@ class Scan(Generic[T]):
     results: Mapping[str, T] = field(default_factory=dict)  # by thread id, in a fixed order
     skipped: dict[str, str] = field(default_factory=dict)  # threads that could not be read, and why
     reused: int = 0
-    entries: Mapping[str, Entry] = field(default_factory=dict)  # each thread's version, if all threads were scanned
+    versions: Mapping[str, int] = field(
+        default_factory=dict
+    )  # a hash of each thread's version, if all threads were scanned
 
 
 def scan(
@@ -49,12 +51,12 @@ def scan(
     workers: int | None = None,
     scheduler: str | None = None,
     also: Sequence[Job[Any]] = (),
-    as_of: Mapping[str, Entry] | None = None,
+    as_of: Mapping[str, int] | None = None,
 ) -> Scan[T]:
     """During a long scan, `on_partial` is called a few times with the threads done so far.
 
     The jobs in `also` run on each thread that is read, and fill their indexes for their own scans.
-    `as_of` is the `entries` of another job's scan of every thread. The source is then not asked what has changed.
+    `as_of` is the `versions` of another job's scan of every thread. The source is then not asked what has changed.
     """
     source = source.for_scan()
     with ExitStack() as stack:
@@ -80,7 +82,7 @@ def scan(
                         on_partial(Scan(dict(work.results), dict(work.skipped), work.reused))
         work.finish()
     return Scan(
-        work.results, dict(sorted(work.skipped.items())), work.reused, work.entries if thread_ids is None else {}
+        work.results, dict(sorted(work.skipped.items())), work.reused, work.versions if thread_ids is None else {}
     )
 
 
@@ -97,6 +99,11 @@ def _store_others(others: list[tuple[Job[Any], Index]], batch: dict[str, Done], 
         index.store({thread: Entry(revision, *version, data, detail) for thread, version, data in results if data})
 
 
+def _version_hash(entry: Entry) -> int:
+    """It takes a third of the version's memory."""
+    return hash((entry.mark, entry.digest))
+
+
 class _Work(Generic[T]):
     """One scan's results so far. It starts with those in the index whose threads are known not to have changed."""
 
@@ -106,7 +113,7 @@ class _Work(Generic[T]):
         job: Job[T],
         index: Index,
         thread_ids: Sequence[str] | None,
-        as_of: Mapping[str, Entry] | None,
+        as_of: Mapping[str, int] | None,
     ) -> None:
         self._index, self.revision, self._detail = index, source.revision(), getattr(job, "detail", 0)
         self._is_whole, self._began = thread_ids is None, time.time()
@@ -116,19 +123,21 @@ class _Work(Generic[T]):
         self.results = Results(job.result_type, getattr(job, "glance_type", None))
         load = partial(self._load, thread_ids)
         if as_of:
-            held = {t: entry for t, entry in load().items() if t not in as_of or entry.digest == as_of[t].digest}
-            marks = {thread: entry.mark for thread, entry in as_of.items()}
+            held = load()
+            marks = {thread: entry.mark for thread, entry in held.items() if as_of.get(thread) == _version_hash(entry)}
         else:
             held, marks = entries_and_marks(source, self.revision, self._last_scan, load, whole=self._is_whole)
-        self._trusts_marks = bool(marks)
-        self.wanted = (list(marks) or retrying(source.thread_ids)) if thread_ids is None else sorted(set(thread_ids))
+        listed = list(as_of or marks)
+        self._trusts_marks = bool(listed)
+        self.wanted = (listed or retrying(source.thread_ids)) if thread_ids is None else sorted(set(thread_ids))
         self.skipped: dict[str, str] = {}
         self.stale: dict[str, Entry | None] = {}  # still to do, each with its older entry
-        self.entries: dict[str, Entry] = {}  # of the threads done
+        self.versions: dict[str, int] = {}  # of the threads done
+        self._marks: list[str] = []  # likewise
         for thread in self.wanted:
             entry = held.pop(thread, None)
             if entry and (entry.mark == marks.get(thread) or entry.revision == self.revision):
-                self.entries[thread] = entry
+                self._note(thread, entry)
             else:
                 self.stale[thread] = entry
         index.forget(held)  # those that were deleted
@@ -140,6 +149,10 @@ class _Work(Generic[T]):
         held = self._index.entries(self._detail, thread_ids)
         self.results.add({thread: entry.data for thread, entry in held.items()})
         return held
+
+    def _note(self, thread: str, entry: Entry) -> None:
+        self.versions[thread] = _version_hash(entry)
+        self._marks.append(entry.mark)
 
     def known_versions(self, threads: list[str]) -> Batch:
         return {thread: Version(old.mark, old.digest) if (old := self.stale[thread]) else None for thread in threads}
@@ -156,13 +169,14 @@ class _Work(Generic[T]):
             else:
                 self.skipped[thread] = str(done.problem)
         self.results.add({thread: entry.data for thread, entry in entries.items()})
-        self.entries |= entries
+        for thread, entry in entries.items():
+            self._note(thread, entry)
         self._index.store(entries)
 
     def finish(self) -> None:
         if self._is_whole:
             compared_at = self._last_scan.compared_at if self._trusts_marks and self._last_scan else self._began
-            marks = digest_of(entry.mark for entry in self.entries.values())
+            marks = digest_of(self._marks)
             self._index.note(LastScan(self.revision, len(self.wanted), compared_at, marks))
 
 
